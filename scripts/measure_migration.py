@@ -1,21 +1,17 @@
-"""`replay` and `augment` beside Scaper and muda, on real recordings.
+"""How closely `replay` follows Scaper, on real recordings.
 
-Usage: measure_migration.py FOREGROUND BACKGROUND [accuracy|speed]. Both are folders of label folders.
+Usage: measure_migration.py FOREGROUND BACKGROUND. Both are folders of label folders.
 """
 
-import shutil
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 from peer_tools import run_peer
 from quality.migration import error_level, label_error, loudness_errors
 
-from synthkit import Recipe
 from synthkit.banks.listing import audio_files
-from synthkit.datasets.augment_files import augment_files
 from synthkit.datasets.replay import replay
 from synthkit.formats.audio import audio_info, read_span, write_audio
 
@@ -25,7 +21,7 @@ CASES = {
     "reverb": {"reverb": 0.1, "fix_clipping": True},
     "pitch and stretch": {"warp": True},
 }
-CLIPS, TIMED_CLIPS = 40, 8
+CLIPS = 40
 
 
 def copy_as_wav(bank: Path, to: Path) -> str:
@@ -56,48 +52,13 @@ def accuracy(work: Path, banks: dict[str, str]) -> None:
         )
 
 
-def seconds(call) -> float:
-    call()
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def speed(work: Path, banks: dict[str, str]) -> None:
-    """One core, files in and files out, without start-up on either side."""
-    clips, out = work / "clips", work / "out"
-    peer("compose", out=str(clips), count=TIMED_CLIPS, duration=10, warp=True, reverb=0.1, **banks)
-    jams, audio = (sorted(map(str, clips.glob(f"*.{end}"))) for end in ("jams", "wav"))
-    deformers = [["TimeStretch", {"rate": 0.8}], ["PitchShift", {"n_semitones": 2}]]
-    calls = {
-        "warm Scaper": ["render", {"files": jams[:1], "out": str(work / "scaper")}],
-        "replay": ["render", {"files": jams, "out": str(work / "scaper")}],
-        "warm muda": ["deform", {"files": audio[:1], "out": str(work / "muda"), "deformers": deformers}],
-        "augment": ["deform", {"files": audio, "out": str(work / "muda"), "deformers": deformers}],
-    }
-    theirs = run_peer("migration_peer.py", calls)
-    steps = [{"time_stretch": {"factor": 1.25}}, {"pitch_shift": {"semitones": 2}}]
-    recipe = Recipe.from_document({"augment": {"steps": steps}}, "recipe")
-    for name, call in {
-        "replay": lambda: replay(clips, out, jobs=1, overwrite=True),
-        "augment": lambda: augment_files(recipe, clips, clips, out, jobs=1, overwrite=True),
-    }.items():
-        ours = seconds(call)
-        shutil.rmtree(out)
-        each = 1000 / TIMED_CLIPS
-        print(
-            f"{name}: {ours * each:.1f} ms a clip; the peer {theirs[name] * each:.0f}; {theirs[name] / ours:.0f}x"
-        )
-
-
 def main() -> None:
-    foreground, background, *parts = sys.argv[1:]
+    foreground, background = sys.argv[1:]
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         banks = {"foreground": foreground, "background": background}
         banks = {role: copy_as_wav(Path(bank), work / role) for role, bank in banks.items()}
-        for part in parts or ("accuracy", "speed"):
-            {"accuracy": accuracy, "speed": speed}[part](work, banks)
+        accuracy(work, banks)
 
 
 if __name__ == "__main__":

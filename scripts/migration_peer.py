@@ -3,16 +3,14 @@
 It reads a mapping from names to calls, `[function, keywords]`, as JSON, and prints each result by its name.
 """
 
-import json
-import sys
 import time
-import warnings
 from pathlib import Path
 
 import jams
 import numpy as np
 import scaper
 import soundfile
+from serving import serve
 
 
 def compose(
@@ -91,6 +89,4 @@ def score(table, durations, texts):
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    calls = json.load(sys.stdin)
-    print(json.dumps({name: globals()[function](**given) for name, (function, given) in calls.items()}))
+    serve(lambda calls: {name: globals()[function](**given) for name, (function, given) in calls.items()})

@@ -1,21 +1,23 @@
 """Scaper's side of a comparison. It runs in .venv-peers, reads a job as JSON and prints its timing as JSON."""
 
-import json
-import sys
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
 import scaper
+import soundfile
+from serving import serve
 
 
 def make_clip(job: dict, index: int) -> None:
     rng = np.random.RandomState(job["seed"] * 1_000_003 + index)
     scene = scaper.Scaper(job["duration"], job["foreground"], job["background"], random_state=rng)
     scene.sr, scene.ref_db = job["sample_rate"], job["loudness"]
+    scene.n_channels = job.get("channels", 1)
     scene.add_background(("choose", []), ("choose", []), ("uniform", 0, job["noise_to_spare"]))
-    for _ in range(rng.randint(job["count"][0], job["count"][1] + 1)):
+    counts = range(int(job["count"][0]), int(job["count"][1]) + 1)
+    count = counts[index % len(counts)] if job.get("every_count") else rng.randint(counts.start, counts.stop)
+    for _ in range(count):
         scene.add_event(
             label=("choose", []),
             source_file=("choose", []),
@@ -33,21 +35,29 @@ def make_clip(job: dict, index: int) -> None:
             f"{kind}_path": f"{stem}.{end}"
             for kind, end in (("audio", "wav"), ("jams", "jams"), ("txt", "txt"))
         }
-    scene.generate(**files, reverb=job["reverb"], quick_pitch_time=job["quick"], fix_clipping=True)
+    # Scaper writes only 32-bit samples, which FLAC cannot hold.
+    flac = job.get("flac") and files.pop("audio_path", None)
+    settings = {
+        "reverb": job["reverb"],
+        "quick_pitch_time": job["quick"],
+        "save_isolated_events": job.get("stems"),
+    }
+    audio = scene.generate(**files, **settings, fix_clipping=True)[0]
+    if flac:
+        soundfile.write(Path(flac).with_suffix(".flac"), audio, scene.sr)
 
 
-def main() -> None:
-    job = json.load(sys.stdin)
-    warnings.simplefilter("ignore")
+def timed(job: dict) -> dict:
     if job["out"]:
         Path(job["out"]).mkdir(parents=True, exist_ok=True)
     indices = range(*job["indices"])
-    make_clip(job, indices[0])  # so that the timing leaves out what is done only once
+    # So that the timing leaves out what is done only once.
+    make_clip(job | {"duration": 10, "count": [1, 1], "stems": False}, indices[0])
     start = time.perf_counter()
     for index in indices:
         make_clip(job, index)
-    print(json.dumps({"seconds_per_clip": (time.perf_counter() - start) / len(indices)}))
+    return {"seconds_per_clip": (time.perf_counter() - start) / len(indices)}
 
 
 if __name__ == "__main__":
-    main()
+    serve(timed)

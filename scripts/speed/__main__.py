@@ -1,0 +1,100 @@
+"""Time every feature beside its fastest peer, on one core, and rank what misses its target.
+
+Run nothing else meanwhile. Files and a cache of the run's own go to a temporary folder (TMPDIR chooses where).
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+import traceback
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from speed import detect, files, generate, growth, loader, metrics, rooms, stages, startup, transforms
+from speed.bench import Bench, on_cores
+from speed.figures import Figure
+from speed.tables import gaps_table, group_table, rewrite
+
+ROOT = Path(__file__).resolve().parents[2]
+GROUPS = {
+    module.__name__.removeprefix("speed."): module.CASES
+    for module in (generate, stages, startup, loader, rooms, detect, transforms, metrics, files, growth)
+}
+ONLY_IF_NAMED = "growth"
+CASES = {f"{group}.{name}": case for group, cases in GROUPS.items() for name, case in cases.items()}
+ROUGH = "Rough figures, from `--quick`.\n\n"
+
+
+def parse() -> argparse.Namespace:
+    listing = "\n".join(f"  {group}: {' '.join(cases)}" for group, cases in GROUPS.items())
+    parser = argparse.ArgumentParser(
+        prog="scripts/benchmark",
+        description=__doc__,
+        epilog=f"groups and their cases:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="GROUP[.CASE]", help=f"by default, all but {ONLY_IF_NAMED}")
+    add("--quick", action="store_true", help="smaller jobs and one round, for rough figures")
+    add("--docs", action="store_true", help="rewrite the tables of docs/performance.md for each whole group")
+    add("--json", type=Path, default=ROOT / "out/benchmark.json", metavar="FILE", help="out/benchmark.json")
+    add("--again", action="store_true", help="time nothing, and take the figures from that file")
+    add("--shared", type=Path, default=ROOT.parent / "shared", metavar="DIR", help="has data/ and recipes/")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in CASES and name not in GROUPS]:
+        parser.error(f"no such group or case: {', '.join(unknown)}; --help lists them")
+    if not (needed := options.json if options.again else options.shared).exists():
+        parser.error(f"{needed} does not exist")
+    return options
+
+
+def measure(names: list[str], options: argparse.Namespace) -> None:
+    """The file is written after each case, and a case that fails is left out, so that a long run is never lost."""
+    results = {"quick": options.quick, "cases": {}}
+    options.json.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="synthkit-speed-") as folder, on_cores(1), ExitStack() as stack:
+        os.environ["SYNTHKIT_CACHE"] = f"{folder}/cache"
+        bench = Bench(options.shared.resolve(), Path(folder), options.quick, stack)
+        for name in names:
+            start = time.perf_counter()
+            try:
+                results["cases"][name] = [asdict(figure) for figure in CASES[name](bench)]
+            except Exception:
+                traceback.print_exc()
+            options.json.write_text(json.dumps(results, indent=1))
+            print(f"{name}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
+
+
+def main() -> None:
+    options = parse()
+    asked = set(options.names or GROUPS.keys() - {ONLY_IF_NAMED})
+    names = [name for name in CASES if {name, name.partition(".")[0]} & asked]
+    if not options.again:
+        measure(names, options)
+    results = json.loads(options.json.read_text())
+    cases = {
+        name: list(map(Figure.from_data, results["cases"][name]))
+        for name in names
+        if name in results["cases"]
+    }
+    whole = {}
+    for group, own in GROUPS.items():
+        found = [cases.get(f"{group}.{name}") for name in own]
+        if figures := [figure for each in found for figure in each or ()]:
+            table = ROUGH * results["quick"] + group_table(figures)
+            print(f"## {group}\n\n{table}")
+            if all(found):
+                whole[group] = table
+    print(f"## Gaps\n\n{gaps_table(cases)}", end="")
+    if options.docs:
+        rewrite(ROOT / "docs/performance.md", whole)
+    if missing := [name for name in names if name not in cases]:
+        raise SystemExit(f"No figures for {', '.join(missing)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Where a clip's time goes. A stage of rendering costs what it adds to a recipe with only the stages before it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import synthkit as sk
+from speed.bench import Bench, seconds
+from speed.figures import Figure
+from speed.workloads import NO_ROOM, POOL, WORKLOADS, Workload
+from synthkit.datasets.clip_files import write_clip
+from synthkit.datasets.layout import Layout
+
+RENDERING = {
+    "Background": NO_ROOM | {f"{POOL}.count": 0},
+    "Events: level, label, mix": NO_ROOM | {f"{POOL}.pitch": 0, f"{POOL}.stretch": 1},
+    "Pitch and stretch": NO_ROOM,
+    "Room": {},
+}
+
+
+def _each(work: Callable, items: Sequence) -> float:
+    for item in items:
+        work(item)
+    return sum(seconds(partial(work, item)) for item in items) / len(items)
+
+
+def _writing(bench: Bench, clips: sk.Soundscapes) -> dict[str, float]:
+    """The floor is to write the same bytes to as many files, and do nothing else."""
+    ours, floor, output = 0.0, 0.0, clips.recipe.output
+    with bench.scratch() as out:
+        (out / "floor").mkdir()
+        for index, clip in enumerate(clips):
+            layout = Layout.of(out / str(index), output.model_dump())
+            for path in layout.clip_files("train", range(1)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            write = partial(write_clip, clip, clips.recordings_in(clip.plan), layout, output.stems)
+            # The first clip also loads what writing needs.
+            ours += seconds(write) * bool(index)
+            for path in filter(Path.is_file, layout.folder.rglob("*")):
+                copy = partial((out / f"floor/{index}-{path.name}").write_bytes, path.read_bytes())
+                floor += seconds(copy) * bool(index)
+    return {"Encode and write": ours / (len(clips) - 1), "Floor": floor / (len(clips) - 1)}
+
+
+def _stages(bench: Bench, workload: Workload) -> Iterator[Figure]:
+    count = max(min(workload.clips, 4000) // (200 if bench.quick else 40), 2)
+    recipe = workload.recipe(bench, count)
+    whole = sk.Soundscapes(recipe, "train")
+    times, before = {"Plan": _each(whole.plan, range(count))}, 0.0
+    for stage, changes in RENDERING.items():
+        if changes or whole.plan(0).room:
+            clips = sk.Soundscapes(recipe.with_overrides(changes), "train")
+            total = _each(clips.render, [clips.plan(index) for index in range(count)])
+            times[stage], before = total - before, total
+    for stage, taken in (times | _writing(bench, whole)).items():
+        yield Figure(workload.title, stage, taken)
+
+
+CASES = {name: partial(_stages, workload=workload) for name, workload in WORKLOADS.items()}
