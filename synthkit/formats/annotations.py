@@ -12,17 +12,22 @@ from typing import Any
 from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.tables import DELIMITERS, Row, Table, find_header, records, table_text, table_under
-from synthkit.formats.text import read_json
+from synthkit.formats.text import read_json, taking_apart
 from synthkit.plan import Band, Seconds
 
 UNNAMED_CLASS = "event"
 """The label of events in a file that names no class at all."""
 AUDIO_ENDING = re.compile(r"\.(wave?|flac|og[ga]|opus|mp3|aif[fc]?|m4a|w64|rf64|caf|au)$", re.IGNORECASE)
+SCAPER_NAMESPACES = ("scaper", "sound_event")
+"""The second is Scaper 0.1's."""
+TAG_NAMESPACES = ("tag_", "segment_")
+"""How the names of JAMS's annotations of labelled spans begin."""
 _FLOAT_NOISE = 1e-6
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _NO_VALUE = {"", "NA", "NaN", "nan"}
 """How R and pandas fill the row of a recording with no event."""
 _AUDACITY_BAND = "\\"
+_NEVER_CLASSES = ("path", "scene", "view", "begin file", "begin path", "end file", "end path")
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,15 +115,8 @@ def annotations_in(table: Table, recording: str) -> dict[str, list[Annotation]]:
 def _refuse_unread_classes(table: Table) -> None:
     """A column of words under a name that we do not know may well be the classes."""
     for column in table.columns:
-        if column not in (
-            "path",
-            "scene",
-            "view",
-            "begin file",
-            "begin path",
-            "end file",
-            "end path",
-        ) and any(row.cells[column] and not _NUMBER.fullmatch(row.cells[column]) for row in table.rows):
+        cells = (row.cells[column] for row in table.rows)
+        if column not in _NEVER_CLASSES and any(cell and not _NUMBER.fullmatch(cell) for cell in cells):
             raise SynthkitError(
                 f"{table.path}: no column named 'label'; if {column!r} holds the classes, rename it, "
                 "and if there is only one class, add an empty 'label' column"
@@ -185,14 +183,16 @@ def _headerless(path: Path, text: str) -> Table:
         if names_files:
             named["path"] = named["path"].replace("\\", "/")
         rows.append(Row(line, named))
-    return Table(path, [*columns, "low_hz", "high_hz"] if rows else ["onset", "offset"], rows, delimiter)
+    table = Table(path, [*columns, "low_hz", "high_hz"] if rows else ["onset", "offset"], rows, delimiter)
+    table.drop_summary_rows()
+    return table
 
 
 def jams_events(path: Path, document: Any) -> list[Annotation]:
-    try:
+    with taking_apart(path, "a JAMS file of events"):
         layers = document["annotations"]
-        placed = [layer for layer in layers if layer["namespace"] in ("scaper", "sound_event")]
-        tagged = [layer for layer in layers if layer["namespace"].startswith(("tag_", "segment_"))]
+        placed = [layer for layer in layers if layer["namespace"] in SCAPER_NAMESPACES]
+        tagged = [layer for layer in layers if layer["namespace"].startswith(TAG_NAMESPACES)]
         if layers and not (placed or tagged):
             found = some_of(layer["namespace"] for layer in layers)
             raise NoEventsError(f"{path}: no annotation of events (scaper, tag_* or segment_*), only {found}")
@@ -211,9 +211,4 @@ def jams_events(path: Path, document: Any) -> list[Annotation]:
                 times = _checked(where, onset, onset + float(observation["duration"]))
                 label = unicodedata.normalize("NFC", value["label"] if placed else value).strip()
                 annotations.append(Annotation(None, label or UNNAMED_CLASS, *times, where=where))
-    except SynthkitError:
-        raise
-    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise SynthkitError(f"{path}: not a JAMS file of events: {cause}") from None
     return annotations

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from synthkit.clip import END_TOLERANCE, ERASED, Clip, Mark, to_gain
-from synthkit.errors import SynthkitError
+from synthkit.formats.annotations import TAG_NAMESPACES
 from synthkit.formats.jams import JAMS_VERSION, events_annotation, observation
-from synthkit.formats.text import read_json
+from synthkit.formats.text import read_json, taking_apart
 from synthkit.plan import Seconds
 
 Document = dict[str, Any]
@@ -24,7 +24,7 @@ def read_marks(path: Path, duration: Seconds) -> tuple[Document, list[Mark]]:
     A layer that covers only part of the audio also has a mark for that part, with no observation.
     """
     document, marks = read_json(path), []
-    try:
+    with taking_apart(path, "a valid JAMS file"):
         for key in ("file_metadata", "sandbox"):
             document[key] = dict(document.get(key) or {})
         for number, layer in enumerate(document["annotations"]):
@@ -39,9 +39,6 @@ def read_marks(path: Path, duration: Seconds) -> tuple[Document, list[Mark]]:
                 _changed_value(layer["namespace"], each["value"], Mark(0, 0, None, 2, 2))
                 if 0 <= onset <= offset:
                     marks.append(Mark(onset, offset, (number, each)))
-    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise SynthkitError(f"{path}: not a valid JAMS file: {cause}") from None
     return document, marks
 
 
@@ -85,7 +82,7 @@ def marked_document(original: Document, clip: Clip, own_labels: set[str], record
 def _events_layer(layers: Sequence[Document], labels: set[str]) -> int | None:
     """The first layer of tags, if it is the one that the recording's events were read from."""
     for number, layer in enumerate(layers):
-        if layer["namespace"].startswith(("tag_", "segment_")):
+        if layer["namespace"].startswith(TAG_NAMESPACES):
             return number if labels <= {str(each["value"]) for each in _observations(layer["data"])} else None
     return None
 

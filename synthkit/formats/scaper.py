@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from synthkit.errors import SynthkitError
+from synthkit.formats.annotations import SCAPER_NAMESPACES
+from synthkit.formats.text import taking_apart
 from synthkit.plan import Seconds
 
-NAMESPACES = ("scaper", "sound_event")
 _LONGEST: Seconds = 24 * 3600
 _Time = Annotated[float, Field(ge=0, le=_LONGEST)]
 _Length = Annotated[float, Field(gt=0, le=_LONGEST)]
@@ -87,13 +88,17 @@ def _portable(path: str) -> PurePosixPath:
     return PurePosixPath(path.replace("\\", "/"))
 
 
+def scaper_layer(path: Path, document: Any) -> Any:
+    """The annotation that lists the placed sounds."""
+    for layer in document["annotations"]:
+        if layer["namespace"] in SCAPER_NAMESPACES:
+            return layer
+    raise SynthkitError(f"{path}: has no `scaper` annotation, so it does not say how to make the audio")
+
+
 def scaper_scene(path: Path, document: Any) -> ScaperScene:
-    try:
-        layer = next((each for each in document["annotations"] if each["namespace"] in NAMESPACES), None)
-        if layer is None:
-            raise SynthkitError(
-                f"{path}: has no `scaper` annotation, so it does not say how to make the audio"
-            )
+    with taking_apart(path, "a JAMS file from Scaper"):
+        layer = scaper_layer(path, document)
         settings = {key: value for key, value in layer["sandbox"]["scaper"].items() if value is not None}
         placed, trims = [each["value"] for each in layer["data"]], layer["sandbox"].get("slice", [])
         duration = settings.get("original_duration", settings.get("duration", layer.get("duration")))
@@ -101,6 +106,7 @@ def scaper_scene(path: Path, document: Any) -> ScaperScene:
             # A trim overwrote the duration, but a background still lasts as long as the whole did.
             ends = (each["event_duration"] for each in placed if each["role"] == "background")
             duration = max(ends, default=trims[0]["slice_end"])
+    try:
         return ScaperScene.model_validate(settings | {"placed": placed, "trims": trims, "duration": duration})
     except ValidationError as error:
         problem = error.errors()[0]
@@ -109,6 +115,3 @@ def scaper_scene(path: Path, document: Any) -> ScaperScene:
             place[:2] = [f"observation {int(place[1]) + 1}"]
         cause = problem["msg"].removeprefix("Value error, ")
         raise SynthkitError(": ".join((str(path), *place, cause))) from None
-    except (KeyError, TypeError, AttributeError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise SynthkitError(f"{path}: not a JAMS file from Scaper: {cause}") from None

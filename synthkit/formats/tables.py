@@ -23,6 +23,8 @@ MEASURES = ("onset", "offset", "duration", "low_hz", "high_hz")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
 _GROUPED_BY_COMMAS = re.compile(r"[-+]?\d{1,3}(,\d{3})+\.\d+")
+_CODE_FENCE = re.compile(r"(```|~~~) ?\w*")
+_SUMMARY = re.compile(r"((grand |sub ?)?totals?|sum|count|mean|average) ?:?", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -72,6 +74,17 @@ class Table:
             raise SynthkitError(f"{self.where(row)}: {column} {cause}")
         return value
 
+    def drop_summary_rows(self) -> None:
+        """A spreadsheet's `Total` under the rows would else pass for one more recording."""
+        summary = []
+        while self.rows and _SUMMARY.fullmatch(self.rows[-1].cells.get("path", "")):
+            summary.append(self.rows.pop())
+        if summary and not (self.rows and all("." in row.cells["path"] for row in self.rows)):
+            raise SynthkitError(
+                f"{self.where(summary[-1])}: {summary[-1].cells['path']!r} could be a recording or a summary "
+                "of the rows above; delete the row, or name the recording with its ending, such as .wav"
+            )
+
     def _has_decimal_commas(self, column: str) -> bool:
         if column not in self._commas:
             names = {column, *MEASURES}.intersection(self.columns)
@@ -93,13 +106,13 @@ def table_text(path: Path) -> str:
 
 
 def records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The line and the stripped cells of every row that holds something."""
+    """The line and the stripped cells of every row that holds more than a Markdown code fence."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if any(cells):
+            if any(cells[1:]) or (any(cells) and not _CODE_FENCE.fullmatch(cells[0])):
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
@@ -189,6 +202,7 @@ def table_under(path: Path, text: str, header: Header) -> Table:
         rows.append(Row(line, named))
     renamed = {cell.lower(): name for cell, name in zip(header.cells, header.columns, strict=True)}
     table = Table(path, [name for name in names if name], rows, header.delimiter, renamed)
+    table.drop_summary_rows()
     if {"selection", "onset", "offset"} <= set(names):
         _tidy_raven(table)
     return table

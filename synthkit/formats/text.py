@@ -1,10 +1,15 @@
-"""The one place where a user's file becomes text."""
+"""The one place where a user's file becomes text or JSON, and data becomes a JSON file."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from synthkit.errors import SynthkitError
+from synthkit.formats.files import write_whole
 
 
 def read_text(path: Path) -> str:
@@ -29,3 +34,20 @@ def read_json(path: Path) -> Any:
         raise SynthkitError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
     except (ValueError, RecursionError) as error:
         raise SynthkitError(f"{path}: not valid JSON: {error}") from None
+
+
+@contextmanager
+def taking_apart(path: Path, kind: str) -> Iterator[None]:
+    """Within this, a document that is not shaped as `kind` should be is the file's fault."""
+    try:
+        yield
+    except SynthkitError:
+        raise
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise SynthkitError(f"{path}: not {kind}: {cause}") from None
+
+
+def write_json(path: Path, data: object) -> None:
+    """Indented, for people to read."""
+    write_whole(path, orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))

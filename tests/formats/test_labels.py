@@ -272,3 +272,30 @@ def test_any_file_gives_valid_events_or_our_error(tmp_path_factory, file):
     for read in (labels.read_weak, labels.read_durations):
         with suppress(SynthkitError):
             assert all(read(path))
+
+
+SUMMARISED = [
+    (labels.read_durations, "filename\tduration\na.wav\t10\nb.wav\t5\n", "Total\t15\nAverage:\t7.5\n"),
+    (labels.read_weak, "filename\tevent_labels\na.wav\tdog,cat\nb.wav\t\n", "Grand Total\t2\n"),
+    (read_labels, "filename,onset,offset,event_label\na.wav,1,2,dog\nb.wav,,,\n", "TOTAL,1,2,\n"),
+    (read_labels, "a.wav\tpark\t1\t2\tdog\n", "Sum\t\t1\t2\n"),
+    (read_labels, "1 2 dog bark\n", ""),
+]
+
+
+@pytest.mark.parametrize(("read", "rows", "summary"), SUMMARISED)
+def test_a_code_fence_and_a_summary_are_no_recordings(tmp_path, read, rows, summary):
+    def result(text):
+        (tmp_path / "t.txt").write_text(text)
+        return read(tmp_path / "t.txt")
+
+    clean = result(f"\n{rows}")
+    assert clean and result(f"```tsv\n{rows}```\n") == result(f"\n{rows}{summary}") == clean
+
+
+def test_among_names_without_endings_total_may_be_a_recording(tmp_path):
+    (tmp_path / "t.csv").write_text("filename,duration\nyes,1\nno,1\ntotal,2\n")
+    with pytest.raises(SynthkitError, match=r"t.csv:4: 'total' could be a recording or a summary"):
+        labels.read_durations(tmp_path / "t.csv")
+    (tmp_path / "t.csv").write_text("filename,duration\nyes,1\ntotal.wav,2\n")
+    assert labels.read_durations(tmp_path / "t.csv") == {"yes": 1, "total.wav": 2}
