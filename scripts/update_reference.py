@@ -4,6 +4,7 @@ python scripts/update_reference.py [FOLDER]
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -17,8 +18,8 @@ INTRODUCTION = """\
 Every key of a recipe, every [distribution](#distributions) and every [transform](#transforms).
 `python scripts/update_reference.py` writes this page from the code.
 
-A **value** is a number or a distribution, and every draw from it must lie in its range. A key's unit opens its
-meaning. Paths are relative to the recipe that names them. Where no default is shown, the meaning gives it.
+A **value** is a number or a distribution, and every draw from it must lie in its range. A number with no unit is a
+count, a share, a weight or a factor. Paths are relative to the recipe that names them.
 """
 WORDS = {"integer": "whole number", "string": "text", "boolean": "true or false"}
 BOUNDS = {
@@ -27,6 +28,22 @@ BOUNDS = {
     "maximum": "at most",
     "exclusiveMaximum": "below",
 }
+UNITS = {
+    "decibels per octave": "dB/octave",
+    "decibels in for each decibel out": "dB/dB",
+    "decibels": "dB",
+    "db": "dB",
+    "lufs": "LUFS",
+    "seconds": "s",
+    "hertz": "Hz",
+    "hz": "Hz",
+    "semitones": "semitones",
+    "metres": "m",
+    "frames\\.": "frames",
+    "false alarms an hour": "1/h",
+}
+"""A number's unit is the first of these that its docstring names."""
+STATED_DEFAULT = re.compile(r"(?:By default,?|Default:) (.*)\.$")
 
 
 def bounds(node):
@@ -43,7 +60,11 @@ def takes(node, linked):
         return " or ".join(dict.fromkeys(forms)) + bounds(node)
     if name := node.get("$ref", "").rpartition("/")[2]:
         if name in ("Value", "Step"):
-            return "[step](#transforms)" if name == "Step" else "value" + bounds(node)
+            return (
+                "[step](#transforms)"
+                if name == "Step"
+                else "whole " * ("multipleOf" in node) + "value" + bounds(node)
+            )
         linked.append(name)
         return f"[{title(name)}](#{title(name).lower()})"
     if "enum" in node or "const" in node:
@@ -51,10 +72,10 @@ def takes(node, linked):
     if "prefixItems" in node:
         return f"[{', '.join(takes(item, linked) for item in node['prefixItems'])}]"
     if node.get("type") == "array":
-        return f"list of ({takes(node.get('items', {}), linked)})"
+        return f"list of {grouped(takes(node.get('items', {}), linked))}"
     if isinstance(values := node.get("additionalProperties"), dict):
         keys = takes(node["propertyNames"], linked) if "enum" in node.get("propertyNames", {}) else "keys"
-        return f"mapping from {keys} to ({takes(values, linked)})"
+        return f"mapping from {keys} to {grouped(takes(values, linked))}"
     kind = node.get("type", "anything")
     if isinstance(kind, list) and "minLength" not in node and "format" not in node:
         return "text or number"
@@ -63,6 +84,10 @@ def takes(node, linked):
     return (
         "text" if isinstance(kind, list) else (WORDS | {"object": "mapping"}).get(kind, kind) + bounds(node)
     )
+
+
+def grouped(words):
+    return f"({words})" if " or " in words else words
 
 
 def title(name):
@@ -80,23 +105,33 @@ def table(header, rows):
     return "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |\n" for line in lines)
 
 
-def default(node, required):
-    value = node.get("default")
-    if required or value in (None, [], {}):
-        return "required" if required else ""
-    return f"`{json.dumps(value).replace(chr(34), '')}`"
+def unit(key, taken, meaning):
+    """A key such as `seconds` names its own."""
+    if not re.search(r"\b(number|value)\b|`\d", taken):
+        return ""
+    named = [(re.search(rf"\b{words}(?!\w)", f"{meaning} {key}".lower()), UNITS[words]) for words in UNITS]
+    return min((each for each in named if each[0]), key=lambda each: each[0].start(), default=(0, ""))[1]
 
 
-def section(heading, description, node, required, linked):
-    rows = [
-        (f"`{key}`", takes(value, linked), default(value, key in required), prose(value))
-        for key, value in node["properties"].items()
-    ]
-    return (
-        f"### {heading}\n\n{description}".strip()
-        + "\n\n"
-        + table(("Key", "Takes", "Default", "Meaning"), rows)
-    )
+def default(node):
+    if "default" not in node:
+        return "those of its keys"
+    if node["default"] in (None, [], {}):
+        return "none"
+    return "`" + re.sub(r'"|\.0\b', "", json.dumps(node["default"])) + "`"
+
+
+def row(key, node, required, linked):
+    """A docstring that ends with "By default ..." says what the code's default stands for."""
+    taken, (meaning, *stated) = takes(node, linked), STATED_DEFAULT.split(prose(node))
+    given = "required" if required else stated[0] if stated else default(node)
+    return f"`{key}`", taken, unit(key, taken, meaning), given, meaning.strip()
+
+
+def section(heading, description, keys, required, linked):
+    rows = [row(key, node, key in required, linked) for key, node in keys.items()]
+    opening = f"### {heading}\n\n{description}".strip()
+    return f"{opening}\n\n" + table(("Key", "Takes", "Unit", "Default", "Meaning"), rows)
 
 
 def linked_sections(names, done):
@@ -105,13 +140,13 @@ def linked_sections(names, done):
         if name not in done:
             done.add(name)
             node, linked = DEFINITIONS[name], []
-            yield section(title(name), prose(node), node, node.get("x-required", ()), linked)
+            yield section(title(name), prose(node), node["properties"], node.get("x-required", ()), linked)
             yield from linked_sections(linked, done)
 
 
 def page():
     done, linked = set(), []
-    yield from (INTRODUCTION, "## Keys\n", section("Recipe", prose(SCHEMA), SCHEMA, (), linked))
+    yield from (INTRODUCTION, "## Keys\n", section("Recipe", prose(SCHEMA), SCHEMA["properties"], (), linked))
     yield from linked_sections(linked, done)
 
     kinds = DEFINITIONS["Value"]["anyOf"][1]["properties"]
@@ -121,9 +156,13 @@ def page():
     yield from linked_sections(linked, done)
 
     yield "## Transforms\n\nA step is a transform's name with its settings under it, or its name alone.\n"
-    for name, step in DEFINITIONS["Step"]["anyOf"][1]["properties"].items():
+    steps = DEFINITIONS["Step"]["anyOf"][1]["properties"]
+    shared = {"p": steps["gain"]["anyOf"][0]["properties"]["p"]}
+    yield section("Every transform", "", shared, (), linked)
+    for name, step in steps.items():
         settings = step["anyOf"][0]
-        yield section(f"`{name}`", prose(step), settings, settings.get("required", ()), linked)
+        own = {key: node for key, node in settings["properties"].items() if node != shared.get(key)}
+        yield section(f"`{name}`", prose(step), own, settings.get("required", ()), linked)
     yield from linked_sections(linked, done)
 
 

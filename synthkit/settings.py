@@ -57,14 +57,16 @@ def _wants_a_number(annotation: Any) -> bool:
 
 
 class Settings(BaseModel):
-    """Validated, immutable data, in which an unknown key is an error."""
+    """Validated, immutable data, in which an unknown key is an error.
+
+    The docstring under a field describes it in the JSON Schema and the reference.
+    """
 
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         validate_default=True,
         defer_build=True,
     )

@@ -49,9 +49,9 @@ class LogUniform(Distribution):
 
 class Bounds(Settings):
     min: float | None = None
-    """Truncates the distribution below."""
+    """Truncates the distribution below. By default the setting's own limit."""
     max: float | None = None
-    """Truncates the distribution above."""
+    """Truncates the distribution above. By default the setting's own limit."""
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:

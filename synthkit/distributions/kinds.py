@@ -68,7 +68,8 @@ class Within:
 
     def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
         limits = {"minimum": self.low, "maximum": self.high}
-        return {"x-ref": "Value"} | {name: limit for name, limit in limits.items() if math.isfinite(limit)}
+        finite = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
+        return {"x-ref": "Value"} | finite | ({"multipleOf": 1} if self.whole_numbers else {})
 
 
 Value = Annotated[Distribution, Within()]

@@ -4,24 +4,60 @@ Any file may extend another, and so leave keys out or remove them with `null`. T
 wrong keys and values, and leaves missing ones to the loader. A step is never merged, so it must be whole.
 """
 
+import ast
+import inspect
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, NoDefault, models_json_schema
 
 from synthkit.augment import TRANSFORMS
 from synthkit.distributions import KINDS
 from synthkit.formats.files import bundled
 from synthkit.recipe.schema import Recipe
+from synthkit.settings import Settings
 
 Schema = dict[str, Any]
 
 _NULL = {"type": "null"}
-_EXTENDS = {"type": "string", "description": "A recipe's name or path. This one is merged over it."}
+_EXTENDS = {
+    "type": "string",
+    "default": None,
+    "description": "A recipe's name or path. This one is merged over it.",
+}
+
+
+def _field_docstrings(model: type) -> dict[str, str]:
+    """Pydantic's `use_attribute_docstrings` would parse every class on import, which doubles that time."""
+    found = {}
+    for owner in (owner for owner in reversed(model.__mro__) if issubclass(owner, Settings)):
+        with suppress(OSError, TypeError):  # a class typed at a prompt has no source
+            for node in ast.walk(ast.parse(dedent(inspect.getsource(owner)))):
+                for pair in pairwise(node.body) if isinstance(node, ast.ClassDef) else ():
+                    match pair:
+                        case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                            found[name] = inspect.cleandoc(text)
+    return found
 
 
 class _Generator(GenerateJsonSchema):
+    def model_schema(self, schema: Any) -> Schema:
+        described = super().model_schema(schema)
+        for name, text in _field_docstrings(schema["cls"]).items():
+            if name in described["properties"]:
+                described["properties"][name]["description"] = text
+        return described
+
+    def get_default_value(self, schema: Any) -> Any:
+        """Also from a factory, unless that makes a section, whose keys have defaults of their own."""
+        if "default_factory" not in schema:
+            return super().get_default_value(schema)
+        return NoDefault if isinstance(made := schema["default_factory"](), BaseModel) else made
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 

@@ -32,13 +32,13 @@ class ClassLabelSettings(Settings):
     """One class's departures from the `labels` section."""
 
     mode: Literal["activity", "extent"] | None = None
-    """As in `labels`."""
+    """What of an excerpt is labelled. By default as in `labels`."""
     threshold: Threshold | None = None
-    """As in `labels`."""
+    """Decibels under the excerpt's loudest frame that still sound. By default as in `labels`."""
     min_gap: Weight | None = None
-    """As in `labels`."""
+    """Seconds. Shorter silences stay labelled. By default as in `labels`."""
     clean_up: CleanUpSetting | None = None
-    """As in `labels`."""
+    """The tidying of its labels. By default as in `labels`."""
 
 
 class LabelSettings(Settings):

@@ -16,13 +16,13 @@ class RecordingsSettings(Settings):
     labels: PathSetting | None = None
     """A table of events or a folder of one label file per recording; for weak labels, a table of classes."""
     supervision: Supervision = "none"
-    """What the labels tell: `strong` (the default with `labels`) times, `weak` only classes, or `none`."""
+    """`strong` labels tell times, and `weak` ones only classes. By default `strong` with `labels`, else `none`."""
     split: Name = "train"
     """The split that they belong to."""
     share: float = Field(0.25, gt=0, le=1)
-    """Their share of each training batch, above 0 and up to 1; synthetic clips fill the rest."""
+    """Their share of each training batch; synthetic clips fill the rest."""
     reviewed: PathSetting | None = None
-    """The spans that were labelled, in any form of strong labels; the rest is masked. Default: everything."""
+    """The spans that were labelled, in any form of strong labels; the rest is masked. By default everything."""
     unreviewed_labels: tuple[Name, ...] = ()
     """Labels, such as `unsure`, that mark a span to be masked rather than an event."""
     unlisted: Literal["error", "empty", "skip"] = "error"
@@ -34,9 +34,9 @@ class RecordingsSettings(Settings):
     ignore: tuple[Name, ...] = ()
     """Labels of sounds that are not targets, which count as background."""
     on_events: float = Field(0, ge=0, le=1)
-    """The share of training windows, from 0 to 1, that is moved onto an event; for rare events."""
+    """The share of training windows that is moved onto an event; for rare events."""
     scene: Name | None = None
-    """Their scene label. Default: the one in the label table, if any."""
+    """Their scene label. By default the one in the label table, if any."""
 
     @model_validator(mode="before")
     @classmethod

@@ -41,7 +41,7 @@ class Layer(Selection):
     noise: Colour | None = None
     """Instead of `bank`: the colour of the noise."""
     loudness: Loudness = fixed(-50)
-    """LUFS."""
+    """LUFS, over the whole clip."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
@@ -81,7 +81,7 @@ class Pool(Selection):
     count: Count | None = None
     """Events per clip. By default 1."""
     duration: Length | None = None
-    """Seconds of source, before stretch. By default, and for a shorter source, the whole sound."""
+    """Seconds of source, before stretch. A shorter source plays whole. By default the whole sound."""
     whole: Annotated[bool | tuple[Name, ...], BeforeValidator(_all_or_some), also_as({"type": "string"})] = (
         False
     )
@@ -99,7 +99,7 @@ class Pool(Selection):
     loudness: Loudness | None = None
     """LUFS, instead of `snr`. By default -30 in a scene with no background."""
     pitch: Semitones = fixed(0)
-    """Semitones."""
+    """Semitones. Above 0 is higher."""
     stretch: Stretch = fixed(1)
     """Above 1 is longer."""
     fade: Weight = 0.01
@@ -169,7 +169,7 @@ class Scene(Settings):
     weight: Weight = 1
     """How often this scene is drawn."""
     duration: ClipDuration | None = None
-    """Seconds, instead of `audio.duration`."""
+    """Seconds in each clip. By default `audio.duration`."""
     background: OneOrMore[Layer] = ()
     """A layer, or a list of layers. By default silence."""
     events: OneOrMore[Pool] = ()
@@ -177,7 +177,7 @@ class Scene(Settings):
     empty: Probability = 0
     """The share of clips that have no labelled event. Distractors and decoys still sound in them."""
     max_polyphony: Annotated[int, Field(ge=1)] | None = None
-    """The most placed events at one time, distractors included."""
+    """The most placed events at one time, distractors included. By default no limit."""
     room: RoomSettings | None = None
     """The room that the events sound in. Backgrounds already have their own."""
 

@@ -40,9 +40,9 @@ class AudioSettings(Settings):
     """The clips' form."""
 
     sample_rate: Annotated[int, Field(ge=4000, le=384_000)] = 44100
-    """Hertz."""
+    """Hertz. Sources are converted to it."""
     duration: ClipDuration = fixed(10)
-    """Seconds."""
+    """Seconds in each clip."""
     channels: Annotated[int, Field(ge=1, le=64)] = 1
     """Without a room, events are the same in every channel."""
 
@@ -69,9 +69,9 @@ class OutputSettings(Settings):
     """What `generate` writes."""
 
     format: AudioFormat = "wav"
-    """`wav` or `flac`."""
+    """The kind of audio file."""
     bit_depth: BitDepth = 16
-    """16, 24, or `float` for 32-bit float WAV."""
+    """`float` is 32-bit float WAV."""
     stems: bool = False
     """Also write each source by itself, as float WAV."""
     clips_per_tar: Annotated[int, Field(ge=1, le=20_000)] | None = None
@@ -84,7 +84,7 @@ class Recipe(Settings):
     """Everything that decides a dataset, and the detector trained on it."""
 
     name: Name = "recipe"
-    """By default the file's name."""
+    """Titles the pages. By default the file's name."""
     seed: int = 0
     """Another seed gives other clips from the same splits."""
     audio: AudioSettings = Field(default_factory=AudioSettings)

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from synthkit import SynthkitError, load_recipe
 from synthkit.augment import TRANSFORMS, Transform
 from synthkit.cli import app
+from synthkit.distributions import KINDS
 from synthkit.recipe import built_in_recipes
 from synthkit.recipe.json_schema import recipe_schema, schema_file
 
@@ -72,6 +73,7 @@ def test_what_the_loader_takes_validates(validator, tmp_path, text):
         "train: {features: {band: 3}}",
         POOL % "snrr: 3",
         POOL % "snr: 300",
+        POOL % "count: 1.5",
         POOL % "snr: [6, 30]",
         POOL % "snr: {unifrom: [6, 30]}",
         POOL % "snr: {uniform: [6]}",
@@ -105,6 +107,25 @@ def test_the_committed_schema_and_reference_are_current(tmp_path):
     for path in (schema_file(), ROOT / "docs/reference.md"):
         current = path.read_bytes() == (tmp_path / path.name).read_bytes()
         assert current, "run: python scripts/update_reference.py"
+
+
+def test_the_reference_gives_every_key_a_range_a_default_a_meaning_and_any_unit():
+    page = (ROOT / "docs/reference.md").read_text("utf-8")
+    rows = [line[2:-2].split(" | ") for line in page.splitlines() if line.startswith("| `")]
+    keys = [row for row in rows if len(row) == 5]
+    assert len(keys) > 200 and len(rows) - len(keys) == len(KINDS)
+    assert [key for key, takes, _, default, meaning in keys if not (takes and default and meaning)] == []
+    assert ["`snr`", "value from -100 to 100", "dB", "uniform from 6 to 30"] in [row[:4] for row in keys]
+    units = {
+        "s": "duration|onset|interval|fade|.*gap|rt60|window|hop|attack|release|start|block|seconds",
+        "Hz": "sample_rate|low|high|cutoff|frequency|.*_cut|snr_band|span",
+        "dB": "snr|drr|db|threshold|gain|level|ripple",
+        "LUFS": "loudness",
+        "semitones": "pitch|semitones",
+        "m": "size|microphones",
+    }
+    for unit, names in units.items():
+        assert {row[2] for row in keys if re.fullmatch(f"`({names})`", row[0])} == {unit}
 
 
 def test_every_link_of_the_reference_leads_somewhere():
