@@ -28,6 +28,10 @@ _MODULES = ("errors", "plan", "clip", "recipe", "datasets")
 """From the lightest to the heaviest: a name is imported when it is first used, from the first that has it."""
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> object:
     for module in _MODULES if name in __all__ else ():
         if found := getattr(import_module(f"{__name__}.{module}"), name, None):

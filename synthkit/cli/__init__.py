@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
@@ -81,6 +82,9 @@ def _before_any_command(
 
 
 def main() -> None:
+    # On Windows, redirected output would be in a code page that lacks most labels and file names.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         app(prog_name="synthkit")
     except (SynthkitError, OSError) as error:

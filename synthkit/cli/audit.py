@@ -1,13 +1,12 @@
-"""The command that checks a dataset against its promises."""
-
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from synthkit.cli.options import JobsOption, JsonOption, SetOption, print_json
+from synthkit.cli.options import JobsOption, JsonOption, SetOption, overrides_from, print_json
 
 _SHOWN_PER_CHECK = 10
+_BREACHED, _INCOMPLETE = 1, 3
 
 
 def audit(
@@ -17,17 +16,16 @@ def audit(
     jobs: JobsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check a dataset's files, levels, labels and splits. Exits 1 on a breach, and names the clip."""
+    """Check a dataset's files, levels, labels and splits. Exits 1 on a breach, 3 if a check cannot be made."""
     from synthkit.datasets import audit as auditing
-    from synthkit.recipe.overrides import parse_assignments
 
-    overrides = parse_assignments(assignments or [])
+    overrides = overrides_from(assignments)
     result = auditing.audit(folder, sample=sample, overrides=overrides, jobs=jobs, progress=True)
     if as_json:
         print_json(result.to_data())
     else:
         _print_audit(result.to_data(), folder)
-    raise typer.Exit(0 if result.passed else 1)
+    raise typer.Exit(0 if result.passed else _BREACHED if result.breaches else _INCOMPLETE)
 
 
 def _print_audit(result: dict[str, Any], folder: Path) -> None:
@@ -37,7 +35,8 @@ def _print_audit(result: dict[str, Any], folder: Path) -> None:
     width = max(map(len, CHECKS.values()))
     for name, title in CHECKS.items():
         clips, count = result["checks"][name]["clips"], result["checks"][name]["breaches"]
-        verdict = f"{count:,} breach(es)" if count else "ok" if clips else "NOT CHECKED"
+        skipped = "does not apply" if name in result["not_applicable"] else "NOT CHECKED"
+        verdict = f"{count:,} breach(es)" if count else "ok" if clips else skipped
         print(f"{title:<{width}}  {verdict}" + (f", {clips:,} clips checked" if clips else ""))
         breaches = [each for each in result["breaches"] if each["check"] == name]
         for breach in breaches[:_SHOWN_PER_CHECK]:
@@ -59,4 +58,9 @@ def _print_audit(result: dict[str, Any], folder: Path) -> None:
         print(f"Labelled time that is silent: {measured['silent_share']:.1%}")
     for note in result["notes"]:
         print(note)
-    print("No breach found." if result["passed"] else f"FAILED: {len(result['breaches']):,} breach(es).")
+    if result["breaches"]:
+        print(f"FAILED: {len(result['breaches']):,} breach(es).")
+    elif missing := result["not_checked"]:
+        print(f"INCOMPLETE: no breach found, but these could not be checked: {', '.join(missing)}.")
+    else:
+        print("No breach found.")

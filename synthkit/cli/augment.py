@@ -45,7 +45,7 @@ def augment(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Apply a recipe's `augment` steps to your own recordings, and keep their labels true."""
+    """Augment your own recordings, and keep their labels true. The steps are the recipe's `augment`."""
     from synthkit.datasets.augment_files import augment_files
 
     done = augment_files(

@@ -1,23 +1,23 @@
 """The commands that get, describe and verify sound banks."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from synthkit.cli.options import JsonOption, print_result
 from synthkit.errors import SynthkitError
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def fetch(
-    name: Annotated[str, typer.Argument(help="esc10, urbansound8k, or the path of a manifest.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="esc10, urbansound8k, or the path of a manifest.")
+    ],
     source: Annotated[
         Path | None, typer.Option("--from", help="Use this archive or folder instead of downloading.")
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Download a sound bank and verify its checksums."""
     from synthkit.banks.fetch import fetch as fetch_bank
@@ -34,11 +34,11 @@ def fetch(
         "credit": bank.credit,
     }
     text = f"{bank.name} is in {location.folder}\nIn a recipe's bank, write: manifest: {name}"
-    typer.echo(json.dumps(result) if as_json else text)
+    print_result(result, text, as_json)
 
 
 def manifest(
-    folder: Annotated[Path, typer.Argument(help="A folder of sounds.")],
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of sounds.")],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Write a manifest to this file.")] = None,
     verify: Annotated[
         str | None, typer.Option(help="Compare the folder with this manifest; exit 1 if it differs.")
@@ -46,9 +46,9 @@ def manifest(
     table: Annotated[Path | None, typer.Option(help="The bank's table, to record or compare too.")] = None,
     licence: Annotated[str, typer.Option(help="The licence to record.")] = "",
     credit: Annotated[str, typer.Option(help="Whom to credit.")] = "",
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Write a manifest for your own bank, or verify a bank against one."""
+    """Write a bank's manifest, or verify the bank against one."""
     from synthkit.banks.inventory import describe_bank, verify_bank
     from synthkit.banks.manifest import load_manifest, save_manifest
 
@@ -56,11 +56,11 @@ def manifest(
         bank = describe_bank(folder, table, licence, credit)
         save_manifest(bank, out)
         written = {"manifest": str(out), "files": len(bank.files)}
-        typer.echo(json.dumps(written) if as_json else f"Listed {len(bank.files)} files in {out}")
+        print_result(written, f"Listed {len(bank.files)} files in {out}", as_json)
     elif verify and not out:
         differences = verify_bank(load_manifest(verify), folder, table)
         result = {"same": not differences, **asdict(differences)}
-        typer.echo(json.dumps(result) if as_json else str(differences) or f"{folder} matches {verify}")
+        print_result(result, str(differences) or f"{folder} matches {verify}", as_json)
         if differences:
             raise typer.Exit(1)
     else:

@@ -1,5 +1,3 @@
-"""The command that scores a detector under a grid of conditions."""
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,14 +7,15 @@ import typer
 from synthkit.cli.options import (
     JobsOption,
     JsonOption,
+    ModuleOption,
     OutOption,
     OverwriteOption,
     RecipeArgument,
     SetOption,
     print_json,
     recipe_from,
+    require_training_extra,
 )
-from synthkit.cli.train import require_training_extra
 from synthkit.errors import SynthkitError
 
 _SHOWN = ("segment_f1", "event_f1")
@@ -26,9 +25,7 @@ def benchmark(
     recipe: RecipeArgument,
     out: OutOption,
     model: Annotated[Path | None, typer.Option(metavar="DIR", help="Score this saved model.")] = None,
-    module: Annotated[
-        str | None, typer.Option(metavar="FILE.py:NAME", help="The saved model's own encoder, if it has one.")
-    ] = None,
+    module: ModuleOption = None,
     detector: Annotated[
         str | None,
         typer.Option(metavar="FILE.py:NAME", help="Score this function from a clip to its events."),
@@ -43,7 +40,7 @@ def benchmark(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a detector under the recipe's conditions; by default, train it too. Run it again to resume."""
+    """Score a detector under the recipe's conditions. By default, train it too. Run it again to resume."""
     from synthkit.experiments import benchmark as job
 
     if sum(map(bool, (model, detector, export, estimates))) > 1:

@@ -19,7 +19,7 @@ def check(
     jobs: JobsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List a recipe's banks, point out mistakes and shortcuts, and forecast its dataset."""
+    """Find a recipe's mistakes, and forecast its dataset. It also lists the banks, and warns of shortcuts."""
     from synthkit.datasets.check import check as check_recipe
 
     report = check_recipe(recipe_from(recipe, assignments), jobs=jobs, progress=True)

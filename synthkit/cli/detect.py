@@ -1,5 +1,3 @@
-"""The command that finds events in recordings."""
-
 import sys
 from contextlib import ExitStack
 from enum import StrEnum
@@ -8,15 +6,15 @@ from typing import Annotated, TextIO
 
 import typer
 
-from synthkit.cli.options import JsonOption, print_json
-from synthkit.cli.train import require_training_extra
+from synthkit.cli.options import (
+    JsonOption,
+    ModelArgument,
+    ModuleOption,
+    ReplaceOption,
+    print_json,
+    require_training_extra,
+)
 from synthkit.errors import SynthkitError
-
-ModelArgument = Annotated[Path, typer.Argument(help="The folder of a trained model, or of a run.")]
-ModuleOption = Annotated[
-    str | None, typer.Option(metavar="FILE.py:NAME", help="The model's encoder, if it is one of your own.")
-]
-ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 
 
 class Form(StrEnum):
@@ -34,7 +32,7 @@ class Device(StrEnum):
 
 def detect(
     model: ModelArgument,
-    audio: Annotated[list[Path], typer.Argument(help="Recordings, or folders of them.")],
+    audio: Annotated[list[Path], typer.Argument(metavar="AUDIO", help="Recordings, or folders of them.")],
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="A table to write; for audacity and raven, a folder of them."),

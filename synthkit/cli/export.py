@@ -1,14 +1,16 @@
-"""The command that exports a model."""
-
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from synthkit.cli.detect import ModelArgument, ModuleOption, ReplaceOption
-from synthkit.cli.options import JsonOption
-from synthkit.cli.train import require_training_extra
+from synthkit.cli.options import (
+    JsonOption,
+    ModelArgument,
+    ModuleOption,
+    ReplaceOption,
+    print_result,
+    require_training_extra,
+)
 
 
 def export(
@@ -18,12 +20,10 @@ def export(
     overwrite: ReplaceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a model as ONNX, with its features inside and its thresholds beside it."""
+    """Write a model as ONNX. Its features are inside, and its thresholds beside it."""
     require_training_extra()
     from synthkit.learn.export import export_onnx
     from synthkit.learn.store import ModuleFile, load_model
 
     beside = export_onnx(load_model(model, ModuleFile.parse(module) if module else None), out, overwrite)
-    typer.echo(
-        json.dumps({"onnx": str(out), "json": str(beside)}) if as_json else f"Wrote {out} and {beside}"
-    )
+    print_result({"onnx": str(out), "json": str(beside)}, f"Wrote {out} and {beside}", as_json)

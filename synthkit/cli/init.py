@@ -11,7 +11,8 @@ from synthkit.errors import some_of
 
 def init(
     folder: Annotated[
-        Path, typer.Argument(help="Sounds in folders by label, or with a table or label files.")
+        Path,
+        typer.Argument(metavar="FOLDER", help="Sounds in folders by label, or with a table or label files."),
     ],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The recipe to write.")] = Path(
         "recipe.yaml"
@@ -30,7 +31,8 @@ def init(
     if as_json:
         print_json(asdict(draft))
         return
-    print(f"Wrote {out}: {draft.files:,} file(s) in {len(draft.classes)} class(es): {some_of(draft.classes)}")
+    classes = some_of(map(repr, draft.classes))
+    print(f"Wrote {out}: {draft.files:,} file(s) in {len(draft.classes)} class(es): {classes}")
     for note in draft.notes:
         print(f"- {note}")
     print(f"Next: synthkit check {shlex.quote(str(out))}")

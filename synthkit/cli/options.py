@@ -1,10 +1,13 @@
-"""Arguments and options that several commands share."""
+"""What several commands share: their options, and the reading of them."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from synthkit.errors import SynthkitError, some_of
 
 if TYPE_CHECKING:
     from synthkit.recipe import Recipe
@@ -25,16 +28,44 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as J
 OverwriteOption = Annotated[
     bool, typer.Option("--overwrite", help="Replace what synthkit wrote there before.")
 ]
+ModelArgument = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="The folder of a trained model, or of a run.")
+]
+ModuleOption = Annotated[
+    str | None, typer.Option(metavar="FILE.py:NAME", help="The model's encoder, if it is one of your own.")
+]
+ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+
+
+def require_training_extra() -> None:
+    if missing := [
+        name for name in ("torch", "lightning", "safetensors", "threadpoolctl") if not find_spec(name)
+    ]:
+        raise SynthkitError(
+            f"this command needs {some_of(missing)}; install the `train` extra: pip install 'synthkit-sed[train]'"
+        )
 
 
 def recipe_from(name: str, assignments: list[str] | None) -> "Recipe":
     from synthkit.recipe import load_recipe
+
+    return load_recipe(name, overrides_from(assignments))
+
+
+def overrides_from(assignments: list[str] | None) -> dict[str, Any]:
     from synthkit.recipe.overrides import parse_assignments
 
-    return load_recipe(name, parse_assignments(assignments or []))
+    return parse_assignments(assignments or [])
 
 
 def print_json(result: Any) -> None:
     import orjson
 
     sys.stdout.write(orjson.dumps(result, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode())
+
+
+def print_result(result: Any, text: str, as_json: bool) -> None:
+    if as_json:
+        print_json(result)
+    else:
+        print(text)

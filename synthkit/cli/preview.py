@@ -9,7 +9,7 @@ from synthkit.cli.options import (
     OutOption,
     RecipeArgument,
     SetOption,
-    print_json,
+    print_result,
     recipe_from,
 )
 
@@ -26,12 +26,9 @@ def preview(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write preview.html: a recipe's first clips to see and hear, and a forecast of the rest."""
+    """See and hear a recipe's first clips. They go into preview.html, with a forecast of the rest."""
     from synthkit.report.preview import preview as write_preview
 
     loaded = recipe_from(recipe, assignments)
     page = write_preview(loaded, out, split=split, clips=clips, jobs=jobs, overwrite=overwrite, progress=True)
-    if as_json:
-        print_json({"page": str(page)})
-    else:
-        print(f"Preview: {page}")
+    print_result({"page": str(page)}, f"Preview: {page}", as_json)

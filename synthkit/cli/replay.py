@@ -4,13 +4,21 @@ from typing import Annotated
 
 import typer
 
-from synthkit.cli.options import JobsOption, JsonOption, OutOption, OverwriteOption, SetOption, print_json
+from synthkit.cli.options import (
+    JobsOption,
+    JsonOption,
+    OutOption,
+    OverwriteOption,
+    SetOption,
+    overrides_from,
+    print_json,
+)
 
 _MOVED = "Where the {} bank is now: the folder that holds its label folders. May be repeated."
 
 
 def replay(
-    jams: Annotated[list[Path], typer.Argument(metavar="JAMS...", help="JAMS files, or folders of them.")],
+    jams: Annotated[list[Path], typer.Argument(metavar="JAMS", help="JAMS files, or folders of them.")],
     out: OutOption,
     foreground: Annotated[
         list[Path] | None, typer.Option(metavar="DIR", help=_MOVED.format("foreground"))
@@ -31,9 +39,8 @@ def replay(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Render JAMS files from Scaper, URBAN-SED, DESED or synthkit to audio and labels."""
+    """Render JAMS files to audio and labels. They may be Scaper's, URBAN-SED's, DESED's or synthkit's."""
     from synthkit.datasets.replay import replay
-    from synthkit.recipe.overrides import parse_assignments
 
     done = replay(
         jams,
@@ -41,7 +48,7 @@ def replay(
         foreground=foreground or (),
         background=background or (),
         recipe=recipe,
-        overrides=parse_assignments(assignments or []),
+        overrides=overrides_from(assignments),
         desed_labels=desed_labels,
         as_float=as_float,
         jobs=jobs,
@@ -68,11 +75,10 @@ def to_scaper(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a dataset's scenes, with any generated noise, for Scaper to render."""
+    """Write a dataset's scenes for Scaper to render. Generated noise goes with them."""
     from synthkit.datasets.to_scaper import to_scaper
-    from synthkit.recipe.overrides import parse_assignments
 
-    overrides = parse_assignments(assignments or [])
+    overrides = overrides_from(assignments)
     counts = to_scaper(dataset, out, overrides=overrides, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(counts)

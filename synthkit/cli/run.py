@@ -1,4 +1,4 @@
-"""The command that does the whole job."""
+import shlex
 
 from synthkit.cli.generate import print_summary
 from synthkit.cli.options import (
@@ -10,8 +10,9 @@ from synthkit.cli.options import (
     SetOption,
     print_json,
     recipe_from,
+    require_training_extra,
 )
-from synthkit.cli.train import print_trained, require_training_extra
+from synthkit.cli.scores import print_trained
 
 
 def run(
@@ -22,7 +23,7 @@ def run(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Render a dataset, train a detector on it, and report its scores. Run it again to resume."""
+    """Render a dataset, train a detector and report its scores. Run it again to resume."""
     require_training_extra()
     loaded = recipe_from(recipe, assignments)
     from synthkit.datasets import Summary
@@ -40,3 +41,4 @@ def run(
             "The starter bank's sounds are synthesised, so scores on its clips say nothing about real audio."
         )
     print(f"\nReport: {out / 'report.html'}")
+    print(f"Next: synthkit detect {shlex.quote(str(out / 'model'))} RECORDING")

@@ -36,7 +36,9 @@ def _document(name: str, folder: Path, extended_by: tuple[Path, ...], blame: str
         path = built_in[name]
         document = parse_document(read_text(path), f"{path}:{{line}}", folder.resolve())
     elif os.path.exists(path):  # noqa: PTH110
-        raise SynthkitError(f"{blame}{path}: is not a file")
+        raise SynthkitError(
+            f"{blame}{path}: is not a recipe file; `synthkit init FOLDER` writes one for a folder of sounds"
+        )
     elif path.suffix:
         beside = (each.name for each in path.parent.glob("*.y*ml")) if os.path.isdir(path.parent) else ()  # noqa: PTH112
         meant = nearest(path.name, beside)

@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+import synthkit as sk
+from synthkit.cli import app
+from tests.stand_ins import write_bank
+
+HEAVY = {"numpy", "numba", "scipy", "synthkit.settings", "ruamel", "torch", "matplotlib", "joblib"}
+
+
+def python(*arguments, **options):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("command", ["-c import\tsynthkit", "-m synthkit --help", "-m synthkit run --help"])
+def test_starting_imports_nothing_heavy(command):
+    lines = python("-X", "importtime", *command.split(" "), text=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert "synthkit" in imported and not imported & HEAVY
+
+
+def test_no_summary_of_a_command_is_cut_short():
+    commands = CliRunner().invoke(app, "--help", terminal_width=78).stdout.partition("Commands:\n")[2]
+    assert "generate" in commands and "..." not in commands
+
+
+def test_the_lazy_names_can_be_completed():
+    assert set(sk.__all__) <= set(
+        python("-c", "import synthkit; print(*dir(synthkit))", text=True).stdout.split()
+    )
+
+
+def test_output_is_utf8_in_a_windows_code_page(tmp_path):
+    write_bank(tmp_path / "sounds", {"犬": 3})
+    done = python(
+        "-m", "synthkit", "init", "sounds", cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert "犬" in done.stdout.decode()
+
+
+def test_a_folder_in_place_of_a_recipe_points_to_init(tmp_path):
+    with pytest.raises(sk.SynthkitError, match="synthkit init FOLDER"):
+        sk.load_recipe(tmp_path)
