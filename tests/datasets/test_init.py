@@ -167,6 +167,16 @@ def test_scapers_layout_gives_backgrounds():
     assert {plan.backgrounds[0].label for plan in drawn("test")} == {"park"}
 
 
+def test_files_beside_the_class_folders_are_no_class():
+    write_bank(SOUNDS, {"cat": 3, "dog": 3})
+    for name in ("misc [1].wav", "cafe\u0301.wav", "x.wav"):
+        write_noise(SOUNDS / name, 1)
+    draft = init(SOUNDS)
+    assert draft.classes == ["cat", "dog"] and any("'misc [1].wav'" in note for note in draft.notes)
+    write_bank(SOUNDS, {"owl": 30})
+    assert Soundscapes(load_recipe("recipe.yaml"), "train").classes == ["cat", "dog", "owl"]
+
+
 def test_a_damaged_file_is_skipped_and_mentioned():
     (write_bank(SOUNDS, {"dog": 3}) / "dog/bad.wav").write_text("not audio")
     assert any("1 source(s) cannot be used" in note for note in init(SOUNDS).notes)

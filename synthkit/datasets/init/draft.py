@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from synthkit.banks.index import BankIndex
-from synthkit.banks.listing import audio_files
+from synthkit.banks.listing import audio_files, composed
 from synthkit.banks.settings import BankSettings, Role
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.listing import borrowed_files
@@ -19,6 +19,7 @@ from synthkit.datasets.init.survey import (
     BankData,
     background_folder,
     label_settings,
+    loose_files,
     split_named,
     stated_split,
 )
@@ -69,6 +70,9 @@ def init(
     settings: BankData = {"path": folder} | label_settings(folder, files, notes)
     if beside := background_folder(files):
         settings["exclude"], backgrounds = [f"{glob.escape(beside)}/*"], backgrounds or folder / beside
+    if settings.keys() <= {"path", "exclude"} and (loose := loose_files(files, beside)):
+        settings["exclude"] = [*settings.get("exclude", ()), *map(composed, loose)]
+        notes.append(f"Left out, since no class's folder holds them: {some_of(map(repr, loose), 5)}.")
     events = _events(settings, workers, notes)
     places = None
     if backgrounds:
@@ -173,7 +177,8 @@ def _recipe(name: str, events: Trial, places: Trial | None, notes: list[str]) ->
         )
     else:
         notes.append(
-            "The background is noise. Recordings of the real place teach more: see `init --backgrounds`."
+            "The background is plain noise, so a detector will take real wind, traffic or voices for events. "
+            "Give recordings of your places, without the events, as `init --backgrounds FOLDER`."
         )
     if regions and events.labels_everywhere("decoys"):
         pools.append(Block(bank="sounds", decoys=True, count={"integers": [0, 2]}, **shape))

@@ -31,6 +31,13 @@ def background_folder(files: list[str]) -> str | None:
     return found[0] if 0 < len(found) < len(files) else None
 
 
+def loose_files(files: list[str], backgrounds: str | None) -> list[str]:
+    """The few that lie beside the classes' folders, and would make a class named after the whole collection."""
+    loose = [file for file in files if "/" not in file]
+    in_folders = sum("/" in file and file.partition("/")[0] != backgrounds for file in files)
+    return loose if len(loose) < in_folders else []
+
+
 def label_settings(folder: Path, files: list[str], notes: list[str]) -> BankData:
     """A `table`, `annotations` or, if folders name the labels, neither."""
     stems = {Path(file).stem for file in files}
