@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from synthkit.errors import SynthkitError
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 _LEAST_SAMPLES_PER_BATCH = 50_000_000
 """About as much work as starting a process."""
 _BATCHES_PER_WORKER = 16
+_MOST_PER_BUNDLE = 64
 
 
 def worker_count(jobs: int | None) -> int:
@@ -94,12 +96,19 @@ class Workers:
     def map(
         self, title: str, work: Callable[[Task], Result], tasks: Sequence[Task], *, threads: bool = False
     ) -> Iterator[Result]:
+        """One result per task, in order. Many tasks go in bundles, since handing one out takes 0.1 ms."""
         if not tasks:
             return
+        size = min(max(len(tasks) // (worker_count(self.jobs) * _BATCHES_PER_WORKER), 1), _MOST_PER_BUNDLE)
+        bundles = (tasks[start : start + size] for start in range(0, len(tasks), size))
         with progress_bar(title, len(tasks), self.progress) as advance:
-            for result in in_parallel(work, tasks, self.jobs, threads=threads):
-                advance(1)
-                yield result
+            for results in in_parallel(partial(_each, work), bundles, self.jobs, threads=threads):
+                advance(len(results))
+                yield from results
+
+
+def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    return list(map(work, tasks))
 
 
 def in_batches(

@@ -5,20 +5,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 from synthkit.banks.cache import entry_name
+from synthkit.banks.examine import SILENT
 from synthkit.banks.index import BankIndex, Columns, Recording
 from synthkit.banks.listing import composed
 from synthkit.banks.regions import background_stretches, decoy_regions, overlapping
-from synthkit.banks.scan import SILENT, Probe, Span, probe_files, scan_spans
+from synthkit.banks.scan import probe_files, scan_regions
 from synthkit.banks.settings import BankSettings, Role
 from synthkit.banks.sources import Source
+from synthkit.banks.spans import Probe, Scan, Span
 from synthkit.clip import END_TOLERANCE
 from synthkit.formats.labels import Annotation
 from synthkit.plan import Seconds, SourceRef
 from synthkit.workers import Workers
 
 
-class _Candidate(NamedTuple):
-    recording: Recording
+class _Region(NamedTuple):
     span: Span
     label: str
     columns: Columns
@@ -37,12 +38,12 @@ class Bank:
         """How many regions were left out because another annotation overlaps them."""
         self.probes: dict[Recording, Probe] = {}
         recordings = self.index.recordings
-        for recording, probe in zip(
-            recordings, probe_files([r.location for r in recordings], workers), strict=True
-        ):
+        wholes = {each: any(self._is_whole(role, each) for role in roles) for each in (False, True)}
+        files = [(recording.location, wholes[bool(recording.annotations)]) for recording in recordings]
+        for recording, probe in zip(recordings, probe_files(files, workers), strict=True):
             if isinstance(probe, str):
                 self.problems[_printable(recording.path)] = probe
-            elif _printable(recording.file) != recording.file:
+            elif not recording.file.isascii() and _printable(recording.file) != recording.file:
                 self.problems[_printable(recording.path)] = "its name is not UTF-8 text; rename it"
             else:
                 self.probes[recording] = probe
@@ -50,7 +51,9 @@ class Bank:
                     if _is_late(each, probe.info.duration) and each not in recording.unwanted:
                         cause = f"runs past the end of the recording, which lasts {probe.info.duration:g} s"
                         self.problems[_name_of(each, recording)] = cause
-        self.sources: dict[Role, list[Source]] = {role: self._scan(role, workers) for role in sorted(roles)}
+        self.sources: dict[Role, list[Source]] = {
+            role: self._sources(role, workers) for role in sorted(roles)
+        }
 
     @cached_property
     def fingerprint(self) -> str:
@@ -63,37 +66,51 @@ class Bank:
             ]
         )
 
-    def _scan(self, role: Role, workers: Workers) -> list[Source]:
-        candidates = [each for recording in self.probes for each in self._candidates(recording, role)]
-        scans = scan_spans([each.span for each in candidates], workers)
+    def _is_whole(self, role: Role, has_annotations: bool) -> bool:
+        """Whether a recording is one source, or else is cut into regions."""
+        cut = {"events": self.index.annotated, "decoys": True, "backgrounds": has_annotations, "rooms": False}
+        return not cut[role]
+
+    def _sources(self, role: Role, workers: Workers) -> list[Source]:
+        wholes = {each: self._is_whole(role, each) for each in (False, True)}
+        cut = {r: list(self._regions(r, role)) for r in self.probes if not wholes[bool(r.annotations)]}
+        scans = iter(scan_regions([each.span for regions in cut.values() for each in regions], workers))
         sources = []
-        for (recording, span, label, columns, name, co_labels), scan in zip(candidates, scans, strict=True):
-            if not isinstance(scan, str):
-                ref = SourceRef(self.name, recording.file, span.region, span.band)
-                extent = span.start, span.start + span.duration
-                sources.append(Source(ref, label, recording, columns, span, scan, *extent, co_labels))
-            elif name or scan != SILENT:
-                self.problems[name or str(recording.path)] = scan
+        for recording, probe in self.probes.items():
+            if recording in cut:
+                for span, label, columns, name, co_labels in cut[recording]:
+                    if isinstance(scan := next(scans), Scan):
+                        ref = SourceRef(self.name, recording.file, span.region, span.band)
+                        extent = span.start, span.start + span.duration
+                        sources.append(Source(ref, label, recording, columns, span, scan, *extent, co_labels))
+                    elif name or scan != SILENT:
+                        self.problems[name or str(recording.path)] = scan
+            elif isinstance(probe.whole, Scan):
+                ref, label, end = SourceRef(self.name, recording.file), recording.label, probe.info.duration
+                sources.append(
+                    Source(ref, label, recording, recording.columns, Span(probe), probe.whole, 0.0, end)
+                )
+            else:
+                self.problems[recording.location] = str(probe.whole)
         return sources
 
-    def _candidates(self, recording: Recording, role: Role) -> Iterator[_Candidate]:
+    def _regions(self, recording: Recording, role: Role) -> Iterator[_Region]:
         probe = self.probes[recording]
         annotations = [annotation for annotation, _ in recording.annotations]
-        if role == "events" and self.index.annotated:
-            yield from self._regions(recording, probe)
+        if role == "events":
+            yield from self._events(recording, probe)
         elif role == "decoys":
             decoys = decoy_regions(annotations, probe.info.duration, probe.identity)
             for (annotation, columns), region in zip(recording.annotations, decoys, strict=True):
                 if region and annotation not in recording.unwanted:
-                    span = Span(probe, region, annotation.band)
-                    yield _Candidate(recording, span, self.index.label_of(columns), columns, None)
-        elif role == "backgrounds" and annotations:
-            for region in background_stretches(annotations, probe.info.duration):
-                yield _Candidate(recording, Span(probe, region), recording.label, recording.columns, None)
+                    yield _Region(
+                        Span(probe, region, annotation.band), self.index.label_of(columns), columns, None
+                    )
         else:
-            yield _Candidate(recording, Span(probe), recording.label, recording.columns, recording.location)
+            for region in background_stretches(annotations, probe.info.duration):
+                yield _Region(Span(probe, region), recording.label, recording.columns, None)
 
-    def _regions(self, recording: Recording, probe: Probe) -> Iterator[_Candidate]:
+    def _events(self, recording: Recording, probe: Probe) -> Iterator[_Region]:
         duration = probe.info.duration
         overlaps = overlapping([annotation for annotation, _ in recording.annotations])
         for (own, columns), others in zip(recording.annotations, overlaps, strict=True):
@@ -108,7 +125,7 @@ class Bank:
                 )
                 span = Span(probe, (own.onset, min(own.offset, duration)), own.band)
                 label, name = self.index.label_of(columns), _name_of(own, recording)
-                yield _Candidate(recording, span, label, columns, name, co_labels)
+                yield _Region(span, label, columns, name, co_labels)
 
 
 def _is_late(annotation: Annotation, duration: Seconds) -> bool:

@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.settings import BankSettings, Role, Use
@@ -65,6 +66,7 @@ class Catalog:
         self.splits = list(splits)
         self.banks = {name: Bank(name, banks[name], roles[name], workers) for name in sorted(roles)}
         self.units = divide(list(self.banks.values()), self.splits)
+        self._selected: dict[str, dict[str, list[Source]]] = {}
         self._by_ref = {
             source.ref: source
             for bank in self.banks.values()
@@ -90,9 +92,9 @@ class Catalog:
             )
 
     def source(self, ref: SourceRef) -> Source:
-        if ref not in self._by_ref:
+        if not (source := self._by_ref.get(ref)):
             raise SynthkitError(f"the plan needs {ref.file} from bank {ref.bank!r}, which no longer has it")
-        return self._by_ref[ref]
+        return source
 
     def in_split(self, sources: Iterable[Source], split: str) -> list[Source]:
         """Those of one bank's sources, or the parts of them, that a split may use."""
@@ -125,12 +127,7 @@ class Catalog:
             )
         if role == "rooms" and bank.settings.split.by == "time":
             raise SettingError((*bank.index.key, "split"), "a room's response cannot be divided by time")
-        sources = bank.sources[role]
-        by_label: dict[str, list[Source]] = {}
-        passes = bank.index.filter(selection.where, (source.columns for source in sources), key)
-        for source, kept in zip(sources, passes, strict=True):
-            if kept:
-                by_label.setdefault(source.label, []).append(source)
+        by_label = self._by_label(bank, use)
         for label in selection.labels or ():
             if label not in by_label:
                 cause = unknown("label", label, by_label) + _overlap_note(bank)
@@ -139,6 +136,17 @@ class Catalog:
             raise SettingError(key, f"bank {bank.name!r} has no source for these {role}{_overlap_note(bank)}")
         weights = selection.labels or dict.fromkeys(by_label, 1.0)
         return {label: by_label[label] for label in sorted(weights) if weights[label] > 0}
+
+    def _by_label(self, bank: Bank, use: Use) -> dict[str, list[Source]]:
+        """Kept, since every pool and split asks several times."""
+        if (name := repr((bank.name, use.role, use.selection.where))) not in self._selected:
+            sources = bank.sources[use.role]
+            passes = bank.index.filter(use.selection.where, (source.columns for source in sources), use.key)
+            by_label: dict[str, list[Source]] = {}
+            for source in compress(sources, passes):
+                by_label.setdefault(source.label, []).append(source)
+            self._selected[name] = by_label
+        return self._selected[name]
 
     def choices(self, use: Use, split: str, classes: Mapping[str, str] | None = None) -> Choices:
         """A selection's sources in one split, which must have every class that is asked for.

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from posixpath import basename
 
 from synthkit.banks.listing import audio_files, composed, folder_labels, matching, rows_by_file
+from synthkit.banks.place import locate_bank
 from synthkit.banks.settings import BankSettings, GroupSettings, Where
-from synthkit.cache_place import cache_folder
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.formats.annotations import annotations_in
 from synthkit.formats.labels import Annotation, match_recordings, read_labels
@@ -30,14 +31,15 @@ class Recording:
     """Its path as text, since making a `Path` for each would take much of the time to open a large bank."""
     label: str
     columns: Columns
+    """Shared with other recordings, so never changed in place."""
     lacks_onset: bool = False
     lacks_offset: bool = False
     rows: Sequence[Row] = ()
     """Those of the bank's table that name it."""
     group: str | None = None
     """Its kind and value, such as `site=north`, so that equal groups in two banks are one."""
-    annotations: list[tuple[Annotation, Columns]] = field(default_factory=list)
-    unwanted: set[Annotation] = field(default_factory=set)
+    annotations: Sequence[tuple[Annotation, Columns]] = ()
+    unwanted: Set[Annotation] = frozenset()
     """Those that the bank's `where` leaves out. They are no sources, but they still sound."""
 
     @property
@@ -55,14 +57,18 @@ class BankIndex:
         self.name = name
         self.settings = settings
         self.key: Key = ("banks", name)
-        self.folder, table_path = self._locate()
+        self.folder, table_path = locate_bank(settings, self.key)
         self.table = read_table(table_path, ("path",)) if table_path else None
         self._has_region_rows = self.table is not None and {"onset", "offset"} <= set(self.table.columns)
         self.annotated = self._has_region_rows or settings.annotations is not None
+        self._label_column = self.column(settings.label_column, (*self.key, "label_column"))
         self.recordings = self._recordings()
-        self._add_annotations()
-        self._rename()
-        self._keep_wanted_rows()
+        if self.annotated:
+            self._add_annotations()
+        if settings.rename:
+            self._rename()
+        if settings.where:
+            self._keep_wanted_rows()
         if not self.recordings:
             hint = settings.how_to_get or ""
             raise SettingError(self.key, f"no audio files to use in {self.folder}. {hint}".strip())
@@ -90,71 +96,53 @@ class BankIndex:
             passes = [so_far and cell in wanted for so_far, cell in zip(passes, cells, strict=True)]
         return passes
 
-    def _locate(self) -> tuple[Path, Path | None]:
-        settings = self.settings
-        if settings.starter:
-            folder = _starter_folder()
-            return folder / settings.starter, folder / f"{settings.starter}.csv"
-        if settings.manifest:
-            from synthkit.banks.manifest import locate
-
-            try:
-                location = locate(settings.manifest)
-            except SynthkitError as error:
-                raise SettingError((*self.key, "manifest"), str(error)) from None
-            return location.folder, settings.table or location.table
-        for name in ("path", "table", "annotations"):
-            if (path := getattr(settings, name)) and not os.path.exists(path):  # noqa: PTH110 - never raises
-                raise SettingError(
-                    (*self.key, name), f"{path} does not exist. {settings.how_to_get or ''}".strip()
-                )
-        if settings.table and settings.table.is_dir():
-            raise SettingError((*self.key, "table"), f"{settings.table} is a folder, not a table")
-        folder = settings.path or Path(settings.table or "").parent
-        if not folder.is_dir():
-            raise SettingError((*self.key, "path"), f"{folder} is a file; give the folder that holds it")
-        return folder, settings.table
-
     def _recordings(self) -> list[Recording]:
         if self.table:
             rows = rows_by_file(self.table, self.folder, self._included)
+            files = sorted(rows, key=composed)
         else:
-            rows = {file: [] for file in self._included(audio_files(self.folder))}
-        by_folder = folder_labels(rows, self.folder, self.settings.label_depth)
-        recordings, prefix = [], f"{self.folder}{os.sep}"
-        for file in sorted(rows, key=composed):
-            folders, (label, no_onset, no_offset) = composed(file).split("/")[:-1], by_folder[file]
-            columns = {"label": label, "folder": "".join(folders[:1]), "parent": "".join(folders[-1:])}
-            location = str(self.folder / file) if self.table and os.path.isabs(file) else prefix + file  # noqa: PTH117
-            recordings.append(Recording(self.name, file, location, label, columns, no_onset, no_offset))
-            if self.table:
-                self._describe(recordings[-1], self.table, rows[file])
+            files = self._included(audio_files(self.folder))
+        parents = [file.rpartition("/")[0] for file in files]
+        shared = {}
+        for parent, own in folder_labels(parents, self.folder, self.settings.label_depth).items():
+            folders = composed(parent).split("/")
+            columns = {"label": own.label, "folder": folders[0], "parent": folders[-1]}
+            shared[parent] = own.label, columns, own.lacks_onset, own.lacks_offset
+        prefix = f"{self.folder}{os.sep}"
+        recordings = [
+            Recording(self.name, file, prefix + file, *shared[parent])
+            for file, parent in zip(files, parents, strict=True)
+        ]
+        if self.table:
+            self._describe(recordings, self.table, rows)
         return recordings
 
-    def _included(self, files: Collection[str]) -> set[str]:
+    def _included(self, files: Collection[str]) -> list[str]:
         include, exclude = self.settings.include, self.settings.exclude
-        kept = matching(files, include, (*self.key, "include")) if include else set(files)
-        return kept - matching(files, exclude, (*self.key, "exclude")) if files else kept
+        kept = matching(files, include, (*self.key, "include")) if include else None
+        dropped = matching(files, exclude, (*self.key, "exclude")) if exclude and files else ()
+        return [file for file in files if (kept is None or file in kept) and file not in dropped]
 
-    def _describe(self, recording: Recording, table: Table, rows: list[Row]) -> None:
-        """Take a recording's columns, and its label unless the rows are regions, from its rows."""
-        recording.rows = rows
-        recording.columns |= rows[0].cells
-        settings = self.settings
-        names = [settings.group.column if settings.group else None, settings.split.by]
+    def _describe(self, recordings: list[Recording], table: Table, rows_of: dict[str, list[Row]]) -> None:
+        """Take each recording's columns, and its label unless the rows are regions, from its rows."""
+        names = [self.settings.group.column if self.settings.group else None, self.settings.split.by]
         agreed = [table.column(name) for name in names if name and table.column(name) in table.columns]
         if not self._has_region_rows:
-            column = self.column(settings.label_column, (*self.key, "label_column"))
-            if not recording.columns[column]:
-                raise SynthkitError(f"{table.where(rows[0])}: the label is empty")
-            recording.label = recording.columns[column]
-            agreed.append(column)
-        for row in rows[1:]:
-            for column in agreed:
-                if row.cells.get(column) != rows[0].cells.get(column):
+            agreed.append(self._label_column)
+        for recording in recordings:
+            first, *others = recording.rows = rows_of[recording.file]
+            recording.columns = recording.columns | first.cells
+            if os.path.isabs(recording.file):  # noqa: PTH117
+                recording.location = str(Path(recording.file))
+            if not self._has_region_rows:
+                recording.label = recording.columns[self._label_column]
+                if not recording.label:
+                    raise SynthkitError(f"{table.where(first)}: the label is empty")
+            for row, column in product(others, agreed):
+                if row.cells.get(column) != first.cells.get(column):
                     raise SynthkitError(
                         f"{table.where(row)}: {recording.file} has {column} {row.cells[column]!r} here and "
-                        f"{rows[0].cells[column]!r} on line {rows[0].line}; a recording can have only one"
+                        f"{first.cells[column]!r} on line {first.line}; a recording can have only one"
                     )
 
     def _add_annotations(self) -> None:
@@ -167,15 +155,18 @@ class BankIndex:
             for file, annotations in match_recordings(read_labels(path), files, path).items():
                 found += [(by_file[file], each, {}) for each in annotations if file in by_file]
         found.sort(key=lambda each: (each[1].onset, each[1].offset, each[1].label))
+        own: dict[Recording, list[tuple[Annotation, Columns]]] = {}
         for recording, annotation, cells in found:
-            recording.annotations.append(
+            own.setdefault(recording, []).append(
                 (annotation, recording.columns | cells | {"label": annotation.label})
             )
+        for recording, annotations in own.items():
+            recording.annotations = annotations
 
     def _regions(
         self, table: Table, by_file: dict[str, Recording]
     ) -> Iterable[tuple[Recording, Annotation, Columns]]:
-        column = self.column(self.settings.label_column, (*self.key, "label_column"))
+        column = self._label_column
         rows = [
             Row(row.line, row.cells | {"path": file, "label": (recording.columns | row.cells)[column]})
             if column != "label" and row.cells["onset"]
@@ -197,11 +188,14 @@ class BankIndex:
                 rows.append((recording, None, recording.columns))
         passes = self.filter(self.settings.where, (columns for *_, columns in rows), self.key)
         kept: dict[Recording, None] = {}
+        unwanted: dict[Recording, set[Annotation]] = {}
         for (recording, annotation, _), wanted in zip(rows, passes, strict=True):
             if wanted:
                 kept[recording] = None
             elif annotation:
-                recording.unwanted.add(annotation)
+                unwanted.setdefault(recording, set()).add(annotation)
+        for recording, annotations in unwanted.items():
+            recording.unwanted = annotations
         self.recordings = list(kept)
 
     def _add_groups(self) -> None:
@@ -228,11 +222,11 @@ class BankIndex:
 
     def label_of(self, columns: Columns) -> str:
         """A region's label, as the recipe knows it."""
-        label = columns[self.column(self.settings.label_column, (*self.key, "label_column"))]
+        label = columns[self._label_column]
         return self.settings.rename.get(label, label)
 
     def _rename(self) -> None:
-        column = self.column(self.settings.label_column, (*self.key, "label_column"))
+        column = self._label_column
         known = {recording.label for recording in self.recordings}
         known.update(row.get(column, "") for each in self.recordings for _, row in each.annotations)
         if known and not (self.settings.include or self.settings.exclude):
@@ -240,18 +234,3 @@ class BankIndex:
                 raise SettingError((*self.key, "rename", label), unknown("label", label, known))
         for recording in self.recordings:
             recording.label = self.settings.rename.get(recording.label, recording.label)
-
-
-def _starter_folder() -> Path:
-    from filelock import FileLock
-
-    from synthkit.banks.starter import STARTER_VERSION, write_starter_bank
-
-    folder = cache_folder() / f"starter-{STARTER_VERSION}"
-    if not (finished := folder / "finished").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
-            if not finished.exists():
-                write_starter_bank(folder)
-                finished.touch()
-    return folder

@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from posixpath import dirname
 
 from synthkit.banks.listing import audio_files, composed, folder_labels
 from synthkit.banks.manifest import MANIFEST_FORMAT, Manifest, ManifestFile, stays_inside
@@ -74,11 +75,11 @@ def describe_bank(folder: Path, table: Path | None = None, licence: str = "", cr
             f"{folder}: rename these, which Windows would take for other paths: {some_of(odd)}"
         )
     own_name = folder.resolve().name
-    rows = (
-        _table_rows(table, list(files))
-        if table
-        else {name: [{"label": own.label}] for name, own in folder_labels(files, folder.resolve()).items()}
-    )
+    if table:
+        rows = _table_rows(table, list(files))
+    else:
+        labels = folder_labels(map(dirname, files), folder.resolve())
+        rows = {name: [{"label": labels[dirname(name)].label}] for name in files}
     checksums = in_parallel(checksum, files.values(), None, threads=True)
     return Manifest(
         format=MANIFEST_FORMAT,

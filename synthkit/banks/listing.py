@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from posixpath import normpath
@@ -37,7 +37,7 @@ def audio_files(folder: Path, *, outputs: bool = False) -> list[str]:
             entries = list(os.scandir(real))
         except OSError as error:
             raise SynthkitError(f"{folder / prefix}: cannot be listed: {error.strerror}") from None
-        if prefix and not outputs and any(map(_is_output_index, entries)):
+        if prefix and not outputs and any(_is_ours(e) for e in entries if e.name in _OUTPUT_INDEXES):
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name == "__MACOSX":
@@ -49,9 +49,7 @@ def audio_files(folder: Path, *, outputs: bool = False) -> list[str]:
     return sorted(found, key=composed)
 
 
-def _is_output_index(entry: os.DirEntry[str]) -> bool:
-    if entry.name not in _OUTPUT_INDEXES:
-        return False
+def _is_ours(entry: os.DirEntry[str]) -> bool:
     try:
         index = read_json(Path(entry.path))
     except SynthkitError:
@@ -83,7 +81,7 @@ def matching(files: Collection[str], patterns: Sequence[str], key: Key) -> set[s
 
 
 def rows_by_file(
-    table: Table, folder: Path, included: Callable[[Collection[str]], set[str]]
+    table: Table, folder: Path, included: Callable[[Collection[str]], list[str]]
 ) -> dict[str, list[Row]]:
     """A table's rows, by the file that they name. Every file that is `included` must exist."""
     rows: dict[str, list[Row]] = {}
@@ -92,7 +90,7 @@ def rows_by_file(
             raise SynthkitError(f"{table.where(row)}: the row names no file")
         rows.setdefault(normpath(row.cells["path"]).removeprefix(f"{folder.as_posix()}/"), []).append(row)
     # A table may give bare names, or the paths of another computer.
-    loose = {name for name in rows if not os.path.isfile(folder / name)}  # noqa: PTH113 - never raises
+    loose = {name for name in rows if not os.path.isfile(os.path.join(folder, name))}  # noqa: PTH113, PTH118
     present = audio_files(folder) if loose else []
     spellings = Spellings(present)
     by_file: dict[str, list[Row]] = {}
@@ -106,7 +104,7 @@ def rows_by_file(
             missing.append(name)
             fits = [name]
         by_file.setdefault(fits[0], []).extend(own)
-    kept = included(by_file)
+    kept = set(included(by_file))
     if missing := [name for name in missing if name in kept]:
         lines = [f"{table.where(rows[name][0])}: no file {name!r}" for name in missing]
         if meant := nearest(missing[0], present):
@@ -129,16 +127,14 @@ class FolderLabel(NamedTuple):
         return cls(label, label != ended, ended != name)
 
 
-def folder_labels(files: Collection[str], folder: Path, depth: int | None = None) -> dict[str, FolderLabel]:
-    """Label each file by the folder at `depth`; by default, by the outermost above it that holds audio.
+def folder_labels(parents: Iterable[str], folder: Path, depth: int | None = None) -> dict[str, FolderLabel]:
+    """Label each folder that holds audio by the one at `depth`; by default, by the outermost that holds any.
 
-    Files directly in `folder` take its name.
+    They are relative to `folder`, which is "" and keeps its own name.
     """
-    parents = {file: file.rpartition("/")[0] for file in files}
-    holding_audio = set(parents.values())
-    by_parent = {}
+    holding_audio, labels = set(parents), {}
     for parent in holding_audio:
         folders = parent.split("/")
         own = depth or next(n for n in range(1, len(folders) + 1) if "/".join(folders[:n]) in holding_audio)
-        by_parent[parent] = FolderLabel.of(composed(folders[:own][-1] or folder.name or "sound"))
-    return {file: by_parent[parent] for file, parent in parents.items()}
+        labels[parent] = FolderLabel.of(composed(folders[:own][-1] or folder.name or "sound"))
+    return labels

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from synthkit.banks.cache import array_path, cached_array, entry_name
 from synthkit.banks.index import Columns, Recording
 from synthkit.banks.recent import Recent
-from synthkit.banks.scan import PIECE, STEPS_PER_DECIBEL, Scan, Span, file_stamp
+from synthkit.banks.scan import file_stamp
+from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Scan, Span
 from synthkit.clip import Audio, to_samples
 from synthkit.distributions import random_stream
 from synthkit.dsp.activity import FRAME_RATE, Envelope, runs
@@ -33,7 +34,7 @@ _mapped = Recent[Audio](256 << 20, min(os.sysconf("SC_OPEN_MAX") // 4, 1024) if 
 """Each map holds a file open. Its pages are shared with every other process that reads them."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Source:
     ref: SourceRef
     label: str

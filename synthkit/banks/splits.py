@@ -1,6 +1,6 @@
 """Dividing recordings between splits, so that none is in two, across all banks.
 
-Recordings that are copies of each other, or of one group, form a unit, which goes to one split whole. An
+Each unit of recordings goes to one split whole. An
 automatic split places a unit by the hash of its group or its audio, so adding files moves no old ones. The
 exception is a label so small that the hashes leave a split without it: that split borrows the nearest unit, and
 only such loans can change as files come. `split.pin` makes a loan permanent.
@@ -9,11 +9,12 @@ only such loans can change as files come. `split.pin` makes a loan permanent.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.index import Recording, same_value
 from synthkit.banks.listing import matching
+from synthkit.banks.sources import Source
+from synthkit.banks.units import Unit, units_of
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, unknown
 from synthkit.plan import Seconds
@@ -23,18 +24,8 @@ _TIME_GAP: Seconds = 1.0
 _TIME_GAP_SHARE = 0.05
 _RANKS = {"train": 0, "test": 2}
 Stratum = tuple[str, ...]
-
-
-@dataclass(eq=False)
-class Unit:
-    """One independent recording: the files that must stay together."""
-
-    name: str
-    recordings: list[Recording] = field(default_factory=list)
-    split: str | None = None
-    position: float | None = None
-    """From 0 to 1, if the split is automatic."""
-    borrowed: bool = False
+Parts = dict[str, dict[str, tuple[float, float]]]
+"""The `shares` of each bank."""
 
 
 def shares(bank: Bank, splits: Sequence[str]) -> dict[str, tuple[float, float]]:
@@ -64,37 +55,39 @@ def time_part(share: tuple[float, float], duration: Seconds) -> tuple[Seconds, S
 
 def divide(banks: Sequence[Bank], splits: Sequence[str]) -> dict[Recording, Unit]:
     """Give each recording its unit. A unit's split binds its recordings, but for shared and time-split ones."""
-    by_name = {bank.name: bank for bank in banks}
+    methods = {bank.name: bank.settings.split.by for bank in banks}
+    turns = {bank.name: bank.settings.split.rotate * _HELD_OUT_SHARE for bank in banks}
     stated = {recording: split for bank in banks for recording, split in _stated_splits(bank, splits)}
-    parts = {bank.name: shares(bank, splits) for bank in banks if bank.settings.split.by in ("auto", "time")}
-    units = _units(banks)
-    for unit in units:
-        methods = {recording: by_name[recording.bank].settings.split.by for recording in unit.recordings}
-        timed = [recording for recording, method in methods.items() if method == "time"]
-        fixed = [recording for recording in unit.recordings if recording in stated]
-        free = [recording for recording, method in methods.items() if method == "auto"]
-        for other in (*fixed, *free, *timed) if timed else ():
-            if methods[other] != "time" or parts[other.bank] != parts[timed[0].bank]:
-                raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
-        for other in fixed:
-            if stated[other] != stated[fixed[0]]:
-                cause = (
-                    f"are in the splits {stated[fixed[0]]!r} and {stated[other]!r}; move one, or `exclude` it"
-                )
-                raise _leak(fixed[0], other, cause)
-        if fixed:
-            unit.split = stated[fixed[0]]
-        elif free:
-            turn = by_name[free[0].bank].settings.split.rotate * _HELD_OUT_SHARE
-            unit.position = position = (stable_hash("split", unit.name) / 2**64 - turn) % 1
-            unit.split = _split_at(position, parts[free[0].bank])
-    unit_of = {recording: unit for unit in units for recording in unit.recordings}
-    _lend_to_empty_splits(
-        [bank for bank in banks if bank.settings.split.by == "auto"], unit_of, parts, splits
-    )
+    parts = {bank.name: shares(bank, splits) for bank in banks if methods[bank.name] in ("auto", "time")}
+    units = units_of(banks)
+    for recording, split in stated.items():
+        if recording in units:
+            units[recording].split = split
+    for recording, unit in units.items():
+        if len(unit.recordings) > 1 and recording is unit.recordings[0]:
+            _refuse_leaks(unit, methods, stated, parts)
+        if unit.split is None and methods[recording.bank] == "auto":
+            unit.position = (stable_hash("split", unit.name) / 2**64 - turns[recording.bank]) % 1
+            unit.split = _split_at(unit.position, parts[recording.bank])
+    _lend_to_empty_splits([bank for bank in banks if methods[bank.name] == "auto"], units, parts, splits)
     # A fold that no split lists is left out, even if the rest of its unit is in use.
-    by_column = {bank.name for bank in banks if bank.settings.split.folds}
-    return {r: unit for r, unit in unit_of.items() if r in stated or r.bank not in by_column}
+    for bank in banks:
+        for recording in bank.probes.keys() - stated.keys() if bank.settings.split.folds else ():
+            del units[recording]
+    return units
+
+
+def _refuse_leaks(unit: Unit, methods: dict[str, str], stated: dict[Recording, str], parts: Parts) -> None:
+    timed = [recording for recording in unit.recordings if methods[recording.bank] == "time"]
+    fixed = [recording for recording in unit.recordings if recording in stated]
+    free = [recording for recording in unit.recordings if methods[recording.bank] == "auto"]
+    for other in (*fixed, *free, *timed) if timed else ():
+        if methods[other.bank] != "time" or parts[other.bank] != parts[timed[0].bank]:
+            raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
+    for other in fixed:
+        if stated[other] != stated[fixed[0]]:
+            cause = f"are in the splits {stated[fixed[0]]!r} and {stated[other]!r}; move one, or `exclude` it"
+            raise _leak(fixed[0], other, cause)
 
 
 def _leak(first: Recording, second: Recording, cause: str) -> SettingError:
@@ -117,6 +110,8 @@ def _distance(position: float, share: tuple[float, float]) -> float:
 
 def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[Recording, str]]:
     settings, key = bank.settings.split, (*bank.index.key, "split")
+    if not (settings.pin or settings.folds):
+        return
     by_file = {recording.file: recording for recording in bank.index.recordings}
     pinned: dict[str, str] = {}
     for split, patterns in settings.pin.items():
@@ -151,42 +146,20 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[Recordin
             raise SettingError((*key, "by"), f"{recording.path} {cause}")
 
 
-def _units(banks: Sequence[Bank]) -> list[Unit]:
-    """Join recordings that share a file's bytes, its decoded audio, or a group."""
-    parent: dict[str, str] = {}
-
-    def root(key: str) -> str:
-        while (above := parent.setdefault(key, key)) != key:
-            parent[key] = parent[above]
-            key = above
-        return key
-
-    def join(first: str, second: str) -> None:
-        # The least key names the unit: a group before a file, and a file before its decoded audio.
-        least, other = sorted((root(first), root(second)))
-        parent[other] = least
-
-    for bank in banks:
-        for recording, probe in bank.probes.items():
-            if recording.group:
-                join(f"1 {recording.group}", f"2 {probe.identity}")
-        for source in (source for sources in bank.sources.values() for source in sources):
-            if source.ref.region is None:
-                join(f"2 {source.span.probe.identity}", f"3 {source.scan.content}")
-    units: dict[str, Unit] = {}
-    for bank in banks:
-        for recording, probe in bank.probes.items():
-            name = root(f"2 {probe.identity}")
-            units.setdefault(name, Unit(name[2:])).recordings.append(recording)
-    return list(units.values())
+def _has_a_gap(sources: Sequence[Source], unit_of: dict[Recording, Unit], splits: Sequence[str]) -> bool:
+    """Whether some split lacks a label. In a large bank none does, and this is far quicker than lending."""
+    pairs = {(source.label, unit_of[source.recording].split) for source in sources}
+    return any((label, split) not in pairs for label, _ in pairs for split in splits)
 
 
 def _lend_to_empty_splits(
     banks: Sequence[Bank],
     unit_of: dict[Recording, Unit],
-    parts: dict[str, dict[str, tuple[float, float]]],
+    parts: Parts,
     splits: Sequence[str],
 ) -> None:
+    if not any(_has_a_gap(sources, unit_of, splits) for bank in banks for sources in bank.sources.values()):
+        return
     members: dict[Stratum, dict[Unit, None]] = {}
     for bank in banks:
         for role, sources in bank.sources.items():

@@ -13,8 +13,9 @@ from typer.testing import CliRunner
 
 import synthkit as sk
 from synthkit import cache_place
-from synthkit.banks import cache, cache_size
-from synthkit.banks.cache import array_path, cached_array, cached_results, entry_name
+from synthkit.banks import cache_size, results
+from synthkit.banks.cache import array_path, cached_array, entry_name
+from synthkit.banks.results import cached_results
 from synthkit.cli import app
 from synthkit.dsp.jit import kernel
 from synthkit.workers import Workers
@@ -77,7 +78,7 @@ def test_a_mistaken_limit(monkeypatch, text):
 
 KILLED_SCAN = """
 import os
-from synthkit.banks.cache import cached_results
+from synthkit.banks.results import cached_results
 from synthkit.workers import Workers
 names = [b"%d" % number for number in range(1200)]
 cached_results("", lambda name: os.kill(os.getpid(), 9) if name == b"1000" else name, names, names, Workers(1))
@@ -95,7 +96,7 @@ def test_a_scan_in_processes_gives_what_threads_give(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path / "bank")
     in_threads = sk.Soundscapes(recipe, "train", workers=Workers(2))
     cache_size.clear()
-    monkeypatch.setattr(cache, "_WORTH_PROCESSES", 1)
+    monkeypatch.setattr(results, "_WORTH_PROCESSES", 1)
     in_processes = sk.Soundscapes(recipe, "train", workers=Workers(2))
     assert in_processes.catalog.fingerprints == in_threads.catalog.fingerprints
     assert in_processes.plan(3) == in_threads.plan(3)

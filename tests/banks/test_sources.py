@@ -7,7 +7,7 @@ import soundfile
 import soxr
 
 import synthkit as sk
-from synthkit.banks import scan, sources
+from synthkit.banks import sources, spans
 from synthkit.cache_place import cache_folder
 
 FORMS = [
@@ -128,7 +128,7 @@ def test_a_damaged_cache_mends_itself_or_says_what_to_do(studio, monkeypatch):
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])
 @pytest.mark.parametrize("rate", [22050, 16000])
 def test_pieces_of_a_long_file_join_exactly(studio, monkeypatch, name, rate):
-    for module in (scan, sources):
+    for module in (spans, sources):
         monkeypatch.setattr(module, "PIECE", 2)
     path = studio.write(name, studio.noise(20, name), 22050)
     whole = soxr.resample(soundfile.read(path, dtype="float32")[0], 22050, rate)

@@ -1,0 +1,170 @@
+"""Decoding a file or a region, for the facts that `spans` describes."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthkit.banks.spans import STEPS_PER_DECIBEL, Probe, Span
+from synthkit.clip import Audio
+from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
+from synthkit.dsp.jit import kernel
+from synthkit.formats.audio import (
+    UnusableAudioError,
+    audio_info,
+    channels_cancel,
+    fitted,
+    open_audio,
+    read_frames,
+)
+
+Facts = tuple[list[Any], bytes]
+"""The fields of a probe or of a scan, in order, and the envelope."""
+Moments = NDArray[np.float64]
+"""The frames' powers, then their means. Each has a row per channel and, if there are several, one for their mix."""
+
+SILENT = "is silent"
+_SAMPLED_BLOCKS, _BLOCK = 32, 1 << 16
+_SHORT = _SAMPLED_BLOCKS * _BLOCK
+"""In samples. The blocks cover all of such a file, so one decoding and one hash of it serve for everything."""
+_LOSSLESS = ("PCM_", "FLOAT", "DOUBLE")
+
+
+def examine_file(task: tuple[str, bool]) -> Facts:
+    """Given its location, and whether all of it is to be scanned."""
+    location, whole = task
+    info, audio, content = audio_info(path := Path(location)), None, ""
+    rate, frames = info.sample_rate, info.frames
+    with open_audio(path) as file, path.open("rb", buffering=0) as raw:
+        if whole and frames <= _SHORT:
+            decoded = audio = fitted(read_frames(file, 0, frames), frames)
+            content = _hash(
+                rate, frames, (np.ascontiguousarray(decoded[:, at:][:, :_BLOCK]) for at in _starts(frames))
+            )
+        if file.subtype.startswith(_LOSSLESS):
+            identity = content or _hash(
+                rate, frames, (read_frames(file, at, at + _BLOCK) for at in _starts(frames))
+            )
+        else:
+            # Lossy decoders differ between machines in the last bit, so there the bytes stand for the audio.
+            size = path.stat().st_size
+            identity = _hash(rate, size, (_bytes_at(raw, at) for at in _starts(size)))
+            raw.seek(0)
+        checksum = hashlib.file_digest(raw, "sha256").hexdigest() if whole else ""
+    header = [identity, rate, info.channels, frames]
+    if not whole:
+        return [*header, None], b""
+    span = Span(Probe(location, "", identity, info))
+    try:
+        content, moments = _read(span) if audio is None else (content, _moments(audio, rate))
+        facts, envelope = _measured(span, moments)
+    except UnusableAudioError as error:
+        return [*header, error.cause], b""
+    return [*header, [checksum, content, *facts]], envelope
+
+
+def examine_region(span: Span) -> Facts:
+    if span.band and span.band[0] >= (highest := span.probe.info.sample_rate / 2):
+        cause = f"its box lies above the {highest:g} Hz that the recording can hold"
+        raise UnusableAudioError(span.probe.path, cause)
+    content, moments = _read(span)
+    facts, envelope = _measured(span, moments)
+    return [content, content, *facts], envelope
+
+
+def _starts(size: int) -> range:
+    return range(0, size, max(size // _SAMPLED_BLOCKS, _BLOCK))
+
+
+def _bytes_at(file: BinaryIO, start: int) -> bytes:
+    file.seek(start)
+    return file.read(_BLOCK)
+
+
+def _hash(rate: int, size: int, blocks: Iterable[Any]) -> str:
+    digest = hashlib.sha256(f"{rate} {size}".encode())
+    for block in blocks:
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def _read(span: Span, offsets: Sequence[float] = ()) -> tuple[str, Moments]:
+    """The hash of its samples, and their moments."""
+    rate = span.probe.info.sample_rate
+    content, moments = hashlib.sha256(str(rate).encode()), []
+    for piece in range(span.pieces(rate)):
+        audio = span.read_piece(piece, rate, offsets)
+        content.update(audio.data)
+        moments.append(_moments(audio, rate))
+    return content.hexdigest(), np.concatenate(moments, axis=2)
+
+
+def _moments(audio: Audio, rate: int) -> Moments:
+    if len(audio) > 1:
+        with np.errstate(invalid="ignore", over="ignore"):
+            audio = np.concatenate([audio, audio.mean(axis=0, keepdims=True)])
+    return _powers_and_means(audio, rate / FRAME_RATE)
+
+
+@kernel
+def _powers_and_means(rows: Audio, hop: float) -> Moments:
+    samples = rows.shape[1]
+    moments = np.empty((2, len(rows), math.ceil((samples - 0.5) / hop)))
+    for row in range(len(rows)):
+        energy = frame_energy(rows[row : row + 1], hop)
+        for frame in range(len(energy)):
+            part = rows[row, int(frame * hop + 0.5) : int((frame + 1) * hop + 0.5)]
+            total = 0.0
+            for at in range(len(part)):
+                total += part[at]
+            moments[0, row, frame], moments[1, row, frame] = energy[frame] / hop, total / len(part)
+    return moments
+
+
+def _measured(span: Span, moments: Moments) -> Facts:
+    """A scan's fields from `channel` on."""
+    channels, powers, means = span.probe.info.channels, moments[0], moments[1]
+    totals = powers.sum(axis=1).tolist()
+    if not math.isfinite(sum(totals)):
+        raise UnusableAudioError(span.probe.path, "holds NaN or infinite samples")
+    offsets = [_offset(powers[channel], means[channel]) for channel in range(channels)]
+    if any(offsets):
+        powers = _read(span, offsets)[1][0]
+        totals = powers.sum(axis=1).tolist()
+    apart = totals[:channels]
+    channel = apart.index(max(apart)) if channels_cancel(totals[-1], sum(apart) / channels) else None
+    heard = powers[-1 if channel is None else channel]
+    peak = float(heard.max())
+    if peak <= 1e-8 * max(map(abs, offsets)) ** 2:
+        raise UnusableAudioError(span.probe.path, SILENT)
+    below = -10 * STEPS_PER_DECIBEL * np.log10(np.maximum(heard / peak, 1e-20))
+    return [channel, offsets, peak], np.minimum(np.rint(below), 255).astype(np.uint8).tobytes()
+
+
+def _offset(powers: Envelope, means: Envelope) -> float:
+    """The level around which the pauses lie, or else all frames, if it is clearly to one side of zero."""
+    for only_pauses in (True, False):
+        if len(frames := _leaning(powers, means, only_pauses)):
+            low, middle, high = np.percentile(frames, [25, 50, 75])
+            # One that is 70 dB under the sound is not worth a second pass.
+            if high - low < abs(middle) and middle**2 > 1e-7 * powers.max():
+                return float(middle)
+    return 0.0
+
+
+@kernel
+def _leaning(powers: Envelope, means: Envelope, only_pauses: bool) -> Envelope:
+    """The means of the recorded frames; none if, as in most recordings, a quartile lies on each side of zero."""
+    widest = 0.0
+    for at in range(len(means)):
+        widest = max(widest, powers[at] - means[at] ** 2)
+    kept, count, negative, positive = np.empty(len(means)), 0, 0, 0
+    for at in range(len(means)):
+        if powers[at] > 0 and (not only_pauses or powers[at] - means[at] ** 2 < 0.01 * widest):
+            kept[count] = means[at]
+            count, negative, positive = count + 1, negative + (means[at] < 0), positive + (means[at] > 0)
+    return kept[: count if count >= 5 and min(negative, positive) <= count / 4 + 1 else 0]
