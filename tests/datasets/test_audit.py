@@ -250,10 +250,19 @@ def test_moved_banks_are_noted_and_can_be_named(tmp_path, sounds):
     folder = made(tmp_path / "data", {"path": str(tmp_path / "old")}, {"output.stems": False})
     (tmp_path / "old").rename(tmp_path / "new")
     result = audit(folder)
-    assert result.passed
-    assert result.checked["snr"] == 0
+    assert not result.passed and not result.breaches
+    assert result.not_checked == ["stems", "snr", "polyphony", "labels", "replay"]
+    done = CliRunner().invoke(app, ["audit", str(folder)])
+    assert done.exit_code == 3 and "INCOMPLETE" in done.stdout and "No breach found." not in done.stdout
     assert "No clip was rendered again" in result.notes[0]
     assert audit(folder, overrides={"banks.sounds.path": str(tmp_path / "new")}).checked["snr"] == 6
+
+
+@pytest.mark.parametrize("change", [{"splits.test": 0}, {"banks.sounds.split": "shared"}])
+def test_a_promise_that_was_not_made_is_neither_ok_nor_missing(tmp_path, sounds, change):
+    done = CliRunner().invoke(app, ["audit", str(made(tmp_path, sounds, change))])
+    (line,) = (line for line in done.stdout.splitlines() if line.startswith(CHECKS["splits"]))
+    assert done.exit_code == 0 and line.endswith("does not apply")
 
 
 def test_breaches_of_the_dataset_as_a_whole(folder):

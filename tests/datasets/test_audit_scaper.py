@@ -1,5 +1,6 @@
 """Auditing what the real Scaper writes."""
 
+import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -38,7 +39,7 @@ def found(folder):
 
 def test_a_sound_dataset_passes_wherever_it_lies(good):
     result = audit(good)
-    assert result.breaches == []
+    assert result.passed
     assert [result.checked[name] for name in ("snr", "labels", "splits", "agreement", "stems")] == [
         3,
         3,
@@ -57,6 +58,19 @@ def test_scapers_own_faults_show(written):
     assert "train/loud" in leak.clip + leak.cause
     # Two of the six labels are silent for two thirds of their time.
     assert result.to_data()["measured"]["silent_share"] == pytest.approx(2 / 9, abs=0.03)
+
+
+def test_without_isolated_events_the_audit_is_incomplete(good):
+    for jams in good.glob("*/*.jams"):
+        document = json.loads(jams.read_text())
+        (layer,) = document["annotations"]
+        layer["namespace"] = "sound_event"  # as in the first URBAN-SED
+        del layer["sandbox"]["scaper"]["isolated_events_audio_path"]
+        jams.write_text(json.dumps(document))
+        shutil.rmtree(jams.with_name(f"{jams.stem}_events"))
+    result = audit(good)
+    assert not result.passed and not result.breaches
+    assert result.not_checked == ["stems", "snr", "polyphony", "labels"]
 
 
 def test_planted_breaches(good):

@@ -66,6 +66,8 @@ class Audit:
     clips: int = 0
     checked: Counter[Check] = field(default_factory=Counter)
     """How many clips each check was made on."""
+    not_applicable: set[Check] = field(default_factory=set)
+    """What the dataset does not promise, such as that its only split shares nothing with another."""
     breaches: list[Breach] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What could not be checked, and why."""
@@ -75,8 +77,14 @@ class Audit:
     silent: Seconds = 0.0
 
     @property
+    def not_checked(self) -> list[Check]:
+        """The checks that apply, and could be made on no clip."""
+        settled = self.not_applicable.union(each.check for each in self.breaches)
+        return [name for name in CHECKS if not self.checked[name] and name not in settled]
+
+    @property
     def passed(self) -> bool:
-        return not self.breaches
+        return not self.breaches and not self.not_checked
 
     def add(self, found: Findings) -> None:
         self.checked.update(found.checked)
@@ -93,6 +101,8 @@ class Audit:
             "generator": self.generator,
             "clips": self.clips,
             "checks": {name: {"clips": self.checked[name], "breaches": counts[name]} for name in CHECKS},
+            "not_checked": self.not_checked,
+            "not_applicable": [name for name in CHECKS if name in self.not_applicable],
             "measured": {
                 "events": len(errors),
                 "mean_snr_error": fmean(errors) if errors else None,

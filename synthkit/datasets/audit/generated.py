@@ -17,6 +17,7 @@ from synthkit.datasets.audit.tars import batches
 from synthkit.datasets.index import Index, layout_of
 from synthkit.datasets.layout import CREDITS, INDEX, PARQUET, RECIPE, Layout, read_index
 from synthkit.errors import SynthkitError, some_of
+from synthkit.formats.text import taking_apart
 from synthkit.plan import BackgroundPlan, EventPlan, clip_id
 from synthkit.recipe.labels import LabelSettings
 from synthkit.workers import Workers, in_parallel, progress_bar
@@ -27,10 +28,8 @@ _Checked = tuple[Findings, Record | None, bytes | None]
 
 def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], workers: Workers) -> Audit:
     index, audit, uses = read_index(folder), Audit("synthkit"), Uses()
-    try:
+    with taking_apart(folder / INDEX, "a whole index"):
         dataset = _Generated(folder, index)
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise SynthkitError(f"{folder / INDEX}: damaged: {error!r}") from None
     audit.clips = sum(dataset.counts.values())
     if not index.get("complete"):
         audit.breaches.append(Breach("files", INDEX, "the dataset is incomplete: writing it was interrupted"))
@@ -41,8 +40,12 @@ def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], wor
     for each in dataset.records():
         dataset.promises.learn_from(each.plan)
         dataset.note_uses(each, uses)
-        audit.checked["splits"] += 1
+        audit.checked["splits"] += dataset.keeps_splits_apart
+    if not dataset.keeps_splits_apart:
+        audit.not_applicable.add("splits")
     replay = None
+    if not sample:
+        audit.notes.append("No clip was rendered again, as the sample is 0.")
     try:
         replay = Replay(folder, index, overrides, workers) if sample else None
     except SynthkitError as error:
@@ -83,6 +86,7 @@ class _Generated:
         self._divided_by = {
             name: settings["banks"][name]["split"].get("by") for name in index["bank_fingerprints"]
         }
+        self.keeps_splits_apart = len(self.counts) > 1 and set(self._divided_by.values()) != {"shared"}
 
     def records(self) -> Iterator[Record]:
         for split, count in self.counts.items():

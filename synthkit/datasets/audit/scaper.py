@@ -1,6 +1,5 @@
 """Auditing a dataset that Scaper wrote. It may have been moved, so files are found by name."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
+from synthkit.banks.inventory import checksum
 from synthkit.clip import Audio, Event
 from synthkit.datasets.audit.clip_checks import (
     check_clipping,
@@ -26,6 +26,7 @@ from synthkit.datasets.audit.stems import Foreground, Placed, Rules, check_foreg
 from synthkit.datasets.layout import INDEX
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import audio_info
+from synthkit.formats.scaper import scaper_layer
 from synthkit.formats.text import read_json
 from synthkit.workers import Workers
 
@@ -77,9 +78,9 @@ def _read_scene(path: Path) -> _Scene:
     try:
         if "synthkit" in document.get("sandbox", ()):
             raise _FromSynthkitError
-        layer = next(each for each in document["annotations"] if each["namespace"] == "scaper")
+        layer = scaper_layer(path, document)
         return _Scene.model_validate(layer["sandbox"]["scaper"] | {"data": layer["data"]})
-    except (StopIteration, KeyError, TypeError, AttributeError, ValidationError):
+    except (KeyError, TypeError, AttributeError, ValidationError):
         raise SynthkitError(f"{path}: has no whole `scaper` annotation") from None
 
 
@@ -129,6 +130,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
             f"{folder} is no dataset: it has neither synthkit's {INDEX} nor Scaper's .jams files"
         )
     audit, uses, identity = Audit("scaper", len(tree.jams)), Uses(), cache(_identity)
+    audit.not_applicable.add("replay")
     splits, reverberant = [], 0
     try:
         for each in workers.map("Auditing", partial(_check_clip, tree), tree.jams, threads=True):
@@ -146,6 +148,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
     if len(set(splits)) > 1:
         audit.checked["splits"] = len(splits)
     else:
+        audit.not_applicable.add("splits")
         audit.notes.append(
             "No two splits were found: folders or files must be named train, validate or test."
         )
@@ -153,6 +156,10 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
         audit.notes.append(
             f"{bare:,} clip(s) have no isolated events to measure: see `save_isolated_events`."
         )
+    if reverberant and not audit.checked["stems"]:
+        audit.not_applicable.add("stems")
+    if not audit.checked["agreement"]:  # a text file that a JAMS names, and that is missing, is a breach
+        audit.not_applicable.add("agreement")
     if reverberant:
         audit.notes.append(
             f"{reverberant:,} mix(es) have reverb, which Scaper leaves out of isolated events."
@@ -160,12 +167,10 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
     return audit
 
 
-def _identity(source: str) -> str | bytes:
+def _identity(source: str) -> str:
     """A source that is still there is known by its bytes, which also finds copies."""
-    if not (os.path.isfile(source) and os.access(source, os.R_OK)):  # noqa: PTH113 - never raises
-        return source
-    with Path(source).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    is_there = os.path.isfile(source) and os.access(source, os.R_OK)  # noqa: PTH113 - never raises
+    return checksum(Path(source)) if is_there else source
 
 
 def _check_clip(tree: _Tree, jams: Path) -> _Checked:
