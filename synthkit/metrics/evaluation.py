@@ -1,13 +1,14 @@
 """Whole results, as data that is ready for JSON."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
-from difflib import get_close_matches
 
 import numpy as np
 
 from synthkit.clip import Event
-from synthkit.errors import SynthkitError, some_of
+from synthkit.errors import SynthkitError, nearest, some_of
 from synthkit.metrics.collar import count_events
 from synthkit.metrics.counts import SUBSTITUTIONS, Counts, class_mean, rates, ratio, resampled_totals
 from synthkit.metrics.criteria import DCASE, Criteria, psds_presets
@@ -15,7 +16,7 @@ from synthkit.metrics.intersection import count_intersections
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, interval, number
 from synthkit.metrics.psd_roc import psds_of_scores
 from synthkit.metrics.ranking import rank_clips, rank_segments
-from synthkit.metrics.segments import count_segments, count_tags, segments_until
+from synthkit.metrics.segments import always_on_f1, count_segments, count_tags, segments_until
 from synthkit.metrics.spans import Floats, Spans
 from synthkit.metrics.truth import Durations, Labels, Scores, Truth, labels_in, require_names
 
@@ -43,7 +44,7 @@ def evaluate(
     classes = sorted(labels_in(references, estimates)) if classes is None else classes
     truth = Truth(references, durations, classes, provenance, resamples)
     reference, estimate = truth.spans, truth.numbered(estimates)
-    _note_unmatched_classes(truth, estimate)
+    _note_spellings(truth, estimate)
     segments = count_segments(reference, estimate, criteria, truth.durations)
     counts = {
         "segment": segments,
@@ -53,7 +54,11 @@ def evaluate(
     }
     result = _sections(truth, counts)
     result["segment"] |= _accuracy(truth, estimate, segments, criteria)
+    _add_always_on(result["tagging"], len(truth.names))
     if truth.durations is not None:
+        _add_always_on(result["segment"], segments_until(truth.durations, criteria.segment).sum())
+        if (result["segment"]["f1"] or 0) <= (result["segment"]["always_on_f1"] or -1):
+            truth.notes.append("The segment F1 is no better than that of every class always on.")
         for row in result["intersection"], *result["intersection"]["per_class"].values():
             row["false_alarms_per_hour"] = float(row["false_alarms"] * 3600 / truth.durations.sum())
     if scores is not None:
@@ -91,6 +96,7 @@ def evaluate_tags(
     clip, label = np.nonzero(values > threshold)
     counts = count_tags(truth.spans, Spans(clip, label, np.zeros(len(clip)), np.ones(len(clip))))
     tagging = _sections(truth, {"tagging": counts})["tagging"] | rank_clips(truth, values)
+    _add_always_on(tagging, len(truth.names))
     return {"tagging": tagging, **truth.describe(), "settings": {"threshold": threshold}}
 
 
@@ -128,6 +134,17 @@ def _row(replicates: Mapping[str, Floats], counts: Floats, units: int) -> Json:
     }
 
 
+def _add_always_on(section: Json, segments: float) -> None:
+    """What a system that hears nothing scores, if every class that has references is always on."""
+    rows = section["per_class"].values()
+    active = np.array([row["hits"] + row["misses"] for row in rows], float)
+    per_class = always_on_f1(active, segments)
+    for row, f1 in zip(rows, per_class, strict=True):
+        row["always_on_f1"] = number(f1)
+    section["always_on_f1"] = number(always_on_f1(ratio(active.sum(), np.count_nonzero(active)), segments))
+    section["always_on_macro_f1"] = number(class_mean(per_class))
+
+
 def _accuracy(truth: Truth, estimate: Spans, counts: Counts, criteria: Criteria) -> Json:
     """The rates that also count rightly silent segments. Without durations, clips end with their events."""
     durations = truth.durations
@@ -146,12 +163,16 @@ def _accuracy(truth: Truth, estimate: Spans, counts: Counts, criteria: Criteria)
     }
 
 
-def _note_unmatched_classes(truth: Truth, estimate: Spans) -> None:
+def _note_spellings(truth: Truth, estimate: Spans) -> None:
     labelled = {truth.classes[label] for label in np.unique(truth.spans.label)}
     if extra := sorted({truth.classes[label] for label in np.unique(estimate.label)} - labelled):
-        spellings = {label.lower(): label for label in labelled}
-        nearest = get_close_matches(extra[0].lower(), spellings, n=1)
+        meant = nearest(extra[0], labelled)
         truth.notes.append(
             f"Only the estimates have {some_of(map(repr, extra))}: F1 is 0 there, also in the macro mean."
-            + (f" The references have {spellings[nearest[0]]!r}." if nearest else "")
+            + (f" The references have {meant!r}." if meant else "")
         )
+    by_letters: dict[str, str] = {}
+    for label in sorted(labelled):
+        letters = re.sub(r"[\s._-]", "", unicodedata.normalize("NFKC", label).casefold())
+        if (twin := by_letters.setdefault(letters, label)) != label:
+            truth.notes.append(f"The references have both {twin!r} and {label!r}, which are scored apart.")

@@ -4,7 +4,7 @@ Each resample draws n - 1 of n units and scales them by n / (n - 1) (Rao and Wu,
 intervals too narrow just where it matters, for a class that rests on two or three recordings.
 """
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
@@ -35,6 +35,14 @@ class Provenance:
 
 
 UNSTATED = Provenance()
+
+
+def sources_by_class(uses: Iterable[tuple[str, str]]) -> dict[str, set[str]]:
+    """One clip's entry in `Provenance.sources`, from the class and the recording of each of its events."""
+    sources: dict[str, set[str]] = {}
+    for label, recording in uses:
+        sources.setdefault(label, set()).add(recording)
+    return sources
 
 
 class Resampler:

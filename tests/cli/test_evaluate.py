@@ -1,13 +1,16 @@
 import json
+import re
 
 import numpy as np
 import pytest
 import typer
 from typer.testing import CliRunner
 
+from synthkit import generate, load_recipe
 from synthkit.cli.evaluate import evaluate
 from synthkit.errors import SynthkitError
 from synthkit.formats.scores import FrameScores, write_scores
+from tests.learn.tones import write_recipe
 
 HEADER = "filename\tonset\toffset\tevent_label\n"
 REFERENCE = HEADER + "a.wav\t1\t3\tdog\na.wav\t4\t6\tcat\nb.wav\t\t\t\n"
@@ -87,10 +90,33 @@ def test_settings_take_effect_and_are_recorded(run):
     assert (result["audio"], result["inputs"]["estimate"]) == ("real", "est.tsv")
 
 
-def test_a_generated_dataset_is_marked_as_synthetic(run):
-    files = {"out/dataset.json": "{}", "out/metadata/test.tsv": REFERENCE}
-    assert "on synthetic audio" in run("out/metadata/test.tsv ref.tsv", files)
-    assert "unstated origin" in run("ref.tsv ref.tsv", {})
+def test_a_generated_dataset_is_marked_as_synthetic_and_its_recordings_are_resampled(run, tmp_path):
+    generate(load_recipe(write_recipe(tmp_path), {"splits": {"test": 20}}), tmp_path / "out", jobs=1)
+    for reference in "out/metadata/test.tsv", "out/annotations/test":
+        result = run(f"{reference} out/metadata/test.tsv --json", {})
+        assert (result["audio"], result["resampling"]["unit"]) == ("synthetic", "recordings")
+        # The bank has one tone of each pitch.
+        assert [(row["recordings"], row["clips"] > 1) for row in result["classes"].values()] == [
+            (1, True)
+        ] * 2
+        assert result["segment"]["intervals"]["f1"] is None
+    assert "unstated origin" in run("out/mine.tsv ref.tsv", {"out/mine.tsv": REFERENCE})
+    assert "unstated origin" in run("ref.tsv ref.tsv", {"dataset.json": "{}"})
+
+
+def test_the_baby_cries_of_esc10s_last_fold_are_two_recordings(run, shared, tmp_path):
+    changes = {"audio.sample_rate": 16000, "splits": {"train": 0, "validate": 0, "test": 30}}
+    generate(load_recipe(shared / "recipes/esc10-sed.yaml", changes), tmp_path / "out", jobs=1)
+    cries = run("out/metadata/test.tsv out/metadata/test.tsv --json", {})["classes"]["baby_cry"]
+    assert cries["recordings"] == 2 < cries["clips"]
+
+
+def test_the_table_shows_what_always_on_would_score(run):
+    # Two classes, each active in 2 of 20 segments: 2 * 2 / (2 + 20).
+    assert re.search(
+        r"Segment +1\.000.*\n +always on +0\.182 ", run("ref.tsv ref.tsv --durations durations.tsv", {})
+    )
+    assert "it needs durations" in " ".join(run("ref.tsv ref.tsv", {}).split())
 
 
 def test_recordings_come_from_a_table(run):

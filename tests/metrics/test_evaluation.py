@@ -86,7 +86,10 @@ def test_rounding_does_not_reach_into_a_neighbouring_segment():
 
 def test_events_after_the_end_are_pointed_out():
     result = evaluate({"a": [DOG]}, {"a": [Event("dog", 1000, 3000)]}, {"a": 10})
-    assert result["notes"] == ["1 of the estimates start after their clip's end; check the durations."]
+    assert result["notes"] == [
+        "1 of the estimates start after their clip's end; check the durations.",
+        "The segment F1 is no better than that of every class always on.",
+    ]
     assert result["intersection"]["false_alarms_per_hour"] == 360
 
 
@@ -133,3 +136,24 @@ def test_a_tied_or_missing_scene_is_wrong():
 
 def test_no_events_at_all():
     assert evaluate({"a": [], "b": []}, {})["event"]["f1"] is None
+
+
+@pytest.mark.parametrize("section", ["segment", "tagging"])
+def test_the_always_on_figures_are_the_scores_of_such_a_system(section):
+    case, criteria = random_case(3), Criteria(segment=0.7)
+    durations = {name: 10.0 + at for at, name in enumerate(case.references)}
+    stuck = {name: [Event(label, 0, end) for label in case.classes] for name, end in durations.items()}
+    scored = evaluate(case.references, stuck, durations, criteria=criteria, resamples=0)
+    other = evaluate(case.references, {}, durations, classes=[*case.classes, "absent"], criteria=criteria)
+    assert 0 < scored[section]["f1"] == pytest.approx(other[section]["always_on_f1"])
+    assert scored[section]["macro_f1"] == pytest.approx(other[section]["always_on_macro_f1"])
+    for label, row in scored[section]["per_class"].items():
+        assert row["f1"] == pytest.approx(other[section]["per_class"][label]["always_on_f1"])
+    assert "no better" in scored["notes"][-1]
+    assert evaluate(case.references, case.references, durations)["notes"] == []
+
+
+@pytest.mark.parametrize("twin", ["DOG", "dog.", "\uff44\uff4f\uff47"])
+def test_one_class_spelled_in_two_ways_is_pointed_out(twin):
+    (note,) = evaluate({"a": [DOG, CAT], "b": [Event(twin, 1, 2)]}, {})["notes"]
+    assert repr(twin) in note and "'dog'" in note

@@ -48,6 +48,10 @@ def test_the_report_has_every_part_and_names_stay_text(made, visit, width):
     assert not overflows(page) and page.locator("script").count() == 1
     row = page.locator("table.classes").nth(1).locator("tr", has_text=SCRIPT).locator("td").all_inner_texts()
     assert row[2].split()[0] == f"{results['test_synthetic']['segment']['per_class'][SCRIPT]['f1']:.3f}"
+    assert (
+        f"always on: {results['test']['segment']['always_on_f1']:.3f}"
+        in page.locator(".tiles").first.inner_text()
+    )
     assert chart(page, "Validation score").locator(".dot").count() == 3
     assert loaded_durations(page) == pytest.approx([30] + [2] * 6, abs=0.01)
 

@@ -2,20 +2,25 @@
 
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from posixpath import basename
 from typing import TypeVar
 
 from synthkit import __version__
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
+from synthkit.formats.annotations import AUDIO_ENDING
 from synthkit.formats.labels import Annotation, match_recordings, read_durations, read_labels
 from synthkit.formats.scores import read_scores
 from synthkit.formats.tables import read_table
 from synthkit.metrics.criteria import DCASE, Criteria, psds_presets
 from synthkit.metrics.evaluation import evaluate
-from synthkit.metrics.intervals import RESAMPLES, AudioKind, Json, Provenance
+from synthkit.metrics.intervals import RESAMPLES, UNSTATED, AudioKind, Json, Provenance, sources_by_class
 from synthkit.metrics.psd_roc import psds_of_operating_points
-from synthkit.metrics.truth import Labels, require_names
+from synthkit.metrics.truth import Labels, labels_in, require_names
+from synthkit.plan import clip_id
 
 Value = TypeVar("Value")
 Annotations = dict[str, list[Annotation]]
@@ -33,7 +38,7 @@ def evaluate_files(
     criteria: Criteria = DCASE,
     resamples: int = RESAMPLES,
 ) -> Json:
-    """`evaluate` for tables or folders. References inside a generated dataset are marked as synthetic."""
+    """`evaluate` for tables or folders. A generated dataset's references bring their sources with them."""
     if operating_points and (scores or not durations):
         raise SynthkitError("PSDS comes either from frame scores, or from operating points with durations")
     annotations = read_labels(reference)
@@ -55,10 +60,10 @@ def evaluate_files(
         require_names(found, f"estimates in {path}", set(clips), f"references in {reference}")
         return _events(found)
 
-    if audio is None:
-        in_dataset = any((folder / "dataset.json").is_file() for folder in reference.absolute().parents[:3])
-        audio = "synthetic" if in_dataset else "unstated"
-    provenance = _read_provenance(recordings, audio, clips, reference) if recordings else Provenance(audio)
+    known = _dataset_provenance(reference, references)
+    provenance = replace(known, audio=audio or known.audio)
+    if recordings:
+        provenance = _read_provenance(recordings, provenance.audio, clips, reference)
     result = evaluate(
         references,
         read_estimates(estimate),
@@ -109,6 +114,32 @@ def _respelled(
     except SynthkitError as error:
         raise SynthkitError(f"{path} must name every clip once. {error}") from None
     return {spellings.get(name, [name])[0]: value for name, value in table.items()}
+
+
+def _dataset_provenance(reference: Path, references: Labels) -> Provenance:
+    """From the plans, if the references lie in a generated dataset and are all of its clips."""
+    folders = [each for each in reference.absolute().parents[:3] if (each / "dataset.json").is_file()]
+    if not folders:
+        return UNSTATED
+    from synthkit.datasets import Dataset
+
+    try:
+        dataset = Dataset(folders[0])
+    except SynthkitError:  # other programs use that name too
+        return UNSTATED
+    places = {
+        clip_id(split, at): (split, at) for split, count in dataset.splits.items() for at in range(count)
+    }
+    own = {name: places.get(AUDIO_ENDING.sub("", basename(name))) for name in references}
+    if not all(own.values()):
+        return UNSTATED
+    clips_of, classes = cache(dataset.split), labels_in(references)
+    sources = {
+        name: sources_by_class(pair for pair in clips_of(place[0]).recordings(place[1]) if pair[0] in classes)
+        for name, place in own.items()
+        if place
+    }
+    return Provenance("synthetic", sources=sources)
 
 
 def _read_provenance(path: Path, audio: AudioKind, clips: Collection[str], reference: Path) -> Provenance:
