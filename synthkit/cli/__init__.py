@@ -1,5 +1,7 @@
 """The command line: parse, call the library, print. Commands import the library late, so --help is quick."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -82,6 +84,10 @@ def _before_any_command(
 
 
 def main() -> None:
+    # Torch, Numba and SciPy make a million objects that never die. Searching them for garbage, while they are
+    # imported and again at exit, takes up to a second. Young garbage is still collected as often as ever.
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
     # On Windows, redirected output would be in a code page that lacks most labels and file names.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
