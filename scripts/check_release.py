@@ -1,0 +1,132 @@
+"""Install synthkit as a user would, outside the checkout and with no compiler on PATH, and run its main job.
+
+    python scripts/check_release.py [--python PYTHON] [--only wheel|git|oldest]... [--no-train]
+
+It checks the last commit, not the working tree.
+
+wheel   builds the wheel by way of the source archive, generates, then adds the `train` extra as the error says to
+git     installs with the `train` extra from the checkout's git URL
+oldest  installs the lowest versions that pyproject.toml allows, and generates
+"""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+NAME = "synthkit-sed"
+SMALL = ("demo", "--set", "splits={train: 24, validate: 12, test: 12}", "--set", "train.steps=10")
+SHIPPED = ("py.typed", "recipes/demo.yaml", "assets_manifest/esc10.json", "docs/recipe.schema.json")
+
+
+def require(condition, claim):
+    if not condition:
+        sys.exit(f"FAILED: {claim}")
+    print(f"  ok: {claim}", flush=True)
+
+
+class Environment:
+    """A new virtual environment and working folder. Its PATH has only its own programs, and git."""
+
+    def __init__(self, python, folder):
+        self.folder, programs = folder, folder / "venv" / "bin"
+        subprocess.run([python, "-m", "venv", programs.parent], check=True)
+        (programs / "git").symlink_to(shutil.which("git"))
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+        self.variables = inherited | {"PATH": str(programs), "SYNTHKIT_CACHE": str(folder / "cache")}
+
+    def run(self, *command, status=0):
+        done = subprocess.run(command, cwd=self.folder, env=self.variables, capture_output=True, text=True)
+        if done.returncode != status:
+            shown = shlex.join(map(str, command))
+            sys.exit(f"{done.stdout}{done.stderr}FAILED: `{shown}` exited {done.returncode}")
+        return done
+
+    def install(self, *requirements):
+        self.run("pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", *requirements)
+
+    def generates(self):
+        began = time.perf_counter()
+        made = json.loads(self.run("synthkit", "generate", *SMALL, "-o", "data", "--json").stdout)
+        require(made["clips"] == 48, f"generate, from cold, in {time.perf_counter() - began:.0f} s")
+        require(json.loads(self.run("synthkit", "audit", "data", "--json").stdout)["passed"], "audit")
+        self.run(
+            "synthkit",
+            "preview",
+            *SMALL,
+            "--set",
+            "scenes.anywhere.room={shoebox: {size: [5, 4, 3], rt60: 0.4, rooms: 1}}",
+            "--clips",
+            "2",
+        )
+        require((self.folder / "preview.html").exists(), "preview, in a simulated room")
+
+    def trains(self):
+        results = json.loads(self.run("synthkit", "run", *SMALL, "-o", "out", "--json").stdout)
+        require("f1" in results["test"]["segment"] and (self.folder / "out/report.html").exists(), "run")
+        found = json.loads(
+            self.run("synthkit", "detect", "out/model", "out/data/audio/test", "--json").stdout
+        )
+        require(len(found) == 12, "detect")
+
+
+def built_wheel(python, folder):
+    builder = Environment(python, folder)
+    builder.install("build")
+    builder.run("git", "clone", ROOT, "source")
+    builder.run("python", "-m", "build", "--outdir", "dist", "source")
+    (wheel,) = folder.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        require(
+            {f"synthkit/{name}" for name in SHIPPED} <= set(archive.namelist()), f"ships {', '.join(SHIPPED)}"
+        )
+    return wheel
+
+
+def from_wheel(options, folder):
+    user = Environment(options.python, folder)
+    user.install(built_wheel(options.python, folder / "builder"))
+    require("torch" not in user.run("pip", "freeze").stdout, "no torch without the extra")
+    user.generates()
+    refusal = user.run("synthkit", "train", "demo", "-o", "model", status=2).stderr
+    require(advice := re.search(r"pip install (.+)", refusal), f"train says: {refusal.strip()}")
+    if not options.no_train:
+        user.install(*shlex.split(advice[1]))
+        user.trains()
+
+
+def from_git(options, folder):
+    user = Environment(options.python, folder)
+    user.install(f"{NAME}{'' if options.no_train else '[train]'} @ git+{ROOT.as_uri()}")
+    user.generates() if options.no_train else user.trains()
+
+
+def with_oldest_dependencies(options, folder):
+    user = Environment(options.python, folder)
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    user.install(f"{NAME} @ git+{ROOT.as_uri()}", *(each.replace(">=", "==") for each in needed))
+    user.generates()
+
+
+CHECKS = {"wheel": from_wheel, "git": from_git, "oldest": with_oldest_dependencies}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--python", default=sys.executable, help="the interpreter to install for")
+    parser.add_argument("--only", choices=CHECKS, action="append")
+    parser.add_argument("--no-train", action="store_true", help="leave out PyTorch, and only generate")
+    options = parser.parse_args()
+    for name in options.only or CHECKS:
+        print(name, flush=True)
+        with tempfile.TemporaryDirectory(prefix="synthkit-release-") as scratch:
+            CHECKS[name](options, Path(scratch))
