@@ -1,8 +1,9 @@
 """Finding events in recordings."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from synthkit.banks.listing import audio_files
@@ -14,6 +15,9 @@ from synthkit.learn.detector import Detector
 from synthkit.learn.inference import Prediction, Sound, predict
 from synthkit.plan import Seconds
 from synthkit.workers import progress_bar
+
+_DECIDED_TOGETHER: Seconds = 600
+"""Deciding costs about as much for one short recording as for many."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +41,7 @@ def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
     """The events in a clip, or in a file of any length, rate and channel count."""
     design = model.design
     sound = Sound.of_clip(audio, design) if isinstance(audio, Clip) else Sound.of_file(Path(audio), design)
-    return _decided(model, sound, next(predict(model, [sound])))
+    return _decided(model, [sound], list(predict(model, [sound])))[0]
 
 
 def detect_files(
@@ -46,15 +50,35 @@ def detect_files(
     """Every file's header is checked before the first is heard."""
     sounds = [Sound.of_file(path, model.design) for path in files.values()]
     with progress_bar("Seconds heard", sum(sound.duration for sound in sounds), progress) as advance:
-        for name, sound, prediction in zip(files, sounds, predict(model, sounds, advance), strict=True):
-            yield name, _decided(model, sound, prediction)
+        predictions = predict(model, sounds, advance)
+        found = (
+            detection
+            for group in _groups(sounds)
+            for detection in _decided(model, group, list(islice(predictions, len(group))))
+        )
+        yield from zip(files, found, strict=True)
 
 
-def _decided(model: Detector, sound: Sound, prediction: Prediction) -> Detection:
-    if prediction.scores is None:
-        return Detection(sound.duration, [], None, prediction.scene)
-    (events,), (scores,) = decide([prediction.scores], model.decisions)
-    return Detection(sound.duration, events, scores, prediction.scene)
+def _groups(sounds: Iterable[Sound]) -> Iterator[list[Sound]]:
+    group: list[Sound] = []
+    seconds = 0.0
+    for sound in sounds:
+        group.append(sound)
+        if (seconds := seconds + sound.duration) >= _DECIDED_TOGETHER:
+            yield group
+            group, seconds = [], 0.0
+    if group:
+        yield group
+
+
+def _decided(model: Detector, sounds: Sequence[Sound], predictions: Sequence[Prediction]) -> list[Detection]:
+    pairs = list(zip(sounds, predictions, strict=True))
+    if not (scores := [each.scores for each in predictions if each.scores is not None]):
+        return [Detection(sound.duration, [], None, heard.scene) for sound, heard in pairs]
+    return [
+        Detection(sound.duration, events, filtered, heard.scene)
+        for (sound, heard), events, filtered in zip(pairs, *decide(scores, model.decisions), strict=True)
+    ]
 
 
 def named_files(paths: Iterable[Path]) -> dict[str, Path]:

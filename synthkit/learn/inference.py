@@ -25,6 +25,8 @@ from synthkit.plan import Seconds
 OVERLAP = 0.25
 """The share of a window that the next one hears again."""
 _BATCH_SAMPLES = 2_000_000
+_READ_SAMPLES = 400_000
+"""Enough that seeking costs little, and few enough to stay in the CPU's cache."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,13 +108,26 @@ def _windows(model: Detector, sounds: Iterable[Sound]) -> Iterator[_Window]:
         samples = max(to_samples(sound.duration, rate), 1)
         frames = math.ceil(samples / hop)
         last = max(frames - length, 0)
+        held, first, stop = np.empty((model.design.channels, 0), np.float32), 0, 0
         for start in (*range(0, last, max(round(length * (1 - OVERLAP)), 1)), last):
-            audio = sound.read(start * hop, min(length, frames) * hop)
-            if not np.isfinite(audio).all():
-                raise SynthkitError(
-                    f"{sound.name}: holds NaN or infinite samples after {start * model.hop:g} s"
-                )
+            end = min(start + length, frames)
+            if end > stop:
+                # What the last window heard is kept, so that nothing is decoded or resampled twice.
+                more = min(max(end - stop, _READ_SAMPLES // hop), frames - stop)
+                fresh = _finite(sound, stop * hop, more * hop, rate)
+                held = np.concatenate((held[:, (start - first) * hop :], fresh), axis=1)
+                first, stop = start, stop + more
+            audio = held[:, (start - first) * hop : (end - first) * hop]
             yield _Window(number, sound.duration, frames, start, audio)
+
+
+def _finite(sound: Sound, first: int, count: int, rate: int) -> Audio:
+    audio = sound.read(first, count)
+    if not (finite := np.isfinite(audio)).all():
+        # To the second below, since resampling spreads one bad sample over its neighbours.
+        at = (first + finite.all(axis=0).argmin()) // rate
+        raise SynthkitError(f"{sound.name}: holds NaN or infinite samples after {at} s")
+    return audio
 
 
 def _scored(model: Detector, windows: Iterator[_Window]) -> Iterator[tuple[_Window, NDArray[np.float32]]]:

@@ -1,0 +1,76 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from synthkit.clip import Clip
+from synthkit.errors import SynthkitError
+from synthkit.formats.audio import fitted
+from synthkit.learn.decisions import Decision
+from synthkit.learn.detection import detect, detect_files
+from synthkit.learn.detector import Design, Detector
+from synthkit.learn.inference import Sound, predict, probabilities
+
+RATE = 8000
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.manual_seed(0)
+    model = Detector(Design(classes=["a", "b"], sample_rate=RATE, window=8)).eval()
+    usual = np.median(detect(model, Clip(swells(8), RATE)).scores.values, axis=0).tolist()
+    model.decisions = {name: Decision(median=5, threshold=at) for name, at in zip("ab", usual, strict=True)}
+    return model
+
+
+def swells(seconds, rate=RATE, seed=0):
+    noise = np.random.default_rng(seed).normal(0, 0.05, (1, round(seconds * rate)))
+    return (noise * (1.02 + np.sin(np.arange(noise.size) / rate * 3))).astype(np.float32)
+
+
+def test_a_long_sound_is_read_once_in_pieces_and_each_window_hears_its_own_audio(model):
+    audio, reads = swells(128), []
+
+    def read(first, count):
+        reads.append((first, first + count))
+        return fitted(audio[:, first:], count)
+
+    scores = next(predict(model, [Sound("long", 128, read)])).scores
+    assert len(reads) > 2
+    assert (reads[0][0], reads[-1][1]) == (0, audio.size)
+    assert all(before[1] == after[0] for before, after in pairwise(reads))
+    # Windows start every 6 s, and no other overlaps their seconds 2 to 6.
+    own = slice(round(2 / model.hop), round(6 / model.hop))
+    for start in range(0, 121, 6):
+        with torch.inference_mode():
+            alone = probabilities(model, torch.from_numpy(audio[None, :, start * RATE : (start + 8) * RATE]))
+        blended = scores.values[round(start / model.hop) :]
+        np.testing.assert_allclose(blended[own], alone[0][0, own], atol=1e-6)
+
+
+def test_a_file_that_is_resampled_in_pieces_scores_as_it_does_whole(model, tmp_path):
+    audio = swells(111.11, 11025)
+    soundfile.write(tmp_path / "long.wav", audio[0], 11025, "FLOAT")
+    whole = detect(model, Clip(audio, 11025)).scores.values
+    np.testing.assert_allclose(detect(model, tmp_path / "long.wav").scores.values, whole, atol=1e-6)
+
+
+def test_files_give_together_what_they_give_alone(model, tmp_path):
+    files = {f"{seed}.wav": tmp_path / f"{seed}.wav" for seed in range(5)}
+    for seed, (path, seconds) in enumerate(zip(files.values(), (3, 0.01, 601, 9, 3), strict=True)):
+        soundfile.write(path, swells(seconds, seed=seed)[0], RATE)
+    together = dict(detect_files(model, files))
+    assert list(together) == list(files)
+    assert together["3.wav"].events
+    for name in files.keys() - {"2.wav"}:
+        alone = detect(model, files[name])
+        assert (together[name].duration, together[name].events) == (alone.duration, alone.events)
+
+
+def test_a_bad_sample_is_located(model):
+    audio = swells(70)
+    audio[0, round(61.5 * RATE)] = np.nan
+    with pytest.raises(SynthkitError, match="bad: holds NaN or infinite samples after 61 s"):
+        next(predict(model, [Sound("bad", 70, lambda first, count: fitted(audio[:, first:], count))]))
