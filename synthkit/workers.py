@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -38,9 +38,14 @@ def in_parallel(
     """Yield results in the order of the tasks. Threads suit work that releases the GIL."""
     from joblib import Parallel, delayed
 
+    if (jobs := worker_count(jobs)) == 1:
+        yield from map(work, tasks)
+        return
     options = {"prefer": "threads"} if threads else {"initializer": _follow, "initargs": (os.getpid(),)}
-    results = Parallel(worker_count(jobs), return_as="generator", **options)(map(delayed(work), tasks))
+    results = None
     try:
+        with nullcontext() if threads else _holding_ctrl_c():
+            results = Parallel(jobs, return_as="generator", **options)(map(delayed(work), tasks))
         for result in results:  # noqa: UP028 - `yield from` would close it before the warning is silenced
             yield result
     except BrokenExecutor:
@@ -49,7 +54,33 @@ def in_parallel(
         ) from None
     finally:
         with warnings.catch_warnings(action="ignore"):  # joblib warns of the tasks that it cancels
-            results.close()
+            if results:
+                results.close()
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """Keep Ctrl-C for the end of the block, in which workers start.
+
+    It would leave one half started. And they inherit the blocked signal, so it cannot break into their imports.
+    """
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    pressed = []
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    # Starting it unblocks the signal, so that must not be left to the first worker.
+    resource_tracker.ensure_running()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler or signal.SIG_DFL)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _follow(parent: int) -> None:

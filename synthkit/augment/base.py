@@ -29,6 +29,8 @@ class Context:
 
     partners: Sequence[Clip] = ()
     """Unaugmented clips of the same split, for the mixing steps."""
+    partner_places: range | None = None
+    """Which of them may be drawn; by default all."""
     own_index: int | None = None
     """The clip's own place among the partners, which is never drawn."""
     copy: int = 0

@@ -32,11 +32,15 @@ class WithPartner(Transform):
         return True
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
-        count = len(self.partners or context.partners)
-        if not count:
+        places = (
+            range(len(self.partners))
+            if self.partners
+            else context.partner_places or range(len(context.partners))
+        )
+        if not (count := len(places)):
             raise SynthkitError(f"{self.name} needs other clips: pass `partners=[...]`")
         own = None if self.partners or count == 1 else context.own_index
-        partner = int(rng.random() * (count - (own is not None)))
+        partner = places.start + int(rng.random() * (count - (own is not None)))
         return {"partner": partner + (own is not None and partner >= own), **super().draw(rng, context)}
 
     def partner(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:

@@ -6,17 +6,27 @@ from dataclasses import replace
 import numpy as np
 
 from synthkit.augment import Context
+from synthkit.augment.shortest import refuse_late_crops
 from synthkit.augment.stems import below_full_scale
 from synthkit.augment.timeline import fit
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import Clip
-from synthkit.plan import Step
+from synthkit.plan import Seconds, Step
 from synthkit.recipe import Recipe
 from synthkit.workers import Workers
 
+NEIGHBOURS = 100
+"""A generated clip's partner is among so many: those that end with it, or else the split's first.
+
+Clips are drawn independently, so these are as good as any, and a split can grow without changing the old ones.
+"""
+
 
 class Augmenter:
-    """Banks that the steps name are used in their part for `split`."""
+    """Banks that the steps name are used in their part for `split`.
+
+    `shortest` is the least duration that it will be given; by default, that of the recipe's clips.
+    """
 
     def __init__(
         self,
@@ -25,19 +35,21 @@ class Augmenter:
         *,
         catalog: Catalog | None = None,
         workers: Workers | None = None,
+        shortest: Seconds | None = None,
     ) -> None:
         self.chain = recipe.augment.chain
         leaves, workers = self.chain.located(("augment",)), workers or Workers()
         with recipe.locating_errors():
+            refuse_late_crops(self.chain, shortest or _shortest_clip(recipe), ("augment",))
             if catalog is None and any(transform.uses(key) for transform, key in leaves):
                 # With all the recipe's banks, since they decide each other's splits.
                 catalog = Catalog(recipe.banks, recipe.uses(), list(recipe.splits), workers)
                 catalog.refuse_unusable()
-            self._context = Context(
+            self.context = Context(
                 catalog=catalog, split=split, seed=recipe.seed, channels=recipe.audio.channels
             )
             for transform, key in leaves:
-                transform.prepare(key, self._context, recipe.audio.sample_rate, workers)
+                transform.prepare(key, self.context, recipe.audio.sample_rate, workers)
 
     def __call__(
         self,
@@ -48,16 +60,32 @@ class Augmenter:
         copy: int = 0,
     ) -> Clip:
         """The clip changed, at its old length unless a step crops or pads it, and below full scale."""
-        return self.apply(clip, self.plan(rng, partners, own_index, copy), partners, clip.samples)
+        return self.apply(clip, self.plan_among_all(rng, partners, own_index, copy), partners, clip.samples)
 
     def plan(
+        self, rng: np.random.Generator, partners: Sequence[Clip], own_index: int, copy: int
+    ) -> list[Step]:
+        """For a generated clip."""
+        end = max(own_index + 1, NEIGHBOURS)
+        places = range(end - NEIGHBOURS, min(end, len(partners)))
+        context = replace(
+            self.context, partners=partners, partner_places=places, own_index=own_index, copy=copy
+        )
+        return self.chain.plan(rng, context)
+
+    def plan_among_all(
         self, rng: np.random.Generator, partners: Sequence[Clip], own_index: int | None, copy: int
     ) -> list[Step]:
-        return self.chain.plan(rng, replace(self._context, partners=partners, own_index=own_index, copy=copy))
+        return self.chain.plan(rng, replace(self.context, partners=partners, own_index=own_index, copy=copy))
 
     def sets_duration(self, steps: Sequence[Step]) -> bool:
         return any(transform.sets_duration for transform, _ in self.chain.resolve(steps))
 
     def apply(self, clip: Clip, steps: Sequence[Step], partners: Sequence[Clip], samples: int | None) -> Clip:
-        clip = self.chain.replay(clip, steps, replace(self._context, partners=partners))
+        clip = self.chain.replay(clip, steps, replace(self.context, partners=partners))
         return below_full_scale(clip if samples is None or self.sets_duration(steps) else fit(clip, samples))
+
+
+def _shortest_clip(recipe: Recipe) -> Seconds:
+    durations = [scene.duration or recipe.audio.duration for scene in recipe.scenes.values() if scene.weight]
+    return min(each.support[0] for each in durations or [recipe.audio.duration])

@@ -1,6 +1,6 @@
 """`dataset.json`: what a dataset is, and so what a folder still lacks of the one that is asked for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,18 +9,16 @@ import orjson
 
 from synthkit import __version__
 from synthkit.banks.cache import entry_name
+from synthkit.datasets.augmenter import NEIGHBOURS
+from synthkit.datasets.identity import deciding_settings, refuse_different
 from synthkit.datasets.layout import FORMAT_VERSION, INDEX, Layout, read_index
-from synthkit.datasets.output import remove_own
+from synthkit.datasets.output import half_written, refuse_losses, refuse_to_cover, remove_own
 from synthkit.datasets.parts import Parts
 from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.files import write_whole
 from synthkit.recipe import Recipe
 
 Index = dict[str, Any]
-
-_PLACES = ("path", "table", "annotations", "manifest", "how_to_get")
-_NOT_THE_DATA = ("name", "train", "recordings", "benchmark")
 
 
 def describe(clips: Soundscapes) -> Index:
@@ -38,7 +36,7 @@ def describe(clips: Soundscapes) -> Index:
         "scenes": clips.scenes,
         "counts": {split: recipe.clips_in(split) for split in recipe.splits},
         "bank_fingerprints": clips.catalog.fingerprints,
-        "settings": _deciding_settings(recipe),
+        "settings": deciding_settings(recipe),
     }
 
 
@@ -65,20 +63,20 @@ def make_room(folder: Path, index: Index, recipe: Recipe, overwrite: bool) -> In
     if (folder / INDEX).exists():
         old = read_index(folder)
         if overwrite:
-            _refuse_to_cover(folder, old, index)
+            _spare_the_users_files(folder, old, index)
             parts.stop_writers()
             parts.remove()
             write_index(folder, {key: old[key] for key in index} | {"complete": False})
-            remove_own(parts.layout.half_written())
+            remove_own(half_written(folder))
             remove_own(_paths(folder, old))
         else:
-            refuse_another(folder, _with_counts_raised(old, index, recipe), index)
+            _refuse_all_but_more_clips(folder, old, index, recipe)
             if old["complete"]:
-                _refuse_losses(folder, old)
+                refuse_losses(folder, _paths(folder, old))
                 parts.remove()
             if old["counts"] == index["counts"]:
                 return old
-            _refuse_to_cover(folder, old, index)
+            _spare_the_users_files(folder, old, index)
             parts.stop_writers()
             kept = _kept(parts.layout, old) if old["complete"] else old.get("kept", {})
     else:
@@ -90,23 +88,22 @@ def make_room(folder: Path, index: Index, recipe: Recipe, overwrite: bool) -> In
 
 
 def refuse_another(folder: Path, old: Index, new: Index) -> None:
-    if differences := list(_differences(_identity(old), _identity(new), "")):
-        lines = some_of(differences, 8, "\n  ")
-        raise SynthkitError(
-            f"{folder} holds another dataset:\n  {lines}\nChoose another folder, or pass --overwrite"
-        )
+    refuse_different(folder, "dataset", _identity(old), _identity(new))
 
 
-def _with_counts_raised(old: Index, new: Index, recipe: Recipe) -> Index:
-    """A clip does not depend on its split's count, unless it draws a partner from the split."""
-    mixes = any(transform.needs_partners for transform, _ in recipe.augment.chain.located(("augment",)))
-    splits = {
-        split: count
-        if count and mixes and recipe.augment.covers(split)
-        else max(count, new["settings"]["splits"].get(split, 0))
-        for split, count in old["settings"]["splits"].items()
-    }
-    return old | {"settings": old["settings"] | {"splits": splits}}
+def _refuse_all_but_more_clips(folder: Path, old: Index, new: Index, recipe: Recipe) -> None:
+    """A clip does not depend on its split's count, unless the split is so small that it draws partners from all."""
+    mixes = any(transform.needs_partners for transform in recipe.augment.chain.leaves)
+    counts, note = dict(old["settings"]["splits"]), ""
+    for split, count in counts.items():
+        if (wanted := new["settings"]["splits"].get(split, 0)) > count:
+            if mixes and recipe.augment.covers(split) and 0 < count < NEIGHBOURS:
+                note = (
+                    f"A split of under {NEIGHBOURS} clips cannot grow if a step mixes them with each other. "
+                )
+            else:
+                counts[split] = wanted
+    refuse_different(folder, "dataset", _identity(old) | {"splits": counts}, _identity(new), note)
 
 
 def _kept(layout: Layout, old: Index) -> dict[str, Any]:
@@ -122,19 +119,7 @@ def _paths(folder: Path, index: Index) -> Iterator[Path]:
     return layout_of(folder, index).paths(index["counts"], index["settings"]["output"]["stems"])
 
 
-def _listed(folder: Path, paths: Iterable[Path]) -> str:
-    return some_of((path.relative_to(folder) for path in paths), 5)
-
-
-def _refuse_losses(folder: Path, old: Index) -> None:
-    # Writing it again unasked would undo any corrections made to the files that are left.
-    if missing := _listed(folder, (path for path in _paths(folder, old) if not path.exists())):
-        raise SynthkitError(
-            f"{folder} has lost some of its files ({missing}); pass --overwrite to write it all again"
-        )
-
-
-def _refuse_to_cover(folder: Path, old: Index, new: Index) -> None:
+def _spare_the_users_files(folder: Path, old: Index, new: Index) -> None:
     """A file where only the new dataset has one was put there by the user."""
     # Both list their files in much the same order, so few are held at a time.
     only_old: set[Path | None] = set()
@@ -142,33 +127,10 @@ def _refuse_to_cover(folder: Path, old: Index, new: Index) -> None:
     for own, wanted in zip_longest(*(filter(Path.is_file, _paths(folder, each)) for each in (old, new))):
         for path, mine, other in ((own, only_old, only_new), (wanted, only_new, only_old)):
             other.remove(path) if path in other else mine.add(path)
-    if theirs := _listed(folder, sorted(filter(None, only_new))):
-        raise SynthkitError(
-            f"{folder} holds files that synthkit did not write, where the new dataset needs its own "
-            f"({theirs}); move them, or choose another folder"
-        )
-
-
-def _deciding_settings(recipe: Recipe) -> dict[str, Any]:
-    """What decides the data. A bank's fingerprint stands for its place, so that it can be moved."""
-    data = {key: value for key, value in recipe.to_data().items() if key not in _NOT_THE_DATA}
-    banks = {
-        name: {key: bank[key] for key in bank if key not in _PLACES} for name, bank in data["banks"].items()
-    }
-    return data | {"banks": banks}
+    refuse_to_cover(folder, sorted(filter(None, only_new)))
 
 
 def _identity(index: Index) -> dict[str, Any]:
     # The order of scenes and of splits decides draws, and comparing mappings would miss it.
     orders = {"order of scenes": index["scenes"], "order of splits": list(index["counts"])}
     return {key: index[key] for key in ("version", "bank_fingerprints")} | dict(index["settings"]) | orders
-
-
-def _differences(old: Any, new: Any, key: str) -> Iterator[str]:
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if isinstance(old, dict) and isinstance(new, dict):
-        for part in {**old, **new}:
-            yield from _differences(old.get(part), new.get(part), f"{key}.{part}".lstrip("."))
-    elif old != new:
-        yield f"{key} was {str(old)[:60]}, and is now {str(new)[:60]}"

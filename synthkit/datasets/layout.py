@@ -1,6 +1,5 @@
 """Where a dataset's files are, and what `dataset.json` says."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from typing import Any, Self
 from synthkit.clip import Stem
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import BitDepth
-from synthkit.formats.files import PARTIAL_SUFFIX
 from synthkit.formats.labels import STRONG_HEADER, WEAK_HEADER
 from synthkit.formats.text import read_json
 from synthkit.plan import clip_id
@@ -28,7 +26,6 @@ TABLE_HEADERS = {
     PLANS: "",
 }
 _STEM_NAME = re.compile(r"(background|foreground|residual)\d+_.*\.wav")
-_HALF_WRITTEN = re.compile(rf"\..+\.\d+-\d+{re.escape(PARTIAL_SUFFIX)}")
 
 
 @dataclass(frozen=True)
@@ -90,19 +87,6 @@ class Layout:
                 )
                 yield from (self.folder / kind / split for kind in kinds)
         yield from (self.folder / name for name in (*kinds, "metadata", RECIPE, CREDITS))
-
-    def half_written(self) -> list[Path]:
-        """What a run that was killed left behind."""
-        found, pending = [], [str(self.folder)]
-        while pending:
-            # Not os.walk, which holds all the names of a folder at once.
-            with os.scandir(pending.pop()) as entries:
-                for entry in entries:
-                    if _HALF_WRITTEN.fullmatch(entry.name):
-                        found.append(Path(entry.path))
-                    elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
-                        pending += [entry.path] * os.access(entry.path, os.R_OK)
-        return found
 
 
 def stem_name(stem: Stem, number: int) -> str:

@@ -12,7 +12,7 @@ import orjson
 from synthkit.banks.catalog import Catalog
 from synthkit.datasets.index import Index, write_index
 from synthkit.datasets.layout import CREDITS, PARQUET, PLANS, Layout
-from synthkit.datasets.output import remove_own
+from synthkit.datasets.output import half_written, remove_own
 from synthkit.datasets.parts import Chunk, Part, Parts
 from synthkit.datasets.reader import plan_in
 from synthkit.datasets.summary import Summary
@@ -29,7 +29,7 @@ def complete(
     parts: Parts, chunks: Sequence[Chunk], index: Index, kept: dict[str, Any], catalog: Catalog
 ) -> Summary:
     layout, total = parts.layout, Part(summary=Summary(events=Counter(dict.fromkeys(index["classes"], 0))))
-    remove_own(layout.half_written())
+    remove_own(half_written(layout.folder))
     if kept:
         total.summary.add(Summary.from_data(kept["summary"]), index["sample_rate"])
     for split in index["counts"]:

@@ -1,14 +1,21 @@
 """Claiming an output folder, so that nothing of the user's is overwritten and two runs cannot mix."""
 
+import os
+import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from synthkit.errors import SynthkitError, some_of
+from synthkit.formats.files import PARTIAL_SUFFIX
 
+UNFINISHED = ".synthkit-unfinished"
+"""The folder in which a run keeps its progress."""
 _LOCK = ".synthkit-lock"
+_HALF_WRITTEN = re.compile(rf"\..+\.\d+-\d+{re.escape(PARTIAL_SUFFIX)}")
 
 
 @contextmanager
@@ -38,7 +45,7 @@ def claimed_folder(folder: Path, markers: Collection[str], *, wait: bool = False
     if folder.exists() and not folder.is_dir():
         raise SynthkitError(f"{folder} is a file; the output needs a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder / _LOCK, None if wait else busy(folder)):
+    with explaining_a_full_disk(folder), locked(folder / _LOCK, None if wait else busy(folder)):
         held = sorted(path.name for path in folder.glob("[!.]*"))
         if held and not any((folder / marker).exists() for marker in markers):
             raise SynthkitError(
@@ -55,3 +62,45 @@ def remove_own(paths: Iterable[Path]) -> None:
                 path.rmdir()
         else:
             path.unlink(missing_ok=True)
+
+
+def half_written(folder: Path) -> list[Path]:
+    """What a run that was killed left behind."""
+    found, pending = [], [str(folder)]
+    while pending:
+        # Not os.walk, which holds all the names of a folder at once.
+        with os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if _HALF_WRITTEN.fullmatch(entry.name):
+                    found.append(Path(entry.path))
+                elif entry.is_dir(follow_symlinks=False) and not entry.name.startswith("."):
+                    pending += [entry.path] * os.access(entry.path, os.R_OK)
+    return found
+
+
+@contextmanager
+def explaining_a_full_disk(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (ENOSPC, EDQUOT, EFBIG):
+            raise
+        raise SynthkitError(
+            f"{folder}: cannot be written ({error.strerror}). Make room, and the same command will finish it"
+        ) from None
+
+
+def refuse_losses(folder: Path, own: Iterable[Path]) -> None:
+    """Of a complete output. Writing it again unasked would undo any corrections made to the files that are left."""
+    if missing := some_of((path.relative_to(folder) for path in own if not path.exists()), 5):
+        raise SynthkitError(
+            f"{folder} has lost some of its files ({missing}); pass --overwrite to write it all again"
+        )
+
+
+def refuse_to_cover(folder: Path, theirs: Iterable[Path]) -> None:
+    if names := some_of((path.relative_to(folder) for path in theirs), 5):
+        raise SynthkitError(
+            f"{folder} holds files that synthkit did not write, where it now needs its own "
+            f"({names}); move them, or choose another folder"
+        )

@@ -15,12 +15,10 @@ from pathlib import Path
 import orjson
 
 from synthkit.datasets.layout import Layout
-from synthkit.datasets.output import busy, locked
+from synthkit.datasets.output import UNFINISHED, busy, locked
 from synthkit.datasets.summary import Summary
 from synthkit.formats.files import write_whole
 from synthkit.recipe import Recipe
-
-UNFINISHED = ".synthkit-unfinished"
 
 _SAMPLES_PER_CHUNK = 12_000_000
 _MOST_CLIPS_PER_CHUNK = 200

@@ -8,9 +8,11 @@ from pathlib import Path
 from posixpath import splitext
 from typing import Any
 
+from synthkit.banks.cache import entry_name
+from synthkit.banks.inventory import checksum
 from synthkit.banks.listing import FolderLabel
 from synthkit.clip import Clip, Event, table_events
-from synthkit.datasets.listed_output import listed_output, refuse_clashes
+from synthkit.datasets.listed_output import Outcome, Task, refuse_clashes, write_listed
 from synthkit.datasets.stored_plans import Origins, stored_plan
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError, some_of
@@ -25,7 +27,7 @@ from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.schema import MOST_SAMPLES, OutputSettings
 from synthkit.scenes.clean_up import cleaned_up
 from synthkit.scenes.from_scaper import scaper_clip
-from synthkit.workers import Workers, in_batches
+from synthkit.workers import Workers
 
 _TABLE = "labels.tsv"
 _FULL_SCALE = 1.0001
@@ -104,21 +106,15 @@ def replay(
     refuse_clashes(named)
     origins = Origins(Path(recipe) if recipe else None, dict(overrides or {}), roots)
     labels = LabelSettings.model_validate({"clean_up": "desed" if desed_labels else None})
-    job, done = _Job(Path(out).absolute(), origins, labels, as_float), Replayed()
-    tasks = [_read(name, path, origins, workers) for name, path in dict(named).items()]
-    _refuse_unusable_sources([task for task in tasks if isinstance(task, _Theirs)])
-    files = [file for task in tasks for file in (job.audio_name(task), f"{task.name}.txt")]
-    rows, done.changed_banks = [STRONG_HEADER], origins.changed_banks()
-    with listed_output(job.folder, "replay", [_TABLE, *files], overwrite):
-        sizes = [_samples(task) for task in tasks]
-        for row, one in in_batches("Rendering", partial(_render, job), tasks, sizes, workers):
-            rows.append(row)
-            done.clips += 1
-            done.seconds += one.seconds
-            done.silent_events += one.silent_events
-            done.clipped += one.clipped
-        write_whole(job.folder / _TABLE, "".join(rows).encode())
-    return done
+    job, paths = _Job(Path(out).absolute(), origins, labels, as_float), dict(named)
+    scenes = [_read(name, path, origins, workers) for name, path in paths.items()]
+    _refuse_unusable_sources([each for each in scenes if isinstance(each, _Theirs)])
+    settings = {"desed_labels": desed_labels, "float": as_float, "recipes": origins.identity()}
+    settings["clips"] = _fingerprints(scenes, paths, workers)
+    tasks = [Task(each, (job.audio_name(each), f"{each.name}.txt"), _samples(each)) for each in scenes]
+    tables, work = {_TABLE: STRONG_HEADER}, partial(_render, job)
+    counts = write_listed(job.folder / "replay.json", settings, tables, tasks, work, overwrite, workers)
+    return Replayed(**counts, changed_banks=origins.changed_banks())
 
 
 def _paths(given: Paths) -> list[Path]:
@@ -178,18 +174,27 @@ def _refuse_unusable_sources(tasks: list[_Theirs]) -> None:
         )
 
 
+def _fingerprints(tasks: list[_Theirs | _Ours], jams: dict[str, Path], workers: Workers) -> dict[str, Any]:
+    sources = {task.name: task.files if isinstance(task, _Theirs) else [] for task in tasks}
+    paths = list({*jams.values(), *(file for files in sources.values() for file in files)})
+    checksums = dict(zip(paths, workers.map("Reading", checksum, paths, threads=True), strict=True))
+    return {
+        name: {"jams": checksums[jams[name]], "sources": entry_name(*map(checksums.get, files))}
+        for name, files in sources.items()
+    }
+
+
 def _samples(task: _Theirs | _Ours) -> float:
     if isinstance(task, _Ours):
         return task.plan.duration * task.plan.sample_rate * task.plan.channels
     return task.scene.duration * task.scene.sr * task.scene.n_channels
 
 
-def _render(job: _Job, tasks: Sequence[_Theirs | _Ours]) -> list[tuple[str, Replayed]]:
-    return [_write(job, task) for task in tasks]
+def _render(job: _Job, tasks: Sequence[_Theirs | _Ours]) -> Iterator[Outcome]:
+    return (_write(job, task) for task in tasks)
 
 
-def _write(job: _Job, task: _Theirs | _Ours) -> tuple[str, Replayed]:
-    """Returns the clip's rows of the table, and its share of the counts."""
+def _write(job: _Job, task: _Theirs | _Ours) -> Outcome:
     clip: Clip
     if isinstance(task, _Ours):
         clip = job.origins.clips(task.recipe, task.plan.split, Workers(1)).render(task.plan)
@@ -199,7 +204,10 @@ def _write(job: _Job, task: _Theirs | _Ours) -> tuple[str, Replayed]:
         assert clip.plan
         own, silent = list(clip.events), clip.plan.unplaced + clip.erased
     name = job.audio_name(task)
-    write_audio(job.folder / name, clip.audio, clip.sample_rate, job.output(task).bit_depth)
-    write_whole(job.folder / f"{task.name}.txt", label_lines(own).encode())
-    counts = Replayed(1, clip.duration, silent, int(peak(clip.audio) > _FULL_SCALE))
-    return strong_rows(name, table_events(clip.events)), counts
+    if not (path := job.folder / name).exists():
+        write_audio(path, clip.audio, clip.sample_rate, job.output(task).bit_depth)
+    if not (path := job.folder / f"{task.name}.txt").exists():
+        write_whole(path, label_lines(own).encode())
+    clipped = int(peak(clip.audio) > _FULL_SCALE)
+    counts = {"clips": 1, "seconds": clip.duration, "silent_events": silent, "clipped": clipped}
+    return {_TABLE: strong_rows(name, table_events(clip.events))}, counts

@@ -4,16 +4,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from synthkit.datasets.identity import deciding_settings
 from synthkit.datasets.layout import INDEX, RECIPE, read_index, refuse_newer
+from synthkit.datasets.reader import plan_in
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.errors import SynthkitError, some_of
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe, load_recipe
 from synthkit.workers import Workers
 
-_PLANS = TypeAdapter(Plan)
 _ROLES = {"foreground": ("events", "decoys"), "background": ("backgrounds",)}
 
 
@@ -29,7 +30,7 @@ def stored_plan(path: Path, document: Any) -> Plan | None:
         )
     refuse_newer(path, record.get("format_version"))
     try:
-        return _PLANS.validate_python(record)
+        return plan_in(record)
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"]))
@@ -109,6 +110,14 @@ class Origins:
                 catalog.source(ref)
         except SynthkitError as error:
             raise SynthkitError(f"{jams}: {error}") from None
+
+    def identity(self) -> list[dict[str, Any]]:
+        """Of each recipe that has been opened, all that decides its clips."""
+        opened = {path: clips for (path, _), clips in self._splits.items()}
+        return [
+            deciding_settings(clips.recipe) | {"bank_fingerprints": clips.catalog.fingerprints}
+            for clips in opened.values()
+        ]
 
     def changed_banks(self) -> list[str]:
         changed = set()

@@ -1,7 +1,7 @@
 """A dataset's scenes as JAMS files that `scaper.generate_from_jams` renders with nothing else to go on."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,14 +9,15 @@ from typing import Any
 
 import orjson
 
-from synthkit.datasets.listed_output import listed_output
+from synthkit.banks.cache import entry_name
+from synthkit.datasets.listed_output import Outcome, Task, write_listed
 from synthkit.datasets.reader import Dataset
 from synthkit.datasets.stored_plans import Origins
 from synthkit.formats.audio import write_audio
 from synthkit.formats.files import write_whole
 from synthkit.formats.jams import background_file, scaper_document
 from synthkit.plan import Plan
-from synthkit.workers import Workers, in_batches
+from synthkit.workers import Workers
 
 _NUDGE = 1e-7
 """Seconds. Scaper rounds times down to samples, and would often land one early."""
@@ -44,11 +45,26 @@ def to_scaper(
             data.layout.annotation(plan.split, plan.index, ".jams"), plan, data.recipe_path, workers
         )
         counts.update(what for what, has in _beyond_scaper(plan).items() if has)
-    files = [file for plan in plans for file in (_jams_name(plan), _background_name(plan)) if file]
-    sizes = [plan.duration * plan.sample_rate * plan.channels for plan in plans]
-    with listed_output(folder, "to-scaper", files, overwrite):
-        for _ in in_batches("Writing", partial(_write_all, origins, folder), plans, sizes, workers):
-            pass
+    tasks = [
+        Task(
+            plan,
+            [*filter(None, (_jams_name(plan), _background_name(plan)))],
+            plan.duration * plan.sample_rate,
+        )
+        for plan in plans
+    ]
+    # The files hold the paths of the output and of the banks.
+    places = entry_name(folder, [bank.path for bank in origins.recipe(data.recipe_path).banks.values()])
+    settings = {"recipes": origins.identity(), "plans": entry_name(plans), "places": places}
+    write_listed(
+        folder / "to-scaper.json",
+        settings,
+        {},
+        tasks,
+        partial(_write_all, origins, folder),
+        overwrite,
+        workers,
+    )
     return dict(counts)
 
 
@@ -77,7 +93,7 @@ def _background_name(plan: Plan) -> str | None:
     return f"background/{background_file(first, plan) if first.noise else f'recorded/{plan.id}.wav'}"
 
 
-def _write_all(origins: Origins, folder: Path, plans: Sequence[Plan]) -> list[None]:
+def _write_all(origins: Origins, folder: Path, plans: Sequence[Plan]) -> Iterator[Outcome]:
     assert origins.given
     for plan in plans:
         clips = origins.clips(origins.given, plan.split, Workers(1))
@@ -91,9 +107,11 @@ def _write_all(origins: Origins, folder: Path, plans: Sequence[Plan]) -> list[No
             if source:
                 each["value"]["source_file"] = str(clips.catalog.source(source).recording.path)
         if name := _background_name(plan):
-            alone = clips.render(replace(plan, events=(), steps=()))
-            write_audio(folder / name, alone.audio, alone.sample_rate, "float")
+            if not (folder / name).exists():
+                alone = clips.render(replace(plan, events=(), steps=()))
+                write_audio(folder / name, alone.audio, alone.sample_rate, "float")
             layer["data"][0]["value"] |= {"source_file": str(folder / name), "source_time": 0.0, "snr": 0.0}
             del layer["data"][1 : len(plan.backgrounds)]
-        write_whole(folder / _jams_name(plan), orjson.dumps(document))
-    return [None] * len(plans)
+        if not (path := folder / _jams_name(plan)).exists():
+            write_whole(path, orjson.dumps(document))
+        yield {}, {}

@@ -1,8 +1,7 @@
 """Writing a dataset: alone, on a cluster, or as one shard of several. `parts` has the idea."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from errno import EDQUOT, EFBIG, ENOSPC
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -13,7 +12,7 @@ from synthkit.datasets.chunk_writer import Job, open_splits, write_chunk
 from synthkit.datasets.index import describe, make_room, parts_of, refuse_another
 from synthkit.datasets.layout import INDEX, RECIPE, read_index
 from synthkit.datasets.merge import complete
-from synthkit.datasets.output import claimed_folder
+from synthkit.datasets.output import claimed_folder, explaining_a_full_disk
 from synthkit.datasets.parts import Chunk, chunks_of
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.datasets.summary import Summary
@@ -52,7 +51,7 @@ def generate(
         }
         index = describe(next(iter(splits.values())))
         parts = parts_of(folder, index)
-        stack.enter_context(_explaining_a_full_disk(folder))
+        stack.enter_context(explaining_a_full_disk(folder))
         # A run that is alone holds the folder throughout; shards take turns, to begin and to end.
         claim = stack.enter_context(ExitStack())
         claim.enter_context(claimed_folder(folder, [INDEX], wait=bool(shard)))
@@ -115,15 +114,3 @@ def _render(job: Job, chunks: Sequence[Chunk], workers: Workers, cluster: Cluste
     ):
         for count in counts:
             advance(count)
-
-
-@contextmanager
-def _explaining_a_full_disk(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (ENOSPC, EDQUOT, EFBIG):
-            raise
-        raise SynthkitError(
-            f"{folder}: cannot be written ({error.strerror}). Make room, and the same command will finish it"
-        ) from None

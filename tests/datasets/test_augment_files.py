@@ -165,5 +165,5 @@ def test_the_command(inputs, tmp_path):
     command += ["labels.csv", "-o", "out", "--json"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["files"] == 6
-    again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert (again.returncode, again.stdout, "Traceback" in again.stderr) == (2, "", False)
+    other = subprocess.run([*command, "--set", "seed=9"], cwd=tmp_path, capture_output=True, text=True)
+    assert (other.returncode, other.stdout, "Traceback" in other.stderr) == (2, "", False)

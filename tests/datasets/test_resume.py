@@ -133,6 +133,25 @@ def test_ctrl_c_a_dead_worker_and_a_dead_parent_leave_no_process(tiny, undisturb
     assert contents(out) == undisturbed(settings)
 
 
+@pytest.mark.parametrize("delay", [0, 0.03, 0.15])
+def test_ctrl_c_while_workers_start_is_quiet(tiny, tmp_path, delay):
+    run = start(tiny.with_overrides({"splits.train": 5000}), tmp_path / "out", "-j2")
+
+    def has_a_worker():
+        with suppress(psutil.Error):
+            return any("LokyProcess" in str(each.cmdline()) for each in psutil.Process(run.pid).children())
+        return False
+
+    wait_for(has_a_worker)
+    time.sleep(delay)
+    os.killpg(run.pid, signal.SIGINT)
+    _, errors = run.communicate(timeout=60)
+    assert run.returncode == 130, errors
+    assert [
+        line for line in errors.splitlines() if line and not line.startswith(("Rendering", "Scanning"))
+    ] == []
+
+
 @pytest.mark.parametrize("output", [{}, {"output.format": "flac"}, TARS], ids=["wav", "flac", "tars"])
 @pytest.mark.parametrize("limit", [3000, 12_000], ids=["clips", "tables"])
 def test_a_full_disk(tiny, undisturbed, tmp_path, output, limit):
@@ -183,10 +202,27 @@ def test_raising_a_count_keeps_corrections_and_covers_nothing(tiny, tmp_path):
     assert table.read_text().splitlines()[1:3] == ["corrected\tpark", "train_000002.wav\tplace"]
 
 
+def test_a_split_that_mixes_its_clips_can_grow(tiny, undisturbed, tmp_path):
+    mixed = tiny.with_overrides({"augment.steps": ["mixup"], "splits": {"train": 130, "test": 0}})
+    sk.generate(mixed.with_overrides({"splits.train": 100}), tmp_path, jobs=1)
+    old = stamps(tmp_path)
+    sk.generate(mixed, tmp_path, jobs=1)
+    assert contents(tmp_path) == undisturbed(mixed)
+    assert stamps(tmp_path).items() > old.items()
+
+
+def test_partners_are_spread_over_a_large_split(tiny):
+    clips = sk.Soundscapes(tiny.with_overrides({"augment.steps": ["mixup"], "splits.train": 1000}), "train")
+    partners = [clips.plan(index).steps[0].drawn["partner"] for index in range(1000)]
+    assert all(partner != index and 0 <= partner < 1000 for index, partner in enumerate(partners))
+    # Drawn from the whole split, 1 - 1/e of the clips would be somebody's partner.
+    assert len(set(partners)) == pytest.approx(632, abs=45)
+
+
 def test_a_count_that_decides_partners_cannot_be_raised(tiny, undisturbed, tmp_path):
     mixed = tiny.with_overrides({"augment.steps": [{"mixup": {}}], "splits": {"train": 3, "test": 1}})
     sk.generate(mixed, tmp_path, jobs=1)
-    with pytest.raises(SynthkitError, match=r"splits\.train was 3, and is now 4"):
+    with pytest.raises(SynthkitError, match=r"splits\.train was 3, and is now 4\n.* under 100 clips"):
         sk.generate(mixed.with_overrides({"splits.train": 4}), tmp_path, jobs=1)
     sk.generate(more := mixed.with_overrides({"splits.test": 2}), tmp_path, jobs=1)
     assert contents(tmp_path) == undisturbed(more)
