@@ -22,9 +22,11 @@ import time
 import tomllib
 import zipfile
 from pathlib import Path
+from urllib.parse import quote
 
 ROOT = Path(__file__).resolve().parent.parent
 NAME = "synthkit-sed"
+GIT_URL = f"git+file://localhost{quote(ROOT.as_posix())}"  # pip 23 wants a host
 SMALL = ("demo", "--set", "splits={train: 24, validate: 12, test: 12}", "--set", "train.steps=10")
 SHIPPED = ("py.typed", "recipes/demo.yaml", "assets_manifest/esc10.json", "docs/recipe.schema.json")
 
@@ -107,14 +109,14 @@ def from_wheel(options, folder):
 
 def from_git(options, folder):
     user = Environment(options.python, folder)
-    user.install(f"{NAME}{'' if options.no_train else '[train]'} @ git+{ROOT.as_uri()}")
+    user.install(f"{NAME}{'' if options.no_train else '[train]'} @ {GIT_URL}")
     user.generates() if options.no_train else user.trains()
 
 
 def with_oldest_dependencies(options, folder):
     user = Environment(options.python, folder)
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    user.install(f"{NAME} @ git+{ROOT.as_uri()}", *(each.replace(">=", "==") for each in needed))
+    user.install(f"{NAME} @ {GIT_URL}", *(each.replace(">=", "==") for each in needed))
     user.generates()
 
 
