@@ -15,7 +15,10 @@ class Crop(OnSpan):
         return True
 
     def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
-        return float(min(duration, drawn["duration"]))
+        kept = float(min(duration, drawn["duration"]))
+        if self.start is None or self.start.mass(0, duration - kept):
+            return kept
+        return min(kept, max(duration - self.start.at(0), 0.0))
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         start, end = self.span(clip, drawn)

@@ -29,13 +29,13 @@ def _shortest(step: Transform, duration: Seconds, key: Key) -> Seconds:
             applied = _shortest(each, after, own)
             after = applied if isinstance(step, Compose) else min(after, applied)
     else:
-        if isinstance(step, Crop) and step.start and (after := duration - step.start.at(0)) < _ROUNDING:
+        if isinstance(step, Crop) and step.start and duration - step.start.at(0) < _ROUNDING:
             cause = f"is {step.start.at(0):g} s at the earliest, and a clip can end at {duration:g} s before this step"
             raise SettingError((*key, "start"), cause)
         if type(step).duration_after is not Transform.duration_after:
             ends = {name: value.support for name, value in step if isinstance(value, Distribution)}
             after = min(
-                step.duration_after(after, dict(zip(ends, each, strict=True)))
+                step.duration_after(duration, dict(zip(ends, each, strict=True)))
                 for each in product(*ends.values())
             )
     return after if step.p == 1 else min(after, duration)

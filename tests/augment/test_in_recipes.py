@@ -66,6 +66,11 @@ def test_crop_sets_the_duration(path):
     assert clips(path, [{"time_stretch": None}, {"crop": {"duration": 2}}])[0].duration == 2
 
 
+def test_a_crop_may_follow_one_that_its_start_cut_short(path):
+    steps = [{"crop": {"start": 3, "duration": 2}}, {"crop": {"start": 0.5, "duration": 2}}]
+    assert clips(path, steps)[0].duration == pytest.approx(0.5, abs=1e-3)
+
+
 def test_only_train_is_augmented_and_events_stay_where_they_were(path):
     steps = [{"gain": {"db": -6}}]
     assert np.array_equal(clips(path, steps, "test")[0].audio, clips(path, [], "test")[0].audio)

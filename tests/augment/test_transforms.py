@@ -79,6 +79,15 @@ def test_shift_wraps_an_event_into_two(clip, rng):
     assert a.Shift(seconds=3 / 16000)(clip, rng).events[0].onset == pytest.approx(1 + 3 / 16000, abs=1e-9)
 
 
+@pytest.mark.parametrize("start", [None, 1, 3.5, (0, 9), (3.2, 9)])
+def test_a_crop_foretells_its_length(clip, rng, start):
+    crop = a.Crop(duration=3, start=start)
+    cropped = crop(clip, rng)
+    assert crop.duration_after_steps(clip.duration, cropped.steps) == pytest.approx(
+        cropped.duration, abs=1e-4
+    )
+
+
 def test_crop_pad_and_silence(clip, rng):
     cropped = a.Crop(duration=1, start=2)(clip, rng)
     assert np.array_equal(cropped.audio, clip.audio[:, 32000:48000])
