@@ -88,13 +88,14 @@ class Feed:
                 clip = self.augmenter(clip, rng, _InEpoch(self, epoch), index, max(copy - 1, 0))
         if self.transform is not None:
             rng = random_stream(self.seed, "transform", self.split, epoch, index)
-            clip = self.transform(
-                clip,
-                rng,
-                Context(
-                    _InEpoch(self, epoch), index, split=self.split, seed=self.seed, resources=self._resources
-                ),
+            context = Context(
+                _InEpoch(self, epoch),
+                own_index=index,
+                split=self.split,
+                seed=self.seed,
+                resources=self._resources,
             )
+            clip = self.transform(clip, rng, context)
         return clip
 
 
