@@ -1,6 +1,5 @@
 """The main job: a dataset, a detector, its scores and a report."""
 
-import csv
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +11,11 @@ from synthkit.datasets.layout import INDEX
 from synthkit.datasets.output import claimed_folder, remove_own
 from synthkit.errors import SettingError
 from synthkit.formats.files import write_whole
-from synthkit.formats.text import read_json
-from synthkit.learn.checkpoint import LOG
+from synthkit.formats.text import read_json, write_json
+from synthkit.learn.checkpoint import read_log
 from synthkit.learn.course import Course, plan_course
 from synthkit.learn.held_out import held_out_sets
 from synthkit.learn.outcomes import OUTCOMES, excerpt_of
-from synthkit.learn.store import write_json
 from synthkit.learn.training import SETTINGS, Trained, check_room, train_course
 from synthkit.recipe import Recipe
 from synthkit.report.run_page import Evidence, in_reading_order, run_page
@@ -71,8 +69,6 @@ def run(
 
 def _evidence(course: Course, trained: Trained, data: Path, model: Path) -> Evidence:
     outcomes, design = read_json(model / OUTCOMES), trained.model.design
-    with (model / LOG).open(encoding="utf-8-sig", newline="") as file:
-        log = [{name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)]
     # Audio is most of the page's size, so only the leading set of real audio and that of synthetic have any.
     leading: dict[str, str] = {}
     for name in filter(outcomes.get, in_reading_order(trained.scores)):
@@ -81,4 +77,4 @@ def _evidence(course: Course, trained: Trained, data: Path, model: Path) -> Evid
         name: [excerpt_of(course.held_out[name], design, worst) for worst in outcomes[name]["worst"]]
         for name in leading.values()
     }
-    return Evidence(Dataset(data), design.classes, log, outcomes, excerpts)
+    return Evidence(Dataset(data), design.classes, read_log(model), outcomes, excerpts)

@@ -1,5 +1,6 @@
 """The state of a training, in one safetensors file that is replaced whole."""
 
+import csv
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from synthkit.formats.tables import write_csv
+from synthkit.formats.text import read_text
 from synthkit.learn.detector import Detector
 from synthkit.learn.store import read_tensors, write_tensors
 
@@ -63,7 +65,7 @@ class State:
         parts["log"] = {"json": torch.frombuffer(bytearray(orjson.dumps(self.log)), dtype=torch.uint8)}
         flat = {f"{part}/{name}": value for part, tensors in parts.items() for name, value in tensors.items()}
         write_tensors(folder / CHECKPOINT, flat)
-        write_csv(folder / LOG, list(self.log[0]), (list(row.values()) for row in self.log))
+        write_log(folder, self.log)
 
     def resume(self, folder: Path) -> None:
         if not (folder / CHECKPOINT).exists():
@@ -79,6 +81,15 @@ class State:
 def best_row(log: list[Row]) -> Row:
     """Of equals, the one that has trained longest."""
     return max(reversed(log), key=lambda row: row["validation"])
+
+
+def write_log(folder: Path, log: list[Row]) -> None:
+    write_csv(folder / LOG, list(log[0]), (list(row.values()) for row in log))
+
+
+def read_log(folder: Path) -> list[Row]:
+    rows = csv.DictReader(read_text(folder / LOG).splitlines())
+    return [{name: float(cell) for name, cell in row.items()} for row in rows]
 
 
 def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Row]]:

@@ -1,5 +1,6 @@
 """All that a training needs, worked out from a recipe and checked before anything is written."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -8,16 +9,18 @@ from typing import Any
 import torch
 
 from synthkit import __version__
+from synthkit.banks.inventory import checksum
 from synthkit.clip import Clip, Supervision
 from synthkit.datasets import Soundscapes
 from synthkit.datasets.layout import read_index
+from synthkit.datasets.recordings import Recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.detector import Design, Detector, EncoderFactory
 from synthkit.learn.held_out import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
-from synthkit.learn.store import ModuleFile, load_model
+from synthkit.learn.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
 from synthkit.recipe.models import preset
 
@@ -87,7 +90,22 @@ def plan_course(recipe: Recipe, data: Path | None = None, module: EncoderFactory
     for key in "workers", "accelerator":
         identity["train"].pop(key, None)
     banks = open_catalog(recipe).fingerprints if data is None else read_index(data)
-    return Course(recipe, design, module, sources, has_teacher, held_out, identity | {"sounds": banks})
+    identity |= {"sounds": banks} | _other_inputs(recipe, module)
+    return Course(recipe, design, module, sources, has_teacher, held_out, identity)
+
+
+def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, Any]:
+    """Fingerprints of what the recipe only names, so that a model is not kept once one of them is edited."""
+    found: dict[str, Any] = {}
+    if isinstance(module, ModuleFile):
+        found["train.module"] = checksum(module.file)
+    if recipe.train.start_from:
+        found["train.start_from"] = checksum(model_folder(recipe.train.start_from) / WEIGHTS)
+    for name, settings in recipe.recordings.items():
+        # Audio may run to terabytes, so it is known by its name and header.
+        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in Recordings(settings)]
+        found[f"recordings.{name}"] = hashlib.sha256(repr(files).encode()).hexdigest()
+    return found
 
 
 def _check_device(recipe: Recipe) -> None:

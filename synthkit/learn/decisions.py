@@ -74,14 +74,12 @@ def decide(
     recordings: Sequence[FrameScores], decisions: Mapping[str, Decision]
 ) -> tuple[list[list[Event]], list[FrameScores]]:
     """Each recording's events, in order of onset, and its scores after the median filters."""
-    events: list[list[Event]] = [[] for _ in recordings]
-    columns = []
-    for label, name in enumerate(recordings[0].classes):
+    classes, spans, columns = recordings[0].classes, [], []
+    for label, name in enumerate(classes):
         track = Track(recordings, label)
-        spans = track.spans(decisions[name])
-        for clip, onset, offset in zip(spans.clip, spans.onset.tolist(), spans.offset.tolist(), strict=True):
-            events[clip].append(Event(name, onset, offset))
+        spans.append(track.spans(decisions[name]))
         columns.append(track.per_recording(decisions[name].median))
+    events = Spans.joined(spans).events(len(recordings), classes)
     filtered = [
         FrameScores(np.column_stack(values).astype(np.float32), scores.edges, scores.classes)
         for scores, *values in zip(recordings, *columns, strict=True)

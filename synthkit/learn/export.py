@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError
 from synthkit.formats.files import write_whole
+from synthkit.formats.text import write_json
 from synthkit.learn.detector import Detector
 from synthkit.learn.inference import OVERLAP, probabilities
-from synthkit.learn.store import check_free, describe, write_json
+from synthkit.learn.store import check_free, describe
 
 OPSET = 17
 """The first that has an STFT."""

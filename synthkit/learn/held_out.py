@@ -1,10 +1,14 @@
 """The labelled audio that a model is validated and tested on."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
+
+import numpy as np
 
 from synthkit.clip import Audio, Event, merge_overlaps, table_events, to_samples
 from synthkit.datasets import Dataset, Soundscapes
@@ -15,6 +19,7 @@ from synthkit.errors import SettingError
 from synthkit.formats.audio import read_span
 from synthkit.learn.detector import Design
 from synthkit.learn.inference import Sound
+from synthkit.metrics.intervals import sources_by_class
 from synthkit.plan import Plan, Seconds, clip_id
 from synthkit.recipe import Recipe
 
@@ -29,6 +34,7 @@ class Labelled:
     events: Sequence[Event]
     scene: str | None
     recording: str
+    """Of a synthetic clip, that of its background, which is what its scene is heard in."""
     sources: Mapping[str, set[str]] = field(default_factory=dict)
     """For each class of a synthetic clip, the recordings that its events come from."""
     plan: Plan | None = None
@@ -53,11 +59,17 @@ class SyntheticSet:
 
     def example(self, index: int, design: Design) -> tuple[Labelled, Sound]:
         clip, name = self.clips[index], clip_id(self.split, index)
-        sources: dict[str, set[str]] = {}
-        for label, recording in self.clips.recordings(index):
-            sources.setdefault(label, set()).add(recording)
-        known = Labelled(name, table_events(clip.events), clip.scene, name, sources, clip.plan, clip.events)
+        sources, recording = sources_by_class(self.clips.recordings(index)), _background_of(clip.plan) or name
+        known = Labelled(
+            name, table_events(clip.events), clip.scene, recording, sources, clip.plan, clip.events
+        )
         return known, Sound.of_clip(clip, design, name)
+
+
+def _background_of(plan: Plan | None) -> str | None:
+    """Generated noise is new in every clip."""
+    recorded = (layer.source for layer in (plan.backgrounds if plan else ()) if layer.source)
+    return next((f"{source.bank}/{source.file}" for source in recorded), None)
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,15 @@ class RealSet:
     @property
     def seconds(self) -> Seconds:
         return sum(end - start for _, _, start, end in self.spans)
+
+    def in_pieces(self, longest: Seconds) -> "RealSet":
+        """With each longer span cut into equal parts."""
+        pieces = [
+            (name, file, *piece)
+            for name, file, start, end in self.spans
+            for piece in pairwise(np.linspace(start, end, math.ceil((end - start) / longest) + 1).tolist())
+        ]
+        return replace(self, spans=pieces)
 
     def example(self, index: int, design: Design) -> tuple[Labelled, Sound]:
         recording, file, start, end = self.spans[index]

@@ -49,7 +49,7 @@ def outcomes(
     detected = Spans.of(found, classes).merged()
     table = count_intersections(reference, detected).table
     missed, false = table[: len(reference), MISSES] > 0, table[len(reference) :, FALSE_ALARMS] > 0
-    references, detections = (_by_clip(spans, len(labels), classes) for spans in (reference, detected))
+    references, detections = (spans.events(len(labels), classes) for spans in (reference, detected))
     references = [_with_origins(events, known) for events, known in zip(references, labels, strict=True)]
     snr = np.array([_snr(e, known) for events, known in zip(references, labels, strict=True) for e in events])
     polyphony = np.array([most for events in references for most in _polyphonies(events)], float)
@@ -76,14 +76,6 @@ def excerpt_of(held_out: HeldOut, design: Design, worst: Json) -> Clip:
     return Clip(
         sound.read(first, max(end - first, 1)), design.sample_rate, scene=known.scene, plan=known.plan
     )
-
-
-def _by_clip(spans: Spans, clips: int, classes: Sequence[str]) -> list[list[Event]]:
-    events: list[list[Event]] = [[] for _ in range(clips)]
-    rows = zip(spans.clip, spans.label, spans.onset.tolist(), spans.offset.tolist(), strict=True)
-    for clip, label, onset, offset in rows:
-        events[clip].append(Event(classes[label], onset, offset))
-    return events
 
 
 def _judged(clips: list[list[Event]], wrong: Flags) -> list[list[tuple[Event, bool]]]:

@@ -8,7 +8,7 @@ import numpy as np
 from synthkit.formats.scores import FrameScores
 from synthkit.learn.decisions import decide
 from synthkit.learn.detector import Design, Detector
-from synthkit.learn.held_out import HeldOut, Labelled
+from synthkit.learn.held_out import HeldOut, Labelled, RealSet
 from synthkit.learn.inference import Prediction, Sound, predict
 from synthkit.metrics import Provenance, evaluate, evaluate_scenes, evaluate_tags
 from synthkit.metrics.intervals import Json
@@ -19,6 +19,7 @@ from synthkit.workers import progress_bar
 
 _WATCHED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
+_WATCHED_PIECE: Seconds = 60
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def hear(model: Detector, held_out: HeldOut, title: str = "", progress: bool = F
 
 def watched_examples(held_out: HeldOut, design: Design) -> list[tuple[Labelled, Sound]]:
     """An evenly spread part of a set, small enough to score often."""
+    if isinstance(held_out, RealSet) and held_out.seconds > _WATCHED:
+        held_out = held_out.in_pieces(_WATCHED_PIECE)
     count = min(max(round(len(held_out) * _WATCHED / held_out.seconds), 1), len(held_out))
     return [held_out.example(number * len(held_out) // count, design) for number in range(count)]
 
@@ -113,6 +116,6 @@ def score(model: Detector, held_out: HeldOut, heard: Heard) -> Json:
         result["scenes"] = evaluate_scenes(
             {known.name: known.scene or "" for known, _ in heard.scenes},
             {known.name: found for known, found in heard.scenes},
-            provenance=Provenance(held_out.audio, provenance.recordings),
+            provenance=Provenance(held_out.audio, {known.name: known.recording for known in labels}),
         )
     return result

@@ -1,12 +1,10 @@
 """A saved model: a folder with `model.json` and `model.safetensors`. Loading one runs none of its content."""
 
 import os
-import runpy
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import orjson
 import safetensors.torch
 import torch
 from pydantic import ValidationError
@@ -14,9 +12,10 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 import synthkit
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError
 from synthkit.formats.files import write_whole
-from synthkit.formats.text import read_json
+from synthkit.formats.python_file import Defined
+from synthkit.formats.text import read_json, write_json
 from synthkit.learn.decisions import Decision
 from synthkit.learn.detector import Design, Detector, EncoderFactory
 
@@ -31,10 +30,6 @@ def check_free(paths: Iterable[Path], overwrite: bool) -> None:
             raise SynthkitError(f"{path}: is a folder; name a file to write")
         if path.exists() and not overwrite:
             raise SynthkitError(f"{path}: already exists; choose another name, or add --overwrite")
-
-
-def write_json(path: Path, data: object) -> None:
-    write_whole(path, orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
@@ -111,23 +106,9 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | None = Non
     return model.eval()
 
 
-class ModuleFile:
-    """An `EncoderFactory` written as FILE.py:NAME. The file runs, so only the user may name it."""
-
-    def __init__(self, file: Path, name: str) -> None:
-        if not file.is_file():
-            raise SynthkitError(f"{file}: no such Python file; a module is named as FILE.py:NAME")
-        self.file, self.name = file, name
-
-    @classmethod
-    def parse(cls, text: str) -> "ModuleFile":
-        file, _, name = text.rpartition(":")
-        return cls(Path(file or name), name)
+class ModuleFile(Defined):
+    """An `EncoderFactory` written as FILE.py:NAME."""
 
     def __call__(self, channels: int, bands: int) -> nn.Module:
-        defined = runpy.run_path(str(self.file))
-        if self.name not in defined:
-            names = (name for name in defined if not name.startswith("_"))
-            raise SynthkitError(f"{self.file}: {unknown('name', self.name, names)}")
-        module: nn.Module = defined[self.name](channels, bands)
+        module: nn.Module = self.load()(channels, bands)
         return module

@@ -4,18 +4,19 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from synthkit.datasets.identity import refuse_different
 from synthkit.datasets.output import claimed_folder, remove_own
-from synthkit.errors import SynthkitError, some_of
+from synthkit.errors import SynthkitError
 from synthkit.formats.files import PARTIAL_SUFFIX
-from synthkit.formats.text import read_json
-from synthkit.learn.checkpoint import CHECKPOINT, LOG, best_row, read_checkpoint
+from synthkit.formats.text import read_json, write_json
+from synthkit.learn.checkpoint import CHECKPOINT, LOG, best_row, read_checkpoint, write_log
 from synthkit.learn.course import Course, plan_course
 from synthkit.learn.detector import Detector, EncoderFactory
 from synthkit.learn.devices import Hardware, torch_threads
 from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.outcomes import OUTCOMES, outcomes_of
 from synthkit.learn.scoring import hear, score
-from synthkit.learn.store import DESCRIPTION, WEIGHTS, load_model, model_folder, save_model, write_json
+from synthkit.learn.store import DESCRIPTION, WEIGHTS, load_model, model_folder, save_model
 from synthkit.learn.tuning import tune
 from synthkit.metrics.intervals import Json
 from synthkit.recipe import Recipe
@@ -57,16 +58,13 @@ def check_room(course: Course, folder: Path, overwrite: bool) -> None:
     if earlier and model_folder(earlier).resolve() == folder.resolve():
         raise SynthkitError(f"{folder} is the model that train.start_from names; choose another folder")
     if (folder / SETTINGS).exists():
-        old, new = read_json(folder / SETTINGS), course.identity
+        old = read_json(folder / SETTINGS)
         if not isinstance(old, dict) or not {"design", "sounds"} <= old.keys():
             raise SynthkitError(
                 f"{folder / SETTINGS} was not written by synthkit; choose a new or empty folder"
             )
-        if not overwrite and (changed := [key for key in {**old, **new} if old.get(key) != new.get(key)]):
-            raise SynthkitError(
-                f"{folder} holds a training that differs in {some_of(map(repr, changed))}; "
-                "choose another folder, or pass --overwrite"
-            )
+        if not overwrite:
+            refuse_different(folder, "training", old, course.identity)
 
 
 def train_course(
@@ -93,6 +91,7 @@ def train_course(
 def _finish(course: Course, folder: Path, hardware: Hardware, progress: bool) -> None:
     settings = course.recipe.train
     parts, log = read_checkpoint(folder)
+    write_log(folder, log)  # a kill may have come between the last checkpoint and its line
     model = course.new_model()
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)

@@ -72,8 +72,13 @@ def recall_at_false_alarms(
     }
 
 
+def alarms_in(spans: Spans) -> Floats:
+    """How many alarms each detection counts as, if it is false."""
+    return np.maximum(np.ceil(spans.duration / LONGEST_ALARM - ROUNDING), 1)
+
+
 def _alarms(detections: Detections, targets: Spans) -> Steps:
-    cost = np.maximum(np.ceil(detections.spans.duration / LONGEST_ALARM - ROUNDING), 1)
+    cost = alarms_in(detections.spans)
     return sweep(detections, cost, np.zeros(len(cost), bool), targets, 1.0)
 
 

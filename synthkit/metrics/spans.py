@@ -58,6 +58,20 @@ class Spans:
         clip, frame = np.divmod(changes, active.shape[1] + 1)
         return cls(clip[::2], np.full(len(clip) // 2, label), frame[::2] * hop, frame[1::2] * hop)
 
+    def events(self, clips: int, classes: Sequence[str]) -> list[list[Event]]:
+        """The reverse of `of`."""
+        events: list[list[Event]] = [[] for _ in range(clips)]
+        rows = zip(self.clip, self.label, self.onset.tolist(), self.offset.tolist(), strict=True)
+        for clip, label, onset, offset in rows:
+            events[clip].append(Event(classes[label], onset, offset))
+        return events
+
+    @classmethod
+    def joined(cls, parts: Iterable["Spans"]) -> Self:
+        """The rows of one or more, end to end."""
+        columns = zip(*((s.clip, s.label, s.onset, s.offset) for s in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
     @property
     def duration(self) -> Floats:
         return self.offset - self.onset

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from synthkit import Clip, Event
-from synthkit.learn.held_out import SyntheticSet
+from synthkit.learn.held_out import RealSet, SyntheticSet
+from synthkit.learn.scoring import watched_examples
 
 
 class Clips(list):
@@ -18,3 +19,14 @@ def test_a_partner_too_faint_to_hear_is_no_reference():
     design = SimpleNamespace(channels=1, sample_rate=16000)
     known, _ = SyntheticSet("test", Clips([clip]), 1.0).example(0, design)
     assert known.events == [Event("dog", 0, 0.5)]
+
+
+def test_each_check_hears_forty_minutes_from_all_over_a_long_recording():
+    night = SimpleNamespace(
+        events=[Event("owl", hour * 3600, hour * 3600 + 5) for hour in range(10)], scene=None, path=""
+    )
+    watched = watched_examples(
+        RealSet("validate", [("night", night, 0, 36000)], weak=False), SimpleNamespace(sample_rate=8000)
+    )
+    assert sum(sound.duration for _, sound in watched) == 2400
+    assert [event for known, _ in watched for event in known.events] == [Event("owl", 0, 5)] * 10

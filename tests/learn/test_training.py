@@ -10,7 +10,7 @@ import torch
 
 import synthkit as sk
 from synthkit.errors import SynthkitError
-from synthkit.learn import load_model, loop, train
+from synthkit.learn import checkpoint, load_model, loop, train
 from synthkit.learn.course import plan_course
 from synthkit.learn.store import ModuleFile
 from tests.learn.tones import write_recipe, write_recording
@@ -176,6 +176,10 @@ def test_it_stops_early_and_keeps_the_best_weights(trained, tmp_path, monkeypatc
 
 def test_a_killed_training_resumes_to_the_same_weights(trained, recipe_path, tmp_path):
     changes = {"train.steps": 200, "train.check_every": 20, "train.patience": 0}
+    changes |= {
+        "train.supervision": {"strong": 0.5, "none": 0.5},
+        "train.augment": {"mixup": {}, "spec_augment": {}},
+    }
     options = [f"--set={key}={value}" for key, value in changes.items()]
     command = [sys.executable, "-c", "from synthkit.cli import main; main()", "train", recipe_path, "-j1"]
     with subprocess.Popen([*command, "-o", tmp_path / "model", *options]) as process:
@@ -206,13 +210,71 @@ def test_a_folder_is_reused_refused_or_overwritten(trained, tmp_path):
     written = (tmp_path / "model/model.safetensors").stat().st_mtime_ns
     trained({"train.steps": 2})
     assert (tmp_path / "model/model.safetensors").stat().st_mtime_ns == written
-    with pytest.raises(SynthkitError, match="differs in 'train'"):
+    with pytest.raises(SynthkitError, match=r"train\.steps was 2, and is now 3"):
         trained({"train.steps": 3})
     (tmp_path / "model/notes.txt").write_text("mine")
     assert trained({"train.steps": 3}, overwrite=True).training["steps"] == 3
     assert (tmp_path / "model/notes.txt").read_text() == "mine"
     with pytest.raises(SynthkitError, match="not this command's"):
         trained(name="", overwrite=True)
+
+
+@pytest.mark.parametrize("edited", ["recordings.field", "train.module"])
+def test_a_finished_model_is_not_kept_once_a_file_behind_it_is_edited(trained, tmp_path, edited):
+    files = {"recordings.field": tmp_path / "field.txt", "train.module": tmp_path / "mine.py"}
+    files["recordings.field"].write_text("1\t2\tlow\n")
+    files["train.module"].write_text(ENCODER)
+    audio = write_recording(tmp_path / "field.wav", 3, [("low", 1, 2)])
+    changes = {
+        "recordings.field": {"audio": str(audio), "labels": str(files["recordings.field"]), "split": "test"},
+        "train.module": {"file": str(files["train.module"]), "name": "Encoder"},
+        "train.network": {},
+        "train.steps": 1,
+    }
+    assert trained(changes).scores == trained(changes).scores
+    files[edited].write_text(files[edited].read_text().replace("low", "high").replace("relu", "tanh"))
+    with pytest.raises(SynthkitError, match=f"another training:\n  {edited} was"):
+        trained(changes)
+
+
+def test_a_kill_just_after_the_last_checkpoint_leaves_a_whole_log(trained, tmp_path, monkeypatch):
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "write_log", killed)
+        trained({"train.steps": 2})
+    trained({"train.steps": 2})
+    assert [row["step"] for row in log_of(tmp_path / "model")] == [2]
+
+
+def test_the_teacher_is_the_moving_average_of_the_student(trained, monkeypatch):
+    students, teachers, teach = [], [], loop._Lessons.teach
+
+    def watched(self, step, batch):
+        found = teach(self, step, batch)
+        assert all(each.grad is None for each in self.state.average.parameters())
+        students.append(self.state.student.head.weight.detach().clone())
+        teachers.append(self.state.average.head.weight.clone())
+        return found
+
+    monkeypatch.setattr(loop._Lessons, "teach", watched)
+    trained({"train.steps": 20, "train.averaging": 0.5, "train.supervision": {"strong": 0.5, "none": 0.5}})
+    assert not torch.allclose(teachers[-2], students[-2])
+    torch.testing.assert_close(teachers[-2], (teachers[-3] + students[-2]) / 2)
+
+
+def test_a_scenes_interval_rests_on_its_background_recordings(trained, tmp_path):
+    for take in range(2):
+        write_recording(tmp_path / f"places/hiss/{take}.wav", 4, [], seed=take)
+    write_recording(tmp_path / "places/rumble/0.wav", 4, [("middle", 0, 4)], seed=9)
+    changes = {
+        f"scenes.{name}.background": {"bank": "places", "labels": [name]} for name in ("hiss", "rumble")
+    }
+    changes |= {"banks.places": {"path": str(tmp_path / "places"), "split": "shared"}}
+    scenes = trained(changes | {"train.steps": 1, "train.tasks": "scenes"}).scores["test"]["scenes"]
+    assert {name: row["recordings"] for name, row in scenes["classes"].items()} == {"hiss": 2, "rumble": 1}
+    assert scenes["accuracy"]["per_class"]["rumble"]["interval"] is None
 
 
 def test_bad_audio_in_a_worker_is_a_plain_error(trained, tmp_path):
