@@ -18,7 +18,7 @@ from synthkit.cli.options import (
 )
 from synthkit.errors import SynthkitError
 
-_SHOWN = ("segment_f1", "event_f1")
+_SHOWN = ("segment_f1", "event_f1", "psds1")
 
 
 def benchmark(
@@ -78,11 +78,12 @@ def _print_results(results: Mapping[str, Any]) -> None:
     """The tables are also Markdown."""
     seeds = f", over {len(results['seeds'])} seed(s)" if results["seeds"] else ""
     print(f"{results['name']}: {results['system']}{seeds}, on synthetic audio, with 95% intervals")
+    titles = {key: results["metrics"][key] for key in _SHOWN if key in results["metrics"]}
     for name, factor in results["factors"].items():
-        rows = [[name, *(title for key in _SHOWN for title in (results["metrics"][key], "Difference"))]]
+        rows = [[name, "Always on", *(each for title in titles.values() for each in (title, "Difference"))]]
         for row in factor["conditions"]:
-            rows.append([row["name"]])
-            for key in _SHOWN:
+            rows.append([row["name"], _spelled({"value": row["always_on_segment_f1"], "interval": None}, "")])
+            for key in titles:
                 change = _spelled(row["differences"][key], "+") if row["differences"] else "baseline"
                 rows[-1] += [_spelled(row["scores"][key], ""), change]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -92,7 +93,7 @@ def _print_results(results: Mapping[str, Any]) -> None:
             print("| " + " | ".join(map(str.ljust, cells, widths)) + " |")
         for note in factor["notes"]:
             print(f"\n{note}")
-    for note in results["notes"]:
+    for note in "Always on: the segment F1 of calling every class active everywhere.", *results["notes"]:
         print(f"\n{note}")
 
 

@@ -83,7 +83,10 @@ def _threshold_free_rows(result: Mapping[str, Any]) -> list[list[str]]:
         "Tagging mAP": result["tagging"].get("average_precision"),
     }
     points = result.get("psds1", {}).get("operating_points")
-    rows = [[name, _number(score["value"], score["interval"])] for name, score in found.items() if score]
+    rows = []
+    for name, score in found.items():
+        rows += [[name, _number(score["value"], score["interval"])]] if score else []
+        rows += [["  always on", _number(score["always_on"])]] if score and score.get("always_on") else []
     return [[f"From {points} operating points" if points else "Over all thresholds", ""], *rows]
 
 

@@ -14,7 +14,7 @@ from synthkit.metrics.counts import SUBSTITUTIONS, Counts, class_mean, rates, ra
 from synthkit.metrics.criteria import DCASE, Criteria, psds_presets
 from synthkit.metrics.intersection import count_intersections
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, interval, number
-from synthkit.metrics.psd_roc import psds_of_scores
+from synthkit.metrics.psd_roc import always_on_psds, psds_of_scores
 from synthkit.metrics.ranking import rank_clips, rank_segments
 from synthkit.metrics.segments import always_on_f1, count_segments, count_tags, segments_until
 from synthkit.metrics.spans import Floats, Spans
@@ -65,6 +65,7 @@ def evaluate(
         scored = Truth.for_scores(references, scores, durations, provenance, resamples)
         for name, settings in psds_presets(criteria).items():
             result[name] = psds_of_scores(scored, scores, settings)
+            result[name]["always_on"] = always_on_psds(scored, settings)
         result["segment"] |= rank_segments(scored, scores, criteria.segment)
         result["tagging"] |= rank_clips(scored, (scores[name].values.max(axis=0) for name in scored.names))
     return result | truth.describe() | {"settings": asdict(criteria)}

@@ -14,7 +14,7 @@ import numpy as np
 from synthkit.errors import SynthkitError
 from synthkit.metrics.criteria import PSDS1, PsdsSettings
 from synthkit.metrics.intersection import as_targets, cross_trigger_cost, is_covered
-from synthkit.metrics.intervals import UNSTATED, Json, Provenance
+from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler
 from synthkit.metrics.spans import Floats, Spans
 from synthkit.metrics.sweep import Detections, Steps, sweep
 from synthkit.metrics.truth import Durations, Labels, Scores, Truth, labels_in
@@ -59,45 +59,77 @@ def psds_of_scores(truth: Truth, scores: Scores, settings: PsdsSettings) -> Json
     return _score(truth, partial(Detections.from_scores, [scores[name] for name in truth.names]), settings)
 
 
+def always_on_psds(truth: Truth, settings: PsdsSettings) -> float:
+    """Of a system that calls every class active from end to end of every clip."""
+    assert truth.durations is not None
+    durations, clips = truth.durations, np.arange(len(truth.names))
+
+    def always(label: int) -> Detections:
+        whole = Spans(clips, np.full(len(clips), label), np.zeros(len(clips)), durations)
+        return Detections.from_operating_points([whole], label)
+
+    roc = PsdRoc(truth.spans, durations, len(truth.classes), truth.resampler, always, settings)
+    return float(roc.areas(truth.resampler.whole)[0])
+
+
 def _score(truth: Truth, detections_of: Callable[[int], Detections], settings: PsdsSettings) -> Json:
     assert truth.durations is not None
-    targets = as_targets(truth.spans, settings.merge_references)
-    classes, resampler = len(truth.classes), truth.resampler
-    if not len(targets):
+    if not len(truth.spans):
         raise SynthkitError("PSDS needs at least one reference event")
-    hours = truth.durations.sum() / 3600
-    class_hours = np.bincount(targets.label, targets.duration, classes) / 3600
-    present: list[int] = np.flatnonzero(class_hours).tolist()
-    class_cost = np.zeros(classes)
-    class_cost[present] = settings.alpha_ct / max(len(present) - 1, 1) / class_hours[present]
-    steps = [_steps(detections_of(label), targets, 1 / hours, class_cost, settings) for label in present]
-    cells = [resampler.cells(own.clip, label) for own, label in zip(steps, present, strict=True)]
-    reference_cells = resampler.cells(targets.clip, targets.label)
-
-    def staircases(weights: Floats) -> dict[int, tuple[Floats, Floats]]:
-        events = np.bincount(targets.label, weights[reference_cells], classes)
-        return {
-            label: _staircase(*own.totals(cell, weights, settings.max_efpr)[1:], events[label])
-            for label, own, cell in zip(present, steps, cells, strict=True)
-            if events[label] > 0
-        }
-
-    def areas(weights: Floats) -> Floats:
-        values = np.full(1 + classes, np.nan)
-        if curves := staircases(weights):
-            rates = np.unique(np.concatenate([rate for rate, _ in curves.values()]))
-            widths = np.diff(rates, append=settings.max_efpr) / settings.max_efpr
-            effective, recalls = _effective_recall(list(curves.values()), rates, settings)
-            values[0], values[1:][list(curves)] = effective @ widths, recalls @ widths
-        return values
-
-    replicates = resampler.replicate(areas)
+    roc = PsdRoc(truth.spans, truth.durations, len(truth.classes), truth.resampler, detections_of, settings)
+    replicates = truth.resampler.replicate(roc.areas)
     rates = np.linspace(0, settings.max_efpr, _CURVE_POINTS)
-    effective, _ = _effective_recall(list(staircases(resampler.whole).values()), rates, settings)
+    effective, _ = _effective_recall(list(roc.staircases(truth.resampler.whole).values()), rates, settings)
     return truth.summary(replicates[:, 0], replicates[:, 1:]) | {
         "settings": asdict(settings),
         "curve": {"efpr": rates.tolist(), "etpr": effective.tolist()},
     }
+
+
+class PsdRoc:
+    """A system's curves, swept once, and read under any of a resampler's weights."""
+
+    def __init__(
+        self,
+        reference: Spans,
+        durations: Floats,
+        classes: int,
+        resampler: Resampler,
+        detections_of: Callable[[int], Detections],
+        settings: PsdsSettings,
+    ) -> None:
+        targets = as_targets(reference, settings.merge_references)
+        class_hours = np.bincount(targets.label, targets.duration, classes) / 3600
+        present: list[int] = np.flatnonzero(class_hours).tolist()
+        class_cost = np.zeros(classes)
+        class_cost[present] = settings.alpha_ct / max(len(present) - 1, 1) / class_hours[present]
+        alarm_cost = 1 / (durations.sum() / 3600)
+        self._steps = {
+            label: _steps(detections_of(label), targets, alarm_cost, class_cost, settings)
+            for label in present
+        }
+        self._cells = {label: resampler.cells(own.clip, label) for label, own in self._steps.items()}
+        self._labels, self._target_cells = targets.label, resampler.cells(targets.clip, targets.label)
+        self._classes, self._settings = classes, settings
+
+    def staircases(self, weights: Floats) -> dict[int, tuple[Floats, Floats]]:
+        events = np.bincount(self._labels, weights[self._target_cells], self._classes)
+        limit = self._settings.max_efpr
+        return {
+            label: _staircase(*own.totals(self._cells[label], weights, limit)[1:], events[label])
+            for label, own in self._steps.items()
+            if events[label] > 0
+        }
+
+    def areas(self, weights: Floats) -> Floats:
+        """PSDS, and then each class's own area."""
+        values, limit = np.full(1 + self._classes, np.nan), self._settings.max_efpr
+        if curves := self.staircases(weights):
+            rates = np.unique(np.concatenate([rate for rate, _ in curves.values()]))
+            widths = np.diff(rates, append=limit) / limit
+            effective, recalls = _effective_recall(list(curves.values()), rates, self._settings)
+            values[0], values[1:][list(curves)] = effective @ widths, recalls @ widths
+        return values
 
 
 def _steps(

@@ -25,9 +25,11 @@ class Detections:
     vanishes: Floats
 
     @classmethod
-    def from_scores(cls, clips: Sequence[FrameScores], label: int) -> "Detections":
+    def from_scores(cls, clips: Sequence[FrameScores], label: int, column: int | None = None) -> "Detections":
+        """`column` is where the scores have the class, if that is not its number."""
+        column = label if column is None else column
         starts = np.cumsum([0, *(len(clip.values) for clip in clips)])
-        values = np.concatenate([clip.values[:, label] for clip in clips], dtype=float)
+        values = np.concatenate([clip.values[:, column] for clip in clips], dtype=float)
         edges = np.concatenate([clip.edges for clip in clips])
         clip, onset, offset, appears, vanishes = _level_runs(values, edges, starts)
         return cls(Spans(clip, np.full(len(clip), label), onset, offset), appears, vanishes)
@@ -37,8 +39,7 @@ class Detections:
         """Each point stands for one threshold, and its detections vanish at the next."""
         own = [point.take(point.label == label) for point in points]
         appears = np.repeat(np.arange(len(own), dtype=float), [len(spans) for spans in own])
-        columns = zip(*((s.clip, s.label, s.onset, s.offset) for s in own), strict=True)
-        return cls(Spans(*map(np.concatenate, columns)), appears, appears - 1)
+        return cls(Spans.joined(own), appears, appears - 1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,13 +9,15 @@ from synthkit.report.page import render
 
 Json = Mapping[str, Any]
 
-_CHARTED = ("segment_f1", "event_f1", "intersection_f1")
+_F1 = ("segment_f1", "event_f1", "intersection_f1")
+_PSDS = ("psds1", "psds2")
 
 
 def benchmark_page(results: Json, recipe: str) -> str:
     """`recipe` is its YAML."""
     charts = {name: _charts(name, factor, results["metrics"]) for name, factor in results["factors"].items()}
-    return render("benchmark.html", results=results, charts=charts, charted=_CHARTED, recipe=recipe)
+    tables = [metrics for metrics in (_F1, _PSDS) if metrics[0] in results["metrics"]]
+    return render("benchmark.html", results=results, charts=charts, tables=tables, recipe=recipe)
 
 
 def _positions(names: Sequence[str]) -> Sequence[float | str]:
@@ -43,9 +45,10 @@ def _charts(name: str, factor: Json, titles: Mapping[str, str]) -> list[LineChar
         return LineChart(title, series, crossed[-1] if crossed else name, caption, y_range, joined=joined)
 
     if crossed:
-        return [chart(titles[metric], "scores", [metric]) for metric in _CHARTED]
+        return [chart(titles[metric], "scores", [metric]) for metric in (*_F1, *_PSDS) if metric in titles]
     return [
-        chart("F1", "scores", _CHARTED),
-        chart(f"Paired difference from {factor['baseline']}", "differences", _CHARTED),
+        chart("F1", "scores", _F1),
+        chart(f"Paired difference from {factor['baseline']}", "differences", _F1),
         chart("Precision and recall", "scores", ("segment_precision", "segment_recall")),
+        *([chart("PSDS", "scores", _PSDS)] if _PSDS[0] in titles else []),
     ]

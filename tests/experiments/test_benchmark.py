@@ -10,11 +10,12 @@ from typer.testing import CliRunner
 from synthkit import Clip, Dataset, Event, Soundscapes, SynthkitError, generate, load_recipe
 from synthkit.cli import app
 from synthkit.clip import table_events
-from synthkit.experiments.benchmark import Function, Tables, benchmark, export_clips
+from synthkit.experiments.benchmark import Answer, Function, Tables, benchmark, export_clips
 from synthkit.experiments.benchmark.cells import Cell, Known
 from synthkit.experiments.benchmark.comparison import compare
 from synthkit.experiments.benchmark.grid import conditions_of
-from synthkit.metrics import evaluate
+from synthkit.formats.scores import write_scores
+from synthkit.metrics import FrameScores, evaluate
 from synthkit.workers import Workers
 from tests.learn.tones import PITCHES, RATE, tone, write_recipe
 
@@ -117,6 +118,65 @@ def test_a_function_is_scored_as_evaluate_would(recipe, tmp_path):
     assert float(row["difference"]) == faint["differences"]["segment_f1"]["value"]
 
 
+def score_tones(clip):
+    """Its classes are in an order of its own, and one is of no clip."""
+    spectra = np.abs(np.fft.rfft(clip.audio[0].reshape(-1, 400)))
+    values = spectra[:, [pitch // 20 for pitch in PITCHES.values()]].astype(np.float32)
+    return Answer(find_tones(clip), FrameScores.regular(values, 0.05, list(PITCHES)))
+
+
+def test_frame_scores_give_the_psds_that_evaluate_would(recipe, tmp_path):
+    changes = {f"scenes.{name}.events.0.snr": -14 for name in ("rumble", "hiss")} | {"splits.test": 60}
+    faint = recipe(changes, snr=SNR | {"values": [15, -14]})
+    results = benchmark(faint, tmp_path / "direct", score_tones)
+    clips = {str(at): clip for at, clip in enumerate(Soundscapes(faint, "test"))}
+    expected = evaluate(
+        {name: table_events(clip.events) for name, clip in clips.items()},
+        {},
+        dict.fromkeys(clips, 2),
+        scores={name: score_tones(clip).scores for name, clip in clips.items()},
+        resamples=0,
+    )
+    loud, row = rows(results).values()
+    for name in "psds1", "psds2":
+        assert 0 < row["scores"][name]["value"] == pytest.approx(expected[name]["value"])
+    assert row["differences"]["psds1"]["value"] < 0 < loud["scores"]["psds1"]["interval"][0]
+    assert row["always_on_segment_f1"] == pytest.approx(expected["segment"]["always_on_f1"])
+    assert "psds2" in (tmp_path / "direct/results.csv").read_text()
+
+    (tmp_path / "tables").mkdir()
+    for folder in export_clips(faint, tmp_path / "out", jobs=1):
+        (tmp_path / "tables" / f"{folder.name}.tsv").write_text("")
+        (scores := tmp_path / "tables" / f"{folder.name}.scores").mkdir()
+        for path in folder.glob("audio/*/*.wav"):
+            write_scores(scores / f"{path.stem}.tsv", score_tones(Clip(*soundfile.read(path))).scores)
+    outside = rows(benchmark(faint, tmp_path / "out", Tables(tmp_path / "tables")))["-14"]
+    assert outside["scores"]["psds2"]["value"] == pytest.approx(expected["psds2"]["value"], abs=0.01)
+    (scores / "test_000003.tsv").unlink()
+    with pytest.raises(SynthkitError, match=r"test_000003.*lack"):
+        benchmark(faint, tmp_path / "out", Tables(tmp_path / "tables"))
+
+
+def test_a_class_without_scores_is_missed_and_a_lone_recording_is_pointed_out(recipe, tmp_path):
+    def only_low(clip):
+        scores = score_tones(clip).scores
+        return Answer([], FrameScores(scores.values[:, :1], scores.edges, ["low"]))
+
+    results = benchmark(recipe(), tmp_path, only_low)
+    # The mean of recalls of 1 and 0, less their standard deviation.
+    assert rows(results)["20"]["scores"]["psds1"]["value"] == 0
+    assert rows(results)["20"]["recordings"] == {"high": 1, "low": 1}
+    assert "Only one recording" in results["factors"]["snr"]["notes"][0]
+
+
+def test_a_damaged_cell_is_named(recipe, tmp_path):
+    benchmark(recipe(), tmp_path, system := Function(score_tones, version="1"))
+    damaged = next(tmp_path.glob("cells/*"))
+    damaged.write_bytes(damaged.read_bytes()[:-30])
+    with pytest.raises(SynthkitError, match=f"{damaged.name}: damaged"):
+        benchmark(recipe(), tmp_path, system)
+
+
 def cell(hits):
     event = Event("dog", 0, 1)
     truth = [Known(f"{at:03}", 1, [event], [("dog", str(at))], "", 1, 0) for at in range(len(hits))]
@@ -187,7 +247,7 @@ def test_an_outside_system_scores_the_same_through_files(recipe, tmp_path):
     table.write_text("filename,onset,offset,event_label\ntest_000000.wav,0,1,Low\n")
     edited = benchmark(recipe(), tmp_path / "out", Tables(tmp_path / "tables"))
     assert rows(edited)["20"]["scores"]["segment_f1"]["value"] == 0
-    assert "'Low'" in edited["factors"]["snr"]["notes"][0]
+    assert "'Low'" in edited["factors"]["snr"]["notes"][-1]
     with pytest.raises(SynthkitError, match="export the clips again"):
         benchmark(recipe({"seed": 5}), tmp_path / "out", Tables(tmp_path / "tables"))
     with pytest.raises(SynthkitError, match="true labels"):
@@ -205,6 +265,7 @@ def test_training_conditions_are_trained_once_for_each_seed(recipe, tmp_path):
     assert rows(results, "both")["activity, 0"]["scores"] == rows(results)["0"]["scores"]
     weights = {path: path.stat().st_mtime_ns for path in tmp_path.glob("out/models/*/model.safetensors")}
     assert len(weights) == 2
+    assert rows(results)["15"]["scores"]["psds2"]["interval"] is not None
 
     more = benchmark(recipe(TINY | {"benchmark.seeds": [0, 1]}, snr=factors["snr"]), tmp_path / "out", jobs=1)
     first, second = (tmp_path / "out" / name / "model.safetensors" for name in rows(more)["0"]["models"])
@@ -257,7 +318,18 @@ def test_mistakes_surface_before_anything_is_written(recipe, tmp_path, factor, c
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("answer", [None, [(0, 1, "low")], [("low", 900, 1800)], [("low", 1, 1)], "low"])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        None,
+        Answer([], np.ones((9, 2))),
+        Answer([], FrameScores.regular(np.ones((9, 1)), 160, ["low"])),
+        [(0, 1, "low")],
+        [("low", 900, 1800)],
+        [("low", 1, 1)],
+        "low",
+    ],
+)
 def test_a_wrong_answer_names_the_clip(recipe, tmp_path, answer):
     with pytest.raises(SynthkitError, match="test_000000 of snr_20"):
         benchmark(recipe(), tmp_path, lambda clip: answer)

@@ -157,3 +157,13 @@ def test_the_always_on_figures_are_the_scores_of_such_a_system(section):
 def test_one_class_spelled_in_two_ways_is_pointed_out(twin):
     (note,) = evaluate({"a": [DOG, CAT], "b": [Event(twin, 1, 2)]}, {})["notes"]
     assert repr(twin) in note and "'dog'" in note
+
+
+def test_always_on_has_full_psds2_where_a_class_fills_a_tenth_of_every_clip():
+    scores = {"a": FrameScores.regular(np.zeros((10, 1)), 1, ["dog"])}
+    dense, sparse = (evaluate({"a": [Event("dog", 1, end)]}, {}, scores=scores) for end in (2, 1.9))
+    assert [dense["psds1"]["always_on"], dense["psds2"]["always_on"], sparse["psds2"]["always_on"]] == [
+        0,
+        1,
+        0,
+    ]

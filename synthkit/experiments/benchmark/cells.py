@@ -1,16 +1,20 @@
-"""One system's events on one condition's clips, kept on disk beside the truth."""
+"""One system's events and scores on one condition's clips, kept on disk beside the truth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from zipfile import BadZipFile
 
-from pydantic import TypeAdapter, ValidationError
+import numpy as np
+from pydantic import TypeAdapter
 
 from synthkit.clip import Clip, Event, table_events
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.experiments.benchmark.systems import Listener
-from synthkit.formats.files import write_whole
+from synthkit.formats.files import replacing
+from synthkit.formats.scores import FrameScores
+from synthkit.metrics.truth import require_names, score_classes
 from synthkit.plan import Seconds
 
 
@@ -33,15 +37,36 @@ class Known:
 class Cell:
     truth: list[Known]
     found: list[list[Event]]
+    scores: Sequence[FrameScores] = ()
+    """Of every clip, or of none."""
 
 
-_CELL = TypeAdapter(Cell)
+_LABELS = TypeAdapter(tuple[list[Known], list[list[Event]], list[str]])
+
+
+def _write_cell(path: Path, cell: Cell) -> None:
+    """As JSON, scores would take five times the space."""
+    classes = list(cell.scores[0].classes) if cell.scores else []
+    arrays = {"labels": np.frombuffer(_LABELS.dump_json((cell.truth, cell.found, classes)), np.uint8)}
+    if cell.scores:
+        arrays["frames"] = np.array([len(each.values) for each in cell.scores])
+        arrays["values"] = np.concatenate([each.values for each in cell.scores])
+        arrays["edges"] = np.concatenate([each.edges for each in cell.scores])
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def read_cell(path: Path) -> Cell:
     try:
-        return _CELL.validate_json(path.read_bytes())
-    except ValidationError:
+        with path.open("rb") as file, np.load(file) as arrays:
+            truth, found, classes = _LABELS.validate_json(arrays["labels"].tobytes())
+            if not classes:
+                return Cell(truth, found)
+            values = np.split(arrays["values"], arrays["frames"].cumsum()[:-1])
+            edges = np.split(arrays["edges"], (arrays["frames"] + 1).cumsum()[:-1])
+            return Cell(truth, found, [FrameScores(*own, classes) for own in zip(values, edges, strict=True)])
+    except (BadZipFile, EOFError, KeyError, ValueError):
         raise SynthkitError(f"{path}: damaged; delete it, and it will be made again") from None
 
 
@@ -66,6 +91,9 @@ def fill_cell(path: Path, condition: Condition, listen: Listener) -> None:
             truth.append(known)
             yield Clip(clip.audio, clip.sample_rate, supervision="none")
 
-    found = list(listen(unlabelled()))
-    path.parent.mkdir(exist_ok=True)
-    write_whole(path, _CELL.dump_json(Cell(truth, found)))
+    heard = list(listen(unlabelled()))
+    scores = {known.name: own for known, (_, own) in zip(truth, heard, strict=True) if own is not None}
+    if scores:
+        require_names((known.name for known in truth), f"clips of {condition.file_name}", scores, "scores")
+        score_classes(scores)
+    _write_cell(path, Cell(truth, [events for events, _ in heard], list(scores.values())))

@@ -8,8 +8,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import orjson
-
 from synthkit.datasets import generate
 from synthkit.datasets.output import claimed_folder
 from synthkit.errors import SettingError, SynthkitError
@@ -17,8 +15,7 @@ from synthkit.experiments.benchmark.cells import fill_cell, read_cell
 from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
 from synthkit.experiments.benchmark.results import factor_results, whole_results, write_results
 from synthkit.experiments.benchmark.systems import Detect, Function, Run, System, Tables
-from synthkit.formats.files import write_whole
-from synthkit.formats.text import read_json
+from synthkit.formats.text import read_json, write_json
 from synthkit.metrics.intervals import Json
 from synthkit.recipe import Recipe
 from synthkit.workers import Workers, progress_bar
@@ -132,12 +129,12 @@ def _claimed(folder: Path, recipe: Recipe, system: str | None, overwrite: bool) 
                     f"{folder} holds a benchmark of another {key} ({old[key]}); "
                     "choose another folder, or pass --overwrite"
                 )
-        write_whole(folder / MARKER, orjson.dumps(marker | {"system": system or old.get("system")}))
+        write_json(folder / MARKER, marker | {"system": system or old.get("system")})
         yield
 
 
 def _cell(folder: Path, condition: Condition, run: Run) -> Path:
-    return folder / "cells" / f"{digest(condition.clips_digest, run.digest)}.json"
+    return folder / "cells" / f"{digest(condition.clips_digest, run.digest)}.npz"
 
 
 def _fill_missing(

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from synthkit import __version__
 from synthkit.banks.catalog import Catalog
-from synthkit.clip import Clip, Event
+from synthkit.banks.inventory import checksum
+from synthkit.clip import Clip
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
-from synthkit.experiments.benchmark.systems import Listener, Run, file_digest
+from synthkit.experiments.benchmark.systems import Heard, Listener, Run
 from synthkit.learn.course import Course, plan_course
 from synthkit.learn.decisions import decide
 from synthkit.learn.detector import Design, Detector, EncoderFactory
@@ -22,10 +22,10 @@ from synthkit.learn.training import train_course
 from synthkit.workers import Workers, worker_count
 
 
-def _listen(model: Detector, jobs: int | None, clips: Iterator[Clip]) -> list[list[Event]]:
+def _listen(model: Detector, jobs: int | None, clips: Iterator[Clip]) -> Iterator[Heard]:
     with torch_threads(worker_count(jobs)):
         heard = predict(model, (Sound.of_clip(clip, model.design) for clip in clips))
-        return decide([each.scores for each in heard if each.scores], model.decisions)[0]
+        return zip(*decide([each.scores for each in heard if each.scores], model.decisions), strict=True)
 
 
 def _require_events(design: Design) -> None:
@@ -38,7 +38,7 @@ class SavedModel:
         folder, model = model_folder(path), load_model(path, module)
         _require_events(model.design)
         self.name = f"the model in {folder}"
-        files = [file_digest(folder / name) for name in (DESCRIPTION, WEIGHTS)]
+        files = [checksum(folder / name) for name in (DESCRIPTION, WEIGHTS)]
         self._run = Run(digest(files), lambda: partial(_listen, model, jobs))
 
     def runs(self, condition: Condition) -> list[Run]:
@@ -72,10 +72,7 @@ class Trainer:
 
     def _run(self, seed: int, course: Course) -> Run:
         _require_events(course.design)
-        settings = course.recipe.train
-        files = [settings.module.file] if settings.module else []
-        files += [model_folder(settings.start_from) / WEIGHTS] if settings.start_from else []
-        name = digest(__version__, course.identity, [file_digest(file) for file in files])
+        name = digest(course.identity)
         return Run(name, partial(self._train, course, f"models/{name}"), seed, f"models/{name}")
 
     def _train(self, course: Course, name: str) -> Listener:

@@ -16,13 +16,14 @@ from synthkit.experiments.benchmark.grid import Condition, settings_of
 from synthkit.experiments.benchmark.systems import Run
 from synthkit.formats.files import write_whole
 from synthkit.formats.tables import write_csv
+from synthkit.formats.text import write_json
 from synthkit.metrics.intervals import RESAMPLES, Json
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain
 
 RESULTS, TABLE, PAGE, RECIPE = "results.json", "results.csv", "report.html", "recipe.yaml"
 _LIBRARIES = ("numpy", "scipy", "numba", "soundfile", "soxr", "pyroomacoustics", "torch", "lightning")
-_FACTS = ("clips", "paired_share", "mean_polyphony", "lost_events")
+_FACTS = ("clips", "paired_share", "mean_polyphony", "lost_events", "always_on_segment_f1")
 
 Scored = tuple[Condition, Sequence[Run], Sequence[Cell]]
 
@@ -58,6 +59,11 @@ def factor_results(recipe: Recipe, scored: Sequence[Scored]) -> Json:
 def _notes(scored: Sequence[Scored], rows: Sequence[Json]) -> Iterator[str]:
     if unpaired := [f"{row['name']} ({row['paired_share']:.0%})" for row in rows if row["paired_share"] < 1]:
         yield f"Not every clip has the baseline's excerpts in {some_of(unpaired, 6)}, so more than the factor differs."
+    if lone := sorted({label for row in rows for label, count in row["recordings"].items() if count == 1}):
+        yield (
+            f"Only one recording stands for {some_of(map(repr, lone), 6)}, "
+            "so the intervals leave out how much recordings differ."
+        )
     classes = {label for condition, _, _ in scored for label in condition.clips.classes}
     found = {event.label for *_, cells in scored for cell in cells for clip in cell.found for event in clip}
     if strangers := sorted(found - classes):
@@ -74,7 +80,8 @@ def whole_results(recipe: Recipe, system: str, seeds: Sequence[int], factors: Ma
             versions[library] = metadata.version(library)
     rows = [row for factor in factors.values() for row in factor["conditions"]]
     banks = {(name, mark): None for row in rows for name, mark in row["bank_fingerprints"].items()}
-    notes = []
+    has_psds = any(row["scores"]["psds1"]["value"] is not None for row in rows)
+    notes = [] if has_psds else ["There is no PSDS, which needs the system's frame scores."]
     if len(seeds) == 1:
         notes.append("With one seed, the intervals leave out how much trainings differ by chance.")
     if starter := [name for name, _ in banks if name in recipe.banks and recipe.banks[name].starter]:
@@ -87,7 +94,7 @@ def whole_results(recipe: Recipe, system: str, seeds: Sequence[int], factors: Ma
         "audio": "synthetic",
         "split": settings_of(recipe).split,
         "seeds": list(seeds),
-        "metrics": METRICS,
+        "metrics": {name: title for name, title in METRICS.items() if has_psds or "psds" not in name},
         "resampling": {"resamples": RESAMPLES, "level": 0.95},
         "factors": dict(factors),
         "notes": notes,
@@ -111,13 +118,11 @@ def write_results(folder: Path, recipe: Recipe, results: Json) -> None:
         )
         for name, factor in results["factors"].items()
         for row in factor["conditions"]
-        for metric in METRICS
+        for metric in results["metrics"]
     ]
     write_csv(folder / TABLE, header, rows)
     write_whole(folder / RECIPE, recipe.to_yaml().encode())
-    write_whole(
-        folder / RESULTS, orjson.dumps(results, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
-    )
+    write_json(folder / RESULTS, results)
     write_whole(folder / PAGE, benchmark_page(results, recipe.to_yaml()).encode())
 
 

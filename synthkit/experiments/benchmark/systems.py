@@ -1,23 +1,35 @@
 """What a benchmark scores. Those here need no torch."""
 
-import hashlib
 import os
-import runpy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from synthkit.clip import Clip, Event
-from synthkit.errors import SynthkitError, some_of, unknown
+from synthkit.banks.inventory import checksum
+from synthkit.clip import END_TOLERANCE, Clip, Event
+from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.formats.labels import events_within, match_recordings, read_labels
+from synthkit.formats.python_file import Defined
+from synthkit.formats.scores import FrameScores, read_scores
+from synthkit.metrics.truth import require_names
 from synthkit.plan import clip_id
 
-Listener = Callable[[Iterator[Clip]], Iterable[list[Event]]]
-"""Gives the events of each clip, in order."""
-Detect = Callable[[Clip], Iterable[Event | tuple[str, float, float]]]
+
+class Answer(NamedTuple):
+    """What a system finds in one clip. PSDS needs its `scores`."""
+
+    events: Iterable[Event | tuple[str, float, float]]
+    scores: FrameScores | None = None
+
+
+Heard = tuple[list[Event], FrameScores | None]
+"""An `Answer` that has been checked."""
+Listener = Callable[[Iterator[Clip]], Iterable[Heard]]
+"""Hears each clip, in order."""
+Detect = Callable[[Clip], Answer | Iterable[Event | tuple[str, float, float]]]
 
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", "")
 
@@ -42,15 +54,11 @@ class System(Protocol):
         """Checks all that can be checked before any work starts."""
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @dataclass(frozen=True)
 class Function:
     """A detector in Python: from a `Clip` with no labels to `Event`s, or tuples of label, onset and offset.
 
+    To be scored by PSDS too, it gives an `Answer` of those and its frame scores.
     Its cells are kept only if it has a `version`, which must change whenever its answers would.
     """
 
@@ -61,26 +69,31 @@ class Function:
     @classmethod
     def from_file(cls, text: str) -> Self:
         """`FILE.py:NAME`. The file is run, and its content is the version."""
-        file, _, name = text.rpartition(":")
-        if not os.path.isfile(file):  # noqa: PTH113 - never raises
-            raise SynthkitError(f"{file or name}: no such Python file; a detector is named as FILE.py:NAME")
-        defined = runpy.run_path(file)
-        if not callable(defined.get(name)):
-            names = (each for each, value in defined.items() if callable(value))
-            raise SynthkitError(f"{file}: {unknown('function', name, names)}")
-        return cls(defined[name], f"{Path(file).name}:{name}", file_digest(Path(file)))
+        named = Defined.parse(text)
+        return cls(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
 
     def runs(self, condition: Condition) -> list[Run]:
         listen = partial(self._listen, condition)
-        return [Run(self.version and digest(self.name, self.version), lambda: listen)]
+        return [Run(digest(self.name, self.version) if self.version else None, lambda: listen)]
 
-    def _listen(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[list[Event]]:
+    def _listen(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[Heard]:
         for index, clip in enumerate(clips):
             where = f"{self.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
             answer = self.detect(clip)
-            if not isinstance(answer, Iterable):
-                raise SynthkitError(f"{where} gave {type(answer).__name__}; it must give a list of events")
-            yield [_event(each, clip, where) for each in answer]
+            events, scores = answer if isinstance(answer, Answer) else Answer(answer)
+            if not isinstance(events, Iterable):
+                raise SynthkitError(f"{where} gave {type(events).__name__}; it must give a list of events")
+            yield [_event(each, clip, where) for each in events], _checked_scores(scores, clip, where)
+
+
+def _checked_scores(scores: object, clip: Clip, where: str) -> FrameScores | None:
+    if scores is not None and not isinstance(scores, FrameScores):
+        raise SynthkitError(f"{where} gave scores as {type(scores).__name__}; they must be FrameScores")
+    if scores is not None and scores.edges[-2] > clip.duration + END_TOLERANCE:
+        raise SynthkitError(
+            f"{where} has frames up to {scores.edges[-1]:g} s, in a clip of {clip.duration:g} s; check their hop"
+        )
+    return scores
 
 
 def _event(given: Any, clip: Clip, where: str) -> Event:
@@ -97,7 +110,10 @@ def _event(given: Any, clip: Clip, where: str) -> Event:
 
 
 class Tables:
-    """An outside system's events for exported clips: a table, or a folder of label files, for each condition."""
+    """An outside system's events for exported clips: a table, or a folder of label files, for each condition.
+
+    A folder `NAME.scores` beside it may hold the clips' frame scores.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
@@ -120,8 +136,20 @@ class Tables:
         files = [f"{clip_id(clips.split, index)}.{clips.recipe.output.format}" for index in range(len(clips))]
         named = match_recordings(labels, files, there[0]) if any(labels.values()) else {}
         rows = [named.get(file, []) for file in files]
+        scores_folder = self.folder / f"{condition.file_name}.scores"
 
-        def listen(heard: Iterator[Clip]) -> Iterator[list[Event]]:
-            return (events_within(own, clip.duration) for clip, own in zip(heard, rows, strict=True))
+        def listen(heard: Iterator[Clip]) -> Iterator[Heard]:
+            scores = _scores_in(scores_folder, files) if scores_folder.exists() else {}
+            for clip, file, own in zip(heard, files, rows, strict=True):
+                checked = _checked_scores(scores.get(file), clip, f"{scores_folder}, for {file},")
+                yield events_within(own, clip.duration), checked
 
-        return [Run(digest([[(e.label, e.onset, e.offset) for e in own] for own in rows]), lambda: listen)]
+        events = [[(e.label, e.onset, e.offset) for e in own] for own in rows]
+        frames = [(path.name, checksum(path)) for path in sorted(scores_folder.rglob("*.tsv"))]
+        return [Run(digest(events, frames), lambda: listen)]
+
+
+def _scores_in(folder: Path, files: Sequence[str]) -> dict[str, FrameScores]:
+    matched = match_recordings({name: [own] for name, own in read_scores(folder).items()}, files, folder)
+    require_names(files, "exported clips", matched, f"scores in {folder}")
+    return {file: own for file, (own,) in matched.items()}
