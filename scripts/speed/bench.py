@@ -23,6 +23,7 @@ Timer = Callable[[], float]
 """Does some work, and gives its seconds."""
 
 QUICK_SHARE = 1 / 16
+_SLOW = 3.5
 _CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
 
 
@@ -101,15 +102,20 @@ class Bench:
         """
         if not self.quick:
             return job(size) / size
-        start_up, more = job(least), least + self.size(size)
+        start_up, more = job(least), least + sample_of(size)
         return (start_up + max(job(more) - start_up, 0) * (size - least) / (more - least)) / size
 
     def interleaved(self, between: Timer, *others: Timer, rounds: int = 1) -> list[float]:
-        """Each timer's median. `between` runs before and after each of the others, so that drift hits all alike."""
-        times: dict[Timer, list[float]] = {timer: [] for timer in (between, *others)}
-        turns = [turn for other in others * (1 if self.quick else rounds) for turn in (other, between)]
-        for timer in turns if self.quick else (between, *turns):
-            times[timer].append(timer())
+        """Each timer's median. `between` runs before and after each of the others, so that drift hits all alike.
+
+        It runs only once if it is slow, or the run is quick.
+        """
+        first: list[float] = []
+        again = seconds(lambda: first.append(between())) < _SLOW and not self.quick
+        times = {between: first} | {other: [] for other in others}
+        for other in others * (1 if self.quick else rounds):
+            for timer in (other, between) if again else (other,):
+                times[timer].append(timer())
         return [statistics.median(each) for each in times.values()]
 
     def repeated(self, timer: Timer, rounds: int) -> float:
@@ -120,6 +126,11 @@ def seconds(call: Callable[[], object]) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def sample_of(size: int) -> int:
+    """Enough of a job that its time stands clear of the noise in start-up."""
+    return min(size // 5, 500)
 
 
 def fresh_ranges(count: int) -> Iterator[range]:

@@ -8,7 +8,7 @@ import numpy as np
 import soundfile
 
 import synthkit as sk
-from speed.bench import Bench, seconds
+from speed.bench import Bench, sample_of, seconds
 from speed.figures import REAL_TIME, Figure
 from synthkit.recipe.models import preset
 
@@ -64,7 +64,7 @@ def _recordings(
         python(1)
         whole = bench.per_unit(lambda count: bench.command("detect", _model(bench), written(count)), CLIPS)
         yield Figure(title, "Command", whole * CLIPS, "Real time", CLIP * CLIPS, REAL_TIME, bench.megabytes)
-        count = 1 + bench.size(CLIPS) if bench.quick else CLIPS
+        count = 1 + sample_of(CLIPS) if bench.quick else CLIPS
         yield Figure(title, "Python", python(count) / count * CLIPS, "Real time", CLIP * CLIPS, REAL_TIME)
 
 

@@ -127,7 +127,7 @@ def preview(bench: Bench) -> Iterator[Figure]:
 
 def dataset(bench: Bench) -> Iterator[Figure]:
     from synthkit.datasets.audit import audit
-    from synthkit.metrics.files import evaluate_files
+    from synthkit.experiments.evaluate import evaluate_files
 
     count = bench.size(CLIPS)
     with bench.scratch() as data:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from speed.bench import Bench, on_cores
+from speed.bench import Bench, on_cores, sample_of
 from speed.figures import HEADLINE, OTHER_GENERATION, TWO_WORKERS, Figure
 from speed.workloads import SCAPER, WORKLOADS, Workload, scaper_timer
 
 COMMAND, PYTHON = "Command, a clip", "Python, a clip"
-COLD_CLIPS, PYTHON_CLIPS = 1000, 1500
+COLD_CLIPS = 1000
 
 
 def _command(bench: Bench, workload: Workload, clips: int, jobs: int = 1, **environment: Path) -> float:
@@ -19,7 +19,7 @@ def _command(bench: Bench, workload: Workload, clips: int, jobs: int = 1, **envi
 
 
 def _against_scaper(bench: Bench, workload: Workload, headline: bool = False) -> Iterator[Figure]:
-    scaper = scaper_timer(bench, workload.recipe(bench), turns=3 if headline else 1)
+    scaper = scaper_timer(bench, workload.recipe(bench), turns=2 if headline else 1)
     memory = []
     workload.written(bench, min(workload.clips // 50, 20))
 
@@ -29,7 +29,8 @@ def _against_scaper(bench: Bench, workload: Workload, headline: bool = False) ->
         return taken
 
     def python() -> float:
-        return bench.per_unit(partial(workload.written, bench), min(workload.clips, PYTHON_CLIPS))
+        clips = sample_of(workload.clips) * (1 if bench.quick else 2)
+        return workload.written(bench, clips) / clips
 
     def two_workers() -> float:
         return bench.per_unit(partial(_command, bench, workload, jobs=2), workload.clips, least=2)

@@ -21,7 +21,7 @@ def _fresh(bench: Bench, title: str, changes: dict) -> Iterator[Figure]:
 
     count = CLIPS // 3 if bench.quick else CLIPS
     recipe = bench.recipe({"audio.sample_rate": 16000, "splits.train": count} | changes)
-    scaper = scaper_timer(bench, recipe, to_disk=False)
+    scaper = scaper_timer(bench, recipe, to_disk=False, turns=1 + bench.quick)
     clips = sk.Soundscapes(recipe, "train")
     timers = {
         "Python, a clip": per_index(lambda index: clips.clip(index % count, index // count), count),

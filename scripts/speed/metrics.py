@@ -10,7 +10,7 @@ from peer_tools import PEERS_PYTHON
 from timing import median_seconds
 
 from speed.bench import Bench, seconds
-from speed.figures import ANY_PEER, Figure
+from speed.figures import ANY_PEER, PSDS_FROM_SCORES, Figure, Target
 from synthkit import metrics
 from tests.metrics.cases import Case, random_case, rows
 from tests.metrics.run_peers import ask_peers
@@ -26,6 +26,7 @@ class Contest(NamedTuple):
     job: dict
     ours: Callable[..., dict]
     difference: Callable[[dict, dict], float]
+    target: Target = ANY_PEER
 
 
 @cache
@@ -69,6 +70,7 @@ def _all_thresholds(name: str, case: Case) -> Contest:
         case.for_peers(tool="scores_psds", settings=asdict(settings)),
         partial(metrics.psds, case.references, case.scores, case.durations, settings),
         lambda ours, theirs: ours["value"] - theirs[0],
+        PSDS_FROM_SCORES,
     )
 
 
@@ -90,7 +92,7 @@ def _compare(bench: Bench, contest_on: Callable[[Case], Contest], clips: int) ->
     own, its = bench.interleaved(ours, theirs)
     if (difference := abs(contest.difference(results["ours"], results["result"]))) > _AGREEMENT:
         raise RuntimeError(f"{contest.title}: differs from {contest.peer} by {difference:g}")
-    yield Figure(contest.title, f"{clips:,} clips", own, contest.peer, its, ANY_PEER)
+    yield Figure(contest.title, f"{clips:,} clips", own, contest.peer, its, contest.target)
     if small:
         with_intervals = seconds(partial(contest.ours, resamples=1000))
         yield Figure(contest.title, f"{clips:,} clips, with intervals", with_intervals, contest.peer)

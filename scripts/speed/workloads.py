@@ -81,7 +81,7 @@ def scaper_timer(bench: Bench, recipe: sk.Recipe, to_disk: bool = True, turns: i
     A turn has one clip with each number of events, so that a few clips stand for many.
     """
     job = scaper_job(recipe, "train", Path(tempfile.mkdtemp(dir=bench.folder))) | {"every_count": True}
-    batches = fresh_ranges(int(job["count"][1] - job["count"][0] + 1) * (1 if bench.quick else turns))
+    batches = fresh_ranges(int(job["count"][1] - job["count"][0] + 1) * turns)
 
     def timer() -> float:
         with bench.scratch() as out:
