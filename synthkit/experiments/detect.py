@@ -1,0 +1,66 @@
+"""From a saved model and recordings to tables of events."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TextIO
+
+from synthkit.errors import SynthkitError
+from synthkit.formats.files import replacing, write_whole
+from synthkit.formats.scores import write_scores
+from synthkit.learn.detection import Detection, detect_files, named_files
+from synthkit.learn.detection_tables import ENDINGS, HEADERS, files_for, table_text
+from synthkit.learn.detector import Detector
+from synthkit.learn.store import check_free
+
+
+def set_threshold(detector: Detector, threshold: float) -> None:
+    if not 0 <= threshold <= 1:
+        raise SynthkitError(f"--threshold is {threshold}; it must be from 0 to 1")
+    for name, decision in detector.decisions.items():
+        detector.decisions[name] = decision.model_copy(update={"threshold": threshold})
+
+
+def write_detections(
+    detector: Detector,
+    audio: Iterable[Path],
+    form: str,
+    out: Path | TextIO | None,
+    *,
+    scores: Path | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> Iterator[tuple[str, Detection]]:
+    """Give each recording's detection once it is written. `out` is a folder if the form has a table for each."""
+    design, files = detector.design, named_files(audio)
+    path, stream = (out, None) if isinstance(out, Path) else (None, out)
+    if form == "scenes" and not design.scenes:
+        raise SynthkitError("the model knows no scenes; train it with `tasks: both`")
+    if not design.classes and (scores or (out and form != "scenes")):
+        raise SynthkitError("the model knows only scenes; use --format scenes, without --scores")
+    if form in ENDINGS and len(files) > 1 and stream:
+        raise SynthkitError(f"--format {form} has a table for each recording; name a folder for them with -o")
+    own_tables = files_for(files, path, ENDINGS[form]) if path and form in ENDINGS else {}
+    score_files = files_for(files, scores, ".tsv") if scores else {}
+    one_table = [path] if path and not own_tables else []
+    written = [*one_table, *own_tables.values(), *score_files.values()]
+    check_free(written, overwrite)
+    for folder in {file.parent for file in written}:
+        folder.mkdir(parents=True, exist_ok=True)
+
+    band = float(design.features.low), float(design.features.high or design.sample_rate / 2)
+    with ExitStack() as stack:
+        for table in one_table:
+            partial = stack.enter_context(replacing(table))
+            stream = stack.enter_context(partial.open("w", encoding="utf-8", newline=""))
+        header = HEADERS.get(form, "")
+        # A bar would garble a table that goes to the same terminal.
+        for name, found in detect_files(detector, files, progress and not (stream and stream.isatty())):
+            text, header = header + table_text(form, name, found, band), ""
+            if stream:
+                stream.write(text)
+            if own_tables:
+                write_whole(own_tables[name], text.encode())
+            if score_files and found.scores:
+                write_scores(score_files[name], found.scores)
+            yield name, found
