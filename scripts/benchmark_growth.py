@@ -11,13 +11,17 @@ that of the largest process. Files go to a temporary folder (TMPDIR chooses wher
 
 import argparse
 import json
+import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import soundfile
@@ -76,66 +80,92 @@ class Bank:
     """Files at 16 kHz under 100 labels, divided automatically between three splits."""
 
     def prepare(self, folder, options):
-        for number in range(options.size):
-            write_noise(
-                folder / f"sounds/{number % 100}/{number}.{options.format}", options.seconds, 16000, number
-            )
+        from synthkit.banks.listing import audio_files
 
-    def _recipe(self, folder):
-        splits = {"train": 10, "validate": 10, "test": 10}
-        return recipe_for(folder, 16000, 10, 10, {"events": {"bank": "sounds", "count": 5}}, splits=splits)
+        models = [options.like / name for name in audio_files(options.like)] if options.like else []
+        rows = ["path,label,author"]
+        for number in range(options.size):
+            model = models[number % len(models)] if models else None
+            path = folder / f"sounds/{number % 100}/{number}{model.suffix if model else f'.{options.format}'}"
+            if model:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(model, path)
+            else:
+                write_noise(path, options.seconds, 16000, number)
+            rows.append(f"{number % 100}/{path.name},{number % 100},nobody")
+        if options.table:
+            (folder / "sounds.csv").write_text("\n".join(rows))
+
+    def _recipe(self, folder, options):
+        splits, scene = {"train": 10, "validate": 10, "test": 10}, {"events": {"bank": "sounds", "count": 5}}
+        table = {"table": str(folder / "sounds.csv")} if options.table else {}
+        banks = {"sounds": {"path": str(folder / "sounds")} | table}
+        return recipe_for(folder, 16000, 10, 10, scene, splits=splits, banks=banks)
 
     def list(self, folder, options):
+        """With every file's header and identity."""
         from synthkit.banks.bank import Bank
         from synthkit.workers import Workers
 
-        assert (
-            len(Bank("sounds", self._recipe(folder).banks["sounds"], (), Workers(options.jobs)).probes)
-            == options.size
-        )
+        bank = Bank("sounds", self._recipe(folder, options).banks["sounds"], (), Workers(options.jobs))
+        assert len(bank.probes) == options.size
 
     def scan(self, folder, options):
+        """From nothing: it reuses none of what `list` found."""
         from synthkit.datasets.soundscapes import open_catalog
         from synthkit.workers import Workers
 
-        open_catalog(self._recipe(folder), Workers(options.jobs))
+        open_catalog(self._recipe(folder, options), Workers(options.jobs))
 
     def decode_alone(self, folder, _):
         for path in folder.glob("sounds/*/*"):
             soundfile.read(path, dtype="float32")
 
-    def first_clip(self, folder, _):
+    def first_clip(self, folder, options):
         from synthkit import Soundscapes
 
-        assert Soundscapes(self._recipe(folder), "train")[0].events
+        assert Soundscapes(self._recipe(folder, options), "train")[0].events
 
-    steps = ("list", "scan", "decode_alone", "first_clip")
+    def generate_30_clips(self, folder, options):
+        from synthkit import generate
+
+        assert generate(self._recipe(folder, options), folder / "out", jobs=1).clips == 30
+
+    steps = ("list", "scan", "decode_alone", "first_clip", "generate_30_clips")
 
 
 class Background:
-    """Clips of 10 s, each an excerpt of one FLAC file."""
+    """Clips of 10 s: from one long file, from as much audio in files of a minute, and from one of those."""
 
     def prepare(self, folder, options):
-        write_noise(folder / "sounds/place/0.flac", options.size, options.rate, 0)
+        write_noise(folder / "one long file/sounds/place/0.flac", options.size, options.rate, 0)
+        write_noise(folder / "one short file/sounds/place/0.flac", 60, options.rate, 1)
+        for number in range(math.ceil(options.size / 60)):
+            write_noise(folder / f"short files/sounds/place/{number}.flac", 60, options.rate, 2 + number)
 
-    def _clips(self, folder, options):
+    def _banks(self, folder, options):
         from synthkit import Soundscapes
 
-        return Soundscapes(
-            recipe_for(folder, options.rate, 10, 2000, {"background": {"bank": "sounds"}}), "train"
-        )
+        scene = {"background": {"bank": "sounds"}}
+        return {
+            name: Soundscapes(recipe_for(folder / name, options.rate, 10, 1500, scene), "train")
+            for name in ("one long file", "short files", "one short file")
+        }
 
     def fill_cache(self, folder, options):
-        for clip in self._clips(folder, options):
-            assert clip.audio.any()
+        for clips in self._banks(folder, options).values():
+            assert all(clip.audio.any() for clip in clips)
 
     def excerpts(self, folder, options):
-        clips = self._clips(folder, options)
-        clips[0]
-        began = time.process_time()
-        for _ in clips:
-            pass
-        return {"CPU ms a clip": 1000 * (time.process_time() - began) / len(clips)}
+        """In turns, so that all meet the same machine. The median turn counts."""
+        banks = self._banks(folder, options)
+        turns = {name: [] for name in banks}
+        for _, (name, clips) in product(range(3), banks.items()):
+            began = time.process_time()
+            for _ in clips:
+                pass
+            turns[name].append(1000 * (time.process_time() - began) / len(clips))
+        return {f"CPU ms a clip from {name}": median(times) for name, times in turns.items()}
 
     steps = ("fill_cache", "excerpts")
 
@@ -202,6 +232,8 @@ def main():
         if name == "bank":
             command.add_argument("--seconds", type=float, default=0.25, help="the length of each file")
             command.add_argument("--format", choices=("wav", "flac", "ogg"), default="wav")
+            command.add_argument("--like", type=Path, metavar="FOLDER", help="copy these recordings instead")
+            command.add_argument("--table", action="store_true", help="name the files in a table")
     options = parser.parse_args()
     if options.step:
         run_step(options.step[0], Path(options.step[1]), options)

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -42,20 +42,42 @@ def in_parallel(
         yield from map(work, tasks)
         return
     options = {"prefer": "threads"} if threads else {"initializer": _follow, "initargs": (os.getpid(),)}
-    results = None
     try:
-        with nullcontext() if threads else _holding_ctrl_c():
-            results = Parallel(jobs, return_as="generator", **options)(map(delayed(work), tasks))
-        for result in results:  # noqa: UP028 - `yield from` would close it before the warning is silenced
-            yield result
+        with ExitStack() as stack:
+            if not threads:
+                stack.enter_context(_without_lokys_complaint())
+            with nullcontext() if threads else _holding_ctrl_c():
+                results = Parallel(jobs, return_as="generator", **options)(map(delayed(work), tasks))
+                stack.callback(_cancel, results)
+            for result in results:  # noqa: UP028 - `yield from` would close it before the warning is silenced
+                yield result
     except BrokenExecutor:
         raise SynthkitError(
             "a worker process died, perhaps for lack of memory; run the command again, with fewer workers (-j)"
         ) from None
+
+
+def _cancel(results: Generator[Result, None, None]) -> None:
+    with warnings.catch_warnings(action="ignore"):  # joblib warns of the tasks that it cancels
+        results.close()
+
+
+@contextmanager
+def _without_lokys_complaint() -> Iterator[None]:
+    """Stopped just after it was given a task, loky kills its workers and then fails to find that task."""
+    report = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if not (
+            failure.exc_type is KeyError and failure.thread and failure.thread.name == "ExecutorManagerThread"
+        ):
+            report(failure)
+
+    threading.excepthook = hook
+    try:
+        yield
     finally:
-        with warnings.catch_warnings(action="ignore"):  # joblib warns of the tasks that it cancels
-            if results:
-                results.close()
+        threading.excepthook = report
 
 
 @contextmanager

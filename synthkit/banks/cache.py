@@ -55,7 +55,12 @@ def cached_array(path: Path, channels: int, compute: Callable[[], Audio]) -> Aud
         audio = np.ascontiguousarray(compute(), dtype=np.float32)
         with naming_the_cache():
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, audio.data)
+            try:
+                write_whole(path, audio.data)
+            except PermissionError:
+                # Windows cannot replace the same audio that another process has just written and mapped.
+                if not path.exists():
+                    raise
             note_added(audio.nbytes)
         audio.flags.writeable = False
         return audio

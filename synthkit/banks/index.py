@@ -160,8 +160,8 @@ class BankIndex:
             own.setdefault(recording, []).append(
                 (annotation, recording.columns | cells | {"label": annotation.label})
             )
-        for recording, annotations in own.items():
-            recording.annotations = annotations
+        for recording, pairs in own.items():
+            recording.annotations = pairs
 
     def _regions(
         self, table: Table, by_file: dict[str, Recording]

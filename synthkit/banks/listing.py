@@ -85,12 +85,14 @@ def rows_by_file(
 ) -> dict[str, list[Row]]:
     """A table's rows, by the file that they name. Every file that is `included` must exist."""
     rows: dict[str, list[Row]] = {}
+    prefix = f"{folder.as_posix()}/"
     for row in table.rows:
         if not row.cells["path"]:
             raise SynthkitError(f"{table.where(row)}: the row names no file")
-        rows.setdefault(normpath(row.cells["path"]).removeprefix(f"{folder.as_posix()}/"), []).append(row)
+        rows.setdefault(normpath(row.cells["path"]).removeprefix(prefix), []).append(row)
     # A table may give bare names, or the paths of another computer.
-    loose = {name for name in rows if not os.path.isfile(os.path.join(folder, name))}  # noqa: PTH113, PTH118
+    places = {name: name if os.path.isabs(name) else prefix + name for name in rows}  # noqa: PTH117
+    loose = {name for name, place in places.items() if not os.path.isfile(place)}  # noqa: PTH113 - never raises
     present = audio_files(folder) if loose else []
     spellings = Spellings(present)
     by_file: dict[str, list[Row]] = {}

@@ -15,7 +15,7 @@ from synthkit.datasets.layout import FORMAT_VERSION, INDEX, Layout, read_index
 from synthkit.datasets.output import half_written, refuse_losses, refuse_to_cover, remove_own
 from synthkit.datasets.parts import Parts
 from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.formats.files import write_whole
+from synthkit.formats.text import write_json
 from synthkit.recipe import Recipe
 
 Index = dict[str, Any]
@@ -41,7 +41,7 @@ def describe(clips: Soundscapes) -> Index:
 
 
 def write_index(folder: Path, index: Index) -> None:
-    write_whole(folder / INDEX, orjson.dumps(index, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+    write_json(folder / INDEX, index)
 
 
 def layout_of(folder: Path, index: Index) -> Layout:

@@ -27,7 +27,7 @@ from synthkit.datasets.output import (
 )
 from synthkit.errors import SynthkitError
 from synthkit.formats.files import write_whole
-from synthkit.formats.text import read_json
+from synthkit.formats.text import read_json, write_json
 from synthkit.workers import Workers, in_batches
 
 Item = TypeVar("Item")
@@ -85,13 +85,13 @@ def write_listed(
             if old:
                 _clear(listing, old, files)
             _forget_progress(folder)
-            _write_listing(listing, index | {"complete": False})
+            write_json(listing, index | {"complete": False})
         remove_own(half_written(folder))
         rows, counts = total_of(_outcomes(folder, tasks, work, workers))
         for name, start in tables.items():
             (folder / name).parent.mkdir(exist_ok=True)
             write_whole(folder / name, (start + rows.get(name, "")).encode())
-        _write_listing(listing, index | {"counts": counts, "complete": True})
+        write_json(listing, index | {"counts": counts, "complete": True})
         _forget_progress(folder)
     return counts
 
@@ -113,16 +113,12 @@ def _read_listing(listing: Path) -> dict[str, Any]:
     return index
 
 
-def _write_listing(listing: Path, index: dict[str, Any]) -> None:
-    write_whole(listing, orjson.dumps(index, option=orjson.OPT_INDENT_2))
-
-
 def _clear(listing: Path, index: dict[str, Any], new: Sequence[str]) -> None:
     folder, old = listing.parent, {Path(file) for file in index["files"]}
     if any(file.is_absolute() or ".." in file.parts for file in old):
         raise SynthkitError(f"{listing} lists files outside its folder; choose a new or empty folder")
     refuse_to_cover(folder, (folder / f for f in new if Path(f) not in old and (folder / f).exists()))
-    _write_listing(listing, index | {"complete": False})
+    write_json(listing, index | {"complete": False})
     parents = sorted({parent for file in old for parent in file.parents[:-1]}, reverse=True)
     remove_own([*half_written(folder), *(folder / path for path in (*old, *parents))])
 
