@@ -105,7 +105,7 @@ class Bench:
         start_up, more = job(least), least + sample_of(size)
         return (start_up + max(job(more) - start_up, 0) * (size - least) / (more - least)) / size
 
-    def interleaved(self, between: Timer, *others: Timer, rounds: int = 1) -> list[float]:
+    def interleaved(self, between: Timer, *others: Timer) -> list[float]:
         """Each timer's median. `between` runs before and after each of the others, so that drift hits all alike.
 
         It runs only once if it is slow, or the run is quick.
@@ -113,7 +113,7 @@ class Bench:
         first: list[float] = []
         again = seconds(lambda: first.append(between())) < _SLOW and not self.quick
         times = {between: first} | {other: [] for other in others}
-        for other in others * (1 if self.quick else rounds):
+        for other in others:
             for timer in (other, between) if again else (other,):
                 times[timer].append(timer())
         return [statistics.median(each) for each in times.values()]

@@ -19,6 +19,7 @@ FIRST_CLIP = Target(1.5, 1)
 FIRST_CLIP_EVER = Target(20, 10)
 REAL_TIME = Target(300, 1000)
 ROOM_KIND = Target(1 / 1.5, 1 / 1.5)
+METRICS = Target(10, 10)
 PSDS_FROM_SCORES = Target(3, 3)
 ANY_PEER = Target(2, 2)
 

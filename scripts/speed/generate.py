@@ -29,7 +29,7 @@ def _against_scaper(bench: Bench, workload: Workload, headline: bool = False) ->
         return taken
 
     def python() -> float:
-        clips = sample_of(workload.clips) * (1 if bench.quick else 2)
+        clips = sample_of(workload.clips)
         return workload.written(bench, clips) / clips
 
     def two_workers() -> float:

@@ -8,7 +8,7 @@ from speed.bench import Bench, per_index, seconds
 from speed.figures import OTHER_GENERATION, Figure
 from speed.workloads import NO_ROOM, SCAPER, scaper_timer
 
-BATCH_SIZE, CLIPS, ROUNDS = 16, 192, 2
+BATCH_SIZE, CLIPS = 16, 288
 
 
 def _epoch(loader) -> float:
@@ -19,9 +19,9 @@ def _epoch(loader) -> float:
 def _fresh(bench: Bench, title: str, changes: dict) -> Iterator[Figure]:
     from synthkit.learn import SoundscapeDataset, make_loader
 
-    count = CLIPS // 3 if bench.quick else CLIPS
+    count = CLIPS // 4 if bench.quick else CLIPS
     recipe = bench.recipe({"audio.sample_rate": 16000, "splits.train": count} | changes)
-    scaper = scaper_timer(bench, recipe, to_disk=False, turns=1 + bench.quick)
+    scaper = scaper_timer(bench, recipe, to_disk=False, turns=2)
     clips = sk.Soundscapes(recipe, "train")
     timers = {
         "Python, a clip": per_index(lambda index: clips.clip(index % count, index // count), count),
@@ -30,7 +30,7 @@ def _fresh(bench: Bench, title: str, changes: dict) -> Iterator[Figure]:
     }
     for timer in timers.values():
         timer()  # loads the kernels and starts the worker
-    theirs, *ours = bench.interleaved(scaper, *timers.values(), rounds=ROUNDS)
+    theirs, *ours = bench.interleaved(scaper, *timers.values())
     for column, taken in zip(timers, ours, strict=True):
         yield Figure(title, column, taken, SCAPER, theirs, OTHER_GENERATION)
 

@@ -10,7 +10,7 @@ from peer_tools import PEERS_PYTHON
 from timing import median_seconds
 
 from speed.bench import Bench, seconds
-from speed.figures import ANY_PEER, PSDS_FROM_SCORES, Figure, Target
+from speed.figures import METRICS, PSDS_FROM_SCORES, Figure, Target
 from synthkit import metrics
 from tests.metrics.cases import Case, random_case, rows
 from tests.metrics.run_peers import ask_peers
@@ -26,7 +26,7 @@ class Contest(NamedTuple):
     job: dict
     ours: Callable[..., dict]
     difference: Callable[[dict, dict], float]
-    target: Target = ANY_PEER
+    target: Target = METRICS
 
 
 @cache

@@ -11,7 +11,7 @@ from speed.bench import Bench, per_index
 from speed.figures import ROOM_KIND, Figure
 from speed.workloads import POOL, SCENE
 
-CLIPS, COLUMN = 100, "Python, a clip"
+CLIPS, COLUMN = 72, "Python, a clip"
 
 
 def _kinds(bench: Bench, rt60: float) -> Iterator[Figure]:
@@ -20,7 +20,7 @@ def _kinds(bench: Bench, rt60: float) -> Iterator[Figure]:
     # Files of decaying noise stand in for measurements, since the cost depends only on the length.
     sounds = {f"room/{seed}": hiss(rt60, rate, seed) * decay for seed in range(12)}
     responses = bank(bench.folder / f"rooms-{rt60}", rate, sounds)
-    shoebox = {"size": [7, 5, 3], "rt60": rt60} | ({"rooms": 2} if bench.quick else {})
+    shoebox = {"size": [7, 5, 3], "rt60": rt60, "rooms": 2 if bench.quick else 12}
     rooms = {"Statistical": {"rt60": rt60}, "Measured": {"bank": "rooms"}, "Shoebox": {"shoebox": shoebox}}
     times = {}
     for name, room in rooms.items():
