@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio
+from synthkit.dsp.activity import dot
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.dsp.lanes import WIDTH, Lanes, load, picking, splat, store
 from synthkit.plan import Band, Decibels, Hertz
@@ -21,6 +22,8 @@ _SECTIONS = 2
 _STEP = WIDTH - 2 * _SECTIONS
 """Two sections are run at a time, twelve samples a step: with their four states, that fills the lanes."""
 _CHUNK = 32 * _STEP
+_SPAN = 10 * _CHUNK
+"""So many samples stay in the fastest cache."""
 
 
 def biquad(shape: Shape, frequency: Hertz, sample_rate: int, q: float, gain: Decibels = 0.0) -> Sections:
@@ -79,7 +82,9 @@ def filter_zero_phase(audio: Audio, sections: Sections) -> Audio:
 def _filter_into(out: Audio, audio: Audio, sections: Sections) -> Audio:
     """Later passes work in place, since a long clip's fresh array costs more in page faults than a pass does."""
     for first in range(0, len(sections), _SECTIONS):
-        _filter_steps(out if first else audio, out, _step_matrix(sections[first : first + _SECTIONS]))
+        matrix = step_matrix(sections[first : first + _SECTIONS])
+        for source, target in zip(out if first else audio, out, strict=True):
+            _filter_span(source, target, matrix, np.zeros(WIDTH, np.float32))
     return out
 
 
@@ -102,7 +107,7 @@ def _reversed(audio: Audio) -> Audio:
 
 
 @kernel
-def _step_matrix(sections: Sections) -> NDArray[np.float32]:
+def step_matrix(sections: Sections) -> NDArray[np.float32]:
     """What each of a step's inputs and states, by row, adds to its outputs and to the states after it.
 
     A section's two states nearly cancel when its poles are near 0 Hz or Nyquist, which float32 cannot bear,
@@ -131,36 +136,63 @@ _state_0, _state_1, _state_2, _state_3 = (picking([lane] * WIDTH) for lane in ra
 
 
 @inlined
-def _step(samples: Audio, start: int, matrix: NDArray[np.float32], last: Lanes) -> Lanes:
-    """Twelve outputs and four states, from twelve inputs and the states in the last step's result."""
-    fresh = splat(samples[np.uint64(start)]) * load(matrix, 0)
-    for at in range(1, _STEP):
-        fresh = fresh + splat(samples[np.uint64(start + at)]) * load(matrix, at * WIDTH)
-    first = _state_0(last, last) * load(matrix, 12 * WIDTH) + _state_1(last, last) * load(matrix, 13 * WIDTH)
-    second = _state_2(last, last) * load(matrix, 14 * WIDTH) + _state_3(last, last) * load(matrix, 15 * WIDTH)
-    return fresh + first + second
+def _four_rows(matrix: NDArray[np.float32], first: int) -> tuple[Lanes, ...]:
+    at = first * WIDTH
+    return load(matrix, at), load(matrix, at + WIDTH), load(matrix, at + 2 * WIDTH), load(matrix, at + 3 * WIDTH)
+
+
+@inlined
+def _from_four(samples: Audio, start: int, rows: tuple[Lanes, ...]) -> Lanes:
+    first = splat(samples[np.uint64(start)]) * rows[0] + splat(samples[np.uint64(start + 1)]) * rows[1]
+    second = splat(samples[np.uint64(start + 2)]) * rows[2] + splat(samples[np.uint64(start + 3)]) * rows[3]
+    return first + second
 
 
 @kernel
-def _filter_steps(audio: Audio, out: Audio, matrix: NDArray[np.float32]) -> None:
-    """`out` may be `audio` itself."""
-    channels, samples = audio.shape
-    results = np.empty(_CHUNK + WIDTH, np.float32)
-    for channel in range(channels):
-        source, target, lanes = audio[channel], out[channel], splat(0.0)
-        for chunk in range(0, samples - _CHUNK + 1, _CHUNK):
-            for start in range(0, _CHUNK, _STEP):
-                lanes = _step(source, chunk + start, matrix, lanes)
-                store(results, start, lanes)
-            for start in range(0, _CHUNK, WIDTH):
-                store(target, chunk + start, load(results, start))
-            # States would decay through silence into denormals, which are slow. This rounds them to zero.
-            lanes = lanes + splat(1e-12) - splat(1e-12)
-        done, rest = samples - samples % _CHUNK, np.zeros(_CHUNK, np.float32)
-        for at in range(samples - done):
-            rest[at] = source[done + at]
-        for start in range(0, samples - done, _STEP):
-            lanes = _step(rest, start, matrix, lanes)
+def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: Audio) -> None:
+    """Go on from `state`, the last step's result. A span that is not the last must hold whole steps.
+
+    `out` may be `source` itself.
+    """
+    # Loaded once, so that they stay in registers.
+    early, middle, late = _four_rows(matrix, 0), _four_rows(matrix, 4), _four_rows(matrix, 8)
+    held, lanes = _four_rows(matrix, _STEP), load(state, 0)
+    results, last = np.empty(_CHUNK + WIDTH, np.float32), np.zeros(_CHUNK, np.float32)
+    for chunk in range(0, len(source), _CHUNK):
+        count, samples, first = min(len(source) - chunk, _CHUNK), source, chunk
+        if count < _CHUNK:
+            for at in range(count):
+                last[at] = source[chunk + at]
+            samples, first = last, 0
+        for start in range(0, count, _STEP):
+            at = first + start
+            fresh = _from_four(samples, at, early) + _from_four(samples, at + 4, middle)
+            fresh = fresh + _from_four(samples, at + 8, late)
+            earlier = _state_0(lanes, lanes) * held[0] + _state_1(lanes, lanes) * held[1]
+            lanes = fresh + _state_2(lanes, lanes) * held[2] + _state_3(lanes, lanes) * held[3] + earlier
             store(results, start, lanes)
-        for at in range(samples - done):
-            target[done + at] = results[at]
+        for start in range(0, count - WIDTH + 1, WIDTH):
+            store(out, chunk + start, load(results, start))
+        for at in range(count - count % WIDTH, count):
+            out[chunk + at] = results[at]
+        # States would decay through silence into denormals, which are slow. This rounds them to zero.
+        lanes = lanes + splat(1e-12) - splat(1e-12)
+    store(state, 0, lanes)
+
+
+@kernel
+def filtered_energy(audio: Audio, samples: int, matrix: NDArray[np.float32], hop: float) -> NDArray[np.float64]:
+    """`frame_energy` of the first `samples` after a `step_matrix`, without holding the filtered audio."""
+    energy = np.zeros(math.ceil((samples - 0.5) / hop))
+    filtered = np.empty(_SPAN, np.float32)
+    for channel in range(len(audio)):
+        state, frame = np.zeros(WIDTH, np.float32), 0
+        for first in range(0, samples, _SPAN):
+            start, last = first, min(first + _SPAN, samples)
+            _filter_span(audio[channel][first:last], filtered, matrix, state)
+            while start < last:
+                edge = int((frame + 1) * hop + 0.5)
+                end = min(edge, last)
+                energy[frame] += dot(filtered, start - first, start - first, end - start)
+                start, frame = end, frame + (end == edge)
+    return energy

@@ -8,10 +8,11 @@ import math
 from functools import cached_property, lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import Envelope, frame_energy
-from synthkit.dsp.biquads import Sections, biquad, butterworth, filter_causal, filter_zero_phase
+from synthkit.dsp.biquads import biquad, butterworth, filter_zero_phase, filtered_energy, step_matrix
 from synthkit.dsp.jit import kernel
 from synthkit.plan import Band, Decibels
 
@@ -23,19 +24,19 @@ _ABSOLUTE_GATE = -70.0
 
 
 @lru_cache
-def _k_weighting(sample_rate: int) -> Sections:
+def _k_weighting(sample_rate: int) -> NDArray[np.float32]:
     shelf = biquad("high_shelf", 1500, sample_rate, q=math.sqrt(0.5), gain=4)
-    return np.concatenate([shelf, biquad("high_pass", 38, sample_rate, q=0.5)])
+    return step_matrix(np.concatenate([shelf, biquad("high_pass", 38, sample_rate, q=0.5)]))
 
 
-def _hop_powers(audio: Audio, sample_rate: int) -> Envelope:
-    """K-weighted power per 100 ms, of audio that is repeated whole until it lasts 0.5 s."""
-    if (repeats := math.ceil(to_samples(_SHORTEST, sample_rate) / audio.shape[1])) > 1:
-        audio = np.tile(audio, repeats)
-    blocks = round((audio.shape[1] / sample_rate - _HOPS_PER_BLOCK * _HOP) / (_HOPS_PER_BLOCK * _HOP / 4)) + 1
-    weighted = filter_causal(audio, _k_weighting(sample_rate))
+def _hop_powers(audio: Audio, samples: int, sample_rate: int) -> Envelope:
+    """K-weighted power per 100 ms of the first `samples`, which are repeated whole until they last 0.5 s."""
+    if (repeats := math.ceil(to_samples(_SHORTEST, sample_rate) / samples)) > 1:
+        audio, samples = np.concatenate([audio[:, :samples]] * repeats, axis=1), samples * repeats
+    blocks = round((samples / sample_rate - _HOPS_PER_BLOCK * _HOP) / (_HOPS_PER_BLOCK * _HOP / 4)) + 1
     hop = _HOP * sample_rate
-    return frame_energy(weighted, hop)[: blocks + _HOPS_PER_BLOCK - 1] / hop
+    energy = filtered_energy(np.ascontiguousarray(audio), samples, _k_weighting(sample_rate), hop)
+    return energy[: blocks + _HOPS_PER_BLOCK - 1] / hop
 
 
 @kernel
@@ -58,14 +59,15 @@ def _power(level: Decibels) -> float:
 
 
 class Meter:
-    """Audio whose loudness can be asked at any gain. It is filtered once, when first asked."""
+    """Audio, or its first `samples`, whose loudness can be asked at any gain. It is filtered once, if asked."""
 
-    def __init__(self, audio: Audio, sample_rate: int) -> None:
-        self.audio, self._sample_rate = audio, sample_rate
+    def __init__(self, audio: Audio, sample_rate: int, samples: int | None = None) -> None:
+        self.audio = audio[:, :samples]
+        self._whole, self._sample_rate = audio, sample_rate
 
     @cached_property
     def _hops(self) -> Envelope:
-        return _hop_powers(self.audio, self._sample_rate)
+        return _hop_powers(self._whole, self.audio.shape[1], self._sample_rate)
 
     def loudness(self, gain: float = 1.0) -> Decibels:
         """LUFS, or minus infinity for silence. Audio wholly below the -70 LUFS gate is measured without it."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio
-from synthkit.dsp.jit import kernel
+from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Seconds
 
 FULL_SCALE = 32768
@@ -25,17 +25,6 @@ def add_into(mix: Audio, audio: Audio, start: int, gain: float) -> None:
 
 
 @kernel
-def add_looped(target: Audio, loop: Audio, position: int) -> None:
-    done = 0
-    while done < len(target):
-        part, source = target[done:], loop[position:]
-        for at in range(min(len(part), len(source))):
-            part[at] += source[at]
-        done += len(source)
-        position = 0
-
-
-@kernel
 def peak(audio: Audio) -> float:
     """The largest magnitude; NaN if there is one."""
     # Magnitudes order as their bit patterns do, and an integer maximum vectorises.
@@ -48,17 +37,29 @@ def peak(audio: Audio) -> float:
     return float(largest.view(np.float32)[0])
 
 
+@inlined
+def _sixteen_bits(value: np.float32) -> np.int16:
+    scale = np.float32(FULL_SCALE)
+    return np.int16(np.int32(min(max(np.rint(value * scale), -scale), scale - np.float32(1))))
+
+
 @kernel
 def to_pcm16(audio: Audio) -> NDArray[np.int16]:
     """Round to 16 bits, shaped (samples, channels) as in a file."""
     channels, samples = audio.shape
-    pcm = np.empty((channels, samples), np.int16)
-    scale = np.float32(FULL_SCALE)
-    for channel in range(channels):
-        source, target = audio[channel], pcm[channel]
+    pcm, first, last = np.empty(samples * channels, np.int16), audio[0], audio[-1]
+    # Only a stride that the compiler knows lets it vectorise.
+    if channels == 1:
         for at in range(samples):
-            target[at] = np.int32(min(max(np.rint(source[at] * scale), -scale), scale - np.float32(1)))
-    return pcm.reshape(samples, 1) if channels == 1 else np.ascontiguousarray(pcm.T)
+            pcm[at] = _sixteen_bits(first[at])
+    elif channels == 2:
+        for at in range(samples):
+            pcm[2 * at], pcm[2 * at + 1] = _sixteen_bits(first[at]), _sixteen_bits(last[at])
+    else:
+        for at in range(samples):
+            for channel in range(channels):
+                pcm[at * channels + channel] = _sixteen_bits(audio[channel, at])
+    return pcm.reshape(samples, channels)
 
 
 @lru_cache(maxsize=256)
@@ -81,9 +82,9 @@ def looped(audio: Audio, samples: int, crossfade: int, phase: float = 0.0) -> Au
     fade(faded, crossfade, crossfade)
     cycle = faded[:, : audio.shape[1] - crossfade]
     cycle[:, :crossfade] += faded[:, cycle.shape[1] :]
-    out = np.zeros((len(audio), samples), np.float32)
-    for row, loop in zip(out, cycle, strict=True):
-        add_looped(row, loop, int(phase * len(loop)) % len(loop))
+    start = int(phase * cycle.shape[1]) % cycle.shape[1]
+    repeats, rest = divmod(max(start + samples - cycle.shape[1], 0), cycle.shape[1])
+    out = np.concatenate([cycle[:, start : start + samples], *[cycle] * repeats, cycle[:, :rest]], axis=1)
     if not phase:
         out[:, :crossfade] = audio[:, : min(crossfade, samples)]
     return out

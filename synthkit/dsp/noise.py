@@ -10,7 +10,6 @@ from typing import Literal, get_args
 import numpy as np
 
 from synthkit.clip import Audio
-from synthkit.dsp.mix import add_looped
 
 Colour = Literal["violet", "blue", "white", "pink", "brown"]
 _EXPONENTS = dict(zip(get_args(Colour), (-2, -1, 0, 1, 2), strict=True))
@@ -39,8 +38,13 @@ def _loops(colour: str, sample_rate: int, seed: int) -> list[Audio]:
 
 def noise(colour: str, sample_rate: int, seed: int, position: int, channels: int, samples: int) -> Audio:
     """Gaussian noise with an RMS near 1, independent between channels."""
-    audio = np.zeros((channels, samples), np.float32)
+    audio = np.empty((channels, samples), np.float32)
+    first, second = _loops(colour, sample_rate, seed)
     for channel, row in enumerate(audio):
-        for loop in _loops(colour, sample_rate, seed):
-            add_looped(row, loop, (position + channel * 169_933_412_387) % len(loop))
+        start, done = position + channel * 169_933_412_387, 0
+        while done < samples:
+            one, other = first[(start + done) % len(first) :], second[(start + done) % len(second) :]
+            count = min(len(one), len(other), samples - done)
+            np.add(one[:count], other[:count], out=row[done : done + count])
+            done += count
     return audio

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio
+from synthkit.dsp.activity import dot
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.dsp.lanes import WIDTH, Lanes, evens, load, odds, splat, store
 
@@ -88,6 +89,11 @@ def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, ou
     half_phase = 1 << (FRACTION_BITS - _PHASE_BITS - 1)
     position += (margin - (taps.shape[1] // 2 - 1) << FRACTION_BITS) + half_phase
     limit = (len(padded) - taps.shape[1] << FRACTION_BITS) - WIDTH * step
+    # Many banks pad their clips with digital silence.
+    low = max(position >> FRACTION_BITS, 0)
+    high = min((position + count * step >> FRACTION_BITS) + taps.shape[1], len(padded))
+    if low < high and padded[low] == 0 and not dot(padded, low, low, high - low):
+        limit = -1
     for done in range(0, count, WIDTH):
         at = position + done * step
         if 0 <= at <= limit:

@@ -35,6 +35,9 @@ class _Layer(NamedTuple):
     meter: Meter
     gain: float
 
+    def scaled(self, scale: float) -> Audio:
+        return self.audio * np.float32(self.gain * scale)
+
 
 class _Heard(NamedTuple):
     """An event in its room, before its level is set."""
@@ -56,7 +59,7 @@ class Renderer:
         layers = []
         for layer in plan.backgrounds:
             audio = layer_audio(layer, self._catalog, rate, plan.channels, length)
-            meter = Meter(audio[:, :samples], rate)
+            meter = Meter(audio, rate, samples)
             layers.append(_Layer(layer.label, audio, meter, meter.gain_to(layer.loudness)))
         heard = lru_cache(_KEPT_EVENTS)(partial(self._heard, plan, length))
         if may_clip:
@@ -82,7 +85,7 @@ class Renderer:
             response = response_for(plan.room, event.position, self._context.catalog, rate, plan.channels)
             audio = response.convolve(audio, length - to_samples(event.onset, rate))
         audio = with_channels(audio, plan.channels)
-        return _Heard(audio, Meter(audio[:, : dry.audio.shape[1]], rate), dry.spans)
+        return _Heard(audio, Meter(audio, rate, dry.audio.shape[1]), dry.spans)
 
 
 def _mixed(
@@ -93,12 +96,11 @@ def _mixed(
     length: int,
     scale: float,
 ) -> Clip:
-    rate, mix = plan.sample_rate, np.zeros((plan.channels, length), np.float32)
-    kept: list[Stem] = []
-    for label, audio, _, gain in layers:
-        add_into(mix, audio, 0, gain * scale)
-        if stems == "all":
-            kept.append(Stem("background", label, 0, audio * np.float32(gain * scale)))
+    rate = plan.sample_rate
+    kept = [Stem("background", each.label, 0, each.scaled(scale)) for each in layers if stems == "all"]
+    mix = layers[0].scaled(scale) if layers else np.zeros((plan.channels, length), np.float32)
+    for layer in layers[1:]:
+        add_into(mix, layer.audio, 0, layer.gain * scale)
     background = mix[:, : to_samples(plan.duration, rate)]
     level = (
         layers[0].meter.loudness(layers[0].gain * scale) if len(layers) == 1 else loudness(background, rate)
