@@ -86,7 +86,9 @@ class Stem:
 
     def padded(self, samples: int) -> Audio:
         """The stem at the full length of its clip."""
-        return np.pad(self.audio, ((0, 0), (self.start, samples - self.end)))
+        whole = np.zeros((len(self.audio), samples), self.audio.dtype)
+        whole[:, self.start : self.end] = self.audio
+        return whole
 
 
 class Mark(NamedTuple):

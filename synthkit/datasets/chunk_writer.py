@@ -50,11 +50,10 @@ def _rendered(job: Job, chunk: Chunk) -> Part:
     clips, part = _split_in_worker(job, chunk.split), Part()
     sources: set[SourceRef] = set()
     with _writer(job, chunk) as write:
-        for index in chunk.indices:
-            clip = clips[index]
+        for clip in clips.in_turn(chunk.indices):
             assert clip.plan
             rows = write(clip, clips.recordings_in(clip.plan))
-            if index >= chunk.first_new:
+            if clip.plan.index >= chunk.first_new:
                 for ending, row in rows.items():
                     part.rows.setdefault(ending, bytearray()).extend(row)
                 part.summary.count(clip)

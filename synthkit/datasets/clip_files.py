@@ -13,7 +13,7 @@ import orjson
 from synthkit.clip import Audio, Clip, Event, table_events
 from synthkit.datasets.layout import FORMAT_VERSION, OFFSETS, PLANS, Layout, stem_name
 from synthkit.formats.audio import encoded_audio, write_audio
-from synthkit.formats.files import replacing, write_whole
+from synthkit.formats.files import write_whole, writing
 from synthkit.formats.jams import jams_bytes
 from synthkit.formats.labels import label_lines, strong_rows, tsv_row, weak_row
 from synthkit.plan import Plan
@@ -42,13 +42,13 @@ def write_clip(clip: Clip, recordings: Recordings, layout: Layout, stems: bool) 
 def write_stems(clip: Clip, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, audio in _named_stems(clip):
-        write_audio(folder / name, audio, clip.sample_rate, "float")
+        write_audio(folder / name, audio, clip.sample_rate, "float", sparse=True)
 
 
 @contextmanager
 def tar_writer(path: Path, layout: Layout, stems: bool) -> Iterator[Callable[[Clip, Recordings], Rows]]:
     """A WebDataset shard: a clip's members follow each other, and their names agree up to the first dot."""
-    with replacing(path) as partial, partial.open("wb") as file, tarfile.open(fileobj=file, mode="w") as tar:
+    with writing(path) as file, tarfile.open(fileobj=file, mode="w") as tar:
 
         def add(name: str, content: bytes) -> None:
             member = tarfile.TarInfo(name)

@@ -3,7 +3,7 @@
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import overload
 
@@ -19,6 +19,8 @@ from synthkit.scenes.clean_up import cleaned_up
 from synthkit.scenes.planner import Planner
 from synthkit.scenes.render import KeptStems, Renderer
 from synthkit.workers import Workers
+
+_PLANNED_AHEAD = 32
 
 
 class LazyClips(Sequence[Clip]):
@@ -103,6 +105,14 @@ class Soundscapes(LazyClips):
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
         return self.render(self.plan(index, epoch))
+
+    def in_turn(self, indices: Sequence[int]) -> Iterator[Clip]:
+        """Several are planned at once, since each rendering pushes the planner out of the CPU's cache."""
+        for first in range(0, len(indices), _PLANNED_AHEAD):
+            yield from map(self.render, list(map(self.plan, indices[first : first + _PLANNED_AHEAD])))
+
+    def __iter__(self) -> Iterator[Clip]:
+        return self.in_turn(range(len(self)))
 
     def render(self, plan: Plan) -> Clip:
         """The clip that a plan of this split describes."""

@@ -110,13 +110,20 @@ def _reversed(audio: Audio) -> Audio:
 def step_matrix(sections: Sections) -> NDArray[np.float32]:
     """What each of a step's inputs and states, by row, adds to its outputs and to the states after it.
 
+    Four more rows say what each state adds a step later.
+
     A section's two states nearly cancel when its poles are near 0 Hz or Nyquist, which float32 cannot bear,
     so the second is kept as their small sum or difference.
     """
-    matrix = np.zeros((WIDTH, WIDTH), np.float32)
-    for cause in range(WIDTH):
-        values = np.zeros(WIDTH)
-        values[cause] = 1
+    matrix = np.zeros((WIDTH + 2 * _SECTIONS, WIDTH), np.float32)
+    exact = np.zeros(matrix.shape)
+    for cause in range(len(matrix)):
+        values = exact[cause]
+        if cause < WIDTH:
+            values[cause] = 1
+        else:
+            for state in range(_STEP, WIDTH):
+                values[state] = exact[cause - 2 * _SECTIONS, state]
         for section in range(len(sections)):
             b0, b1, b2, _, a1, a2 = sections[section]
             sign, state = 1.0 if a1 < 0 else -1.0, _STEP + 2 * section
@@ -138,7 +145,12 @@ _state_0, _state_1, _state_2, _state_3 = (picking([lane] * WIDTH) for lane in ra
 @inlined
 def _four_rows(matrix: NDArray[np.float32], first: int) -> tuple[Lanes, ...]:
     at = first * WIDTH
-    return load(matrix, at), load(matrix, at + WIDTH), load(matrix, at + 2 * WIDTH), load(matrix, at + 3 * WIDTH)
+    return (
+        load(matrix, at),
+        load(matrix, at + WIDTH),
+        load(matrix, at + 2 * WIDTH),
+        load(matrix, at + 3 * WIDTH),
+    )
 
 
 @inlined
@@ -148,15 +160,21 @@ def _from_four(samples: Audio, start: int, rows: tuple[Lanes, ...]) -> Lanes:
     return first + second
 
 
+@inlined
+def _from_states(last: Lanes, rows: tuple[Lanes, ...]) -> Lanes:
+    first = _state_0(last, last) * rows[0] + _state_1(last, last) * rows[1]
+    return first + (_state_2(last, last) * rows[2] + _state_3(last, last) * rows[3])
+
+
 @kernel
 def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: Audio) -> None:
-    """Go on from `state`, the last step's result. A span that is not the last must hold whole steps.
+    """Go on from `state`, the last step's result. A span that is not the last must hold whole pairs of steps.
 
     `out` may be `source` itself.
     """
     # Loaded once, so that they stay in registers.
     early, middle, late = _four_rows(matrix, 0), _four_rows(matrix, 4), _four_rows(matrix, 8)
-    held, lanes = _four_rows(matrix, _STEP), load(state, 0)
+    held, held_twice, lanes = _four_rows(matrix, _STEP), _four_rows(matrix, WIDTH), load(state, 0)
     results, last = np.empty(_CHUNK + WIDTH, np.float32), np.zeros(_CHUNK, np.float32)
     for chunk in range(0, len(source), _CHUNK):
         count, samples, first = min(len(source) - chunk, _CHUNK), source, chunk
@@ -164,13 +182,16 @@ def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: 
             for at in range(count):
                 last[at] = source[chunk + at]
             samples, first = last, 0
-        for start in range(0, count, _STEP):
-            at = first + start
-            fresh = _from_four(samples, at, early) + _from_four(samples, at + 4, middle)
-            fresh = fresh + _from_four(samples, at + 8, late)
-            earlier = _state_0(lanes, lanes) * held[0] + _state_1(lanes, lanes) * held[1]
-            lanes = fresh + _state_2(lanes, lanes) * held[2] + _state_3(lanes, lanes) * held[3] + earlier
-            store(results, start, lanes)
+        for start in range(0, count, 2 * _STEP):
+            at, later = first + start, first + start + _STEP
+            one = _from_four(samples, at, early) + _from_four(samples, at + 4, middle)
+            one = one + _from_four(samples, at + 8, late)
+            two = _from_four(samples, later, early) + _from_four(samples, later + 4, middle)
+            two = two + _from_four(samples, later + 8, late) + _from_states(one, held)
+            # Both steps start from the same states, so that the second need not wait for the first.
+            store(results, start, one + _from_states(lanes, held))
+            lanes = two + _from_states(lanes, held_twice)
+            store(results, start + _STEP, lanes)
         for start in range(0, count - WIDTH + 1, WIDTH):
             store(out, chunk + start, load(results, start))
         for at in range(count - count % WIDTH, count):
@@ -181,7 +202,9 @@ def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: 
 
 
 @kernel
-def filtered_energy(audio: Audio, samples: int, matrix: NDArray[np.float32], hop: float) -> NDArray[np.float64]:
+def filtered_energy(
+    audio: Audio, samples: int, matrix: NDArray[np.float32], hop: float
+) -> NDArray[np.float64]:
     """`frame_energy` of the first `samples` after a `step_matrix`, without holding the filtered audio."""
     energy = np.zeros(math.ceil((samples - 0.5) / hop))
     filtered = np.empty(_SPAN, np.float32)

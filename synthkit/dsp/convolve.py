@@ -53,7 +53,12 @@ class Response:
             return self._convolve_block(audio, 0, last, block, length)
         out = np.zeros((max(len(audio), len(self.audio)), length), np.float32)
         for start in range(first, last, block):
-            add_into(out, self._convolve_block(audio, start, min(start + block, last), block, block + tail), start, 1.0)
+            add_into(
+                out,
+                self._convolve_block(audio, start, min(start + block, last), block, block + tail),
+                start,
+                1.0,
+            )
         return out
 
     def _convolve_block(self, audio: Audio, start: int, end: int, block: int, length: int) -> Audio:
@@ -97,7 +102,9 @@ def _row_size(samples: int) -> int:
 @lru_cache(maxsize=256)
 def _twists(size: int) -> tuple[Audio, Audio]:
     """Each row's twist at the start of each run of lanes, and within a run: (4, cosine and sine, places)."""
-    parts = [np.outer(_ROOT_ANGLES, places / size) for places in (np.arange(0, size, WIDTH), np.arange(WIDTH))]
+    parts = [
+        np.outer(_ROOT_ANGLES, places / size) for places in (np.arange(0, size, WIDTH), np.arange(WIDTH))
+    ]
     coarse, fine = (np.stack([np.cos(part), np.sin(part)], axis=1).astype(np.float32) for part in parts)
     return coarse, fine
 

@@ -18,7 +18,7 @@ from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import to_pcm16
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import let_go, replacing
+from synthkit.formats.files import let_go, writing
 from synthkit.plan import Seconds
 
 AudioFormat = Literal["wav", "flac"]
@@ -26,6 +26,8 @@ BitDepth = Literal[16, 24, "float"]
 
 _LARGE = 100_000
 """Samples. Smaller files are best left for the system to write in bulk."""
+_FLAC_LEVEL = 3 / 8
+"""Level 3 of 8. The usual 5 takes a tenth longer to save half a percent."""
 _CONTEXT: Seconds = 0.25
 """Read on each side of a span, for the resampler's filter and for an MP3 decoder to settle after a seek."""
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|riff|Data Size) +: (\d+) \(should be (\d+)\)", re.MULTILINE)
@@ -84,17 +86,20 @@ def naming_failures(path: Path) -> Iterator[None]:
 
 def audio_info(path: Path) -> AudioInfo:
     with open_audio(path) as file:
-        if not file.seekable():
-            raise UnusableAudioError(
-                path, f"its encoding, {file.subtype}, allows no seeking; convert it to PCM"
-            )
-        if file.samplerate < FRAME_RATE:
-            raise UnusableAudioError(path, f"damaged: its sample rate is {file.samplerate} Hz")
-        if _is_truncated(file):
-            raise UnusableAudioError(path, "truncated: the file ends before its audio does")
-        if file.frames == 0:
-            raise UnusableAudioError(path, "holds no audio")
-        return AudioInfo(file.samplerate, file.channels, file.frames)
+        return checked_info(path, file)
+
+
+def checked_info(path: Path, file: soundfile.SoundFile) -> AudioInfo:
+    """Refuses what cannot be used. It may move the file's position."""
+    if not file.seekable():
+        raise UnusableAudioError(path, f"its encoding, {file.subtype}, allows no seeking; convert it to PCM")
+    if file.samplerate < FRAME_RATE:
+        raise UnusableAudioError(path, f"damaged: its sample rate is {file.samplerate} Hz")
+    if _is_truncated(file):
+        raise UnusableAudioError(path, "truncated: the file ends before its audio does")
+    if file.frames == 0:
+        raise UnusableAudioError(path, "holds no audio")
+    return AudioInfo(file.samplerate, file.channels, file.frames)
 
 
 def _is_truncated(file: soundfile.SoundFile) -> bool:
@@ -186,12 +191,14 @@ def read_span(
     return fitted(audio[:, first - tick * sample_rate // ticks_per_second :], samples)
 
 
-def write_audio(path: Path, audio: Audio, sample_rate: int, bit_depth: BitDepth = 16) -> None:
+def write_audio(
+    path: Path, audio: Audio, sample_rate: int, bit_depth: BitDepth = 16, sparse: bool = False
+) -> None:
     """Write WAV or FLAC, by the path's ending. The bytes depend only on the audio."""
-    with replacing(path) as partial, partial.open("wb") as file:
+    with writing(path, sparse) as file:
         _encode(file, audio, sample_rate, path.suffix[1:], bit_depth)
-    if audio.size >= _LARGE:
-        let_go(path)
+        if audio.size >= _LARGE:
+            let_go(file, path)
 
 
 def encoded_audio(audio: Audio, sample_rate: int, audio_format: str, bit_depth: BitDepth) -> bytes:
@@ -210,7 +217,10 @@ def _encode(file: BinaryIO, audio: Audio, sample_rate: int, audio_format: str, b
     if audio_format == "flac" or bit_depth == 24:
         # Through memory, since soundfile would swallow the error of a full disk.
         encoded, container = io.BytesIO(), "FLAC" if audio_format == "flac" else "WAV"
-        soundfile.write(encoded, samples, sample_rate, f"PCM_{bit_depth}", format=container)
+        level = _FLAC_LEVEL if audio_format == "flac" else None
+        soundfile.write(
+            encoded, samples, sample_rate, f"PCM_{bit_depth}", format=container, compression_level=level
+        )
         file.write(encoded.getbuffer())
     else:
         # Not soundfile, which waits for the disk after each file, and stamps float files with the time.

@@ -1,49 +1,95 @@
 """Writing files so that a half-written one never has its final name."""
 
+import io
 import os
 import secrets
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
 
 PARTIAL_SUFFIX = ".partial"
 
-_AGE = 64
-_written: deque[Path] = deque(maxlen=2 * _AGE)
+_HOLE = 1 << 15
+_written: deque[Path] = deque(maxlen=64)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write, which becomes `path` if the block succeeds."""
+    with _renamed(path) as partial:
+        yield Path(partial)
+
+
+@contextmanager
+def _renamed(path: Path) -> Iterator[str]:
+    """In strings, since making a `Path` takes as long as writing a small file."""
+    final = os.fspath(path)
     # Process numbers repeat between machines that share a folder.
-    partial = path.with_name(f".{path.name}.{os.getpid()}-{secrets.randbits(32)}{PARTIAL_SUFFIX}")
+    partial = (
+        f"{final.removesuffix(path.name)}.{path.name}.{os.getpid()}-{secrets.randbits(32)}{PARTIAL_SUFFIX}"
+    )
     try:
         yield partial
-        partial.replace(path)
+        os.replace(partial, final)  # noqa: PTH105
     except BaseException:
-        partial.unlink(missing_ok=True)
+        Path(partial).unlink(missing_ok=True)
         raise
 
 
+class _SparseWriter(io.BufferedWriter):
+    """Seeks over blocks of zeros, which most file systems then do not store."""
+
+    def write(self, content: Any) -> int:
+        values = np.frombuffer(content, np.uint8)
+        # The last byte is always written, so that the file has its length.
+        blocks = values[: max(len(values) - 1, 0) // _HOLE * _HOLE].reshape(-1, _HOLE)
+        done = 0
+        for is_empty, run in groupby([*(blocks.max(axis=1) == 0).tolist(), False]):
+            part = values[done : done + len(list(run)) * _HOLE]
+            if is_empty:
+                self.seek(len(part), os.SEEK_CUR)
+            else:
+                super().write(part.data)
+            done += len(part)
+        return done
+
+
+@contextmanager
+def writing(path: Path, sparse: bool = False) -> Iterator[BinaryIO]:
+    """Give a file to write, which becomes `path` if the block succeeds. `sparse` suits one that is mostly zeros."""
+    with (
+        _renamed(path) as partial,
+        (_SparseWriter if sparse else io.BufferedWriter)(io.FileIO(partial, "w")) as file,
+    ):
+        yield file
+
+
 def write_whole(path: Path, *parts: bytes | bytearray | memoryview) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    with writing(path) as file:
         file.writelines(parts)
 
 
-def let_go(path: Path) -> None:
-    """Have a large file leave the page cache, once many more have been written.
+def let_go(file: BinaryIO, path: Path) -> None:
+    """Have a large file that is about to become `path` leave the page cache, once many more have been written.
 
     Else a dataset takes over all the memory, pushing out its own banks, and every write waits for fresh pages.
     The advice is given twice: the first time it starts the write to disk, and the second it frees the pages.
     """
     if not hasattr(os, "posix_fadvise"):
         return
+    file.flush()
     _written.append(path)
-    for age in (_AGE, 2 * _AGE):
-        # It is only advice, and the file may be gone.
-        with suppress(IndexError, OSError), _written[-age].open("rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    # It is only advice, and the older file may be gone.
+    with suppress(OSError):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if len(_written) == _written.maxlen:
+            with io.FileIO(_written[0]) as older:
+                os.posix_fadvise(older.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def bundled(name: str) -> Path:
