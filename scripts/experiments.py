@@ -14,8 +14,8 @@ from typing import Any
 from peer_tools import run_scaper, scaper_job
 
 import synthkit as sk
+from synthkit.formats.text import write_json
 from synthkit.learn import train
-from synthkit.learn.store import write_json
 from synthkit.workers import in_parallel, worker_count
 
 _SCAPER_CHUNK = 250

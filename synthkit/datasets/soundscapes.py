@@ -137,11 +137,13 @@ class Soundscapes(LazyClips):
         return self.recordings_in(self.planner.plan(self.checked(index) // (1 + self._copies), 0))
 
     def recordings_in(self, plan: Plan) -> list[tuple[str, str]]:
-        labelled = (event for event in plan.events if event.labelling != "none")
-        return [
-            (each.label, self.catalog.units[self.catalog.source(each.source).recording].name)
-            for each in labelled
+        """One pair for each labelled event, in order; then one for each label that overlaps such an event's region."""
+        pairs = [
+            (event, self.catalog.units[self.catalog.source(event.source).recording].name)
+            for event in plan.events
         ]
+        own = [(event.label, recording) for event, recording in pairs if event.labelling != "none"]
+        return own + [(label, recording) for event, recording in pairs for label, _, _ in event.co_labels]
 
 
 class _Partners(LazyClips):

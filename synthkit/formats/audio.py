@@ -141,10 +141,12 @@ def with_channels(audio: Audio, channels: int) -> Audio:
     """As it is if the count is right; else mixed down, and the same in every channel."""
     if len(audio) == channels:
         return audio
-    mono = audio.mean(axis=0, keepdims=True)
-    energies = np.square(audio).sum(axis=1)
-    if channels_cancel(float(np.square(mono).sum()), float(energies.mean())):
-        mono = audio[None, energies.argmax()]
+    mono = audio
+    if len(audio) > 1:
+        mono = audio.mean(axis=0, keepdims=True)
+        energies = np.vecdot(audio, audio)
+        if channels_cancel(float(np.vecdot(mono[0], mono[0])), float(energies.mean())):
+            mono = audio[None, energies.argmax()]
     return np.repeat(mono, channels, axis=0)
 
 

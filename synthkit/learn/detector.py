@@ -91,8 +91,7 @@ class Detector(nn.Module):
     def listen(self, audio: Tensor) -> Tensor:
         """Log-mels for a whole number of output frames, which training augments before `from_log_mel`."""
         with torch.autocast(audio.device.type, enabled=False):
-            missing = (self.hop_samples - audio.shape[2] % self.hop_samples) % self.hop_samples
-            levels: Tensor = self.log_mel(functional.pad(audio.float(), (0, missing)))
+            levels: Tensor = self.log_mel(audio.float(), self.pool)
         return levels
 
     def from_log_mel(self, levels: Tensor) -> Logits:

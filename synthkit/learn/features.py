@@ -19,6 +19,7 @@ from synthkit.recipe.models import FeatureSettings
 RANGE_DB = 80.0
 """How far below its loudest cell a window is still heard."""
 
+_BANDS_AT_ONCE = 32
 _LINEAR_HZ_PER_MEL, _BREAK_HZ, _LOG_STEP = 200 / 3, 1000.0, math.log(6.4) / 27
 _PCEN_GAIN, _PCEN_BIAS, _PCEN_POWER, _PCEN_SECONDS, _PCEN_FLOOR = 0.98, 2.0, 0.5, 0.4, 1e-6
 
@@ -68,15 +69,25 @@ class LogMel(nn.Module):
         # Each row is there twice, so that one product also adds the real and imaginary parts' squares.
         weights = torch.from_numpy(np.repeat(filters.T, 2, axis=0)).float()
         self.register_buffer("filters", weights, persistent=False)
+        # A few neighbouring bands hear only a few bins, so most of the product is left out.
+        self.blocks: list[tuple[slice, slice]] = []
+        for first in range(0, settings.bands, _BANDS_AT_ONCE):
+            bands = slice(first, first + _BANDS_AT_ONCE)
+            bins = np.flatnonzero(filters[bands].any(axis=0)).tolist()
+            self.blocks.append((slice(2 * bins[0], 2 * bins[-1] + 2), bands))
 
-    def forward(self, audio: Tensor) -> Tensor:
+    def forward(self, audio: Tensor, multiple: int = 1) -> Tensor:
+        """The frames are made up with silence to a `multiple`."""
+        if audio.is_cuda or torch.onnx.is_in_onnx_export():
+            return self._levels(audio, multiple)
+        # One clip's spectrum fits in the CPU's cache; a batch's does not.
+        return torch.cat([self._levels(clip, multiple) for clip in audio.split(1)])
+
+    def _levels(self, audio: Tensor, multiple: int) -> Tensor:
         peak = audio.abs().amax(dim=(1, 2), keepdim=True).clamp_min(1e-30)
-        before = (self.size - self.hop) // 2
-        signals = functional.pad(audio / peak, (before, self.size - before - 1)).flatten(0, 1)
-        if signals.is_cuda or torch.onnx.is_in_onnx_export():
-            power = self._mel_power(signals)
-        else:  # One clip's spectrum fits in the CPU's cache; a batch's does not.
-            power = torch.cat([self._mel_power(signal) for signal in signals.split(1)])
+        before, whole = (self.size - self.hop) // 2, self.hop * multiple
+        after = (whole - audio.shape[2] % whole) % whole + self.size - self.hop - before
+        power = self._mel_power(functional.pad(audio / peak, (before, after)).flatten(0, 1))
         power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
         levels = 10 * torch.log10(power.clamp_min(1e-20))
         floor = levels.amax(dim=(1, 2, 3), keepdim=True) - RANGE_DB
@@ -93,7 +104,10 @@ class LogMel(nn.Module):
             ).transpose(1, 2)
         else:
             parts = torch.view_as_real(torch.fft.rfft(signals.unfold(1, self.size, self.hop) * self.window))
-        return (parts * parts).flatten(2) @ self.filters
+        squares = (parts * parts).flatten(2)
+        return torch.cat(
+            [squares[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], dim=2
+        )
 
 
 class Pcen(nn.Module):

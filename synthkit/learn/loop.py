@@ -1,7 +1,7 @@
 """The training loop, on Lightning Fabric.
 
 Clips, augmentations, dropout and the learning rate are functions of the step. So a training that resumes from
-its checkpoint ends with the weights that it would have had anyway.
+its checkpoint ends with the weights that it would have had anyway, unless float16's loss scale has to settle again.
 """
 
 import gc
@@ -22,12 +22,13 @@ from torch import Tensor, nn
 from synthkit.distributions import stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.learn.batch_augment import batch_transforms
-from synthkit.learn.batches import Batch
+from synthkit.learn.batches import Batch, Item, collate
 from synthkit.learn.checkpoint import State
 from synthkit.learn.course import Course
 from synthkit.learn.detector import Detector, Logits
 from synthkit.learn.devices import Hardware, quiet_lightning, torch_threads
 from synthkit.learn.endless import endless_batches
+from synthkit.learn.features import LogMel
 from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.losses import LOSSES, losses
 from synthkit.learn.optimiser import Optimiser
@@ -94,20 +95,29 @@ def _fit_and_leave(fabric: Fabric, course: Course, folder: Path, hardware: Hardw
         torch.distributed.destroy_process_group()
 
 
+def _with_levels(log_mel: LogMel, pool: int, items: list[Item]) -> Batch:
+    """On a CPU the workers have time to spare, so they turn the audio into log-mels."""
+    batch = collate(items)
+    batch["levels"] = log_mel(batch.pop("audio"), pool)
+    return batch
+
+
 def _fit_on_device(fabric: Fabric, course: Course, folder: Path, hardware: Hardware, progress: bool) -> None:
     settings, leads = course.recipe.train, fabric.is_global_zero
     lessons = _Lessons(fabric, course, hardware)
     state = lessons.state
     state.resume(folder)
     watched = watched_examples(course.held_out[VALIDATE], course.design) if leads else []
+    model, on_cpu = state.student, hardware.accelerator == "cpu"
     loader = endless_batches(
         course.sources,
         settings.batch_size,
         state.step,
         hardware.workers,
         seed=stable_hash(course.recipe.seed, settings.seed),
-        pin_memory=hardware.accelerator == "cuda",
+        pin_memory=not on_cpu,
         persistent_workers=False,
+        collate_fn=partial(_with_levels, model.log_mel, model.pool) if on_cpu else collate,
     )
     batches = iter(loader)
     with (
@@ -176,7 +186,7 @@ class _Lessons:
         )
         teacher = None
         with torch.no_grad():
-            levels = model.listen(batch["audio"])
+            levels = batch["levels"] if "levels" in batch else model.listen(batch["audio"])
             for transform in (each for each in self.transforms if each.moves_targets):
                 levels, batch = transform(levels, batch)
             if self.course.has_teacher:

@@ -10,7 +10,7 @@ from synthkit.formats.scores import FrameScores
 from synthkit.learn.decisions import Decision, Track
 from synthkit.metrics import Spans, count_events, count_intersections, count_segments
 from synthkit.metrics.counts import FALSE_ALARMS, HITS
-from synthkit.metrics.false_alarms import LONGEST_ALARM
+from synthkit.metrics.false_alarms import alarms_in
 from synthkit.plan import Seconds
 from synthkit.recipe.training import TuneSettings
 
@@ -93,7 +93,7 @@ def _within_budget(
             decision = filters.model_copy(update={"threshold": threshold})
             estimate = track.spans(decision)
             counts = count_intersections(reference, estimate)
-            alarms = counts.table[len(reference) :, FALSE_ALARMS] @ np.ceil(estimate.duration / LONGEST_ALARM)
+            alarms = counts.table[len(reference) :, FALSE_ALARMS] @ alarms_in(estimate)
             if alarms > allowed + 1e-9:
                 break
             if counts.total[HITS] > best[0] or not len(reference):

@@ -1,6 +1,7 @@
 """`augment`, `replay` and `to-scaper` resume as `generate` does."""
 
 import json
+import os
 import resource
 import shutil
 from contextlib import suppress
@@ -72,7 +73,7 @@ def test_a_stop_at_every_rename(data, tmp_path, monkeypatch, run):
                 raise Killed
 
         with monkeypatch.context() as patch, suppress(Killed):
-            patch.setattr(Path, "replace", stopping)
+            patch.setattr(os, "replace", stopping)
             run(data, out)
             break
         finished = clip_stamps(out)

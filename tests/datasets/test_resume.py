@@ -11,7 +11,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import psutil
 import pytest
@@ -92,7 +91,7 @@ def test_a_stop_at_every_rename(tiny, undisturbed, tmp_path, monkeypatch, output
     sk.generate(
         settings.with_overrides({"seed": 9} if overwrite else {"splits.train": 1}), tmp_path / "old", jobs=1
     )
-    rename = Path.replace
+    rename = os.replace
     for last in count():
         out, renames = shutil.copytree(tmp_path / "old", tmp_path / str(last)), count()
 
@@ -102,7 +101,7 @@ def test_a_stop_at_every_rename(tiny, undisturbed, tmp_path, monkeypatch, output
                 raise Killed
 
         with monkeypatch.context() as patch, suppress(Killed):
-            patch.setattr(Path, "replace", stopping)
+            patch.setattr(os, "replace", stopping)
             sk.generate(settings, out, jobs=1, overwrite=overwrite)
             break
         sk.generate(settings, out, jobs=1, overwrite=overwrite)

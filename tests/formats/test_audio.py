@@ -95,3 +95,20 @@ def test_a_damaged_header_gives_audio_or_our_error(tmp_path, kind, at, junk):
     with contextlib.suppress(UnusableAudioError):
         audio_info(path)
         assert read_span(path, 0, 0.01, 8000, channels=1).shape == (1, 80)
+
+
+@pytest.mark.parametrize("sound", [slice(0, 0), slice(0, 9), slice(40_000, 41_000), slice(65_535, None)])
+def test_a_sparse_file_has_the_same_bytes_in_less_space(tmp_path, sound):
+    audio = np.zeros((2, 65_536), np.float32)
+    audio[:, sound] = 0.5
+    write_audio(tmp_path / "full.wav", audio, RATE, "float")
+    write_audio(tmp_path / "sparse.wav", audio, RATE, "float", sparse=True)
+    assert (tmp_path / "sparse.wav").read_bytes() == (tmp_path / "full.wav").read_bytes()
+    assert (tmp_path / "sparse.wav").stat().st_blocks < (tmp_path / "full.wav").stat().st_blocks / 2
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3])
+def test_channels_are_interleaved(tmp_path, channels):
+    audio = np.random.default_rng(0).uniform(-1, 1, (channels, 1001)).astype(np.float32)
+    write_audio(tmp_path / "a.wav", audio, RATE)
+    assert np.abs(soundfile.read(tmp_path / "a.wav", always_2d=True)[0].T - audio).max() <= 2**-15
