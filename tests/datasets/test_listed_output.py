@@ -6,7 +6,6 @@ import resource
 import shutil
 from contextlib import suppress
 from itertools import count
-from pathlib import Path
 
 import pytest
 import soundfile
@@ -61,7 +60,7 @@ every_command = pytest.mark.parametrize("run", [augmenting, replaying, replaying
 @every_command
 def test_a_stop_at_every_rename(data, tmp_path, monkeypatch, run):
     summary = run(data, out := tmp_path / "out")
-    wanted, rename = contents(out), Path.replace
+    wanted, rename = contents(out), os.replace
     for last in count():
         shutil.rmtree(out)
         renames = count()
