@@ -7,6 +7,7 @@ OUT/NAME.json and prints it. Those with several models train one on each core at
 import argparse
 import json
 import time
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,6 +17,11 @@ from peer_tools import run_scaper, scaper_job
 import synthkit as sk
 from synthkit.formats.text import write_json
 from synthkit.learn import train
+from synthkit.learn.detector import Detector
+from synthkit.learn.devices import torch_threads
+from synthkit.learn.held_out import held_out_sets
+from synthkit.learn.scoring import hear, score
+from synthkit.learn.tuning import tune
 from synthkit.workers import in_parallel, worker_count
 
 _SCAPER_CHUNK = 250
@@ -26,6 +32,7 @@ def headline(scores: dict[str, Any]) -> dict[str, float]:
     found |= {name: scores[name]["value"] for name in ("psds1", "psds2") if name in scores}
     if "segment" in scores:
         found["segment_error_rate"] = scores["segment"]["error_rate"]
+        found["always_on_f1"] = scores["segment"]["always_on_f1"]
         found["segment_f1_interval"] = scores["segment"]["intervals"]["f1"]
     if "scenes" in scores:
         found["scene_accuracy"] = scores["scenes"]["accuracy"]["value"]
@@ -71,38 +78,59 @@ def scaper_clips(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -
     list(in_parallel(make, tasks, options.jobs, threads=True))
 
 
+def on_each_test(model: Detector, recipes: dict[str, sk.Recipe]) -> dict[str, dict[str, float]]:
+    """Each recipe's test scores, with decisions tuned on each recipe's validate split."""
+    found = {}
+    with torch_threads(1):
+        sets = {name: held_out_sets(recipe, model.design.classes) for name, recipe in recipes.items()}
+        tests = {name: hear(model, each["test"]) for name, each in sets.items()}
+        for tuned_on, each in sets.items():
+            heard = hear(model, each["validate"])
+            references = [known.events for known in heard.labels]
+            model.decisions = tune(heard.scores, references, model.hop, recipes[tuned_on].train.tune)
+            for name, test in tests.items():
+                found[f"{name}, tuned on {tuned_on}"] = headline(score(model, sets[name]["test"], test))
+    return found
+
+
 def scaper(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     """The same model and steps on Scaper's clips and on our stream, each scored on both test sets."""
     clips = folder.resolve() / "clips"
     scaper_clips(recipe, clips, options)
 
-    def as_recordings(split: str, /, **more: Any) -> dict[str, Any]:
+    def from_scaper(split: str, /, **more: Any) -> dict[str, Any]:
         return {"audio": str(clips / split), "labels": str(clips / split), "split": split} | more
 
-    # Each model is tuned on validation clips from the tool that made its training clips.
-    test = {"test": as_recordings("test", split="scaper_test")}
-    theirs = {"train": as_recordings("train", share=1), "validate": as_recordings("validate")}
+    held_out = {split: from_scaper(split) for split in ("validate", "test")}
+    tests = {"ours": recipe, "scaper": recipe.with_overrides({"recordings": held_out})}
+    # The checkpoint is chosen on validation clips like the training clips.
     sides = {
-        "ours": {"recordings": test},
-        "scaper": {"recordings": test | theirs, "splits.validate": 0},
+        "ours": {},
+        "ours_extent": {"labels.mode": "extent"},
+        "scaper": {"recordings": {"train": from_scaper("train", share=1), "validate": held_out["validate"]}},
     }
-    recipes = {
-        f"{side}-{seed}": recipe.with_overrides(changes | {"train.seed": seed})
-        for seed in range(options.seeds)
-        for side, changes in sides.items()
-    }
-    runs = side_by_side(recipes, folder, options.jobs)
+
+    def scores(run: tuple[int, str]) -> dict[str, dict[str, float]]:
+        seed, side = run
+        changes = sides[side] | {"train.seed": seed, "splits.test": 0}
+        changes |= {"splits.validate": 0} if side == "scaper" else {}
+        return on_each_test(
+            train(recipe.with_overrides(changes), folder / f"{side}-{seed}", jobs=1).model, tests
+        )
+
+    wanted = list(product(range(options.seeds), sides))
+    runs = dict(zip(wanted, in_parallel(scores, wanted, options.jobs), strict=True))
     means = {
         side: {
-            split: {
-                name: fmean(runs[f"{side}-{seed}"][split][name] for seed in range(options.seeds))
+            test: {
+                name: fmean(runs[seed, side][test][name] for seed in range(options.seeds))
                 for name in ("segment_f1", "event_f1", "psds1", "psds2")
             }
-            for split in ("test", "scaper_test")
+            for test in runs[0, side]
         }
         for side in sides
     }
-    return {"means": means, "runs": runs}
+    return {"means": means, "runs": {f"{side}-{seed}": found for (seed, side), found in runs.items()}}
 
 
 def joint(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[str, Any]:

@@ -16,6 +16,7 @@ FRACTION_BITS = 32
 ONE = 1 << FRACTION_BITS
 
 _PHASE_BITS = 9
+_FEWEST_TAPS = 3 * WIDTH
 _STOPBAND = 70.0
 Taps = NDArray[np.float32]
 
@@ -61,23 +62,34 @@ def _fold(first: Lanes, second: Lanes) -> Lanes:
 
 
 @inlined
-def _products(padded: Audio, taps: Taps, position: int) -> Lanes:
+def _products(padded: Audio, taps: Taps, width: int, position: int) -> Lanes:
     """One output, still spread over the lanes."""
     start = position >> FRACTION_BITS
-    row = (position >> (FRACTION_BITS - _PHASE_BITS) & (1 << _PHASE_BITS) - 1) * taps.shape[1]
-    # Every filter has three loads' worth of taps and most have no more, so those are spared a loop.
+    row = (position >> (FRACTION_BITS - _PHASE_BITS) & (1 << _PHASE_BITS) - 1) * width
     lanes = load(padded, start) * load(taps, row) + load(padded, start + WIDTH) * load(taps, row + WIDTH)
     lanes = lanes + load(padded, start + 2 * WIDTH) * load(taps, row + 2 * WIDTH)
-    for tap in range(3 * WIDTH, taps.shape[1], WIDTH):
-        lanes = lanes + load(padded, start + tap) * load(taps, row + tap)
+    tap = _FEWEST_TAPS
+    while tap < width:
+        lanes, tap = lanes + load(padded, start + tap) * load(taps, row + tap), tap + WIDTH
     return lanes
 
 
 @inlined
-def _four(padded: Audio, taps: Taps, position: int, step: int) -> Lanes:
-    first = _fold(_products(padded, taps, position), _products(padded, taps, position + step))
-    second = _fold(_products(padded, taps, position + 2 * step), _products(padded, taps, position + 3 * step))
+def _four(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+    first = _fold(_products(padded, taps, width, at), _products(padded, taps, width, at + step))
+    second = _fold(
+        _products(padded, taps, width, at + 2 * step), _products(padded, taps, width, at + 3 * step)
+    )
     return _fold(first, second)
+
+
+@inlined
+def _sixteen(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+    first = _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
+    at += 8 * step
+    return _fold(
+        first, _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
+    )
 
 
 @kernel
@@ -96,11 +108,9 @@ def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, ou
         limit = -1
     for done in range(0, count, WIDTH):
         at = position + done * step
-        if 0 <= at <= limit:
-            first = _fold(_four(padded, taps, at, step), _four(padded, taps, at + 4 * step, step))
-            second = _fold(
-                _four(padded, taps, at + 8 * step, step), _four(padded, taps, at + 12 * step, step)
-            )
-            store(out, done, _fold(first, second))
-        else:
+        if not 0 <= at <= limit:
             store(out, done, splat(0.0))
+        elif taps.shape[1] == _FEWEST_TAPS:  # As most filters have. A constant spares them a loop.
+            store(out, done, _sixteen(padded, taps, _FEWEST_TAPS, at, step))
+        else:
+            store(out, done, _sixteen(padded, taps, taps.shape[1], at, step))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from synthkit.augment import Context
 from synthkit.augment.timeline import fit
 from synthkit.clip import ERASED, Audio, Clip, Event, to_gain, to_samples
-from synthkit.dsp.activity import active_spans, envelope
+from synthkit.dsp.activity import Envelope, active_spans, envelope
 from synthkit.dsp.mix import LOOP_CROSSFADE, fade, looped
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import fitted
@@ -36,13 +36,15 @@ def dry_event(
     context: Context,
 ) -> DryEvent | None:
     """None if pitch, resampling or a step has erased it."""
-    if (audio := _warped(event, source, rate)) is None:
-        return None
+    audio = _warped(event, source, rate)
     samples, fade_out = to_samples(event.duration, rate), to_samples(event.fade_out, rate)
     if not event.steps:
         audio = fitted(audio, samples)
     fade(audio, min(to_samples(event.fade_in, rate), audio.shape[1]), min(fade_out, audio.shape[1]))
-    spans = _spans(event, audio, labelling.of(event.label), rate)
+    power = envelope(audio, rate)
+    if not power.sum() > _recorded_power(event, source) * to_gain(ERASED) ** 2:
+        return None
+    spans = _spans(event, power, audio.shape[1] / rate, labelling.of(event.label))
     if pool and event.steps:
         alone = Clip(audio, rate, [Event(*span) for span in spans])
         alone = fit(pool.chain.replay(alone, event.steps, context), samples)
@@ -52,25 +54,26 @@ def dry_event(
     return DryEvent(audio, [span for span in spans if span[0] != _UNLABELLED]) if spans else None
 
 
-def _warped(event: EventPlan, source: Readable, rate: int) -> Audio | None:
+def _warped(event: EventPlan, source: Readable, rate: int) -> Audio:
     """The excerpt after pitch and stretch, in an array of its own."""
     audio = source.read(event.source_time, to_samples(event.source_duration, rate), rate)
-    recorded = source.powers(event.source_time, event.source_duration).sum() * event.stretch
     if event.loop_to:
         audio = looped(audio, to_samples(event.loop_to, rate), to_samples(LOOP_CROSSFADE, rate))
-        recorded *= event.loop_to / event.source_duration
     if event.pitch or event.stretch != 1:
-        audio = warp(audio, rate, event.stretch, pitch_ratio(event.pitch))[0]
-    else:
-        audio = audio.copy()
-    return audio if envelope(audio, rate).sum() > recorded * to_gain(ERASED) ** 2 else None
+        return warp(audio, rate, event.stretch, pitch_ratio(event.pitch))[0]
+    return audio.copy()
 
 
-def _spans(event: EventPlan, audio: Audio, rules: LabelSettings, rate: int) -> list[Span]:
-    duration = audio.shape[1] / rate
+def _recorded_power(event: EventPlan, source: Readable) -> float:
+    """The sum of its envelope, if nothing of the excerpt were lost."""
+    growth = event.stretch * (event.loop_to / event.source_duration or 1)
+    return float(source.powers(event.source_time, event.source_duration).sum()) * growth
+
+
+def _spans(event: EventPlan, power: Envelope, duration: Seconds, rules: LabelSettings) -> list[Span]:
     own = [(0.0, duration)]
     if event.labelling == "activity":
-        own = active_spans(envelope(audio, rate), rules.threshold, rules.min_gap)
+        own = active_spans(power, rules.threshold, rules.min_gap)
     label = _UNLABELLED if event.labelling == "none" else event.label
     spans = [(label, onset, offset) for onset, offset in own]
     spans += [(other, start * event.stretch, end * event.stretch) for other, start, end in event.co_labels]

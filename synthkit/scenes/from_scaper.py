@@ -1,7 +1,8 @@
 """A Scaper scene as a plan for our renderer, and what Scaper does to the mix afterwards.
 
 Scaper cuts a source at its own rate, sets levels before it fades, and gates loudness at the source's own
-scale. So the excerpts are cut here, and the plan gives each the level at which it ends up in Scaper's mix.
+scale. So the excerpts are cut, shifted and stretched here, and the plan gives each the level that it has in
+Scaper's mix.
 """
 
 import math
@@ -50,35 +51,34 @@ class Excerpts(dict[SourceRef, _Excerpt]):
         return self[ref]
 
 
-def scaper_plan(scene: ScaperScene, files: Sequence[Path]) -> tuple[Plan, Excerpts]:
+def _plan_of(scene: ScaperScene, files: Sequence[Path]) -> tuple[Plan, Excerpts]:
     """`files` has the source of each placed sound. Events whose excerpt is silent count as unplaced."""
     rate, samples = scene.sr, int(scene.duration * scene.sr)
     fades = int(scene.fade_in_len * rate), int(scene.fade_out_len * rate)
     excerpts, layers, events = Excerpts(), [], []
-    for each, path in zip(scene.placed, files, strict=True):
+    for number, (each, path) in enumerate(zip(scene.placed, files, strict=True)):
         audio = _excerpt(scene, each, path)
         if not audio.any():
             continue
-        ref = SourceRef(each.role, str(path), (each.source_time, each.source_time + each.event_duration))
+        ref = SourceRef(f"{each.role}{number}", str(path))
         if each.role == "background":
             level = _final_level(audio, fitted(audio, samples), scene.ref_db, rate)
             layers.append(BackgroundPlan(each.label, level, None, ref, each.source_time, samples / rate))
         elif (start := int(each.event_time * rate)) < samples:
             pitch, stretch = each.pitch_shift or 0.0, each.time_stretch or 1.0
-            warped = warp(audio, rate, stretch, pitch_ratio(pitch))[0] if pitch or stretch != 1 else audio
-            faded, length = warped.copy(), warped.shape[1]
+            if pitch or stretch != 1:
+                audio = warp(audio, rate, stretch, pitch_ratio(pitch))[0]
+            faded, length = audio.copy(), audio.shape[1]
             fade(faded, min(fades[0], length), min(fades[1], length))
             event = EventPlan(
                 each.label,
                 ref,
                 each.source_time,
-                source_duration=audio.shape[1] / rate,
+                source_duration=length / rate,
                 onset=start / rate,
                 duration=length / rate,
-                level=_final_level(warped, faded, scene.ref_db + each.snr, rate),
+                level=_final_level(audio, faded, scene.ref_db + each.snr, rate),
                 level_by="absolute",
-                pitch=pitch,
-                stretch=stretch,
                 fade_in=fades[0] / rate,
                 fade_out=fades[1] / rate,
                 labelling="extent",
@@ -119,7 +119,7 @@ def _final_level(measured: Audio, mixed: Audio, target: Decibels, rate: int) -> 
 
 def scaper_clip(scene: ScaperScene, files: Sequence[Path], stems: KeptStems = "none") -> Clip:
     """The audio as Scaper leaves it, so perhaps past full scale. Stems are without reverb, as Scaper's are."""
-    plan, excerpts = scaper_plan(scene, files)
+    plan, excerpts = _plan_of(scene, files)
     clip = Renderer(_DEFAULTS, excerpts, Context()).render(plan, stems, may_clip=True)
     highest = peak(clip.audio)
     if scene.trims and scene.peak_normalization_scale_factor:

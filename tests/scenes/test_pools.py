@@ -205,6 +205,13 @@ def test_an_overlapping_annotation_is_labelled_too(night):
     }
 
 
+def test_an_overlapping_annotation_rests_on_its_recording(night):
+    clips = Soundscapes(recipe(night | {"overlaps": "label"}, {"events": {}}, duration=4, clips=25), "train")
+    for index, clip in enumerate(clips):
+        assert {label for label, _ in clips.recordings(index)} == {event.label for event in clip.events}
+    assert len({recording for index in range(25) for _, recording in clips.recordings(index)}) == 1
+
+
 def test_decoys_and_backgrounds_hold_no_annotated_sound(night):
     scene = {"background": {"bank": "sounds"}, "events": {"decoys": True, "snr": 10}}
     for clip in rendered(night, scene, duration=4, clips=25):
