@@ -39,7 +39,7 @@ class Workload:
 WORKLOADS = {
     "esc10-sed": Workload("`esc10-sed`", 10_000),
     "short-events": Workload(
-        "Short events at 8 kHz", 6000, {"audio.sample_rate": 8000} | NO_ROOM, {"sounds": "short_events"}
+        "Short events at 8 kHz", 10_000, {"audio.sample_rate": 8000} | NO_ROOM, {"sounds": "short_events"}
     ),
     "backgrounds": Workload(
         "30 s over recorded backgrounds",
@@ -59,7 +59,7 @@ WORKLOADS = {
     ),
     "stereo-rooms": Workload(
         "48 kHz stereo in measured rooms",
-        500,
+        1500,
         {"audio.sample_rate": 48000, "audio.channels": 2, f"{SCENE}.room": {"bank": "rooms"}},
         {"rooms": "rirs"},
     ),
@@ -70,8 +70,8 @@ WORKLOADS = {
         {"audio": {"sample_rate": 16000, "duration": 600}, f"{POOL}.count": 30} | NO_ROOM,
     ),
     # Scaper's reverb would be on the mix alone, and not on its stems.
-    "stems": Workload("With stems", 500, {"output.stems": True} | NO_ROOM),
-    "flac": Workload("As FLAC", 700, {"output.format": "flac"}),
+    "stems": Workload("With stems", 1500, {"output.stems": True} | NO_ROOM),
+    "flac": Workload("As FLAC", 2000, {"output.format": "flac"}),
 }
 
 
