@@ -48,9 +48,7 @@ def cached_array(path: Path, channels: int, compute: Callable[[], Audio]) -> Aud
     try:
         with path.open("rb", buffering=0) as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            if os.fstat(file.fileno()).st_mtime < time.time() - _RECENT:
-                with suppress(OSError):
-                    os.utime(path)
+            _note_use(path, os.fstat(file.fileno()))
     except (OSError, ValueError):  # missing, or left empty by a power cut
         audio = np.ascontiguousarray(compute(), dtype=np.float32)
         with naming_the_cache():
@@ -65,3 +63,29 @@ def cached_array(path: Path, channels: int, compute: Callable[[], Audio]) -> Aud
         audio.flags.writeable = False
         return audio
     return np.frombuffer(mapped, np.float32).reshape(channels, -1)
+
+
+def copy_cached(path: Path, start: int, out: Audio, compute: Callable[[], Audio]) -> None:
+    """Fill `out` from an array's sample `start` on, and with silence past its end.
+
+    For a part that will not soon be needed again, this is quicker than making a map and taking it down.
+    """
+    try:
+        with path.open("rb", buffering=0) as file:
+            _note_use(path, status := os.fstat(file.fileno()))
+            length = status.st_size // (len(out) * out.itemsize)
+            count = min(max(length - start, 0), out.shape[1])
+            for channel, row in enumerate(out):
+                file.seek((channel * length + start) * out.itemsize)
+                if not length or file.readinto(row[:count].data) != count * out.itemsize:
+                    raise EOFError
+    except (OSError, EOFError):
+        part = cached_array(path, len(out), compute)[:, start : start + out.shape[1]]
+        out[:, : (count := part.shape[1])] = part
+    out[:, count:] = 0
+
+
+def _note_use(path: Path, status: os.stat_result) -> None:
+    if status.st_mtime < time.time() - _RECENT:
+        with suppress(OSError):
+            os.utime(path)

@@ -2,14 +2,14 @@
 
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.banks.cache import array_path, cached_array, entry_name
+from synthkit.banks.cache import array_path, cached_array, copy_cached, entry_name
 from synthkit.banks.index import Columns, Recording
 from synthkit.banks.recent import Recent
 from synthkit.banks.scan import file_stamp
@@ -93,21 +93,39 @@ class Source:
         """A read-only excerpt: with the file's channels if it has just `channels`, and else mono."""
         channels = channels if channels == self.span.probe.info.channels else 1
         first = max(to_samples(start, sample_rate) - to_samples(self.span.start, sample_rate), 0)
-        parts = list(self._parts(first, first + samples, sample_rate, channels))
-        return fitted(parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1), samples)
+        if (pieces := self.span.pieces(sample_rate)) > 1:
+            return self._copied(first, samples, pieces, sample_rate, channels)
+        audio = _mapped.get((self, sample_rate, channels), partial(self._whole, sample_rate, channels))
+        return fitted(audio[:, first : first + samples], samples)
 
-    def _parts(self, first: int, last: int, sample_rate: int, channels: int) -> Iterator[Audio]:
-        size, pieces = PIECE * sample_rate, self.span.pieces(sample_rate)
-        for piece in range(min(first // size, pieces - 1), min(math.ceil(last / size), pieces)):
-            key = (piece, sample_rate, channels)
-            audio = _mapped.get((self, key), partial(self._piece, *key))
-            yield audio[:, max(first - piece * size, 0) : last - piece * size]
+    def _whole(self, sample_rate: int, channels: int) -> Audio:
+        key = (0, sample_rate, channels)
+        return cached_array(self._path(*key), channels, partial(self._decode, *key))
 
-    def _piece(self, *key: int) -> Audio:
-        name = entry_name(
-            self.scan.content, self.scan.offsets, self.span.probe.identity, self.ref.region, *key
+    def _copied(self, first: int, samples: int, pieces: int, sample_rate: int, channels: int) -> Audio:
+        """From a long recording, whose pieces are too many to keep mapped."""
+        audio, size, done = np.empty((channels, samples), np.float32), PIECE * sample_rate, 0
+        while done < samples:
+            piece = min((first + done) // size, pieces - 1)
+            end = samples if piece == pieces - 1 else (piece + 1) * size - first
+            if (key := (piece, sample_rate, channels)) not in self._paths:
+                self._paths[key] = self._path(*key)
+            copy_cached(
+                self._paths[key], first + done - piece * size, audio[:, done:end], partial(self._decode, *key)
+            )
+            done = end
+        audio.flags.writeable = False
+        return audio
+
+    @cached_property
+    def _paths(self) -> dict[tuple[int, int, int], Path]:
+        return {}
+
+    def _path(self, *key: int) -> Path:
+        scan = self.scan
+        return array_path(
+            "audio", entry_name(scan.content, scan.offsets, self.span.probe.identity, self.ref.region, *key)
         )
-        return cached_array(array_path("audio", name), key[2], partial(self._decode, *key))
 
     def _decode(self, piece: int, sample_rate: int, channels: int) -> Audio:
         probe = self.span.probe

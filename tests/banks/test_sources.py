@@ -146,3 +146,20 @@ def test_every_excerpt_holds_sound(studio):
     starts = [source.excerpt_start(0.5, fraction) for fraction in np.linspace(0, 0.999, 50)]
     assert all(np.abs(source.read(start, 4000, 8000)).max() > 0.2 for start in starts)
     assert min(starts) < 1 < 7 < max(starts)
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_any_excerpt_of_a_long_file_whatever_the_cache_holds(studio, monkeypatch, channels):
+    monkeypatch.setenv("SYNTHKIT_CACHE", str(studio.root / "cache"))
+    for module in (spans, sources):
+        monkeypatch.setattr(module, "PIECE", 1)
+    rate, rng = studio.rate, np.random.default_rng(0)
+    audio = np.stack([studio.noise(3.5, str(channel)) for channel in range(channels)]).astype(np.float32)
+    studio.write("dog/a.wav", audio.T, subtype="FLOAT")
+    (source,), padded = studio.sources(), np.pad(audio, ((0, 0), (0, 5 * rate)))
+    for turn, (first, samples) in enumerate(rng.integers(1, 4.2 * rate, (60, 2)).tolist()):
+        excerpt = source.read(first / rate, samples, rate, channels)
+        assert np.array_equal(excerpt, padded[:, first : first + samples])
+        if turn % 10 == 9:
+            missing, empty, *_ = studio.root.rglob("*.f32")
+            missing.unlink(), empty.write_bytes(b"")
