@@ -93,12 +93,11 @@ class Bank:
             else:
                 write_noise(path, options.seconds, 16000, number)
             rows.append(f"{number % 100}/{path.name},{number % 100},nobody")
-        if options.table:
-            (folder / "sounds.csv").write_text("\n".join(rows))
+        (folder / "sounds.csv").write_text("\n".join(rows))
 
-    def _recipe(self, folder, options):
+    def _recipe(self, folder, with_table=False):
         splits, scene = {"train": 10, "validate": 10, "test": 10}, {"events": {"bank": "sounds", "count": 5}}
-        table = {"table": str(folder / "sounds.csv")} if options.table else {}
+        table = {"table": str(folder / "sounds.csv")} if with_table else {}
         banks = {"sounds": {"path": str(folder / "sounds")} | table}
         return recipe_for(folder, 16000, 10, 10, scene, splits=splits, banks=banks)
 
@@ -107,7 +106,7 @@ class Bank:
         from synthkit.banks.bank import Bank
         from synthkit.workers import Workers
 
-        bank = Bank("sounds", self._recipe(folder, options).banks["sounds"], (), Workers(options.jobs))
+        bank = Bank("sounds", self._recipe(folder).banks["sounds"], (), Workers(options.jobs))
         assert len(bank.probes) == options.size
 
     def scan(self, folder, options):
@@ -115,23 +114,28 @@ class Bank:
         from synthkit.datasets.soundscapes import open_catalog
         from synthkit.workers import Workers
 
-        open_catalog(self._recipe(folder, options), Workers(options.jobs))
+        open_catalog(self._recipe(folder), Workers(options.jobs))
 
     def decode_alone(self, folder, _):
         for path in folder.glob("sounds/*/*"):
             soundfile.read(path, dtype="float32")
 
-    def first_clip(self, folder, options):
+    def first_clip(self, folder, _):
         from synthkit import Soundscapes
 
-        assert Soundscapes(self._recipe(folder, options), "train")[0].events
+        assert Soundscapes(self._recipe(folder), "train")[0].events
 
-    def generate_30_clips(self, folder, options):
+    def first_clip_with_a_table(self, folder, _):
+        from synthkit import Soundscapes
+
+        assert Soundscapes(self._recipe(folder, with_table=True), "train")[0].events
+
+    def generate_30_clips(self, folder, _):
         from synthkit import generate
 
-        assert generate(self._recipe(folder, options), folder / "out", jobs=1).clips == 30
+        assert generate(self._recipe(folder), folder / "out", jobs=1).clips == 30
 
-    steps = ("list", "scan", "decode_alone", "first_clip", "generate_30_clips")
+    steps = ("list", "scan", "decode_alone", "first_clip", "first_clip_with_a_table", "generate_30_clips")
 
 
 class Background:
@@ -233,7 +237,6 @@ def main():
             command.add_argument("--seconds", type=float, default=0.25, help="the length of each file")
             command.add_argument("--format", choices=("wav", "flac", "ogg"), default="wav")
             command.add_argument("--like", type=Path, metavar="FOLDER", help="copy these recordings instead")
-            command.add_argument("--table", action="store_true", help="name the files in a table")
     options = parser.parse_args()
     if options.step:
         run_step(options.step[0], Path(options.step[1]), options)

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,8 +16,8 @@ from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
 from synthkit.dsp.jit import kernel
 from synthkit.formats.audio import (
     UnusableAudioError,
-    audio_info,
     channels_cancel,
+    checked_info,
     fitted,
     open_audio,
     read_frames,
@@ -37,11 +38,14 @@ _LOSSLESS = ("PCM_", "FLOAT", "DOUBLE")
 def examine_file(task: tuple[str, bool]) -> Facts:
     """Given its location, and whether all of it is to be scanned."""
     location, whole = task
-    info, audio, content = audio_info(path := Path(location)), None, ""
-    rate, frames = info.sample_rate, info.frames
+    path, audio, content = Path(location), None, ""
     with open_audio(path) as file, path.open("rb", buffering=0) as raw:
+        info = checked_info(path, file)
+        rate, frames = info.sample_rate, info.frames
         if whole and frames <= _SHORT:
-            decoded = audio = fitted(read_frames(file, 0, frames), frames)
+            # Checking an MP3 reads near its end, and the decoder would carry some of that back to the start.
+            with open_audio(path) if file.tell() else nullcontext(file) as fresh:
+                decoded = audio = fitted(read_frames(fresh, 0, frames), frames)
             content = _hash(
                 rate, frames, (np.ascontiguousarray(decoded[:, at:][:, :_BLOCK]) for at in _starts(frames))
             )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from synthkit.datasets import generate
-from synthkit.datasets.output import claimed_folder
+from synthkit.datasets.output import claimed_folder, half_written, remove_own
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.experiments.benchmark.cells import fill_cell, read_cell
 from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
@@ -129,6 +129,7 @@ def _claimed(folder: Path, recipe: Recipe, system: str | None, overwrite: bool) 
                     f"{folder} holds a benchmark of another {key} ({old[key]}); "
                     "choose another folder, or pass --overwrite"
                 )
+        remove_own(half_written(folder))
         write_json(folder / MARKER, marker | {"system": system or old.get("system")})
         yield
 
