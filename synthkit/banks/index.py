@@ -130,7 +130,8 @@ class BankIndex:
         if not self._has_region_rows:
             agreed.append(self._label_column)
         for recording in recordings:
-            first, *others = recording.rows = rows_of[recording.file]
+            recording.rows = rows = rows_of[recording.file]
+            first = rows[0]
             recording.columns = recording.columns | first.cells
             if os.path.isabs(recording.file):  # noqa: PTH117
                 recording.location = str(Path(recording.file))
@@ -138,7 +139,7 @@ class BankIndex:
                 recording.label = recording.columns[self._label_column]
                 if not recording.label:
                     raise SynthkitError(f"{table.where(first)}: the label is empty")
-            for row, column in product(others, agreed):
+            for row, column in product(rows[1:], agreed) if len(rows) > 1 else ():
                 if row.cells.get(column) != first.cells.get(column):
                     raise SynthkitError(
                         f"{table.where(row)}: {recording.file} has {column} {row.cells[column]!r} here and "

@@ -4,6 +4,7 @@ import os
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from posixpath import normpath
 from typing import NamedTuple
@@ -91,8 +92,7 @@ def rows_by_file(
             raise SynthkitError(f"{table.where(row)}: the row names no file")
         rows.setdefault(normpath(row.cells["path"]).removeprefix(prefix), []).append(row)
     # A table may give bare names, or the paths of another computer.
-    places = {name: name if os.path.isabs(name) else prefix + name for name in rows}  # noqa: PTH117
-    loose = {name for name, place in places.items() if not os.path.isfile(place)}  # noqa: PTH113 - never raises
+    loose = _not_files(rows, folder)
     present = audio_files(folder) if loose else []
     spellings = Spellings(present)
     by_file: dict[str, list[Row]] = {}
@@ -113,7 +113,23 @@ def rows_by_file(
             lines[0] += f"; did you mean {meant!r}?"
         advice = f"Paths are relative to {folder}. Mend them, or list them under the bank's `exclude`"
         raise SynthkitError("\n".join([some_of(lines, 20, "\n"), advice]))
-    return {file: by_file[file] for file in kept}
+    return {file: own for file, own in by_file.items() if file in kept}
+
+
+def _not_files(names: Iterable[str], folder: Path) -> set[str]:
+    """Listing a folder is several times quicker than asking after each of its files."""
+
+    @cache
+    def files_in(parent: str) -> set[str]:
+        try:
+            with os.scandir(folder / parent) as entries:
+                return {parent + entry.name for entry in entries if entry.is_file()}
+        except (OSError, ValueError):
+            return set()
+
+    unseen = (name for name in names if name not in files_in(name[: name.rfind("/") + 1]))
+    # The file system may ignore case, or forbid listing.
+    return {name for name in unseen if not os.path.isfile(folder / name)}  # noqa: PTH113 - never raises
 
 
 class FolderLabel(NamedTuple):
