@@ -237,13 +237,15 @@ def test_overwriting_never_covers_a_file_of_the_users(settings, small, tmp_path,
 def test_an_interrupted_run_is_marked_and_finishes_to_the_same_bytes(
     settings, written, tmp_path, monkeypatch
 ):
-    def interrupted(clips, index):
-        if index == 7:
+    render = sk.Soundscapes.render
+
+    def interrupted(clips, plan):
+        if plan.index == 7:
             raise KeyboardInterrupt
-        return clips.render(clips.plan(index))
+        return render(clips, plan)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sk.Soundscapes, "clip", interrupted)
+        patch.setattr(sk.Soundscapes, "render", interrupted)
         with pytest.raises(KeyboardInterrupt):
             sk.generate(settings, tmp_path, jobs=1)
     (tmp_path / "audio/train/.train_000007.wav.41-41.partial").touch()
