@@ -31,7 +31,7 @@ benchmark:
           scenes.*.events.*.pitch: &pitch {uniform: [-2, 2]}
           scenes.*.events.*.stretch: &stretch {uniform: [0.85, 1.15]}
           train.augment: {}
-        filtering and masking: {}  # of the features; the model's default
+        filtering: {}  # of the features; the model's default
         both:
           scenes.*.events.*.pitch: *pitch
           scenes.*.events.*.stretch: *stretch

@@ -120,6 +120,21 @@ class FrameShift(batch_steps.FrameShiftSettings, BatchTransform):
         }
 
 
+class BandWarp(batch_steps.BandWarpSettings, BatchTransform):
+    """Bands are interpolated, and the first and the last are held beyond the ends."""
+
+    def apply(
+        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
+    ) -> tuple[Tensor, Batch]:
+        last = features.shape[2] - 1
+        moves = np.array([[self.low.draw(rng), self.high.draw(rng)] if warped else [0, 0] for warped in chosen])
+        places = (np.arange(last + 1) + last * np.linspace(*moves.T, last + 1, axis=1)).clip(0, last)
+        items, rows = torch.arange(len(features), device=features.device)[:, None], features.transpose(1, 2)
+        below, above = (rows[items, _beside(end(places), features, torch.int64)] for end in (np.floor, np.ceil))
+        weights = _beside(places % 1, features, features.dtype)[..., None, None]
+        return below.lerp(above, weights).transpose(1, 2), batch
+
+
 def _runs(
     count: Distribution, width: Distribution, chosen: Sequence[bool], rng: np.random.Generator, places: Tensor
 ) -> Tensor:
@@ -179,6 +194,7 @@ def batch_transforms(steps: batch_steps.BatchSteps) -> list[BatchTransform]:
     kinds: list[tuple[type[BatchTransform], batch_steps.BatchStep | None]] = [
         (BatchMixup, steps.mixup),
         (FrameShift, steps.frame_shift),
+        (BandWarp, steps.band_warp),
         (FilterAugment, steps.filter_augment),
         (SpecAugment, steps.spec_augment),
     ]

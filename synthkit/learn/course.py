@@ -22,10 +22,13 @@ from synthkit.learn.detector import Design, Detector, EncoderFactory
 from synthkit.learn.held_out import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
 from synthkit.learn.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
+from synthkit.recipe.batch_steps import BatchSteps
 from synthkit.recipe.models import preset
 
 _ULTRASONIC = 96_000
 """Hz. Nobody records above this rate but to hear ultrasound, so it is kept."""
+_WIDE_PITCH = 4
+"""Semitones. A recipe that shifts every class over such a range says that pitch does not tell them apart."""
 
 
 class _Part(SoundscapeDataset):
@@ -52,6 +55,14 @@ class Course:
     held_out: dict[str, HeldOut]
     identity: dict[str, Any]
     """What must be the same for a training to resume."""
+
+    @property
+    def batch_steps(self) -> BatchSteps:
+        settings, chosen = self.recipe.train, preset(self.recipe.train.model)
+        pools = [pool for scene in self.recipe.scenes.values() for pool in scene.events if pool.gives_labels]
+        ranges = [pool.pitch.support[1] - pool.pitch.support[0] for pool in pools]
+        varied = chosen.augment_if_pitch_varies if min(ranges, default=0) >= _WIDE_PITCH else None
+        return settings.augment or varied or chosen.augment
 
     def new_model(self) -> Detector:
         return _new_model(self.recipe, self.design, self.module)

@@ -12,13 +12,17 @@ from synthkit.recipe.models import ConvSettings, NetworkSettings
 class Crnn(nn.Module):
     """From features (batch, channels, bands, frames) to embeddings (batch, pooled frames, width)."""
 
+    heights: Tensor
+
     def __init__(self, channels: int, bands: int, settings: NetworkSettings) -> None:
         super().__init__()
+        self.flatten = settings.bands == "flatten"
+        self.register_buffer("heights", torch.linspace(-1, 1, bands)[:, None], persistent=False)
+        channels += not self.flatten
         self.blocks = nn.Sequential()
         for block in settings.blocks:
             self.blocks.append(nn.Sequential(*_layers(channels, block), nn.Dropout(settings.block_dropout)))
             channels, bands = block.filters, -(-bands // (block.stride[0] * block.pool[0]))
-        self.flatten = settings.bands == "flatten"
         self.dropout = nn.Dropout(settings.dropout)
         width = channels * bands if self.flatten else channels
         self.recurrent = None
@@ -31,6 +35,8 @@ class Crnn(nn.Module):
         self.dense = nn.Sequential(*(nn.Sequential(nn.Linear(*size), nn.ReLU()) for size in sizes))
 
     def forward(self, features: Tensor) -> Tensor:
+        if not self.flatten:
+            features = torch.cat((features, self.heights.expand_as(features[:, :1])), dim=1)
         # A one-channel input has no layout of its own, so the first block's output is the one to convert.
         maps = self.blocks[0](features.contiguous(memory_format=torch.channels_last))
         maps = self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)).permute(0, 3, 2, 1)

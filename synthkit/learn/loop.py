@@ -162,7 +162,7 @@ class _Lessons:
         self.fabric, self.course, self.settings = fabric, course, course.recipe.train
         chosen = preset(self.settings.model)
         self.peak_rate = self.settings.learning_rate or chosen.learning_rate
-        self.transforms = batch_transforms(self.settings.augment or chosen.augment)
+        self.transforms = batch_transforms(course.batch_steps)
         model = course.new_model().to(fabric.device)
         optimiser = Optimiser(
             model,

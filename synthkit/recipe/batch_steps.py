@@ -31,6 +31,15 @@ class FrameShiftSettings(BatchStep):
     """How far, as a share of the item's length from -1 to 1; positive is later."""
 
 
+class BandWarpSettings(BatchStep):
+    """Move the two ends of the frequency axis, and all between them in proportion. Targets stay."""
+
+    low: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.05, 0.05))
+    """How far above itself the lowest band is read from, as a share of the bands from -0.4 to 0.4."""
+    high: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.1, 0.1))
+    """The same for the highest band, as a share of the bands."""
+
+
 class SpecAugmentSettings(BatchStep):
     """Replace runs of bands and of frames by the item's mean (Park et al., 2019). Targets stay."""
 
@@ -62,6 +71,8 @@ class BatchSteps(Settings):
     """Blend items and their targets."""
     frame_shift: FrameShiftSettings | None = None
     """Rotate items and their targets in time."""
+    band_warp: BandWarpSettings | None = None
+    """Shift and stretch the frequency axis."""
     filter_augment: FilterAugmentSettings | None = None
     """Apply a random frequency response."""
     spec_augment: SpecAugmentSettings | None = None

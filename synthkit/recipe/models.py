@@ -35,7 +35,7 @@ class FeatureSettings(Changes):
     """Log-mel, per-channel energy normalisation, or cepstral coefficients."""
     sample_rate: int | None = Field(None, ge=1000, le=1_000_000)
     """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
-    bands: int = Field(64, ge=1, le=512)
+    bands: int = Field(128, ge=1, le=512)
     """Mel bands."""
     window: float = Field(0.046, gt=0, le=1)
     """Seconds in each Hann window."""
@@ -69,10 +69,11 @@ class NetworkSettings(Changes):
 
     blocks: list[ConvSettings] = Field(
         [
-            ConvSettings(filters=32, kernel=(4, 6), stride=(2, 4)),
+            ConvSettings(filters=48, kernel=(8, 6), stride=(4, 4)),
             ConvSettings(filters=48, stride=(2, 1)),
-            ConvSettings(filters=64, pool=(2, 1)),
+            ConvSettings(filters=64, stride=(2, 1)),
             ConvSettings(filters=96, pool=(2, 1)),
+            ConvSettings(filters=192, kernel=(1, 1)),
         ],
         min_length=1,
         max_length=64,
@@ -80,8 +81,11 @@ class NetworkSettings(Changes):
     """The convolutional blocks, in order."""
     block_dropout: Dropout = 0.0
     """The dropout after each block."""
-    bands: Literal["flatten", "max"] = "flatten"
-    """What becomes of the bands left after the blocks: kept side by side, or reduced to their maximum."""
+    bands: Literal["flatten", "max"] = "max"
+    """What becomes of the bands left after the blocks: kept side by side, or reduced to their maximum.
+
+    The maximum forgets where it was, so each band's height is then a further input channel.
+    """
     recurrent: Literal["gru", "lstm"] = "lstm"
     """The kind of recurrent layer. On a CPU, an LSTM is the faster."""
     layers: int = Field(1, ge=0, le=16)
@@ -92,7 +96,7 @@ class NetworkSettings(Changes):
     """Whether the recurrent layers also run backwards."""
     dense: list[Width] = Field([], max_length=16)
     """The widths of dense layers before the output layer."""
-    dropout: Dropout = 0.2
+    dropout: Dropout = 0.0
     """The dropout before the recurrent layers and before the output layer."""
 
 
@@ -104,6 +108,8 @@ class Preset(Settings):
     optimiser: OptimiserName = "adamw"
     learning_rate: float = 0.001
     augment: BatchSteps = BatchSteps()
+    augment_if_pitch_varies: BatchSteps | None = None
+    """Where classes may differ by pitch alone, moving the bands would blur them."""
 
 
 def _blocks(*rows: tuple[int, int, int]) -> list[dict[str, Any]]:
@@ -114,8 +120,9 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
     "crnn": {
         "sample_rate": 22050,
         "optimiser": "muon",
-        "learning_rate": 0.008,
-        "augment": {"filter_augment": {"gain": {"uniform": [-10, 10]}}, "spec_augment": {}},
+        "learning_rate": 0.016,
+        "augment": {"filter_augment": {}},
+        "augment_if_pitch_varies": {"band_warp": {}, "filter_augment": {}},
     },
     # Mesaros, Heittola, Virtanen and Plumbley, 2021
     "tutorial": {
@@ -124,6 +131,7 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
         "network": {
             "blocks": _blocks((128, 5, 1), (128, 2, 1), (128, 2, 1)),
             "block_dropout": 0.25,
+            "bands": "flatten",
             "recurrent": "gru",
             "layers": 2,
             "units": 32,
@@ -139,6 +147,7 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
         "network": {
             "blocks": _blocks((16, 2, 2), (32, 2, 2), (64, 2, 1), *[(128, 2, 1)] * 4),
             "block_dropout": 0.25,
+            "bands": "flatten",
             "recurrent": "gru",
             "layers": 2,
             "units": 128,
@@ -153,6 +162,7 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
         "network": {
             "blocks": [*_blocks((64, 4, 2), (128, 4, 2)), {"filters": 256, "kernel": (2, 2), "pool": (4, 2)}],
             "block_dropout": 0.25,
+            "bands": "flatten",
             "units": 256,
             "bidirectional": False,
             "dense": [256],

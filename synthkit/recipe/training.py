@@ -53,7 +53,7 @@ class TrainSettings(Settings):
     """AdamW, or Muon for the encoder's weight matrices and AdamW for the rest. Default: the preset's."""
     learning_rate: float | None = Field(None, gt=0, le=1)
     """The peak rate, reached after 5% of the steps and then lowered to 0. Default: the preset's."""
-    weight_decay: float = Field(0.05, ge=0, le=1)
+    weight_decay: float = Field(0.1, ge=0, le=1)
     """The decay of weight matrices, as in AdamW."""
     averaging: float = Field(0.999, ge=0, lt=1)
     """The decay per step of the moving average of the weights, which is the teacher and the saved model."""

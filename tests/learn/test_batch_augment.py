@@ -4,6 +4,7 @@ import torch
 from synthkit.errors import SynthkitError
 from synthkit.learn.batch_augment import (
     NATURAL_LOG_POWER,
+    BandWarp,
     BatchMixup,
     FilterAugment,
     FrameShift,
@@ -12,7 +13,7 @@ from synthkit.learn.batch_augment import (
 )
 from synthkit.recipe.batch_steps import BatchSteps
 
-ALL = [BatchMixup, FrameShift, SpecAugment, FilterAugment]
+ALL = [BandWarp, BatchMixup, FrameShift, SpecAugment, FilterAugment]
 
 
 def seeded(seed=0):
@@ -91,6 +92,15 @@ def test_a_shift_is_a_share_of_each_items_own_length():
     assert torch.equal(shifted["targets"][0], batch["targets"][0].roll(10, 0))
     assert torch.equal(shifted["targets"][1, :20], batch["targets"][1, :20].roll(5, 0))
     assert (~shifted["strong_known"][1]).nonzero().flatten().tolist() == [3, 4, *range(20, 40)]
+
+
+def test_band_warp_reads_each_band_from_its_moved_place():
+    _, batch = example()
+    ramps = torch.arange(41.0)[:, None].expand(8, 2, 41, 160)
+    warped, after = BandWarp(low=0.1, high=-0.2)(ramps, batch, seeded())
+    torch.testing.assert_close(warped, torch.linspace(4, 32, 41)[:, None].expand_as(ramps))
+    torch.testing.assert_close(BandWarp(low=0.25, high=0.25)(ramps, batch)[0], (ramps + 10).clamp(max=40))
+    assert after is batch
 
 
 def test_spec_augment_masks_runs_of_the_asked_size_with_the_mean():

@@ -56,7 +56,7 @@ def test_the_overall_level_changes_nothing(kind, gain):
     model = model_of(kind=kind)
     plain = model(bursts()).events
     torch.testing.assert_close(model(gain * bursts()).events, plain, atol=1e-4, rtol=0)
-    assert (model(bursts(seed=1)).events - plain).abs().max() > 1e-3
+    assert (model(bursts(seed=1).flip(2)).events - plain).abs().max() > 1e-3
 
 
 def test_an_heir_keeps_the_classes_that_it_shares():

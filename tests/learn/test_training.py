@@ -316,3 +316,16 @@ def test_every_preset_trains(trained, tmp_path, name):
     trained({"train": settings, "splits.validate": 4, "splits.test": 0})
     first, last = log_of(tmp_path / "model")
     assert last["strong_loss"] < first["strong_loss"]
+
+
+@pytest.mark.parametrize("rate", [4000, 5570, 8000])
+def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
+    course = plan_course(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
+    assert course.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
+
+
+@pytest.mark.parametrize(("semitones", "warps"), [(0, False), (1, False), (2, True)])
+def test_bands_move_by_default_only_if_the_recipe_shifts_pitch(recipe_path, semitones, warps):
+    changes = {"train": {}, "scenes.*.events.*.pitch": {"uniform": [-semitones, semitones]} if semitones else 0}
+    assert bool(plan_course(sk.load_recipe(recipe_path, changes)).batch_steps.band_warp) == warps
+    assert not plan_course(sk.load_recipe(recipe_path, changes | {"train.augment": {}})).batch_steps.band_warp
