@@ -161,7 +161,7 @@ def weak(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[s
 
 
 EXPERIMENTS = {
-    default: {"train.steps": 7500},
+    default: {"train.steps": 9400},
     scaper: {"train.steps": 1000, "audio.sample_rate": 22050, "splits.validate": 400, "splits.test": 800},
     joint: {"train.steps": 2000, "train.batch_size": 6},
     weak: {"train.steps": 1400, "splits.validate": 500, "splits.test": 1000},

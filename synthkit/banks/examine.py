@@ -21,6 +21,7 @@ from synthkit.formats.audio import (
     fitted,
     open_audio,
     read_frames,
+    remove_offsets,
 )
 
 Facts = tuple[list[Any], bytes]
@@ -65,7 +66,7 @@ def examine_file(task: tuple[str, bool]) -> Facts:
     span = Span(Probe(location, "", identity, info))
     try:
         content, moments = _read(span) if audio is None else (content, _moments(audio, rate))
-        facts, envelope = _measured(span, moments)
+        facts, envelope = _measured(span, moments, audio)
     except UnusableAudioError as error:
         return [*header, error.cause], b""
     return [*header, [checksum, content, *facts]], envelope
@@ -129,15 +130,19 @@ def _powers_and_means(rows: Audio, hop: float) -> Moments:
     return moments
 
 
-def _measured(span: Span, moments: Moments) -> Facts:
-    """A scan's fields from `channel` on."""
+def _measured(span: Span, moments: Moments, audio: Audio | None = None) -> Facts:
+    """A scan's fields from `channel` on. `audio` is the whole span, if it is at hand, and may be changed."""
     channels, powers, means = span.probe.info.channels, moments[0], moments[1]
     totals = powers.sum(axis=1).tolist()
     if not math.isfinite(sum(totals)):
         raise UnusableAudioError(span.probe.path, "holds NaN or infinite samples")
     offsets = [_offset(powers[channel], means[channel]) for channel in range(channels)]
     if any(offsets):
-        powers = _read(span, offsets)[1][0]
+        if audio is None:
+            powers = _read(span, offsets)[1][0]
+        else:
+            remove_offsets(audio, offsets)
+            powers = _moments(audio, span.probe.info.sample_rate)[0]
         totals = powers.sum(axis=1).tolist()
     apart = totals[:channels]
     channel = apart.index(max(apart)) if channels_cancel(totals[-1], sum(apart) / channels) else None

@@ -155,7 +155,8 @@ def channels_cancel(mixed_energy: float, channel_energy: float) -> bool:
     return mixed_energy < 0.1 * channel_energy
 
 
-def _remove_offsets(audio: Audio, offsets: Sequence[float]) -> None:
+def remove_offsets(audio: Audio, offsets: Sequence[float]) -> None:
+    """Take each channel's DC offset away, in place."""
     for row, offset in zip(audio, offsets, strict=False):
         if offset:
             shift = np.full(len(row), offset, np.float32)
@@ -188,7 +189,7 @@ def read_span(
         audio = read_frames(file, min(tick * rate // ticks_per_second, stop), stop)
     if audio.size == 0:
         return np.zeros((channels or len(audio), samples), np.float32)
-    _remove_offsets(audio, offsets)
+    remove_offsets(audio, offsets)
     audio = resampled(with_channels(audio, channels or len(audio)), rate, sample_rate)
     return fitted(audio[:, first - tick * sample_rate // ticks_per_second :], samples)
 

@@ -127,10 +127,14 @@ class BandWarp(batch_steps.BandWarpSettings, BatchTransform):
         self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
     ) -> tuple[Tensor, Batch]:
         last = features.shape[2] - 1
-        moves = np.array([[self.low.draw(rng), self.high.draw(rng)] if warped else [0, 0] for warped in chosen])
+        moves = np.array(
+            [[self.low.draw(rng), self.high.draw(rng)] if warped else [0, 0] for warped in chosen]
+        )
         places = (np.arange(last + 1) + last * np.linspace(*moves.T, last + 1, axis=1)).clip(0, last)
         items, rows = torch.arange(len(features), device=features.device)[:, None], features.transpose(1, 2)
-        below, above = (rows[items, _beside(end(places), features, torch.int64)] for end in (np.floor, np.ceil))
+        below, above = (
+            rows[items, _beside(end(places), features, torch.int64)] for end in (np.floor, np.ceil)
+        )
         weights = _beside(places % 1, features, features.dtype)[..., None, None]
         return below.lerp(above, weights).transpose(1, 2), batch
 

@@ -5,9 +5,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from synthkit.datasets.identity import refuse_different
-from synthkit.datasets.output import claimed_folder, remove_own
+from synthkit.datasets.output import claimed_folder, half_written, refuse_losses, remove_own
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import PARTIAL_SUFFIX
 from synthkit.formats.text import read_json, write_json
 from synthkit.learn.checkpoint import CHECKPOINT, LOG, best_row, read_checkpoint, write_log
 from synthkit.learn.course import Course, plan_course
@@ -75,10 +74,13 @@ def train_course(
     hardware = Hardware.choose(course.recipe.train, jobs)
     with claimed_folder(folder, [SETTINGS]):
         check_room(course, folder, overwrite)
-        remove_own(list(folder.glob(f".*{PARTIAL_SUFFIX}")))
+        remove_own(half_written(folder))
         if overwrite:
             remove_own(folder / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG))
-        if not all((folder / name).exists() for name in (DESCRIPTION, WEIGHTS, SCORES)):
+        results = [folder / name for name in (DESCRIPTION, WEIGHTS, SCORES)]
+        if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
+            refuse_losses(folder, results)
+        if not all(path.exists() for path in results):
             write_json(folder / SETTINGS, course.identity)
             fit(course, folder, hardware, progress)
             with torch_threads(worker_count(jobs)):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from synthkit.augment.shortest import refuse_late_crops
 from synthkit.errors import Key, SettingError
 from synthkit.plan import Seconds
 from synthkit.recipe.scenes import Scene
@@ -68,6 +69,7 @@ def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
             length = min(length, pool.duration.support[0] if pool.duration else length)
         length *= pool.stretch.support[0]
         if pool.steps:
+            refuse_late_crops(pool.chain, length, key)
             length = 1e-3  # steps may change it in any way
         elif setting == "duration" and (pool.bout or pool.pin == "both" or not pool.duration):
             length = min(length, pool.bout.interval.support[0] if pool.bout else room, room)

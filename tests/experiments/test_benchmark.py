@@ -226,7 +226,8 @@ def test_only_missing_cells_are_run(recipe, tmp_path):
     assert clips_heard(recipe(), kept) == 0
     assert clips_heard(recipe(snr=SNR | {"values": [0, 15]}), kept) == 12
     assert clips_heard(recipe(), kept, overwrite=True) == 36
-    assert clips_heard(recipe({"seed": 5}), kept) == 36
+    with pytest.raises(SynthkitError, match=r"seed was \d+, and is now 5"):
+        clips_heard(recipe({"seed": 5}), kept)
     assert clips_heard(recipe(), replace(kept, version="2")) == 36
     assert [clips_heard(recipe(), counting) for _ in range(2)] == [36, 36]
 

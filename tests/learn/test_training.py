@@ -277,6 +277,16 @@ def test_a_scenes_interval_rests_on_its_background_recordings(trained, tmp_path)
     assert scenes["accuracy"]["per_class"]["rumble"]["interval"] is None
 
 
+def test_a_finished_model_that_lost_a_file_is_not_trained_over(trained, tmp_path):
+    trained({"train.steps": 1})
+    (tmp_path / "model/scores.json").unlink()
+    (mine := tmp_path / "model/.notes.partial").write_text("mine")
+    with pytest.raises(SynthkitError, match=r"lost some of its files \(scores.json\)"):
+        trained({"train.steps": 1})
+    assert "test" in trained({"train.steps": 1}, overwrite=True).scores
+    assert mine.read_text() == "mine"
+
+
 def test_bad_audio_in_a_worker_is_a_plain_error(trained, tmp_path):
     soundfile.write(tmp_path / "nan.wav", np.full(16000, np.nan), 8000, "FLOAT")
     with pytest.raises(SynthkitError, match=r"^\S*nan.wav: holds NaN"):
@@ -326,6 +336,11 @@ def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
 
 @pytest.mark.parametrize(("semitones", "warps"), [(0, False), (1, False), (2, True)])
 def test_bands_move_by_default_only_if_the_recipe_shifts_pitch(recipe_path, semitones, warps):
-    changes = {"train": {}, "scenes.*.events.*.pitch": {"uniform": [-semitones, semitones]} if semitones else 0}
+    pitch = {"uniform": [-semitones, semitones]} if semitones else 0
+    changes = {
+        "train": {},
+        "scenes.rumble.events.0.pitch": {"uniform": [-3, 3]},
+        "scenes.hiss.events.0.pitch": pitch,
+    }
     assert bool(plan_course(sk.load_recipe(recipe_path, changes)).batch_steps.band_warp) == warps
     assert not plan_course(sk.load_recipe(recipe_path, changes | {"train.augment": {}})).batch_steps.band_warp

@@ -230,3 +230,9 @@ def test_fades_spare_a_recordings_opening_attack(tmp_path, source_rate):
         ((event, (audio,), _),) = foreground(clip)
         opening = np.abs(audio[:24]).max() / np.abs(audio).max()
         assert opening > 0.9 if event.label == "knock" else opening < 0.3
+
+
+def test_a_crop_past_the_end_of_an_event_is_refused_before_any_clip(tones):
+    events = {"duration": 0.5, "steps": [{"crop": {"start": 0.6, "duration": 0.2}}]}
+    with pytest.raises(SynthkitError, match=r"crop.start: is 0.6 s at the earliest"):
+        Soundscapes(recipe(tones, {"events": events}), "train")

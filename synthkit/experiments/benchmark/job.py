@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from synthkit.datasets import generate
+from synthkit.datasets.identity import deciding_settings, refuse_different
 from synthkit.datasets.output import claimed_folder, half_written, remove_own
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.experiments.benchmark.cells import fill_cell, read_cell
@@ -117,7 +118,8 @@ def _system(
 def _claimed(folder: Path, recipe: Recipe, system: str | None, overwrite: bool) -> Iterator[None]:
     """A grid may grow or change in its folder, but another recipe's or system's results stay unless asked."""
     with claimed_folder(folder, [MARKER]):
-        marker = {"generator": "synthkit", "recipe": recipe.name, "system": system}
+        settings = deciding_settings(recipe) | {"train": recipe.to_data()["train"]}
+        marker = {"generator": "synthkit", "recipe": recipe.name, "system": system, "settings": settings}
         old = read_json(folder / MARKER) if (folder / MARKER).exists() else marker
         if not isinstance(old, dict) or old.get("generator") != "synthkit":
             raise SynthkitError(
@@ -129,6 +131,8 @@ def _claimed(folder: Path, recipe: Recipe, system: str | None, overwrite: bool) 
                     f"{folder} holds a benchmark of another {key} ({old[key]}); "
                     "choose another folder, or pass --overwrite"
                 )
+        if not overwrite:
+            refuse_different(folder, "benchmark", old.get("settings"), settings)
         remove_own(half_written(folder))
         write_json(folder / MARKER, marker | {"system": system or old.get("system")})
         yield
