@@ -12,7 +12,7 @@ from speed.figures import ANY_PEER, OTHER_GENERATION, Figure, Target
 from speed.workloads import SCAPER, WORKLOADS
 
 COMMAND, PYTHON = "Command", "Python"
-CLIPS, SCAPER_CLIPS = 360, 9
+CLIPS, SCAPER_CLIPS, TRAINING_STEPS = 360, 9, 50
 _STEPS = [{"time_stretch": {"factor": 1.25}}, {"pitch_shift": {"semitones": 2}}]
 _DEFORMERS = [["TimeStretch", {"rate": 0.8}], ["PitchShift", {"n_semitones": 2}]]
 
@@ -145,4 +145,32 @@ def dataset(bench: Bench) -> Iterator[Figure]:
         )
 
 
-CASES = {"replay": replay, "augment": augment, "check": check, "preview": preview, "audit-evaluate": dataset}
+def others(bench: Bench) -> Iterator[Figure]:
+    """Commands that have no peer, and whose Python functions do the same work."""
+    count, steps = bench.size(CLIPS), bench.size(TRAINING_STEPS)
+    few = {"splits": {"train": count, "validate": 16}}
+    recipe = bench.saved(bench.recipe(few | {"output": {"clips_per_tar": 100, "parquet": True}}))
+    yield Figure(
+        f"`generate` of {count} clips as tars, with Parquet",
+        COMMAND,
+        bench.command("generate", recipe, "-j1"),
+    )
+    recipe = bench.saved(bench.recipe(few | {"train.steps": steps}))
+    with bench.scratch() as out:
+        commands = {
+            "`init` on ESC-10": ["init", bench.shared / "data/esc10", "-o", out / "recipe.yaml"],
+            f"`train` for {steps} steps, making its clips": ["train", recipe, "-o", out / "model", "-j1"],
+            "`export` of that model": ["export", out / "model", "-o", out / "model.onnx"],
+        }
+        for row, arguments in commands.items():
+            yield Figure(row, COMMAND, bench.python("-m", "synthkit", *arguments))
+
+
+CASES = {
+    "replay": replay,
+    "augment": augment,
+    "check": check,
+    "preview": preview,
+    "audit-evaluate": dataset,
+    "others": others,
+}

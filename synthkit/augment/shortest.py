@@ -9,6 +9,8 @@ from synthkit.distributions import Distribution
 from synthkit.errors import Key, SettingError
 from synthkit.plan import Seconds
 
+_NEVER = 1e-9
+"""An open tail ends at its setting's limit, which no draw comes near."""
 _ROUNDING: Seconds = 1e-4
 """About a sample at the lowest rates."""
 
@@ -33,7 +35,11 @@ def _shortest(step: Transform, duration: Seconds, key: Key) -> Seconds:
             cause = f"is {step.start.at(0):g} s at the earliest, and a clip can end at {duration:g} s before this step"
             raise SettingError((*key, "start"), cause)
         if type(step).duration_after is not Transform.duration_after:
-            ends = {name: value.support for name, value in step if isinstance(value, Distribution)}
+            ends = {
+                name: (value.at(_NEVER), value.at(1 - _NEVER))
+                for name, value in step
+                if isinstance(value, Distribution)
+            }
             after = min(
                 step.duration_after(duration, dict(zip(ends, each, strict=True)))
                 for each in product(*ends.values())

@@ -15,6 +15,7 @@ from synthkit.clip import Audio
 from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
 from synthkit.dsp.jit import kernel
 from synthkit.formats.audio import (
+    UnreadableAudioError,
     UnusableAudioError,
     channels_cancel,
     checked_info,
@@ -67,6 +68,8 @@ def examine_file(task: tuple[str, bool]) -> Facts:
     try:
         content, moments = _read(span) if audio is None else (content, _moments(audio, rate))
         facts, envelope = _measured(span, moments, audio)
+    except UnreadableAudioError:
+        raise
     except UnusableAudioError as error:
         return [*header, error.cause], b""
     return [*header, [checksum, content, *facts]], envelope

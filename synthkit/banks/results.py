@@ -18,6 +18,10 @@ _WORTH_PROCESSES = 2000
 """So many files are mostly short, and for those the time is spent in Python, which threads cannot share."""
 
 
+class Passing(bytes):
+    """A result that may differ next time, and so is not kept."""
+
+
 def cached_results(
     title: str,
     compute: Callable[[Task], bytes],
@@ -41,8 +45,9 @@ def cached_results(
             computed = workers.map(title, compute, list(missing.values()), threads=threads)
             results = zip(missing, computed, strict=True)
             while batch := list(islice(results, _RESULTS_PER_COMMIT)):
+                lasting = [(name, result) for name, result in batch if not isinstance(result, Passing)]
                 with database:
-                    database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", batch)
+                    database.executemany("INSERT OR REPLACE INTO results VALUES (?, ?)", lasting)
                 found.update(batch)
     return [found[name] for name in names]
 

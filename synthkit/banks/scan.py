@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import orjson
 
 from synthkit.banks.examine import Facts, examine_file, examine_region
-from synthkit.banks.results import cached_results
+from synthkit.banks.results import Passing, cached_results
 from synthkit.banks.spans import Probe, Scan, Span
-from synthkit.formats.audio import AudioInfo, UnusableAudioError
+from synthkit.formats.audio import AudioInfo, UnreadableAudioError, UnusableAudioError
 from synthkit.workers import Workers
 
 Task = TypeVar("Task")
@@ -59,7 +59,8 @@ def _stored(examine: Callable[[Task], Facts], task: Task) -> bytes:
     try:
         facts, envelope = examine(task)
     except UnusableAudioError as error:
-        return orjson.dumps(error.cause) + b"\n"
+        kind = Passing if isinstance(error, UnreadableAudioError) else bytes
+        return kind(orjson.dumps(error.cause) + b"\n")
     return orjson.dumps(facts) + b"\n" + envelope
 
 

@@ -38,6 +38,8 @@ _LONGEST_OGG_PAGE = 256 * 2048
 """Frames: a page has up to 255 packets, each half of a block of up to 4096 in libvorbis."""
 _PADDING = 32
 """So many samples of zero in a row were never recorded, and have no DC offset."""
+_SYSTEM_ERROR = 2
+"""libsndfile's SF_ERR_SYSTEM."""
 _UNKNOWN_LENGTH = 0x7FFF0000
 """Programs that write to a pipe give a chunk a length of about 2 or 4 GB."""
 
@@ -50,6 +52,10 @@ class UnusableAudioError(SynthkitError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.cause}"
+
+
+class UnreadableAudioError(UnusableAudioError):
+    """The system failed to read it, which says nothing of the file, and may pass."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,8 +84,10 @@ def naming_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UnusableAudioError(path, f"cannot be read: {error.strerror}") from None
+        raise UnreadableAudioError(path, f"cannot be read: {error.strerror}") from None
     except soundfile.LibsndfileError as error:
+        if error.code == _SYSTEM_ERROR:
+            raise UnreadableAudioError(path, "cannot be read: the system refused") from None
         cause = f"damaged, or not a format that libsndfile reads ({error.error_string.strip(' .')})"
         raise UnusableAudioError(path, f"{cause}; WAV, FLAC, Ogg, Opus, MP3 and AIFF work") from None
 

@@ -128,9 +128,11 @@ class BandWarp(batch_steps.BandWarpSettings, BatchTransform):
     ) -> tuple[Tensor, Batch]:
         last = features.shape[2] - 1
         moves = np.array(
-            [[self.low.draw(rng), self.high.draw(rng)] if warped else [0, 0] for warped in chosen]
+            [[self.bottom.draw(rng), self.top.draw(rng)] if warped else [0, 0] for warped in chosen]
         )
-        places = (np.arange(last + 1) + last * np.linspace(*moves.T, last + 1, axis=1)).clip(0, last)
+        places = (np.arange(last + 1) + last * np.linspace(moves[:, 0], moves[:, 1], last + 1, axis=1)).clip(
+            0, last
+        )
         items, rows = torch.arange(len(features), device=features.device)[:, None], features.transpose(1, 2)
         below, above = (
             rows[items, _beside(end(places), features, torch.int64)] for end in (np.floor, np.ceil)

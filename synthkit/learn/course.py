@@ -27,8 +27,10 @@ from synthkit.recipe.models import preset
 
 _ULTRASONIC = 96_000
 """Hz. Nobody records above this rate but to hear ultrasound, so it is kept."""
-_WIDE_PITCH = 4
-"""Semitones. A recipe that shifts every class over such a range says that pitch does not tell them apart."""
+_WIDE_PITCH = 3
+"""Semitones, over the middle 80% of draws. A recipe that shifts every class so widely says
+that pitch does not tell them apart.
+"""
 
 
 class _Part(SoundscapeDataset):
@@ -60,7 +62,7 @@ class Course:
     def batch_steps(self) -> BatchSteps:
         settings, chosen = self.recipe.train, preset(self.recipe.train.model)
         pools = [pool for scene in self.recipe.scenes.values() for pool in scene.events if pool.gives_labels]
-        ranges = [pool.pitch.support[1] - pool.pitch.support[0] for pool in pools]
+        ranges = [pool.pitch.at(0.9) - pool.pitch.at(0.1) for pool in pools]
         varied = chosen.augment_if_pitch_varies if min(ranges, default=0) >= _WIDE_PITCH else None
         return settings.augment or varied or chosen.augment
 

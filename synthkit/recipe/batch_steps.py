@@ -34,9 +34,9 @@ class FrameShiftSettings(BatchStep):
 class BandWarpSettings(BatchStep):
     """Move the two ends of the frequency axis, and all between them in proportion. Targets stay."""
 
-    low: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.05, 0.05))
+    bottom: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.05, 0.05))
     """How far above itself the lowest band is read from, as a share of the bands from -0.4 to 0.4."""
-    high: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.1, 0.1))
+    top: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.1, 0.1))
     """The same for the highest band, as a share of the bands."""
 
 

@@ -58,7 +58,10 @@ class TrainSettings(Settings):
     averaging: float = Field(0.999, ge=0, lt=1)
     """The decay per step of the moving average of the weights, which is the teacher and the saved model."""
     augment: BatchSteps | None = None
-    """Augmentations of each batch of log-mels; `{}` is none. Default: the preset's."""
+    """Augmentations of each batch of log-mels; `{}` is none. Default: the preset's.
+
+    `crnn` adds `band_warp` if every pool of labelled events shifts pitch by ±2 semitones or more.
+    """
     fresh: bool = True
     """Whether each pass draws new clips. If false, the train split's own clips are repeated."""
     supervision: dict[Supervision, Annotated[float, Field(gt=0, le=1)]] = Field({"strong": 1.0})

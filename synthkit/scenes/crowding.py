@@ -8,6 +8,7 @@ from synthkit.errors import Key, SettingError
 from synthkit.plan import Seconds
 from synthkit.recipe.scenes import Scene
 from synthkit.scenes.pools import PoolPlanner
+from synthkit.scenes.sounds import edge_of
 
 _ROUNDING = 1e-9
 
@@ -69,7 +70,7 @@ def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
             length = min(length, pool.duration.support[0] if pool.duration else length)
         length *= pool.stretch.support[0]
         if pool.steps:
-            refuse_late_crops(pool.chain, length, key)
+            refuse_late_crops(pool.chain, min(_longest(planner, label), room), key)
             length = 1e-3  # steps may change it in any way
         elif setting == "duration" and (pool.bout or pool.pin == "both" or not pool.duration):
             length = min(length, pool.bout.interval.support[0] if pool.bout else room, room)
@@ -92,3 +93,14 @@ def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
             (*key, "bout"), f"lasts at least {length:g} s, which does not fit a clip of {duration:g} s"
         )
     return length
+
+
+def _longest(planner: PoolPlanner, label: str) -> Seconds:
+    """Of one of a class's events, before its steps."""
+    pool, sources = planner.pool, planner.sources[label]
+    if "both" in (pool.pin, *map(edge_of, sources)):
+        return math.inf
+    length = max(source.duration for source in sources)
+    if pool.duration and not planner.sounds.plays_whole(label):
+        length = min(length, pool.duration.support[1])
+    return length * pool.stretch.support[1]

@@ -97,8 +97,9 @@ class SoundPlanner:
         loops = fills and excerpt < most and not source.co_labels
         samples = max(to_samples(most if loops else excerpt, stretch), 1)
         if steps:
-            samples = max(to_samples(pool.chain.duration_after_steps(samples / rate, steps), rate), 1)
-        if samples > within + fills * math.ceil(growth):
+            samples = to_samples(pool.chain.duration_after_steps(samples / rate, steps), rate)
+        # A crop may start after the end of a short event.
+        if not samples or samples > within + fills * math.ceil(growth):
             return None
         samples, duration = min(samples, within), excerpt / rate
 

@@ -1,3 +1,5 @@
+import errno
+import hashlib
 import json
 import os
 import subprocess
@@ -9,6 +11,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pytest
+import soundfile
 from typer.testing import CliRunner
 
 import synthkit as sk
@@ -16,6 +19,7 @@ from synthkit import cache_place
 from synthkit.banks import cache_size, results
 from synthkit.banks.cache import array_path, cached_array, entry_name
 from synthkit.banks.results import cached_results
+from synthkit.banks.scan import probe_files
 from synthkit.cli import app
 from synthkit.dsp.jit import kernel
 from synthkit.workers import Workers
@@ -83,6 +87,18 @@ from synthkit.workers import Workers
 names = [b"%d" % number for number in range(1200)]
 cached_results("", lambda name: os.kill(os.getpid(), 9) if name == b"1000" else name, names, names, Workers(1))
 """
+
+
+def test_a_failed_read_is_not_remembered(tmp_path, monkeypatch):
+    soundfile.write(path := tmp_path / "good.wav", np.random.default_rng(0).uniform(-1, 1, 800), 8000)
+
+    def failing(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(hashlib, "file_digest", failing)
+        assert probe_files([(str(path), True)], Workers(1)) == ["cannot be read: Input/output error"]
+    assert probe_files([(str(path), True)], Workers(1))[0].info.frames == 800
 
 
 def test_a_killed_scan_resumes():

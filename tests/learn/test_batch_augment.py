@@ -97,9 +97,9 @@ def test_a_shift_is_a_share_of_each_items_own_length():
 def test_band_warp_reads_each_band_from_its_moved_place():
     _, batch = example()
     ramps = torch.arange(41.0)[:, None].expand(8, 2, 41, 160)
-    warped, after = BandWarp(low=0.1, high=-0.2)(ramps, batch, seeded())
+    warped, after = BandWarp(bottom=0.1, top=-0.2)(ramps, batch, seeded())
     torch.testing.assert_close(warped, torch.linspace(4, 32, 41)[:, None].expand_as(ramps))
-    torch.testing.assert_close(BandWarp(low=0.25, high=0.25)(ramps, batch)[0], (ramps + 10).clamp(max=40))
+    torch.testing.assert_close(BandWarp(bottom=0.25, top=0.25)(ramps, batch)[0], (ramps + 10).clamp(max=40))
     assert after is batch
 
 

@@ -53,10 +53,13 @@ def test_presets_give_a_frame_for_each_hop_begun(name, hop):
 @pytest.mark.parametrize("kind", ["logmel", "pcen", "mfcc"])
 @pytest.mark.parametrize("gain", [0.1, 10, 1e-5])
 def test_the_overall_level_changes_nothing(kind, gain):
-    model = model_of(kind=kind)
+    model = model_of(kind=kind).train()
+    for _ in range(30):  # Until batch norm has settled, the output hardly depends on the input.
+        model(bursts())
+    model.eval()
     plain = model(bursts()).events
     torch.testing.assert_close(model(gain * bursts()).events, plain, atol=1e-4, rtol=0)
-    assert (model(bursts(seed=1).flip(2)).events - plain).abs().max() > 1e-3
+    assert (model(bursts(seed=1)).events - plain).abs().max() > 1e-3
 
 
 def test_an_heir_keeps_the_classes_that_it_shares():

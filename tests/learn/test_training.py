@@ -334,9 +334,16 @@ def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
     assert course.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
 
 
-@pytest.mark.parametrize(("semitones", "warps"), [(0, False), (1, False), (2, True)])
-def test_bands_move_by_default_only_if_the_recipe_shifts_pitch(recipe_path, semitones, warps):
-    pitch = {"uniform": [-semitones, semitones]} if semitones else 0
+@pytest.mark.parametrize(
+    ("pitch", "warps"),
+    [
+        (0, False),
+        ({"uniform": [-1, 1]}, False),
+        ({"normal": {"mean": 0, "std": 0.1}}, False),
+        ({"uniform": [-2, 2]}, True),
+    ],
+)
+def test_bands_move_by_default_only_if_the_recipe_shifts_pitch(recipe_path, pitch, warps):
     changes = {
         "train": {},
         "scenes.rumble.events.0.pitch": {"uniform": [-3, 3]},

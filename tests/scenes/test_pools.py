@@ -236,3 +236,18 @@ def test_a_crop_past_the_end_of_an_event_is_refused_before_any_clip(tones):
     events = {"duration": 0.5, "steps": [{"crop": {"start": 0.6, "duration": 0.2}}]}
     with pytest.raises(SynthkitError, match=r"crop.start: is 0.6 s at the earliest"):
         Soundscapes(recipe(tones, {"events": events}), "train")
+
+
+def test_an_event_that_ends_before_its_crop_is_counted_as_unplaced(tones):
+    events = {"duration": {"uniform": [0.2, 0.8]}, "steps": [{"crop": {"start": 0.5, "duration": 0.2}}]}
+    clips = rendered(tones, {"events": events}, clips=20)
+    assert {(clip.plan.unplaced, bool(clip.events), bool(clip.audio.any())) for clip in clips} == {
+        (1, False, False),
+        (0, True, True),
+    }
+
+
+def test_a_crop_may_start_late_in_an_event_that_fills_the_clip(tones):
+    events = {"pin": "both", "steps": [{"crop": {"start": 8, "duration": 1}}]}
+    for clip in rendered(tones, {"events": events}, duration=10, clips=3):
+        assert np.diff(sounding(clip.audio)).sum() == pytest.approx(1, abs=0.01)
