@@ -1,5 +1,7 @@
 """Work on several cores, with a progress bar."""
 
+import atexit
+import gc
 import os
 import signal
 import threading
@@ -105,6 +107,16 @@ def _holding_ctrl_c() -> Iterator[None]:
             signal.raise_signal(signal.SIGINT)
 
 
+def collect_garbage_rarely() -> None:
+    """For a process of our own. Young garbage is still collected as often as ever.
+
+    Torch, Numba and SciPy make a million objects that never die. Searching them, while they are imported and
+    again at exit, takes up to a second.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
+
+
 def _follow(parent: int) -> None:
     """In a worker: leave Ctrl-C to the parent, and end with it, however it ends."""
 
@@ -113,6 +125,7 @@ def _follow(parent: int) -> None:
             time.sleep(0.1)
         os._exit(1)
 
+    collect_garbage_rarely()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

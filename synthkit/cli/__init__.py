@@ -1,7 +1,5 @@
 """The command line: parse, call the library, print. Commands import the library late, so --help is quick."""
 
-import atexit
-import gc
 import sys
 from importlib import import_module
 from io import TextIOWrapper
@@ -28,6 +26,7 @@ from synthkit.cli.run import run
 from synthkit.cli.schema import schema
 from synthkit.cli.train import train
 from synthkit.errors import SynthkitError
+from synthkit.workers import collect_garbage_rarely
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -84,10 +83,7 @@ def _before_any_command(
 
 
 def main() -> None:
-    # Torch, Numba and SciPy make a million objects that never die. Searching them for garbage, while they are
-    # imported and again at exit, takes up to a second. Young garbage is still collected as often as ever.
-    gc.set_threshold(*gc.get_threshold()[:2], 200)
-    atexit.register(gc.freeze)
+    collect_garbage_rarely()
     # On Windows, redirected output would be in a code page that lacks most labels and file names.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

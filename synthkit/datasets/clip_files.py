@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import orjson
 
@@ -81,19 +80,20 @@ def _named_stems(clip: Clip) -> Iterator[tuple[str, Audio]]:
         numbers[stem.role] += 1
 
 
-def _rows(name: str, clip: Clip, events: list[Event], record: dict[str, Any]) -> Rows:
+def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
+    assert clip.plan
     return {
         ".tsv": strong_rows(name, events).encode(),
         "_weak.tsv": weak_row(name, sorted({event.label for event in events})).encode(),
         "_durations.tsv": tsv_row(name, clip.duration).encode(),
-        "_scenes.tsv": tsv_row(name, record["scene"]).encode(),
-        PLANS: orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE),
+        "_scenes.tsv": tsv_row(name, clip.plan.scene).encode(),
+        PLANS: record + b"\n",
     }
 
 
-def _record(clip: Clip, plan: Plan, recordings: Recordings) -> dict[str, Any]:
-    """The plan, and what rendering it gave."""
-    return {
+def _record(clip: Clip, plan: Plan, recordings: Recordings) -> bytes:
+    """The plan, and what rendering it gave, as JSON."""
+    record = {
         "format_version": FORMAT_VERSION,
         "id": plan.id,
         **{name: getattr(plan, name) for name in plan.__slots__},
@@ -102,3 +102,4 @@ def _record(clip: Clip, plan: Plan, recordings: Recordings) -> dict[str, Any]:
         "labels": clip.events,
         "recordings": recordings,
     }
+    return orjson.dumps(record)

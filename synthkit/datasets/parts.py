@@ -20,7 +20,7 @@ from synthkit.datasets.summary import Summary
 from synthkit.formats.files import write_whole
 from synthkit.recipe import Recipe
 
-_SAMPLES_PER_CHUNK = 12_000_000
+_SAMPLES_PER_CHUNK = 24_000_000
 _MOST_CLIPS_PER_CHUNK = 200
 _LEAST_CHUNKS = 16
 """Of a split, so that a small one is still shared between workers."""

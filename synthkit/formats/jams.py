@@ -11,14 +11,14 @@ JAMS_VERSION = "0.3.5"
 _TOOL = {"annotation_tools": "synthkit"}
 
 
-def jams_bytes(clip: Clip, record: dict[str, Any]) -> bytes:
+def jams_bytes(clip: Clip, record: bytes) -> bytes:
     """First the scene as Scaper describes one, before any augmentation; then the labels, weights as confidence."""
     plan = clip.plan
     assert plan
     document = scaper_document(plan, clip.gain)
     document["annotations"].append(events_annotation(clip))
     document["file_metadata"]["duration"] = clip.duration
-    return orjson.dumps(document | {"sandbox": {"synthkit": record}})
+    return orjson.dumps(document | {"sandbox": {"synthkit": orjson.Fragment(record)}})
 
 
 def scaper_document(plan: Plan, gain: float = 1.0) -> dict[str, Any]:
