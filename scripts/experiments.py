@@ -25,6 +25,7 @@ from synthkit.learn.tuning import tune
 from synthkit.workers import in_parallel, worker_count
 
 _SCAPER_CHUNK = 250
+_SIDES = ("ours", "ours_extent", "scaper")
 
 
 def headline(scores: dict[str, Any]) -> dict[str, float]:
@@ -118,7 +119,7 @@ def scaper(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict
             train(recipe.with_overrides(changes), folder / f"{side}-{seed}", jobs=1).model, tests
         )
 
-    wanted = list(product(range(options.seeds), sides))
+    wanted = list(product(range(options.seeds), options.sides))
     runs = dict(zip(wanted, in_parallel(scores, wanted, options.jobs), strict=True))
     means = {
         side: {
@@ -128,7 +129,7 @@ def scaper(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict
             }
             for test in runs[0, side]
         }
-        for side in sides
+        for side in options.sides
     }
     return {"means": means, "runs": {f"{side}-{seed}": found for (seed, side), found in runs.items()}}
 
@@ -164,7 +165,7 @@ EXPERIMENTS = {
     default: {"train.steps": 9400},
     scaper: {"train.steps": 1000, "audio.sample_rate": 22050, "splits.validate": 400, "splits.test": 800},
     joint: {"train.steps": 2000, "train.batch_size": 6},
-    weak: {"train.steps": 1400, "splits.validate": 500, "splits.test": 1000},
+    weak: {"train.steps": 1000, "splits.validate": 500, "splits.test": 1000},
 }
 
 
@@ -185,6 +186,9 @@ def main() -> None:
         command.add_argument("--jobs", "-j", type=int)
         if experiment is scaper:
             command.add_argument("--seeds", type=int, default=3)
+            command.add_argument(
+                "--sides", nargs="+", choices=_SIDES, default=_SIDES, help="what to train on"
+            )
             command.add_argument("--quick", action="store_true", help="with Scaper's quick_pitch_time")
     options = parser.parse_args()
     name, began = options.experiment.__name__, time.perf_counter()

@@ -1,4 +1,4 @@
-"""Time every feature beside its fastest peer, on one core, and rank what misses its target.
+"""Time the features, each beside its fastest peer, on one core, and rank what misses its target.
 
 Run nothing else meanwhile. Files and a cache of the run's own go to a temporary folder (TMPDIR chooses where).
 """
