@@ -24,7 +24,7 @@ from synthkit.plan import Seconds
 AudioFormat = Literal["wav", "flac"]
 BitDepth = Literal[16, 24, "float"]
 
-_LARGE = 100_000
+_LARGE = 50_000
 """Samples. Smaller files are best left for the system to write in bulk."""
 _FLAC_LEVEL = 3 / 8
 """Level 3 of 8. The usual 5 takes a tenth longer to save half a percent."""
