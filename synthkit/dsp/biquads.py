@@ -19,9 +19,9 @@ Sections = NDArray[np.float64]
 Shape = Literal["low_pass", "high_pass", "peak", "low_shelf", "high_shelf"]
 
 _SECTIONS = 2
-_STEP = WIDTH - 2 * _SECTIONS
-"""Two sections are run at a time, twelve samples a step: with their four states, that fills the lanes."""
-_CHUNK = 32 * _STEP
+_STATES = 2 * _SECTIONS
+"""Two sections are run at a time, a step of sixteen samples at once. Each quarter of the lanes holds the states."""
+_CHUNK = 24 * WIDTH
 _SPAN = 10 * _CHUNK
 """So many samples stay in the fastest cache."""
 
@@ -108,38 +108,42 @@ def _reversed(audio: Audio) -> Audio:
 
 @kernel
 def step_matrix(sections: Sections) -> NDArray[np.float32]:
-    """What each of a step's inputs and states, by row, adds to its outputs and to the states after it.
+    """What each of a step's inputs and states, by row, adds to its outputs.
 
-    Four more rows say what each state adds a step later.
+    Eight more rows say what they add to the states after it. There, a quarter of a row stands for one input,
+    and those of the states repeat.
 
     A section's two states nearly cancel when its poles are near 0 Hz or Nyquist, which float32 cannot bear,
     so the second is kept as their small sum or difference.
     """
-    matrix = np.zeros((WIDTH + 2 * _SECTIONS, WIDTH), np.float32)
-    exact = np.zeros(matrix.shape)
-    for cause in range(len(matrix)):
-        values = exact[cause]
-        if cause < WIDTH:
-            values[cause] = 1
-        else:
-            for state in range(_STEP, WIDTH):
-                values[state] = exact[cause - 2 * _SECTIONS, state]
+    matrix = np.zeros((WIDTH + 3 * _STATES, WIDTH), np.float32)
+    for cause in range(WIDTH + _STATES):
+        values = np.zeros(WIDTH + _STATES)
+        values[cause] = 1
         for section in range(len(sections)):
             b0, b1, b2, _, a1, a2 = sections[section]
-            sign, state = 1.0 if a1 < 0 else -1.0, _STEP + 2 * section
+            sign, state = 1.0 if a1 < 0 else -1.0, WIDTH + 2 * section
             first, second = values[state], values[state + 1] - sign * values[state]
-            for at in range(_STEP):
+            for at in range(WIDTH):
                 value = values[at]
                 values[at] = b0 * value + first
                 first = b1 * value - a1 * values[at] + second
                 second = b2 * value - a2 * values[at]
             values[state], values[state + 1] = first, second + sign * first
-        for effect in range(WIDTH):
-            matrix[cause, effect] = values[effect]
+        for lane in range(WIDTH):
+            matrix[cause, lane] = values[lane]
+            if cause >= WIDTH:
+                matrix[cause + 2 * _STATES, lane] = values[WIDTH + lane % _STATES]
+            elif lane // _STATES == cause // _STATES:
+                matrix[WIDTH + _STATES + cause % _STATES, lane] = values[WIDTH + lane % _STATES]
     return matrix
 
 
-_state_0, _state_1, _state_2, _state_3 = (picking([lane] * WIDTH) for lane in range(_STEP, WIDTH))
+# Moves within a quarter take far less time than those between quarters.
+_firsts, _seconds, _thirds, _fourths = (
+    picking([lane - lane % _STATES + place for lane in range(WIDTH)]) for place in range(_STATES)
+)
+_swapped_quarters, _swapped_halves = (picking([lane ^ by for lane in range(WIDTH)]) for by in (4, 8))
 
 
 @inlined
@@ -161,44 +165,39 @@ def _from_four(samples: Audio, start: int, rows: tuple[Lanes, ...]) -> Lanes:
 
 
 @inlined
-def _from_states(last: Lanes, rows: tuple[Lanes, ...]) -> Lanes:
-    first = _state_0(last, last) * rows[0] + _state_1(last, last) * rows[1]
-    return first + (_state_2(last, last) * rows[2] + _state_3(last, last) * rows[3])
+def _from_quarters(lanes: Lanes, rows: tuple[Lanes, ...]) -> Lanes:
+    first = _firsts(lanes, lanes) * rows[0] + _seconds(lanes, lanes) * rows[1]
+    return first + (_thirds(lanes, lanes) * rows[2] + _fourths(lanes, lanes) * rows[3])
 
 
 @kernel
 def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: Audio) -> None:
-    """Go on from `state`, the last step's result. A span that is not the last must hold whole pairs of steps.
-
-    `out` may be `source` itself.
-    """
+    """Go on from `state`. A span that is not the last must hold whole steps. `out` may be `source` itself."""
     # Loaded once, so that they stay in registers.
-    early, middle, late = _four_rows(matrix, 0), _four_rows(matrix, 4), _four_rows(matrix, 8)
-    held, held_twice, lanes = _four_rows(matrix, _STEP), _four_rows(matrix, WIDTH), load(state, 0)
-    results, last = np.empty(_CHUNK + WIDTH, np.float32), np.zeros(_CHUNK, np.float32)
-    for chunk in range(0, len(source), _CHUNK):
-        count, samples, first = min(len(source) - chunk, _CHUNK), source, chunk
-        if count < _CHUNK:
-            for at in range(count):
-                last[at] = source[chunk + at]
-            samples, first = last, 0
-        for start in range(0, count, 2 * _STEP):
-            at, later = first + start, first + start + _STEP
-            one = _from_four(samples, at, early) + _from_four(samples, at + 4, middle)
-            one = one + _from_four(samples, at + 8, late)
-            two = _from_four(samples, later, early) + _from_four(samples, later + 4, middle)
-            two = two + _from_four(samples, later + 8, late) + _from_states(one, held)
-            # Both steps start from the same states, so that the second need not wait for the first.
-            store(results, start, one + _from_states(lanes, held))
-            lanes = two + _from_states(lanes, held_twice)
-            store(results, start + _STEP, lanes)
-        for start in range(0, count - WIDTH + 1, WIDTH):
-            store(out, chunk + start, load(results, start))
-        for at in range(count - count % WIDTH, count):
-            out[chunk + at] = results[at]
-        # States would decay through silence into denormals, which are slow. This rounds them to zero.
-        lanes = lanes + splat(1e-12) - splat(1e-12)
-    store(state, 0, lanes)
+    first, second, third = _four_rows(matrix, 0), _four_rows(matrix, 4), _four_rows(matrix, 8)
+    fourth, held = _four_rows(matrix, 12), _four_rows(matrix, WIDTH)
+    stored, kept = _four_rows(matrix, WIDTH + _STATES), _four_rows(matrix, WIDTH + 2 * _STATES)
+    states, whole = load(state, 0), len(source) - len(source) % WIDTH
+    last = np.zeros(WIDTH, np.float32)
+    for at in range(whole, len(source)):
+        last[at - whole] = source[at]
+    for is_last in range(2):
+        samples, results, count = source, out, whole
+        if is_last:
+            samples, results, count = last, last, len(source) - whole
+        for chunk in range(0, count, _CHUNK):
+            for at in range(chunk, min(chunk + _CHUNK, count), WIDTH):
+                early = _from_four(samples, at, first) + _from_four(samples, at + 4, second)
+                late = _from_four(samples, at + 8, third) + _from_four(samples, at + 12, fourth)
+                added = _from_quarters(load(samples, at), stored)
+                added = added + _swapped_quarters(added, added)
+                store(results, at, early + late + _from_quarters(states, held))
+                states = added + _swapped_halves(added, added) + _from_quarters(states, kept)
+            # States would decay through silence into denormals, which are slow. This rounds them to zero.
+            states = states + splat(1e-12) - splat(1e-12)
+    for at in range(whole, len(source)):
+        out[at] = last[at - whole]
+    store(state, 0, states)
 
 
 @kernel

@@ -31,9 +31,9 @@ def _operation(typing: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(typing))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any = _VECTOR) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
 def _is_flat_float32(array: Any) -> bool:
@@ -52,6 +52,17 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, array, *values), align=4)
 
     return (_LANES(array, types.intp), emit) if _is_flat_float32(array) else None
+
+
+@_operation
+def load_integers(_: Any, array: Any, index: Any) -> Any:
+    """The same from 16-bit integers."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, array, *values, ir.VectorType(ir.IntType(16), WIDTH))
+        return builder.sitofp(builder.load(address, align=2), _VECTOR)
+
+    return (_LANES(array, types.intp), emit) if array.dtype == types.int16 and array.layout == "C" else None
 
 
 @_operation

@@ -9,21 +9,26 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio
 from synthkit.dsp.activity import dot
 from synthkit.dsp.jit import inlined, kernel
-from synthkit.dsp.lanes import WIDTH, Lanes, evens, load, odds, splat, store
+from synthkit.dsp.lanes import WIDTH, Lanes, evens, load, load_integers, odds, splat, store
 
 FRACTION_BITS = 32
 """Positions are fixed point, so that a stem is read at exactly the same places as its mix."""
 ONE = 1 << FRACTION_BITS
 
 _PHASE_BITS = 9
+_PHASES = 1 << _PHASE_BITS
 _FEWEST_TAPS = 3 * WIDTH
 _STOPBAND = 70.0
-Taps = NDArray[np.float32]
+_FULL_SCALE = -32768
+"""Negative, so that a tap of exactly 1 fits. Longer filters have smaller taps, and a multiple of this scale."""
+Taps = NDArray[np.int16]
+"""Fetching them is what takes the time, and 16 bits are far finer than the phases."""
 
 
 def taps_for(ratio: float) -> Taps:
     """The filter for reading `ratio` input samples per output sample, shaped (phases, taps).
 
+    The phases span two outputs, so that both of a pair can be made from one load of the signal.
     It is flat to about 80% of the lower Nyquist frequency, and 70 dB down from that frequency on.
     """
     return _taps(math.ceil(24 * math.log2(ratio)) if ratio > 1 else 0, only_delays=ratio == 1)
@@ -35,18 +40,18 @@ def _taps(quarter_tones: int, only_delays: bool) -> Taps:
 
     ratio = 2 ** (quarter_tones / 24)
     count = WIDTH * math.ceil(2.5 * ratio)
-    transition = (_STOPBAND - 7.95) / (2.285 * count * math.pi)
+    phases = 2 * math.ceil((1 + ratio) * _PHASES / 2 + 1)
+    length = count + 1 - phases / _PHASES
+    transition = (_STOPBAND - 7.95) / (2.285 * length * math.pi)
     # A fractional delay cannot alias, so it keeps the whole band.
     cutoff = 1.0 if only_delays else 1 / ratio - transition / 2
-    phases = np.arange(1 << _PHASE_BITS)[:, None] / (1 << _PHASE_BITS)
-    distance = np.arange(count) - (count // 2 - 1) - phases
-    beta = 0.1102 * (_STOPBAND - 8.7)
-    window = i0(beta * np.sqrt(1 - (2 * distance / count) ** 2)) / i0(beta)
-    # Rows on cache lines halve the loads.
-    buffer = np.empty(distance.size + WIDTH, np.float32)
-    taps = buffer[-buffer.ctypes.data // 4 % WIDTH :][: distance.size].reshape(distance.shape)
-    # Rounded, so that the last bit of a platform's sine does not show.
-    taps[:] = np.round(cutoff * np.sinc(cutoff * distance) * window, 7)
+    distance = np.arange(count) - (length / 2 - 1) - np.arange(phases)[:, None] / _PHASES
+    beta, inside = 0.1102 * (_STOPBAND - 8.7), 1 - (2 * distance / length) ** 2
+    window = np.where(inside > 0, i0(beta * np.sqrt(np.abs(inside))) / i0(beta), 0)
+    # Loads that keep within cache lines take half the time.
+    buffer = np.empty(distance.size + WIDTH, np.int16)
+    taps = buffer[-buffer.ctypes.data // 2 % WIDTH :][: distance.size].reshape(distance.shape)
+    taps[:] = np.rint(cutoff * np.sinc(cutoff * distance) * window * _FULL_SCALE * (count // _FEWEST_TAPS))
     return taps
 
 
@@ -62,25 +67,27 @@ def _fold(first: Lanes, second: Lanes) -> Lanes:
 
 
 @inlined
-def _products(padded: Audio, taps: Taps, width: int, position: int) -> Lanes:
+def _products(padded: Audio, taps: Taps, width: int, start: int, position: int) -> Lanes:
     """One output, still spread over the lanes."""
-    start = position >> FRACTION_BITS
-    row = (position >> (FRACTION_BITS - _PHASE_BITS) & (1 << _PHASE_BITS) - 1) * width
-    lanes = load(padded, start) * load(taps, row) + load(padded, start + WIDTH) * load(taps, row + WIDTH)
-    lanes = lanes + load(padded, start + 2 * WIDTH) * load(taps, row + 2 * WIDTH)
+    row = ((position >> FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * width
+    lanes = load(padded, start) * load_integers(taps, row)
+    lanes = lanes + load(padded, start + WIDTH) * load_integers(taps, row + WIDTH)
+    lanes = lanes + load(padded, start + 2 * WIDTH) * load_integers(taps, row + 2 * WIDTH)
     tap = _FEWEST_TAPS
     while tap < width:
-        lanes, tap = lanes + load(padded, start + tap) * load(taps, row + tap), tap + WIDTH
+        lanes, tap = lanes + load(padded, start + tap) * load_integers(taps, row + tap), tap + WIDTH
     return lanes
 
 
 @inlined
+def _pair(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+    start = at >> FRACTION_BITS
+    return _fold(_products(padded, taps, width, start, at), _products(padded, taps, width, start, at + step))
+
+
+@inlined
 def _four(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
-    first = _fold(_products(padded, taps, width, at), _products(padded, taps, width, at + step))
-    second = _fold(
-        _products(padded, taps, width, at + 2 * step), _products(padded, taps, width, at + 3 * step)
-    )
-    return _fold(first, second)
+    return _fold(_pair(padded, taps, width, at, step), _pair(padded, taps, width, at + 2 * step, step))
 
 
 @inlined
@@ -99,7 +106,8 @@ def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, ou
     `padded` is one channel between two margins of zeros. Positions count from its first real sample.
     """
     half_phase = 1 << (FRACTION_BITS - _PHASE_BITS - 1)
-    position += (margin - (taps.shape[1] // 2 - 1) << FRACTION_BITS) + half_phase
+    position += (margin << FRACTION_BITS) + (len(taps) + 1 - (taps.shape[1] - 1) * _PHASES) * half_phase
+    unit = splat(1 / (_FULL_SCALE * (taps.shape[1] // _FEWEST_TAPS)))
     limit = (len(padded) - taps.shape[1] << FRACTION_BITS) - WIDTH * step
     # Many banks pad their clips with digital silence.
     low = max(position >> FRACTION_BITS, 0)
@@ -111,6 +119,6 @@ def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, ou
         if not 0 <= at <= limit:
             store(out, done, splat(0.0))
         elif taps.shape[1] == _FEWEST_TAPS:  # As most filters have. A constant spares them a loop.
-            store(out, done, _sixteen(padded, taps, _FEWEST_TAPS, at, step))
+            store(out, done, _sixteen(padded, taps, _FEWEST_TAPS, at, step) * unit)
         else:
-            store(out, done, _sixteen(padded, taps, taps.shape[1], at, step))
+            store(out, done, _sixteen(padded, taps, taps.shape[1], at, step) * unit)
