@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from synthkit import Soundscapes, generate
-from synthkit.datasets.clip_files import write_clip
+from synthkit.datasets.clip_files import write_clips
 from synthkit.datasets.layout import Layout
 
 
@@ -35,7 +35,7 @@ def differing_files(recipe, folder):
     clips = Soundscapes(recipe, "train")
     for kind in ("audio", "annotations"):
         (folder / "alone" / kind / "train").mkdir(parents=True)
-    write_clip(clips[100], clips.recordings(100), Layout(folder / "alone"), stems=True)
+    list(write_clips([clips[100]], clips.recordings_in, Layout(folder / "alone"), stems=True))
     one, two, alone = (digests(folder / name) for name in ("one", "two", "alone"))
     in_run = {name: digest for name, digest in one.items() if "train_000100" in name}
     return {

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 
 import synthkit as sk
 from speed.bench import Bench, seconds
 from speed.figures import Figure
 from speed.workloads import NO_ROOM, POOL, WORKLOADS, Workload
-from synthkit.datasets.clip_files import write_clip
+from synthkit.datasets.clip_files import write_clips
 from synthkit.datasets.layout import Layout
 
 RENDERING = {
@@ -27,20 +28,24 @@ def _each(work: Callable, items: Sequence) -> float:
 
 def _writing(bench: Bench, clips: sk.Soundscapes) -> dict[str, float]:
     """The floor is to write the same bytes to as many files, and do nothing else."""
-    ours, floor, output = 0.0, 0.0, clips.recipe.output
+    output, rendering = clips.recipe.output, []
+
+    def rendered() -> Iterator[sk.Clip]:
+        for index in range(len(clips)):
+            start, clip = perf_counter(), clips[index]
+            rendering.append(perf_counter() - start)
+            yield clip
+
     with bench.scratch() as out:
-        (out / "floor").mkdir()
-        for index, clip in enumerate(clips):
-            layout = Layout.of(out / str(index), output.model_dump())
-            for path in layout.clip_files("train", range(1)):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            write = partial(write_clip, clip, clips.recordings_in(clip.plan), layout, output.stems)
-            # The first clip also loads what writing needs.
-            ours += seconds(write) * bool(index)
-            for path in filter(Path.is_file, layout.folder.rglob("*")):
-                copy = partial((out / f"floor/{index}-{path.name}").write_bytes, path.read_bytes())
-                floor += seconds(copy) * bool(index)
-    return {"Encode and write": ours / (len(clips) - 1), "Floor": floor / (len(clips) - 1)}
+        layout = Layout.of(out / "ours", output.model_dump())
+        for path in (*layout.clip_files("train", range(1)), out / "floor/0"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        ours = seconds(lambda: list(write_clips(rendered(), clips.recordings_in, layout, output.stems)))
+        floor = sum(
+            seconds(partial((out / f"floor/{number}").write_bytes, path.read_bytes()))
+            for number, path in enumerate(filter(Path.is_file, layout.folder.rglob("*")))
+        )
+    return {"Encode and write": (ours - sum(rendering)) / len(clips), "Floor": floor / len(clips)}
 
 
 def _stages(bench: Bench, workload: Workload) -> Iterator[Figure]:
@@ -53,6 +58,7 @@ def _stages(bench: Bench, workload: Workload) -> Iterator[Figure]:
             clips = sk.Soundscapes(recipe.with_overrides(changes), "train")
             total = _each(clips.render, [clips.plan(index) for index in range(count)])
             times[stage], before = total - before, total
+    workload.written(bench, 1)  # loads what writing needs
     for stage, taken in (times | _writing(bench, whole)).items():
         yield Figure(workload.title, stage, taken)
 

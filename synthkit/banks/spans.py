@@ -12,6 +12,7 @@ import numpy as np
 
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import Envelope
+from synthkit.dsp.jit import kernel
 from synthkit.dsp.loudness import band_limited
 from synthkit.formats.audio import AudioInfo, read_span
 from synthkit.plan import Band, Seconds
@@ -38,10 +39,18 @@ class Scan:
     """How far each 10 ms frame is below the loudest, in half decibels."""
 
     def powers(self, start: int, end: int) -> Envelope:
-        return _POWERS[np.frombuffer(self.envelope, np.uint8)[start:end]] * self.peak
+        return _powers(self.envelope[start:end], self.peak)
 
 
 _POWERS: Envelope = np.append(10 ** (-np.arange(255) / (10 * STEPS_PER_DECIBEL)), 0)
+
+
+@kernel
+def _powers(steps: bytes, peak: float) -> Envelope:
+    powers = np.empty(len(steps))
+    for at in range(len(steps)):
+        powers[at] = _POWERS[steps[at]] * peak
+    return powers
 
 
 @dataclass(slots=True, eq=False)

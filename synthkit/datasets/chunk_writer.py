@@ -1,14 +1,13 @@
 """What a worker does: render a chunk, and write its clips and its part. Nothing but a count goes back."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from threading import Lock
 
 from synthkit import __version__
 from synthkit.clip import Clip
-from synthkit.datasets.clip_files import Recordings, Rows, tar_writer, write_clip
+from synthkit.datasets.clip_files import Rows, write_clips, write_tar
 from synthkit.datasets.layout import INDEX
 from synthkit.datasets.merge import credit
 from synthkit.datasets.parts import Chunk, Part, Parts
@@ -49,10 +48,9 @@ def write_chunk(job: Job, chunk: Chunk) -> int:
 def _rendered(job: Job, chunk: Chunk) -> Part:
     clips, part = _split_in_worker(job, chunk.split), Part()
     sources: set[SourceRef] = set()
-    with _writer(job, chunk) as write:
-        for clip in clips.in_turn(chunk.indices):
+    with closing(_written(job, chunk, clips)) as written:
+        for clip, rows in written:
             assert clip.plan
-            rows = write(clip, clips.recordings_in(clip.plan))
             if clip.plan.index >= chunk.first_new:
                 for ending, row in rows.items():
                     part.rows.setdefault(ending, bytearray()).extend(row)
@@ -62,13 +60,15 @@ def _rendered(job: Job, chunk: Chunk) -> Part:
     return part
 
 
-def _writer(job: Job, chunk: Chunk) -> AbstractContextManager[Callable[[Clip, Recordings], Rows]]:
-    layout, stems = job.parts.layout, job.recipe.output.stems
+def _written(job: Job, chunk: Chunk, clips: Soundscapes) -> Generator[tuple[Clip, Rows], None, None]:
+    layout = job.parts.layout
     for path in layout.clip_files(chunk.split, chunk.indices[:1]):
         path.parent.mkdir(parents=True, exist_ok=True)
+    given = clips.in_turn(chunk.indices), clips.recordings_in, layout, job.recipe.output.stems
     if layout.clips_per_tar:
-        return tar_writer(layout.tar(chunk.split, chunk.start), layout, stems)
-    return nullcontext(partial(write_clip, layout=layout, stems=stems))
+        yield from write_tar(*given, layout.tar(chunk.split, chunk.start))
+    else:
+        yield from write_clips(*given)
 
 
 def _split_in_worker(job: Job, split: str) -> Soundscapes:

@@ -3,10 +3,10 @@
 import io
 import tarfile
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import orjson
 
 from synthkit.clip import Audio, Clip, Event, table_events
@@ -22,20 +22,32 @@ Rows = dict[str, bytes]
 Recordings = list[tuple[str, str]]
 
 
-def write_clip(clip: Clip, recordings: Recordings, layout: Layout, stems: bool) -> Rows:
-    """A clip whose files are all there is left untouched. Its audio comes last, so that one look tells."""
-    plan = clip.plan
-    assert plan
-    place, record = (plan.split, plan.index), _record(clip, plan, recordings)
-    events, path = table_events(clip.events), layout.audio(*place)
-    text, jams = layout.annotation(*place, ".txt"), layout.annotation(*place, ".jams")
-    if not (path.exists() and text.exists() and jams.exists()):
+def write_clips(
+    clips: Iterable[Clip], recordings_in: Callable[[Plan], Recordings], layout: Layout, stems: bool
+) -> Iterator[tuple[Clip, Rows]]:
+    """Files that are there are left untouched. The clips come back with their rows, and without their sound.
+
+    The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
+    """
+    for clip in [_write_sound(clip, layout, stems) for clip in clips]:
+        plan = clip.plan
+        assert plan
+        record, events = _record(clip, plan, recordings_in(plan)), table_events(clip.events)
+        for suffix, content in ((".txt", label_lines(events).encode()), (".jams", jams_bytes(clip, record))):
+            if not (path := layout.annotation(plan.split, plan.index, suffix)).exists():
+                write_whole(path, content)
+        yield clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)
+
+
+def _write_sound(clip: Clip, layout: Layout, stems: bool) -> Clip:
+    """The mix comes after its stems, so that one look tells."""
+    assert clip.plan
+    place = clip.plan.split, clip.plan.index
+    if not (path := layout.audio(*place)).exists():
         if stems:
             write_stems(clip, layout.stems(*place))
-        write_whole(text, label_lines(events).encode())
-        write_whole(jams, jams_bytes(clip, record))
         write_audio(path, clip.audio, clip.sample_rate, layout.bit_depth)
-    return _rows(path.name, clip, events, record)
+    return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=())
 
 
 def write_stems(clip: Clip, folder: Path) -> None:
@@ -44,8 +56,13 @@ def write_stems(clip: Clip, folder: Path) -> None:
         write_audio(folder / name, audio, clip.sample_rate, "float", sparse=True)
 
 
-@contextmanager
-def tar_writer(path: Path, layout: Layout, stems: bool) -> Iterator[Callable[[Clip, Recordings], Rows]]:
+def write_tar(
+    clips: Iterable[Clip],
+    recordings_in: Callable[[Plan], Recordings],
+    layout: Layout,
+    stems: bool,
+    path: Path,
+) -> Iterator[tuple[Clip, Rows]]:
     """A WebDataset shard: a clip's members follow each other, and their names agree up to the first dot."""
     with writing(path) as file, tarfile.open(fileobj=file, mode="w") as tar:
 
@@ -54,10 +71,10 @@ def tar_writer(path: Path, layout: Layout, stems: bool) -> Iterator[Callable[[Cl
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
 
-        def write(clip: Clip, recordings: Recordings) -> Rows:
+        for clip in clips:
             plan = clip.plan
             assert plan
-            record, events = _record(clip, plan, recordings), table_events(clip.events)
+            record, events = _record(clip, plan, recordings_in(plan)), table_events(clip.events)
             name = f"{plan.id}.{layout.audio_format}"
             rows = _rows(name, clip, events, record)
             audio = encoded_audio(clip.audio, clip.sample_rate, layout.audio_format, layout.bit_depth)
@@ -68,9 +85,7 @@ def tar_writer(path: Path, layout: Layout, stems: bool) -> Iterator[Callable[[Cl
             add(f"{plan.id}.jams", jams_bytes(clip, record))
             for stem, alone in _named_stems(clip) if stems else ():
                 add(f"{plan.id}.{stem}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
-            return rows | {OFFSETS: f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()}
-
-        yield write
+            yield clip, rows | {OFFSETS: f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()}
 
 
 def _named_stems(clip: Clip) -> Iterator[tuple[str, Audio]]:

@@ -14,6 +14,8 @@ from synthkit.plan import Decibels, Seconds
 FRAME_RATE = 100
 """Envelope frames per second."""
 
+_TINIEST = sys.float_info.min
+
 Envelope = NDArray[np.float64]
 
 
@@ -64,6 +66,15 @@ def runs(mask: NDArray[np.bool_], min_gap: float) -> list[tuple[int, int]]:
 
 def active_spans(power: Envelope, threshold: Decibels, min_gap: Seconds) -> list[tuple[Seconds, Seconds]]:
     """Where an envelope is within `threshold` of its loudest frame."""
-    floor = max(power.max() * 10 ** (-threshold / 10), sys.float_info.min)
-    spans = runs(power >= floor, round(min_gap * FRAME_RATE, 6))
+    spans = _runs_within(power, 10 ** (-threshold / 10), round(float(min_gap) * FRAME_RATE, 6))
     return [(start / FRAME_RATE, end / FRAME_RATE) for start, end in spans]
+
+
+@kernel
+def _runs_within(power: Envelope, share: float, min_gap: float) -> list[tuple[int, int]]:
+    floor, loud = _TINIEST, np.empty(len(power), np.bool_)
+    for value in power:
+        floor = max(floor, value * share)
+    for at in range(len(power)):
+        loud[at] = power[at] >= floor
+    return runs(loud, min_gap)

@@ -6,6 +6,7 @@ x^8 + 1. The other four are their conjugates. A twist makes each row's product a
 """
 
 import math
+from bisect import bisect_left
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -14,15 +15,18 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio
 from synthkit.dsp.activity import dot
 from synthkit.dsp.jit import inlined, kernel
-from synthkit.dsp.lanes import WIDTH, Lanes, evens, load, odds, splat, store, zip_high, zip_low
+from synthkit.dsp.lanes import WIDTH, Lanes, aligned, evens, load, odds, splat, store, zip_high, zip_low
 from synthkit.dsp.mix import add_into
 
 Rows = NDArray[np.complex64]
 
 _ROOT_ANGLES = np.pi * (1 + 4 * np.arange(4)) / 8
-_COSINES, _SINES = (
-    part(np.outer(_ROOT_ANGLES, np.arange(8))).astype(np.float32) for part in (np.cos, np.sin)
-)
+_COSINES, _SINES = (part(np.pi * np.arange(4) / 8).astype(np.float32) for part in (np.cos, np.sin))
+"""The powers of the first root. The other roots are that times i, -1 and -i, and the fourth power of each is i."""
+Pair = tuple[Lanes, Lanes]
+"""Real and imaginary parts."""
+_ROW_SIZES = sorted(WIDTH * steps << octave for steps in (1, 5, 7, 3, 9) for octave in range(26))
+"""A few fast sizes per octave: few enough to keep a spectrum for each."""
 _STRIDE = 1024
 _BLOCK = 1 << 18
 """Longer signals go block by block, to stay in the CPU's cache."""
@@ -64,19 +68,24 @@ class Response:
     def _convolve_block(self, audio: Audio, start: int, end: int, block: int, length: int) -> Audio:
         from scipy import fft
 
-        size = _row_size(block + self.audio.shape[1] - 1)
+        size = _ROW_SIZES[bisect_left(_ROW_SIZES, (block + self.audio.shape[1] - 1) / 8)]
         if size not in self._spectra:
-            self._spectra[size] = _spectra(self.audio, 0, self.audio.shape[1], size)
+            self._spectra[size] = _spectra(self.audio / np.float32(4 * size), 0, self.audio.shape[1], size)
             self.nbytes += self._spectra[size].nbytes
         spectra, filters = _spectra(audio, start, end, size), self._spectra[size]
-        out = np.empty((max(len(spectra), len(filters)), length), np.float32)
+        out = _empty(max(len(spectra), len(filters)), length)
         # A channel at a time and in place if it can be, to stay in the CPU's cache.
         for channel, row in enumerate(out):
             spectrum = spectra[channel % len(spectra)]
             spent = len(out) - channel <= len(spectra)
             product = np.multiply(spectrum, filters[channel % len(filters)], out=spectrum if spent else None)
-            _unfold(fft.ifft(product, overwrite_x=True).view(np.float32), *_twists(size), row)
+            _unfold(fft.ifft(product, norm="forward", overwrite_x=True).view(np.float32), *_twists(size), row)
         return out
+
+
+@kernel
+def _empty(channels: int, samples: int) -> Audio:
+    return aligned(channels * samples).reshape(channels, samples)
 
 
 @kernel
@@ -91,12 +100,6 @@ def _sounding(audio: Audio, samples: int) -> tuple[int, int]:
             end -= _STRIDE
         first, last = min(first, start), max(last, end)
     return first, last
-
-
-def _row_size(samples: int) -> int:
-    """The next of a few fast sizes per octave: few enough to keep a spectrum for each."""
-    unit = max(1 << max(math.ceil(samples / 8).bit_length() - 4, 0), WIDTH)
-    return next(unit * steps for steps in (1, 2, 4, 8, 9, 10, 12, 14, 16) if 8 * unit * steps >= samples)
 
 
 @lru_cache(maxsize=256)
@@ -125,55 +128,88 @@ def _spectra(audio: Audio, start: int, end: int, size: int) -> Rows:
     return spectra
 
 
+@inlined
+def _turned(value: Pair, cosine: Lanes, sine: Lanes) -> Pair:
+    return value[0] * cosine - value[1] * sine, value[0] * sine + value[1] * cosine
+
+
+@inlined
+def _by_root(value: Pair, power: int) -> Pair:
+    return _turned(value, splat(_COSINES[power]), splat(_SINES[power]))
+
+
+@inlined
+def _at_roots(a: Pair, b: Pair, c: Pair, d: Pair) -> tuple[Pair, Pair, Pair, Pair]:
+    """A cubic with these coefficients, at 1, i, -1 and -i."""
+    even, odd = (a[0] + c[0], a[1] + c[1]), (b[0] + d[0], b[1] + d[1])
+    level, turned = (a[0] - c[0], a[1] - c[1]), (d[1] - b[1], b[0] - d[0])
+    return (
+        (even[0] + odd[0], even[1] + odd[1]),
+        (level[0] + turned[0], level[1] + turned[1]),
+        (even[0] - odd[0], even[1] - odd[1]),
+        (level[0] - turned[0], level[1] - turned[1]),
+    )
+
+
+@inlined
+def _read(samples: Audio, start: int, end: int, rest: Lanes) -> Lanes:
+    if start + WIDTH <= end:
+        return load(samples, start)
+    return rest if start < end else splat(0.0)
+
+
 @kernel
 def _fold(audio: Audio, first: int, last: int, coarse: Audio, fine: Audio) -> Audio:
     """Samples `first` to `last`, shaped (channels, 4, 2 * size), with real and imaginary parts in turn."""
     size = coarse.shape[2] * WIDTH
-    rows = np.empty((len(audio), 4, 2 * size), np.float32)
-    column = np.zeros((8, WIDTH), np.float32)
+    rows, ending = aligned(len(audio) * 8 * size), np.zeros(WIDTH, np.float32)
     for channel in range(len(audio)):
-        samples = audio[channel]
+        samples, odd = audio[channel], (last - first) % WIDTH
+        for lane in range(odd):
+            ending[lane] = samples[last - odd + lane]
+        rest = load(ending, 0)
         for at in range(0, size, WIDTH):
-            for eighth in range(8):
-                start = first + eighth * size + at
-                store(column, eighth * WIDTH, load(samples, start) if start + WIDTH <= last else splat(0.0))
-                if start < last < start + WIDTH:
-                    for lane in range(last - start):
-                        column[eighth, lane] = samples[start + lane]
+            low, high = first + at, first + at + 4 * size
+            a = _read(samples, low, last, rest), _read(samples, high, last, rest)
+            b = _read(samples, low + size, last, rest), _read(samples, high + size, last, rest)
+            c = _read(samples, low + 2 * size, last, rest), _read(samples, high + 2 * size, last, rest)
+            d = _read(samples, low + 3 * size, last, rest), _read(samples, high + 3 * size, last, rest)
+            values = _at_roots(a, _by_root(b, 1), _by_root(c, 2), _by_root(d, 3))
             for row in range(4):
-                real = imaginary = splat(0.0)
-                for eighth in range(8):
-                    real = real + load(column, eighth * WIDTH) * splat(_COSINES[row, eighth])
-                    imaginary = imaginary + load(column, eighth * WIDTH) * splat(_SINES[row, eighth])
-                cosine, sine = _twist(coarse, fine, row, at // WIDTH)
-                real, imaginary = real * cosine - imaginary * sine, real * sine + imaginary * cosine
+                real, imaginary = _turned(values[row], *_twist(coarse, fine, row, at // WIDTH))
                 place = 2 * ((4 * channel + row) * size + at)
                 store(rows, place, zip_low(real, imaginary))
                 store(rows, place + WIDTH, zip_high(real, imaginary))
-    return rows
+    return rows.reshape(len(audio), 4, 2 * size)
+
+
+@inlined
+def _untwisted(rows: Audio, coarse: Audio, fine: Audio, row: int, at: int) -> Pair:
+    place = row * rows.shape[1] + 2 * at
+    first, second = load(rows, place), load(rows, place + WIDTH)
+    return _turned((odds(first, second), evens(first, second)), *_twist(coarse, fine, row, at // WIDTH))
 
 
 @kernel
 def _unfold(rows: Audio, coarse: Audio, fine: Audio, out: Audio) -> None:
-    """As much of one channel as `out` holds."""
-    size = coarse.shape[2] * WIDTH
-    column, last = np.empty((4, 2, WIDTH), np.float32), np.empty(WIDTH, np.float32)
+    """As much of one channel as `out` holds, four times too loud.
+
+    With real and imaginary parts exchanged, every turn of `_fold` goes the other way.
+    """
+    size, rest = coarse.shape[2] * WIDTH, np.empty(WIDTH, np.float32)
     for at in range(0, size, WIDTH):
-        for row in range(4):
-            place = 2 * (row * size + at)
-            first, second = load(rows, place), load(rows, place + WIDTH)
-            real, imaginary = evens(first, second), odds(first, second)
-            cosine, sine = _twist(coarse, fine, row, at // WIDTH)
-            store(column, 2 * row * WIDTH, real * cosine + imaginary * sine)
-            store(column, (2 * row + 1) * WIDTH, imaginary * cosine - real * sine)
-        for eighth in range(8):
-            start, lanes = eighth * size + at, splat(0.0)
-            for row in range(4):
-                lanes = lanes + load(column, 2 * row * WIDTH) * splat(_COSINES[row, eighth] / 4)
-                lanes = lanes + load(column, (2 * row + 1) * WIDTH) * splat(_SINES[row, eighth] / 4)
-            if start + WIDTH <= len(out):
-                store(out, start, lanes)
-            elif start < len(out):
-                store(last, 0, lanes)
+        values = _at_roots(
+            _untwisted(rows, coarse, fine, 0, at),
+            _untwisted(rows, coarse, fine, 1, at),
+            _untwisted(rows, coarse, fine, 2, at),
+            _untwisted(rows, coarse, fine, 3, at),
+        )
+        for power in range(4):
+            high, low = _by_root(values[power], power)
+            for start, lanes in ((power * size + at, low), ((power + 4) * size + at, high)):
+                if start + WIDTH <= len(out):
+                    store(out, start, lanes)
+                elif start < len(out):
+                    store(rest, 0, lanes)
     for lane in range(len(out) % WIDTH):
-        out[len(out) - len(out) % WIDTH + lane] = last[lane]
+        out[len(out) - len(out) % WIDTH + lane] = rest[lane]

@@ -9,9 +9,13 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
+
+from synthkit.clip import Audio
+from synthkit.dsp.jit import inlined
 
 WIDTH = 16
 Lanes = Any
@@ -31,7 +35,9 @@ def _operation(typing: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(typing))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any = _VECTOR) -> Any:
+def _address(
+    context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any = _VECTOR
+) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
@@ -59,7 +65,7 @@ def load_integers(_: Any, array: Any, index: Any) -> Any:
     """The same from 16-bit integers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, *values, ir.VectorType(ir.IntType(16), WIDTH))
+        address = _address(context, builder, array, values[0], values[1], ir.VectorType(ir.IntType(16), WIDTH))
         return builder.sitofp(builder.load(address, align=2), _VECTOR)
 
     return (_LANES(array, types.intp), emit) if array.dtype == types.int16 and array.layout == "C" else None
@@ -109,6 +115,14 @@ def larger(_: Any, first: Any, second: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *values), *values)
 
     return _LANES(_LANES, _LANES), emit
+
+
+@inlined
+def aligned(count: int) -> Audio:
+    """An empty array that starts on a cache line. Lanes that straddle two lines take twice as long to move."""
+    spare = np.empty(count + WIDTH, np.float32)
+    first = -(np.int64(spare.ctypes.data) // 4) % WIDTH
+    return spare[first : first + count]
 
 
 def picking(order: list[int]) -> Callable[..., Any]:

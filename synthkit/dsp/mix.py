@@ -64,15 +64,22 @@ def to_pcm16(audio: Audio) -> NDArray[np.int16]:
 
 @lru_cache(maxsize=256)
 def _quarter_sine(samples: int) -> Audio:
-    return np.sin(np.linspace(0, math.pi / 2, samples)).astype(np.float32)
+    return np.sin(np.linspace(0, math.pi / 2, samples if samples > 1 else 0)).astype(np.float32)
 
 
 def fade(audio: Audio, fade_in: int, fade_out: int) -> None:
     """Fade the edges in place, along a quarter sine as Scaper does."""
-    if fade_in > 1:
-        audio[:, :fade_in] *= _quarter_sine(fade_in)
-    if fade_out > 1:
-        audio[:, -fade_out:] *= _quarter_sine(fade_out)[::-1]
+    _shape_edges(audio, _quarter_sine(fade_in), _quarter_sine(fade_out))
+
+
+@kernel
+def _shape_edges(audio: Audio, opening: Audio, closing: Audio) -> None:
+    for channel in range(len(audio)):
+        row = audio[channel]
+        for at in range(min(len(opening), len(row))):
+            row[at] *= opening[at]
+        for at in range(min(len(closing), len(row))):
+            row[len(row) - 1 - at] *= closing[at]
 
 
 def looped(audio: Audio, samples: int, crossfade: int, phase: float = 0.0) -> Audio:

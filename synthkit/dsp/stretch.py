@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.jit import kernel
-from synthkit.dsp.lanes import WIDTH
+from synthkit.dsp.lanes import WIDTH, aligned
 from synthkit.dsp.resample import ONE, Taps, margin_for, read_at, taps_for
 from synthkit.dsp.splices import find_splices, search_margin
 from synthkit.errors import SynthkitError
@@ -93,7 +93,7 @@ def _play(
     """Output samples `low` to `high`, of a signal whose part in `padded` begins at sample `origin`."""
     step = int(ratio * ONE + 0.5)
     channels, samples = len(padded), high - low
-    out = np.empty(channels * samples + WIDTH, np.float32)
+    out = aligned(channels * samples + WIDTH)
     leaving = np.empty(int(splices[-1, 1] / ratio) + 2 * WIDTH, np.float32)
     for channel in range(channels):
         row = out[channel * samples :]

@@ -12,7 +12,7 @@ from scripts.quality.workshop import bank, hiss, tone
 from synthkit import Dataset, SynthkitError, generate, load_recipe
 from synthkit.cli import app
 from synthkit.datasets.audit import CHECKS, audit
-from synthkit.datasets.clip_files import write_clip
+from synthkit.datasets.clip_files import write_clips
 from synthkit.recipe import Recipe
 
 RATE = 8000
@@ -139,8 +139,10 @@ def relabel(folder, change):
     dataset = Dataset(folder)
     clips = dataset.split("train")
     clip = clips[1].changed(events=change(clips[1].events))
-    (folder / AUDIO).unlink()
-    for ending, rows in write_clip(clip, clips.recordings(1), dataset.layout, False).items():
+    for path in dataset.layout.clip_files("train", range(1, 2)):
+        path.unlink()
+    [(_, written)] = write_clips([clip], lambda _: clips.recordings(1), dataset.layout, False)
+    for ending, rows in written.items():
         path = dataset.layout.table("train", ending)
         lines = path.read_bytes().splitlines(keepends=True)
         own = [at for at, line in enumerate(lines) if CLIP.encode() in line]

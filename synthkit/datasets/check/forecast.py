@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from synthkit.datasets.check.findings import Finding
-from synthkit.datasets.clip_files import write_clip
+from synthkit.datasets.clip_files import write_clips
 from synthkit.datasets.layout import Layout
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.datasets.summary import Summary
@@ -118,12 +119,12 @@ def _try_out(clips: Soundscapes, plans: list[Plan]) -> _Trial:
         layout, summary, size = Layout(Path(scratch), output.format, output.bit_depth), Summary(), 0
         for path in (layout.audio(clips.split, 0), layout.annotation(clips.split, 0, "")):
             path.parent.mkdir(parents=True)
+        write = partial(write_clips, recordings_in=clips.recordings_in, layout=layout, stems=output.stems)
         began = perf_counter()
-        write_clip(clips.render(plans[-1]), [], layout, output.stems)
+        list(write([clips.render(plans[-1])]))
         warm = perf_counter()
-        for index, plan in enumerate(plans):
-            summary.count(clip := clips[index])
-            rows = write_clip(clip, clips.recordings_in(plan), layout, output.stems)
+        for clip, rows in write(clips.in_turn(range(len(plans)))):
+            summary.count(clip)
             size += sum(len(row) for row in rows.values())
         seconds = perf_counter() - warm
         size += sum(path.stat().st_size for path in layout.folder.rglob("*") if path.is_file())
