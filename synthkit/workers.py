@@ -11,7 +11,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import TypeVar
 
 from synthkit.errors import SynthkitError
@@ -43,13 +44,14 @@ def in_parallel(
     if (jobs := worker_count(jobs)) == 1:
         yield from map(work, tasks)
         return
-    options = {"prefer": "threads"} if threads else {"initializer": _follow, "initargs": (os.getpid(),)}
+    options = {"prefer": "threads"} if threads else {"initializer": _follow, "initargs": _surroundings()}
     try:
         with ExitStack() as stack:
             if not threads:
                 stack.enter_context(_without_lokys_complaint())
             with nullcontext() if threads else _holding_ctrl_c():
-                results = Parallel(jobs, return_as="generator", **options)(map(delayed(work), tasks))
+                calls = map(delayed(work if threads else partial(_in_worker, work)), tasks)
+                results = Parallel(jobs, return_as="generator", **options)(calls)
                 stack.callback(_cancel, results)
             for result in results:  # noqa: UP028 - `yield from` would close it before the warning is silenced
                 yield result
@@ -57,6 +59,16 @@ def in_parallel(
         raise SynthkitError(
             "a worker process died, perhaps for lack of memory; run the command again, with fewer workers (-j)"
         ) from None
+
+
+def _in_worker(work: Callable[[Task], Result], task: Task) -> Result:
+    result = work(task)
+    _freeze_what_is_loaded()
+    return result
+
+
+_freeze_what_is_loaded = cache(gc.freeze)
+"""Without psutil, loky searches a worker's every object for garbage each second, which takes a twentieth of it."""
 
 
 def _cancel(results: Generator[Result, None, None]) -> None:
@@ -117,7 +129,13 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def _follow(parent: int) -> None:
+def _surroundings() -> tuple[int, str, dict[str, str]]:
+    """What a worker inherits. joblib keeps its workers from call to call, but only while these stay the same."""
+    settings = {name: value for name, value in os.environ.items() if name.startswith("SYNTHKIT_")}
+    return os.getpid(), str(Path.cwd()), settings
+
+
+def _follow(parent: int, *_: object) -> None:
     """In a worker: leave Ctrl-C to the parent, and end with it, however it ends."""
 
     def watch() -> None:

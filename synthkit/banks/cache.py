@@ -43,26 +43,33 @@ def array_path(kind: str, name: str) -> Path:
     return cache_folder() / kind / name[:2] / f"{name}.f32"
 
 
-def cached_array(path: Path, channels: int, compute: Callable[[], Audio]) -> Audio:
-    """A read-only, memory-mapped array. The map closes with the array."""
+def mapped_array(path: Path, channels: int) -> Audio | None:
+    """A read-only, memory-mapped array, if the cache has it. The map closes with the array."""
     try:
         with path.open("rb", buffering=0) as file:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             _note_use(path, os.fstat(file.fileno()))
     except (OSError, ValueError):  # missing, or left empty by a power cut
-        audio = np.ascontiguousarray(compute(), dtype=np.float32)
-        with naming_the_cache():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                write_whole(path, audio.data)
-            except PermissionError:
-                # Windows cannot replace the same audio that another process has just written and mapped.
-                if not path.exists():
-                    raise
-            note_added(audio.nbytes)
-        audio.flags.writeable = False
-        return audio
+        return None
     return np.frombuffer(mapped, np.float32).reshape(channels, -1)
+
+
+def cached_array(path: Path, channels: int, compute: Callable[[], Audio]) -> Audio:
+    """A read-only array, which is computed and stored if the cache lacks it."""
+    if (audio := mapped_array(path, channels)) is not None:
+        return audio
+    audio = np.ascontiguousarray(compute(), dtype=np.float32)
+    with naming_the_cache():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            write_whole(path, audio.data)
+        except PermissionError:
+            # Windows cannot replace the same audio that another process has just written and mapped.
+            if not path.exists():
+                raise
+        note_added(audio.nbytes)
+    audio.flags.writeable = False
+    return audio
 
 
 def copy_cached(path: Path, start: int, out: Audio, compute: Callable[[], Audio]) -> None:

@@ -10,7 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.banks.spans import STEPS_PER_DECIBEL, Probe, Span
+from synthkit.banks.cache import cached_array
+from synthkit.banks.spans import STEPS_PER_DECIBEL, Probe, Scan, Span
 from synthkit.clip import Audio
 from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
 from synthkit.dsp.jit import kernel
@@ -35,19 +36,27 @@ _SAMPLED_BLOCKS, _BLOCK = 32, 1 << 16
 _SHORT = _SAMPLED_BLOCKS * _BLOCK
 """In samples. The blocks cover all of such a file, so one decoding and one hash of it serve for everything."""
 _LOSSLESS = ("PCM_", "FLOAT", "DOUBLE")
+_COMPRESSED = ("FLAC", "OGG", "MP3")
 
 
-def examine_file(task: tuple[str, bool]) -> Facts:
-    """Given its location, and whether all of it is to be scanned."""
+def examine_file(task: tuple[str, bool], keep: bool = False) -> Facts:
+    """Given its location, and whether all of it is to be scanned.
+
+    With `keep`, a short compressed file is left in the cache, to spare its first use the decoding.
+    """
     location, whole = task
     path, audio, content = Path(location), None, ""
     with open_audio(path) as file, path.open("rb", buffering=0) as raw:
         info = checked_info(path, file)
         rate, frames = info.sample_rate, info.frames
+        keep &= file.format in _COMPRESSED
         if whole and frames <= _SHORT:
             # Checking an MP3 reads near its end, and the decoder would carry some of that back to the start.
             with open_audio(path) if file.tell() else nullcontext(file) as fresh:
-                decoded = audio = fitted(read_frames(fresh, 0, frames), frames)
+                decoded = read_frames(fresh, 0, frames)
+            # Silence that pads an MP3 to its estimated length would be resampled, which it otherwise is not.
+            keep &= decoded.shape[1] == frames
+            decoded = audio = fitted(decoded, frames)
             content = _hash(
                 rate, frames, (np.ascontiguousarray(decoded[:, at:][:, :_BLOCK]) for at in _starts(frames))
             )
@@ -72,6 +81,9 @@ def examine_file(task: tuple[str, bool]) -> Facts:
         raise
     except UnusableAudioError as error:
         return [*header, error.cause], b""
+    if keep and audio is not None and span.pieces(rate) == 1:
+        scan = Scan.from_facts([checksum, content, *facts], envelope)
+        cached_array(span.cache_path(scan, 0, rate, info.channels), info.channels, lambda: decoded)
     return [*header, [checksum, content, *facts]], envelope
 
 

@@ -15,6 +15,9 @@ from synthkit.workers import Workers
 
 Task = TypeVar("Task")
 
+_SMALL_BANK = 100_000_000
+"""Bytes of files. Of a larger bank, a run may use too little for its decoded audio to be worth keeping."""
+
 
 def file_stamp(location: str) -> str:
     """Changes whenever the file does, even if its size and modification time are put back."""
@@ -32,7 +35,9 @@ def probe_files(files: Sequence[tuple[str, bool]], workers: Workers) -> list[Pro
         f"file {location} {stamp} {'whole' if whole else ''}".encode("utf-8", "surrogatepass")
         for (location, whole), stamp in zip(files, stamps, strict=True)
     ]
-    results = cached_results("Scanning files", partial(_stored, examine_file), files, names, workers)
+    keep = sum(int(stamp.partition(" ")[0] or 0) for stamp in stamps) <= _SMALL_BANK
+    examine = partial(_stored, partial(examine_file, keep=keep))
+    results = cached_results("Scanning files", examine, files, names, workers)
     probes: list[Probe | str] = []
     info_of = cache(AudioInfo)
     for (location, _), stamp, stored in zip(files, stamps, results, strict=True):
@@ -65,7 +70,4 @@ def _stored(examine: Callable[[Task], Facts], task: Task) -> bytes:
 
 
 def _scan(facts: Any, envelope: bytes) -> Scan | str:
-    if isinstance(facts, str):
-        return facts
-    checksum, content, channel, offsets, peak = facts
-    return Scan(checksum, content, channel, offsets, peak, envelope)
+    return facts if isinstance(facts, str) else Scan.from_facts(facts, envelope)

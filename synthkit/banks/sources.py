@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.banks.cache import array_path, cached_array, copy_cached, entry_name
+from synthkit.banks.cache import cached_array, copy_cached, mapped_array
 from synthkit.banks.index import Columns, Recording
 from synthkit.banks.recent import Recent
 from synthkit.banks.scan import file_stamp
@@ -19,7 +19,7 @@ from synthkit.distributions import random_stream
 from synthkit.dsp.activity import FRAME_RATE, Envelope, runs
 from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
-from synthkit.formats.audio import fitted
+from synthkit.formats.audio import fitted, resampled
 from synthkit.plan import Seconds, SourceRef
 
 _SOUND_WITHIN = 20
@@ -100,7 +100,7 @@ class Source:
 
     def _whole(self, sample_rate: int, channels: int) -> Audio:
         key = (0, sample_rate, channels)
-        return cached_array(self._path(*key), channels, partial(self._decode, *key))
+        return cached_array(self.span.cache_path(self.scan, *key), channels, partial(self._decode, *key))
 
     def _copied(self, first: int, samples: int, pieces: int, sample_rate: int, channels: int) -> Audio:
         """From a long recording, whose pieces are too many to keep mapped."""
@@ -109,7 +109,7 @@ class Source:
             piece = min((first + done) // size, pieces - 1)
             end = samples if piece == pieces - 1 else (piece + 1) * size - first
             if (key := (piece, sample_rate, channels)) not in self._paths:
-                self._paths[key] = self._path(*key)
+                self._paths[key] = self.span.cache_path(self.scan, *key)
             copy_cached(
                 self._paths[key], first + done - piece * size, audio[:, done:end], partial(self._decode, *key)
             )
@@ -121,15 +121,19 @@ class Source:
     def _paths(self) -> dict[tuple[int, int, int], Path]:
         return {}
 
-    def _path(self, *key: int) -> Path:
-        scan = self.scan
-        return array_path(
-            "audio", entry_name(scan.content, scan.offsets, self.span.probe.identity, self.ref.region, *key)
-        )
-
     def _decode(self, piece: int, sample_rate: int, channels: int) -> Audio:
-        probe = self.span.probe
-        audio = self.span.read_piece(piece, sample_rate, self.scan.offsets)
+        span, probe = self.span, self.span.probe
+        rate, scanned = probe.info.sample_rate, None
+        if not span.region and span.pieces(rate) == span.pieces(sample_rate) == 1:
+            scanned = mapped_array(
+                span.cache_path(self.scan, 0, rate, probe.info.channels), probe.info.channels
+            )
+        if scanned is None:
+            audio = span.read_piece(piece, sample_rate, self.scan.offsets)
+        else:
+            audio = fitted(
+                resampled(scanned, rate, sample_rate), max(to_samples(span.duration, sample_rate), 1)
+            )
         if file_stamp(probe.location) != probe.stamp:
             raise SynthkitError(f"{probe.path}: changed while it was in use; start again")
         if len(audio) == channels:

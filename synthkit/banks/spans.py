@@ -7,9 +7,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from synthkit.banks.cache import array_path, entry_name
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import Envelope
 from synthkit.dsp.jit import kernel
@@ -37,6 +39,11 @@ class Scan:
     """The power of the loudest frame."""
     envelope: bytes
     """How far each 10 ms frame is below the loudest, in half decibels."""
+
+    @classmethod
+    def from_facts(cls, facts: Sequence[Any], envelope: bytes) -> "Scan":
+        checksum, content, channel, offsets, peak = facts
+        return cls(checksum, content, channel, offsets, peak, envelope)
 
     def powers(self, start: int, end: int) -> Envelope:
         return _powers(self.envelope[start:end], self.peak)
@@ -86,6 +93,11 @@ class Span:
 
     def pieces(self, sample_rate: int) -> int:
         return max(math.ceil(to_samples(self.duration, sample_rate) / (PIECE * sample_rate)), 1)
+
+    def cache_path(self, scan: Scan, piece: int, sample_rate: int, channels: int) -> Path:
+        """Of a decoded piece."""
+        name = scan.content, scan.offsets, self.probe.identity, self.region, piece, sample_rate, channels
+        return array_path("audio", entry_name(*name))
 
     def read_piece(self, piece: int, sample_rate: int, offsets: Sequence[float] = ()) -> Audio:
         start = to_samples(self.start, sample_rate) + piece * PIECE * sample_rate

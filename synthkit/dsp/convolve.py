@@ -7,6 +7,7 @@ x^8 + 1. The other four are their conjugates. A twist makes each row's product a
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -16,7 +17,6 @@ from synthkit.clip import Audio
 from synthkit.dsp.activity import dot
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.dsp.lanes import WIDTH, Lanes, aligned, evens, load, odds, splat, store, zip_high, zip_low
-from synthkit.dsp.mix import add_into
 
 Rows = NDArray[np.complex64]
 
@@ -28,8 +28,8 @@ Pair = tuple[Lanes, Lanes]
 _ROW_SIZES = sorted(WIDTH * steps << octave for steps in (1, 5, 7, 3, 9) for octave in range(26))
 """A few fast sizes per octave: few enough to keep a spectrum for each."""
 _STRIDE = 1024
-_BLOCK = 1 << 18
-"""Longer signals go block by block, to stay in the CPU's cache."""
+_BLOCK, _TAILS_PER_BLOCK = 1 << 16, 4
+"""Longer signals go block by block, so that they and the response's spectra stay in the CPU's cache."""
 
 
 class Response:
@@ -47,40 +47,49 @@ class Response:
 
     def convolve(self, audio: Audio, limit: int) -> Audio:
         """The first `limit` samples of the convolution. A mono side meets every channel of the other."""
-        tail = self.audio.shape[1] - 1
-        length = min(audio.shape[1] + tail, limit)
-        # Many banks pad their clips with digital silence.
-        audio = np.ascontiguousarray(audio)
-        first, last = _sounding(audio, min(audio.shape[1], limit))
-        block = math.ceil((last - first) / math.ceil((last - first) / max(_BLOCK, 4 * tail)))
-        if block == last and last + tail >= length:
-            return self._convolve_block(audio, 0, last, block, length)
-        out = np.zeros((max(len(audio), len(self.audio)), length), np.float32)
-        for start in range(first, last, block):
-            add_into(
-                out,
-                self._convolve_block(audio, start, min(start + block, last), block, block + tail),
-                start,
-                1.0,
-            )
-        return out
-
-    def _convolve_block(self, audio: Audio, start: int, end: int, block: int, length: int) -> Audio:
         from scipy import fft
 
-        size = _ROW_SIZES[bisect_left(_ROW_SIZES, (block + self.audio.shape[1] - 1) / 8)]
-        if size not in self._spectra:
-            self._spectra[size] = _spectra(self.audio / np.float32(4 * size), 0, self.audio.shape[1], size)
-            self.nbytes += self._spectra[size].nbytes
-        spectra, filters = _spectra(audio, start, end, size), self._spectra[size]
-        out = _empty(max(len(spectra), len(filters)), length)
-        # A channel at a time and in place if it can be, to stay in the CPU's cache.
-        for channel, row in enumerate(out):
-            spectrum = spectra[channel % len(spectra)]
-            spent = len(out) - channel <= len(spectra)
-            product = np.multiply(spectrum, filters[channel % len(filters)], out=spectrum if spent else None)
-            _unfold(fft.ifft(product, norm="forward", overwrite_x=True).view(np.float32), *_twists(size), row)
+        tail = math.ceil((self.audio.shape[1] - 1) / WIDTH) * WIDTH
+        audio = np.ascontiguousarray(audio)
+        out = _empty(max(len(audio), len(self.audio)), min(audio.shape[1] + self.audio.shape[1] - 1, limit))
+        # Many banks pad their clips with digital silence.
+        first, last = _sounding(audio, min(audio.shape[1], limit))
+        out[:, :first] = out[:, last + tail :] = 0
+        for start, end, size in _blocks(first, last, tail):
+            twists, filters = _twists(size), self._filters(size)
+            spectra = fft.fft(_fold(audio, start, end, *twists).view(np.complex64), overwrite_x=True)
+            # A channel at a time and in place if it can be, to stay in the CPU's cache.
+            for channel in range(len(out)):
+                spectrum = spectra[channel % len(spectra)]
+                spent = len(out) - channel <= len(spectra)
+                product = np.multiply(spectrum, filters[channel % len(filters)], spectrum if spent else None)
+                rows = fft.ifft(product, norm="forward", overwrite_x=True).view(np.float32)
+                _unfold(rows, *twists, out[channel, start : end + tail], tail if start > first else 0)
         return out
+
+    def _filters(self, size: int) -> Rows:
+        """The response's spectra, with the factor that the inverse transform leaves out."""
+        if size not in self._spectra:
+            from scipy import fft
+
+            rows = _fold(self.audio / np.float32(4 * size), 0, self.audio.shape[1], *_twists(size))
+            self._spectra[size] = fft.fft(rows.view(np.complex64), overwrite_x=True)
+            self.nbytes += rows.nbytes
+        return self._spectra[size]
+
+
+def _row_size(samples: int) -> int:
+    return _ROW_SIZES[bisect_left(_ROW_SIZES, samples / 8)]
+
+
+def _blocks(first: int, last: int, tail: int) -> Iterator[tuple[int, int, int]]:
+    """The start, the end and the row size of each. The last may be longer, so that no scrap is left over."""
+    size = _row_size(max(_BLOCK, _TAILS_PER_BLOCK * tail))
+    block = 8 * size - tail
+    while last - first > block + 2 * tail:
+        yield first, first + block, size
+        first += block
+    yield first, last, _row_size(last - first + tail)
 
 
 @kernel
@@ -118,14 +127,6 @@ def _twist(coarse: Audio, fine: Audio, row: int, run: int) -> tuple[Lanes, Lanes
     cosine, sine = splat(coarse[row, 0, np.uint64(run)]), splat(coarse[row, 1, np.uint64(run)])
     cosines, sines = load(fine, 2 * row * WIDTH), load(fine, (2 * row + 1) * WIDTH)
     return cosine * cosines - sine * sines, cosine * sines + sine * cosines
-
-
-def _spectra(audio: Audio, start: int, end: int, size: int) -> Rows:
-    from scipy import fft
-
-    rows = _fold(audio, start, end, *_twists(size)).view(np.complex64)
-    spectra: Rows = fft.fft(rows, overwrite_x=True)
-    return spectra
 
 
 @inlined
@@ -191,8 +192,8 @@ def _untwisted(rows: Audio, coarse: Audio, fine: Audio, row: int, at: int) -> Pa
 
 
 @kernel
-def _unfold(rows: Audio, coarse: Audio, fine: Audio, out: Audio) -> None:
-    """As much of one channel as `out` holds, four times too loud.
+def _unfold(rows: Audio, coarse: Audio, fine: Audio, out: Audio, overlap: int) -> None:
+    """As much of one channel as `out` holds, added to its first `overlap` samples, which are whole lanes.
 
     With real and imaginary parts exchanged, every turn of `_fold` goes the other way.
     """
@@ -208,8 +209,8 @@ def _unfold(rows: Audio, coarse: Audio, fine: Audio, out: Audio) -> None:
             high, low = _by_root(values[power], power)
             for start, lanes in ((power * size + at, low), ((power + 4) * size + at, high)):
                 if start + WIDTH <= len(out):
-                    store(out, start, lanes)
+                    store(out, start, lanes + load(out, start) if start < overlap else lanes)
                 elif start < len(out):
                     store(rest, 0, lanes)
-    for lane in range(len(out) % WIDTH):
-        out[len(out) - len(out) % WIDTH + lane] = rest[lane]
+    for at in range(len(out) - len(out) % WIDTH, len(out)):
+        out[at] = rest[at % WIDTH] + (out[at] if at < overlap else 0)

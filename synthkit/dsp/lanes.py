@@ -65,7 +65,9 @@ def load_integers(_: Any, array: Any, index: Any) -> Any:
     """The same from 16-bit integers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, array, values[0], values[1], ir.VectorType(ir.IntType(16), WIDTH))
+        address = _address(
+            context, builder, array, values[0], values[1], ir.VectorType(ir.IntType(16), WIDTH)
+        )
         return builder.sitofp(builder.load(address, align=2), _VECTOR)
 
     return (_LANES(array, types.intp), emit) if array.dtype == types.int16 and array.layout == "C" else None

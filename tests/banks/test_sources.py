@@ -138,6 +138,22 @@ def test_pieces_of_a_long_file_join_exactly(studio, monkeypatch, name, rate):
     np.testing.assert_allclose(source.read(3.9, 4000, rate)[0], whole[round(3.9 * rate) :][:4000], atol=1e-4)
 
 
+@pytest.mark.parametrize("name", ["a.flac", "a.ogg", "a.mp3"])
+@pytest.mark.parametrize(("rate", "channels"), [(22050, 1), (22050, 2), (16000, 1), (44100, 2)])
+def test_what_a_scan_kept_is_what_decoding_gives(studio, monkeypatch, name, rate, channels):
+    monkeypatch.setenv("SYNTHKIT_CACHE", str(studio.root / "cache"))
+    studio.write(name, np.stack([studio.noise(2.001, side) + 0.2 for side in "lr"], axis=1), 22050)
+    (source,) = studio.sources()
+    with monkeypatch.context() as patch:
+        patch.delattr(spans, "read_span")
+        kept = source.read(0, rate, rate, channels).copy()
+    for path in studio.root.rglob("*.f32"):
+        path.unlink()
+    (source,) = studio.sources()
+    assert np.array_equal(kept, source.read(0, rate, rate, channels))
+    assert kept.std() > 0.03 > abs(kept.mean())
+
+
 def test_every_excerpt_holds_sound(studio):
     audio = np.zeros(10 * studio.rate)
     audio[8000:8160] = audio[60000:60160] = studio.tone(1000, 0.02)

@@ -20,10 +20,10 @@ def gaussian(shape, seed=0):
 
 
 @given(
-    samples=st.sampled_from([1, 5, 127, 128, 129, 5000, 600_000]),
-    taps=st.integers(1, 3000),
+    samples=st.sampled_from([1, 5, 127, 128, 129, 5000, 66_000, 600_000]),
+    taps=st.integers(1, 3000) | st.sampled_from([17, 13_230, 70_000]),
     channels=st.sampled_from([(1, 1), (1, 3), (2, 1), (2, 2)]),
-    limit=st.sampled_from([1, 100, 300_000, 10**9]),
+    limit=st.sampled_from([1, 100, 65_001, 300_000, 10**9]),
 )
 def test_convolution(samples, taps, channels, limit):
     audio, response = (
