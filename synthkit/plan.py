@@ -95,8 +95,8 @@ class EventPlan:
     duration: Seconds
     """After stretch."""
     level: Decibels
-    level_by: Literal["loudness", "rms", "absolute"]
-    """`loudness` and `rms` make `level` an SNR; `absolute` makes it LUFS."""
+    level_by: Literal["loudness", "rms", "absolute", "gain"]
+    """`loudness` and `rms` make `level` an SNR; `absolute` makes it LUFS. Scaper's scenes give the `gain` itself."""
     snr_band: Band | None = None
     pitch: float = 0.0
     stretch: float = 1.0

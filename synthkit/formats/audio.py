@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import FRAME_RATE, runs
-from synthkit.dsp.mix import to_pcm16
+from synthkit.dsp.mix import FULL_SCALE, to_pcm16
 from synthkit.errors import SynthkitError
 from synthkit.formats.files import let_go, writing
 from synthkit.plan import Seconds
@@ -128,7 +128,13 @@ def read_frames(file: soundfile.SoundFile, start: int, stop: int) -> Audio:
     first = min(start, max(file.frames - _LONGEST_OGG_PAGE, 0)) if file.subtype == "VORBIS" else start
     if file.tell() != first:
         file.seek(first)
-    return np.ascontiguousarray(file.read(stop - first, dtype="float32", always_2d=True)[start - first :].T)
+    # NumPy scales 16-bit samples several times faster than libsndfile does, to the same values.
+    as_integers = file.subtype == "PCM_16"
+    frames = file.read(stop - first, dtype="int16" if as_integers else "float32", always_2d=True)
+    audio = np.ascontiguousarray(frames[start - first :].T, np.float32)
+    if as_integers:
+        audio *= np.float32(1 / FULL_SCALE)
+    return audio
 
 
 def resampled(audio: Audio, old_rate: int, new_rate: int) -> Audio:

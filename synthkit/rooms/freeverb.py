@@ -37,4 +37,5 @@ def freeverb_tails(reverberance: float, sample_rate: int) -> Audio:
         for delay in delays[len(_COMBS) :]:
             tank = tank * (delay / (1 - delay / 2) - 1)
         tanks.append(np.fft.irfft(tank * _WET_GAIN))
-    return np.array(tanks, np.float32)
+    to_come = np.square(tanks).sum(axis=0)[::-1].cumsum()
+    return np.array(tanks, np.float32)[:, : np.count_nonzero(to_come > to_come[-1] * _DECAY**2)]

@@ -19,8 +19,8 @@ from synthkit.augment.timeline import window
 from synthkit.clip import Audio, Clip, to_gain, to_samples
 from synthkit.dsp.activity import Envelope
 from synthkit.dsp.convolve import Response
-from synthkit.dsp.loudness import loudness
-from synthkit.dsp.mix import fade, peak
+from synthkit.dsp.loudness import Meter
+from synthkit.dsp.mix import peak
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import UnusableAudioError, fitted, open_audio, read_frames, resampled
 from synthkit.formats.scaper import Placed, ScaperScene
@@ -58,18 +58,19 @@ def _plan_of(scene: ScaperScene, files: Sequence[Path]) -> tuple[Plan, Excerpts]
     excerpts, layers, events = Excerpts(), [], []
     for number, (each, path) in enumerate(zip(scene.placed, files, strict=True)):
         audio = _excerpt(scene, each, path)
-        if not audio.any():
+        if not math.isfinite(highest := peak(audio)):
+            raise UnusableAudioError(path, "holds NaN or infinite samples")
+        if not highest:
             continue
         ref = SourceRef(f"{each.role}{number}", str(path))
         if each.role == "background":
-            level = _final_level(audio, fitted(audio, samples), scene.ref_db, rate)
+            level = _background_level(audio, samples, scene.ref_db, rate)
             layers.append(BackgroundPlan(each.label, level, None, ref, each.source_time, samples / rate))
         elif (start := int(each.event_time * rate)) < samples:
             pitch, stretch = each.pitch_shift or 0.0, each.time_stretch or 1.0
             if pitch or stretch != 1:
                 audio = warp(audio, rate, stretch, pitch_ratio(pitch))[0]
-            faded, length = audio.copy(), audio.shape[1]
-            fade(faded, min(fades[0], length), min(fades[1], length))
+            length = audio.shape[1]
             event = EventPlan(
                 each.label,
                 ref,
@@ -77,8 +78,8 @@ def _plan_of(scene: ScaperScene, files: Sequence[Path]) -> tuple[Plan, Excerpts]
                 source_duration=length / rate,
                 onset=start / rate,
                 duration=length / rate,
-                level=_final_level(audio, faded, scene.ref_db + each.snr, rate),
-                level_by="absolute",
+                level=_gain(Meter(audio, rate), scene.ref_db + each.snr),
+                level_by="gain",
                 fade_in=fades[0] / rate,
                 fade_out=fades[1] / rate,
                 labelling="extent",
@@ -98,8 +99,6 @@ def _excerpt(scene: ScaperScene, each: Placed, path: Path) -> Audio:
         if start >= frames:
             raise UnusableAudioError(path, f"ends before {each.source_time:g} s, where its excerpt starts")
         audio = read_frames(file, start, min(stop, frames))
-    if not np.isfinite(audio).all():
-        raise UnusableAudioError(path, "holds NaN or infinite samples")
     if not audio.size:
         return audio
     if each.role == "background" and frames / rate <= scene.duration:
@@ -110,10 +109,15 @@ def _excerpt(scene: ScaperScene, each: Placed, path: Path) -> Audio:
     return np.ascontiguousarray(resampled(audio, rate, scene.sr))
 
 
-def _final_level(measured: Audio, mixed: Audio, target: Decibels, rate: int) -> Decibels:
-    """The loudness of `mixed`, under the gain that Scaper finds from `measured`."""
-    gain = to_gain(target - max(loudness(measured, rate), _QUIETEST))
-    level = loudness(mixed * np.float32(gain), rate)
+def _gain(excerpt: Meter, target: Decibels) -> Decibels:
+    return target - max(excerpt.loudness(), _QUIETEST)
+
+
+def _background_level(audio: Audio, samples: int, target: Decibels, rate: int) -> Decibels:
+    """The loudness of what the clip holds of it, under the gain that Scaper finds from all of it."""
+    whole = Meter(audio, rate)
+    held = whole if audio.shape[1] == samples else Meter(fitted(audio, samples), rate)
+    level = held.loudness(to_gain(_gain(whole, target)))
     return level if math.isfinite(level) else target
 
 
@@ -128,11 +132,11 @@ def scaper_clip(scene: ScaperScene, files: Sequence[Path], stems: KeptStems = "n
     elif highest and (scene.peak_normalization or (scene.fix_clipping and highest > 1)):
         clip = scaled(clip, 1 / highest)
     if scene.reverb is not None:
-        dry = clip.audio.clip(-1, 1)
+        dry = clip.audio.clip(-1, 1) if peak(clip.audio) > 1 else clip.audio
         wet = _reverb(scene.reverb, scene.sr, min(clip.channels, 3)).convolve(
             dry.mean(axis=0, keepdims=True) if clip.channels == 2 else dry, clip.samples
         )
-        clip = clip.changed(audio=dry + wet)
+        clip = clip.changed(audio=np.add(wet, dry, out=wet))
     start, end = (to_samples(time, scene.sr) for time in scene.kept)
     return window(clip, start, max(min(end, clip.samples) - start, 1))
 

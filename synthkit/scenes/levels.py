@@ -22,6 +22,8 @@ class BackgroundLevels:
 
     def gain_for(self, event: EventPlan, sound: Meter) -> float:
         """The factor that gives the event its level; 0 if there is nothing of it to measure."""
+        if event.level_by == "gain":
+            return to_gain(event.level + self._shift)
         if event.level_by == "absolute":
             return sound.gain_to(event.level + self._shift)
         if event.level_by == "loudness":
