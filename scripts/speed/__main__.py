@@ -4,6 +4,7 @@ Run nothing else meanwhile. Files and a cache of the run's own go to a temporary
 """
 
 import argparse
+import compileall
 import json
 import os
 import sys
@@ -54,6 +55,8 @@ def parse() -> argparse.Namespace:
 
 def measure(names: list[str], options: argparse.Namespace) -> None:
     """The file is written after each case, and a case that fails is left out, so that a long run is never lost."""
+    # As installing does. A checkout would else be compiled at every start, wherever Python may not write bytecode.
+    compileall.compile_dir(ROOT / "synthkit", quiet=1)
     results = {"quick": options.quick, "cases": {}}
     options.json.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="synthkit-speed-") as folder, on_cores(1), ExitStack() as stack:

@@ -45,13 +45,14 @@ def _taps(quarter_tones: int, only_delays: bool) -> Taps:
     transition = (_STOPBAND - 7.95) / (2.285 * length * math.pi)
     # A fractional delay cannot alias, so it keeps the whole band.
     cutoff = 1.0 if only_delays else 1 / ratio - transition / 2
-    distance = np.arange(count) - (length / 2 - 1) - np.arange(phases)[:, None] / _PHASES
+    distance = np.arange(1 - phases, count * _PHASES) / _PHASES - (length / 2 - 1)
     beta, inside = 0.1102 * (_STOPBAND - 8.7), 1 - (2 * distance / length) ** 2
     window = np.where(inside > 0, i0(beta * np.sqrt(np.abs(inside))) / i0(beta), 0)
+    curve = np.rint(cutoff * np.sinc(cutoff * distance) * window * _FULL_SCALE * (count // _FEWEST_TAPS))
     # Loads that keep within cache lines take half the time.
-    buffer = np.empty(distance.size + WIDTH, np.int16)
-    taps = buffer[-buffer.ctypes.data // 2 % WIDTH :][: distance.size].reshape(distance.shape)
-    taps[:] = np.rint(cutoff * np.sinc(cutoff * distance) * window * _FULL_SCALE * (count // _FEWEST_TAPS))
+    buffer = np.empty(phases * count + WIDTH, np.int16)
+    taps = buffer[-buffer.ctypes.data // 2 % WIDTH :][: phases * count].reshape(phases, count)
+    taps[:] = curve[np.arange(count) * _PHASES + np.arange(phases)[::-1, None]]
     return taps
 
 
