@@ -16,7 +16,7 @@ from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
 from synthkit.plan import Decibels
 
-_CEILING = 0.99
+CEILING = 0.99
 
 
 def scaled(clip: Clip, gain: float) -> Clip:
@@ -35,9 +35,9 @@ def shaped(clip: Clip, gains: Audio) -> Clip:
 def below_full_scale(clip: Clip) -> Clip:
     """Scaled down, if it would clip, with the factor recorded."""
     highest = peak(clip.audio)
-    if highest <= _CEILING:
+    if highest <= CEILING:
         return clip
-    gain = _CEILING / highest
+    gain = CEILING / highest
     return scaled(clip, gain).changed(gain=clip.gain * gain)
 
 

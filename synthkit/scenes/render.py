@@ -8,10 +8,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from synthkit.augment import Context
-from synthkit.augment.stems import below_full_scale
+from synthkit.augment.stems import CEILING, below_full_scale
 from synthkit.clip import Audio, Clip, Event, Stem, to_samples
 from synthkit.dsp.loudness import Meter, loudness
-from synthkit.dsp.mix import add_into
+from synthkit.dsp.mix import add_into, peak
 from synthkit.formats.audio import with_channels
 from synthkit.plan import EventPlan, Plan
 from synthkit.recipe import Recipe
@@ -67,12 +67,12 @@ class Renderer:
         # Loudness ignores what is under -70 LUFS, so scaling a loud mix down would change its SNRs by up to
         # a decibel. It is mixed again instead, with the events' levels set at the new scale.
         scale = 1.0
-        for _ in range(_MOST_MIXES):
-            clip = below_full_scale(_mixed(plan, layers, heard, stems, length, scale))
-            if clip.gain == scale:
-                break
-            scale = clip.gain * _HEADROOM
-        return clip
+        for _ in range(_MOST_MIXES - 1):
+            clip = _mixed(plan, layers, heard, stems, length, scale)
+            if (highest := peak(clip.audio)) <= CEILING:
+                return clip
+            scale *= CEILING / highest * _HEADROOM
+        return below_full_scale(_mixed(plan, layers, heard, stems, length, scale))
 
     def _heard(self, plan: Plan, length: int, number: int) -> _Heard | None:
         event, rate = plan.events[number], plan.sample_rate
