@@ -127,6 +127,7 @@ def preview(bench: Bench) -> Iterator[Figure]:
 
 def dataset(bench: Bench) -> Iterator[Figure]:
     from synthkit.datasets.audit import audit
+    from synthkit.datasets.to_scaper import to_scaper
     from synthkit.experiments.evaluate import evaluate_files
 
     count = bench.size(CLIPS)
@@ -136,6 +137,11 @@ def dataset(bench: Bench) -> Iterator[Figure]:
             f"`audit` of {count} clips",
             partial(bench.python, "-m", "synthkit", "audit", data, "-j1"),
             partial(seconds, partial(audit, data, jobs=1)),
+        )
+        yield from _alone(
+            f"`to-scaper` of {count} clips",
+            partial(bench.command, "to-scaper", data, "-j1"),
+            partial(bench.seconds_writing, partial(to_scaper, data, jobs=1)),
         )
         table = data / "metadata/train.tsv"
         yield from _alone(
@@ -155,12 +161,17 @@ def others(bench: Bench) -> Iterator[Figure]:
         COMMAND,
         bench.command("generate", recipe, "-j1"),
     )
-    recipe = bench.saved(bench.recipe(few | {"train.steps": steps}))
+    snr = {"key": "scenes.*.events.*.snr", "values": [0, 10, 20], "baseline": 10}
+    grid = {"splits": few["splits"] | {"test": count // 3}, "benchmark": {"factors": {"snr": snr}}}
+    recipe = bench.saved(bench.recipe(grid | {"train.steps": steps}))
     with bench.scratch() as out:
         commands = {
             "`init` on ESC-10": ["init", bench.shared / "data/esc10", "-o", out / "recipe.yaml"],
             f"`train` for {steps} steps, making its clips": ["train", recipe, "-o", out / "model", "-j1"],
             "`export` of that model": ["export", out / "model", "-o", out / "model.onnx"],
+            f"`benchmark` of it, on {count // 3} clips at each of 3 SNRs": [
+                *("benchmark", recipe, "--model", out / "model", "-o", out / "grid", "-j1")
+            ],
         }
         for row, arguments in commands.items():
             yield Figure(row, COMMAND, bench.python("-m", "synthkit", *arguments))
@@ -171,6 +182,6 @@ CASES = {
     "augment": augment,
     "check": check,
     "preview": preview,
-    "audit-evaluate": dataset,
+    "dataset": dataset,
     "others": others,
 }
