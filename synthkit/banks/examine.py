@@ -53,10 +53,7 @@ def examine_file(task: tuple[str, bool], keep: bool = False) -> Facts:
         if whole and frames <= _SHORT:
             # Checking an MP3 reads near its end, and the decoder would carry some of that back to the start.
             with open_audio(path) if file.tell() else nullcontext(file) as fresh:
-                decoded = read_frames(fresh, 0, frames)
-            # Silence that pads an MP3 to its estimated length would be resampled, which it otherwise is not.
-            keep &= decoded.shape[1] == frames
-            decoded = audio = fitted(decoded, frames)
+                decoded = audio = fitted(read_frames(fresh, 0, frames), frames)
             content = _hash(
                 rate, frames, (np.ascontiguousarray(decoded[:, at:][:, :_BLOCK]) for at in _starts(frames))
             )
@@ -82,6 +79,7 @@ def examine_file(task: tuple[str, bool], keep: bool = False) -> Facts:
     except UnusableAudioError as error:
         return [*header, error.cause], b""
     if keep and audio is not None and span.pieces(rate) == 1:
+        # Measuring it has removed its DC offsets, as `Span.read_piece` would.
         scan = Scan.from_facts([checksum, content, *facts], envelope)
         cached_array(span.cache_path(scan, 0, rate, info.channels), info.channels, lambda: decoded)
     return [*header, [checksum, content, *facts]], envelope

@@ -122,18 +122,9 @@ class Source:
         return {}
 
     def _decode(self, piece: int, sample_rate: int, channels: int) -> Audio:
-        span, probe = self.span, self.span.probe
-        rate, scanned = probe.info.sample_rate, None
-        if not span.region and span.pieces(rate) == span.pieces(sample_rate) == 1:
-            scanned = mapped_array(
-                span.cache_path(self.scan, 0, rate, probe.info.channels), probe.info.channels
-            )
-        if scanned is None:
-            audio = span.read_piece(piece, sample_rate, self.scan.offsets)
-        else:
-            audio = fitted(
-                resampled(scanned, rate, sample_rate), max(to_samples(span.duration, sample_rate), 1)
-            )
+        probe = self.span.probe
+        if (audio := self._from_own_rate(sample_rate)) is None:
+            audio = self.span.read_piece(piece, sample_rate, self.scan.offsets)
         if file_stamp(probe.location) != probe.stamp:
             raise SynthkitError(f"{probe.path}: changed while it was in use; start again")
         if len(audio) == channels:
@@ -141,6 +132,15 @@ class Source:
         return (
             audio.mean(axis=0, keepdims=True) if self.scan.channel is None else audio[None, self.scan.channel]
         )
+
+    def _from_own_rate(self, sample_rate: int) -> Audio | None:
+        """Just what decoding a short file would give, if a scan or another use has left it in the cache."""
+        span, info = self.span, self.span.probe.info
+        if span.region or span.pieces(max(info.sample_rate, sample_rate)) > 1:
+            return None
+        kept = mapped_array(span.cache_path(self.scan, 0, info.sample_rate, info.channels), info.channels)
+        samples = max(to_samples(span.duration, sample_rate), 1)
+        return None if kept is None else fitted(resampled(kept, info.sample_rate, sample_rate), samples)
 
 
 @kernel

@@ -200,7 +200,9 @@ def read_span(
         ticks_per_second = math.gcd(rate, sample_rate)
         tick = max(first - to_samples(context, sample_rate), 0) * ticks_per_second // sample_rate
         stop = min(math.ceil(((first + samples) / sample_rate + context) * rate), file.frames)
-        audio = read_frames(file, min(tick * rate // ticks_per_second, stop), stop)
+        begin = min(tick * rate // ticks_per_second, stop)
+        # An MP3 may end before its estimated length. Padding it first gives what resampling a cached copy does.
+        audio = fitted(read_frames(file, begin, stop), stop - begin)
     if audio.size == 0:
         return np.zeros((channels or len(audio), samples), np.float32)
     remove_offsets(audio, offsets)

@@ -7,7 +7,7 @@ import soundfile
 import soxr
 
 import synthkit as sk
-from synthkit.banks import sources, spans
+from synthkit.banks import examine, sources, spans
 from synthkit.cache_place import cache_folder
 
 FORMS = [
@@ -152,6 +152,24 @@ def test_what_a_scan_kept_is_what_decoding_gives(studio, monkeypatch, name, rate
     (source,) = studio.sources()
     assert np.array_equal(kept, source.read(0, rate, rate, channels))
     assert kept.std() > 0.03 > abs(kept.mean())
+
+
+@pytest.mark.parametrize("short", [1 << 21, 0], ids=["kept by the scan", "too long for that"])
+def test_an_mp3_shorter_than_it_says_is_the_same_whatever_the_cache_holds(studio, monkeypatch, short):
+    monkeypatch.setenv("SYNTHKIT_CACHE", str(studio.root / "cache"))
+    monkeypatch.setattr(examine, "_SHORT", short)
+    path = studio.write("a.mp3", studio.noise(20), 44100, bitrate_mode="CONSTANT", compression_level=0.5)
+    # Without its header frame, the length is estimated from the size, which includes the tag.
+    path.write_bytes(path.read_bytes().replace(b"Info", bytes(4), 1) + b"TAG" + bytes(1000))
+    assert len(soundfile.read(path)[0]) < soundfile.info(path).frames
+    found = []
+    for rates in ([16000], [44100, 16000]):
+        (source,) = studio.sources()
+        found.append([source.read(0, 4 * rate, rate).copy() for rate in rates][-1])
+        for cached in studio.root.rglob("*.f32"):
+            cached.unlink()
+    assert found[0].std() > 0.03
+    assert np.array_equal(*found)
 
 
 def test_every_excerpt_holds_sound(studio):
