@@ -39,7 +39,7 @@ def write_chunk(job: Job, chunk: Chunk) -> int:
     parts, folder = job.parts, job.parts.layout.folder
     if not (folder / INDEX).exists():
         raise SynthkitError(f"a worker cannot find {folder}; every machine must see it at this very path")
-    with parts.taking(chunk) as is_needed:
+    with parts.taking(chunk, job.recipe.output.stems) as is_needed:
         if is_needed:
             parts.write(chunk, _rendered(job, chunk))
     return chunk.stop - chunk.first_new

@@ -40,17 +40,20 @@ def write_clips(
 
 
 def _write_sound(clip: Clip, layout: Layout, stems: bool) -> Clip:
-    """The mix comes after its stems, so that one look tells."""
+    """The mix comes after its stems, so that one look tells. If they were deleted, it is written again too."""
     assert clip.plan
     place = clip.plan.split, clip.plan.index
-    if not (path := layout.audio(*place)).exists():
+    path = layout.audio(*place)
+    if stems and not layout.stems(*place).exists():
+        path.unlink(missing_ok=True)
+    if not path.exists():
         if stems:
-            write_stems(clip, layout.stems(*place))
+            _write_stems(clip, layout.stems(*place))
         write_audio(path, clip.audio, clip.sample_rate, layout.bit_depth)
     return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=())
 
 
-def write_stems(clip: Clip, folder: Path) -> None:
+def _write_stems(clip: Clip, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, audio in _named_stems(clip):
         write_audio(folder / name, audio, clip.sample_rate, "float", sparse=True)

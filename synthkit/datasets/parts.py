@@ -10,6 +10,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import astuple, dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import orjson
@@ -107,7 +108,7 @@ class Parts:
         return locked(self._folder / f"{number}-of-{count}.shard", refusal)
 
     @contextmanager
-    def taking(self, chunk: Chunk) -> Iterator[bool]:
+    def taking(self, chunk: Chunk, stems: bool) -> Iterator[bool]:
         """Wait for anybody else who is writing the chunk, and say whether it is still to be written."""
         with ExitStack() as stack:
             try:
@@ -116,7 +117,7 @@ class Parts:
                 if self.is_open:  # else another shard has just completed the dataset, and removed the folder
                     raise
             # In this order, since the permit is removed before the parts are.
-            yield not self.is_whole(chunk) and self.is_open
+            yield not self.is_whole(chunk, stems) and self.is_open
         if not self.is_open:
             with suppress(OSError):  # taking the lock made it again
                 self._folder.rmdir()
@@ -127,9 +128,13 @@ class Parts:
     def has(self, chunk: Chunk) -> bool:
         return self._path(chunk).exists()
 
-    def is_whole(self, chunk: Chunk) -> bool:
-        """The user may have deleted clips since, to make room on a full disk."""
-        return self.has(chunk) and all(map(Path.exists, self.layout.clip_files(chunk.split, chunk.indices)))
+    def is_whole(self, chunk: Chunk, stems: bool) -> bool:
+        """The user may have deleted clips or their stems since, to make room on a full disk."""
+        layout = self.layout
+        paths = layout.clip_files(chunk.split, chunk.indices)
+        if stems and not layout.clips_per_tar:
+            paths = chain(paths, (layout.stems(chunk.split, index) for index in chunk.indices))
+        return self.has(chunk) and all(map(Path.exists, paths))
 
     def write(self, chunk: Chunk, part: Part) -> None:
         sizes = {ending: len(rows) for ending, rows in part.rows.items()}

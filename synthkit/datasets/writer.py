@@ -105,7 +105,8 @@ def _refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None, overwrite: b
 
 
 def _render(job: Job, chunks: Sequence[Chunk], workers: Workers, cluster: Cluster | None) -> None:
-    left, work = [chunk for chunk in chunks if not job.parts.is_whole(chunk)], partial(write_chunk, job)
+    left = [chunk for chunk in chunks if not job.parts.is_whole(chunk, job.recipe.output.stems)]
+    work = partial(write_chunk, job)
     total, to_do = (sum(chunk.stop - chunk.first_new for chunk in each) for each in (chunks, left))
     jobs = min(worker_count(workers.jobs), len(left)) or 1
     with (

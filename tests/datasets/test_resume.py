@@ -169,6 +169,27 @@ def test_a_full_disk(tiny, undisturbed, tmp_path, output, limit):
     assert contents(tmp_path) == wanted
 
 
+@pytest.mark.parametrize("stop", ["train_000004.txt", "train.tsv"])
+def test_stems_deleted_to_make_room_are_written_again(tiny, undisturbed, tmp_path, monkeypatch, stop):
+    settings, rename = tiny.with_overrides({"output.stems": True}), os.replace
+
+    def stop_before(ending):
+        def stopping(path, target):
+            if target.endswith(ending):
+                raise Killed
+            rename(path, target)
+
+        with monkeypatch.context() as patch, pytest.raises(Killed):
+            patch.setattr(os, "replace", stopping)
+            sk.generate(settings, tmp_path, jobs=1)
+
+    stop_before(stop)
+    shutil.rmtree(tmp_path / "stems")
+    stop_before("background0_pink_noise.wav")
+    sk.generate(settings, tmp_path, jobs=1)
+    assert contents(tmp_path) == undisturbed(settings)
+
+
 @pytest.mark.parametrize(
     "changes",
     [
