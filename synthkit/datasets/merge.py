@@ -16,7 +16,7 @@ from synthkit.datasets.output import half_written, remove_own
 from synthkit.datasets.parts import Chunk, Part, Parts
 from synthkit.datasets.reader import plan_in
 from synthkit.datasets.summary import Summary
-from synthkit.formats.files import replacing
+from synthkit.formats.files import writing
 from synthkit.formats.parquet import write_events
 from synthkit.formats.tables import write_csv
 from synthkit.plan import SourceRef
@@ -68,7 +68,7 @@ def _open_tables(
     for ending, header in layout.table_headers.items():
         path = layout.table(split, ending)
         path.parent.mkdir(exist_ok=True)
-        table = tables[ending] = stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
+        table = tables[ending] = stack.enter_context(writing(path))
         if old_bytes:
             _copy_rows(path, old_bytes[ending], table)
         else:

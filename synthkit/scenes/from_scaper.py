@@ -1,8 +1,8 @@
 """A Scaper scene as a plan for our renderer, and what Scaper does to the mix afterwards.
 
 Scaper cuts a source at its own rate, sets levels before it fades, and gates loudness at the source's own
-scale. So the excerpts are cut, shifted and stretched here, and the plan gives each the level that it has in
-Scaper's mix.
+scale. So the excerpts are cut, shifted and stretched here, and the plan gives each event Scaper's own gain,
+and each background the loudness that it has in Scaper's mix.
 """
 
 import math
