@@ -11,10 +11,11 @@ import soundfile
 from pydantic import TypeAdapter
 
 from synthkit.clip import Audio, Clip, Event
-from synthkit.datasets.layout import OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
-from synthkit.datasets.soundscapes import LazyClips
+from synthkit.datasets.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
+from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
+from synthkit.formats.text import taking_apart
 from synthkit.plan import Plan
 
 _PLANS = TypeAdapter(Plan)
@@ -32,17 +33,20 @@ class Dataset:
         self.folder = Path(folder).absolute()
         self.recipe_path = self.folder / RECIPE
         index = read_index(self.folder)
-        if not index["complete"]:
+        if not index.get("complete"):
             command = shlex.join(["synthkit", "generate", str(self.recipe_path), "-o", str(folder)])
             raise SynthkitError(
                 f"{folder} is incomplete; finish it with the command that began it, or: {command}"
             )
-        self.classes: list[str] = index["classes"]
-        self.scenes: list[str] = index["scenes"]
-        self.splits: dict[str, int] = index["counts"]
-        self.sample_rate: int = index["sample_rate"]
-        self.channels: int = index["channels"]
-        self.layout = Layout.of(self.folder, index["settings"]["output"])
+        with taking_apart(self.folder / INDEX, "a whole index"):
+            self.classes: list[str] = index["classes"]
+            self.scenes: list[str] = index["scenes"]
+            self.splits: dict[str, int] = index["counts"]
+            self.originals: dict[str, int] = index["settings"]["splits"]
+            """The counts without augmented copies."""
+            self.sample_rate: int = index["sample_rate"]
+            self.channels: int = index["channels"]
+            self.layout = Layout.of(self.folder, index["settings"]["output"])
 
     def split(self, name: str) -> "StoredClips":
         if name not in self.splits:
@@ -50,12 +54,13 @@ class Dataset:
         return StoredClips(self, name)
 
 
-class StoredClips(LazyClips):
+class StoredClips(PlannedClips):
     """One split of a dataset, with every label instance and its mixup weight."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.classes, self.scenes, self.split = dataset.classes, dataset.scenes, split
         self._layout, self._table = dataset.layout, dataset.layout.table(split, PLANS)
+        self._copies = dataset.splits[split] // dataset.originals[split] - 1 if dataset.splits[split] else 0
         self._line_starts = array("Q", [0])
         if dataset.splits[split] and self._table.is_file():
             with self._table.open("rb") as lines:
@@ -98,8 +103,7 @@ class StoredClips(LazyClips):
     def plan(self, index: int) -> Plan:
         return plan_in(self._record(index))
 
-    def recordings(self, index: int) -> list[tuple[str, str]]:
-        """The class and the independent recording of each labelled event that a clip places."""
+    def _placed_recordings(self, index: int) -> list[tuple[str, str]]:
         return [(label, recording) for label, recording in self._record(index)["recordings"]]
 
     def _audio(self, index: int) -> tuple[Audio, int]:
@@ -121,7 +125,7 @@ class StoredClips(LazyClips):
             audio,
             rate,
             events,
-            plan.scene,
+            self.scene_plan(plan).scene,
             steps=plan.steps,
             gain=record["gain"],
             erased=record["erased"],

@@ -11,6 +11,7 @@ from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import Clip, to_samples
 from synthkit.datasets.augmenter import Augmenter
+from synthkit.datasets.mixing import mixed_by
 from synthkit.errors import SettingError, SynthkitError, unknown
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe
@@ -44,6 +45,30 @@ class LazyClips(Sequence[Clip]):
         return self.clip(self.checked(index))
 
 
+class PlannedClips(LazyClips):
+    """A split whose plans tell where its sounds come from."""
+
+    _copies: int
+
+    @abstractmethod
+    def plan(self, index: int) -> Plan: ...
+
+    @abstractmethod
+    def _placed_recordings(self, index: int) -> list[tuple[str, str]]: ...
+
+    def recordings(self, index: int) -> list[tuple[str, str]]:
+        """The class and the independent recording of each labelled event, also of the partners heard in a clip."""
+        plan, versions = self.plan(index), 1 + self._copies
+        heard = mixed_by(plan.steps, plan.index // versions).heard
+        return [pair for original in heard for pair in self._placed_recordings(original * versions)]
+
+    def scene_plan(self, plan: Plan) -> Plan:
+        """The plan that gives a clip of epoch 0 its scene: its own or, after mixup, a heavier partner's."""
+        own = plan.index // (1 + self._copies)
+        original = mixed_by(plan.steps, own).scene_from
+        return plan if original == own else self.plan(original * (1 + self._copies))
+
+
 def open_catalog(recipe: Recipe, workers: Workers | None = None) -> Catalog:
     """Scan the recipe's banks and divide them between its splits."""
     with recipe.locating_errors():
@@ -52,7 +77,7 @@ def open_catalog(recipe: Recipe, workers: Workers | None = None) -> Catalog:
     return catalog
 
 
-class Soundscapes(LazyClips):
+class Soundscapes(PlannedClips):
     """One split of a recipe. Any clip can be made alone, in any order and in any process.
 
     `stems` keeps each source by itself in `Clip.stems`; by default, as the recipe's `output` says.
@@ -132,12 +157,11 @@ class Soundscapes(LazyClips):
         clip = self._augmenter.apply(clip, plan.steps, _Partners(self, plan.epoch, stems, shrink), samples)
         return cleaned_up(clip if self._stems else clip.changed(stems=()), self.recipe.labels)
 
-    def recordings(self, index: int) -> list[tuple[str, str]]:
-        """The class and the independent recording of each labelled event that a clip places."""
-        return self.recordings_in(self.planner.plan(self.checked(index) // (1 + self._copies), 0))
+    def _placed_recordings(self, index: int) -> list[tuple[str, str]]:
+        return self.recordings_in(self.planner.plan(index // (1 + self._copies), 0))
 
     def recordings_in(self, plan: Plan) -> list[tuple[str, str]]:
-        """One pair for each labelled event, in order; then one for each label that overlaps such an event's region."""
+        """A pair for each labelled event of the plan itself, in order; then for each label that overlaps one."""
         pairs = [
             (event, self.catalog.units[self.catalog.source(event.source).recording].name)
             for event in plan.events

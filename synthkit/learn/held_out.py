@@ -13,8 +13,8 @@ import numpy as np
 from synthkit.clip import Audio, Event, merge_overlaps, table_events, to_samples
 from synthkit.datasets import Dataset, Soundscapes
 from synthkit.datasets.feeds import recipe_recordings
-from synthkit.datasets.reader import StoredClips
 from synthkit.datasets.recordings import Recording
+from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SettingError
 from synthkit.formats.audio import read_span
 from synthkit.learn.detector import Design
@@ -45,7 +45,7 @@ class Labelled:
 @dataclass(frozen=True)
 class SyntheticSet:
     split: str
-    clips: Soundscapes | StoredClips
+    clips: PlannedClips
     duration: Seconds
     audio: Literal["synthetic"] = "synthetic"
     weak: bool = False
@@ -59,16 +59,17 @@ class SyntheticSet:
 
     def example(self, index: int, design: Design) -> tuple[Labelled, Sound]:
         clip, name = self.clips[index], clip_id(self.split, index)
-        sources, recording = sources_by_class(self.clips.recordings(index)), _background_of(clip.plan) or name
+        sources = sources_by_class(self.clips.recordings(index))
+        recording = (clip.plan and _background_of(self.clips.scene_plan(clip.plan))) or name
         known = Labelled(
             name, table_events(clip.events), clip.scene, recording, sources, clip.plan, clip.events
         )
         return known, Sound.of_clip(clip, design, name)
 
 
-def _background_of(plan: Plan | None) -> str | None:
+def _background_of(plan: Plan) -> str | None:
     """Generated noise is new in every clip."""
-    recorded = (layer.source for layer in (plan.backgrounds if plan else ()) if layer.source)
+    recorded = (layer.source for layer in plan.backgrounds if layer.source)
     return next((f"{source.bank}/{source.file}" for source in recorded), None)
 
 

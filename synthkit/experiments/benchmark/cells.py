@@ -83,7 +83,7 @@ def fill_cell(path: Path, condition: Condition, listen: Listener) -> None:
                 name=plan.id,
                 duration=clip.duration,
                 events=table_events(clip.events),
-                recordings=condition.clips.recordings_in(plan),
+                recordings=condition.clips.recordings(plan.index),
                 sounds=digest(excerpts),
                 polyphony=plan.polyphony,
                 lost=plan.unplaced + clip.erased,
