@@ -23,8 +23,12 @@ MEASURES = ("onset", "offset", "duration", "low_hz", "high_hz")
 _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
 _GROUPED_BY_COMMAS = re.compile(r"[-+]?\d{1,3}(,\d{3})+\.\d+")
-_CODE_FENCE = re.compile(r"(```|~~~) ?\w*")
-_SUMMARY = re.compile(r"((grand |sub ?)?totals?|sum|count|mean|average) ?:?", re.IGNORECASE)
+_CODE_FENCE = re.compile(r"(`{3,}|~{3,}) ?([\w-]*|\{.*\})")
+_SUMMARY = re.compile(
+    r"(?!.*\.\w+$)\**((grand |sub[ -]?)?totals?(:? [^/]*)?|sum|count|mean|average|median|min(imum)?|max(imum)?)"
+    r"[ :*]*",
+    re.IGNORECASE,
+)
 
 
 @dataclass(slots=True)
@@ -75,13 +79,15 @@ class Table:
         return value
 
     def drop_summary_rows(self) -> None:
-        """A spreadsheet's `Total` under the rows would else pass for one more recording."""
-        summary = []
-        while self.rows and _SUMMARY.fullmatch(self.rows[-1].cells.get("path", "")):
-            summary.append(self.rows.pop())
-        if summary and not (self.rows and all("." in row.cells["path"] for row in self.rows)):
+        """A spreadsheet's `Total` would else pass for one more recording."""
+        rest = [row for row in self.rows if not _SUMMARY.fullmatch(row.cells.get("path", ""))]
+        if len(rest) == len(self.rows):
+            return
+        if rest and all("." in row.cells["path"] for row in rest):
+            self.rows = rest
+        elif last := next((row for row in self.rows if not rest or row.line > rest[-1].line), None):
             raise SynthkitError(
-                f"{self.where(summary[-1])}: {summary[-1].cells['path']!r} could be a recording or a summary "
+                f"{self.where(last)}: {last.cells['path']!r} could be a recording or a summary "
                 "of the rows above; delete the row, or name the recording with its ending, such as .wav"
             )
 
@@ -108,11 +114,18 @@ def table_text(path: Path) -> str:
 def records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The line and the stripped cells of every row that holds more than a Markdown code fence."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
+    line, fences = 1, 0
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if any(cells[1:]) or (any(cells) and not _CODE_FENCE.fullmatch(cells[0])):
+            if cells and cells[0].startswith(("`", "~")) and _CODE_FENCE.fullmatch(" ".join(cells).strip()):
+                fences += 1
+            elif any(cells):
+                if fences and not fences % 2:
+                    raise SynthkitError(
+                        f"{path}:{line}: text follows the code fence that closes the table; "
+                        "delete it, or move it inside"
+                    )
                 yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:

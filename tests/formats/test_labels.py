@@ -293,6 +293,30 @@ def test_a_code_fence_and_a_summary_are_no_recordings(tmp_path, read, rows, summ
     assert clean and result(f"```tsv\n{rows}```\n") == result(f"\n{rows}{summary}") == clean
 
 
+@pytest.mark.parametrize(
+    "name", ["Total duration", "Total (2.5 h)", "**Total**", "Sub-total:", "Median", "max"]
+)
+@pytest.mark.parametrize("at", range(3))
+def test_a_summary_may_stand_anywhere_among_names_with_endings(tmp_path, name, at):
+    rows = ["total 1.wav\t10\n", "max.flac\t5\n"]
+    rows.insert(at, f"{name}\t15\n")
+    (tmp_path / "t.tsv").write_text("filename\tduration\n" + "".join(rows))
+    assert labels.read_durations(tmp_path / "t.tsv") == {"total 1.wav": 10, "max.flac": 5}
+
+
+@pytest.mark.parametrize("fence", ["```", "````", "~~~~"])
+@pytest.mark.parametrize(("read", "rows"), [case[:2] for case in SUMMARISED])
+def test_text_after_a_closed_code_fence_is_no_row(tmp_path, read, rows, fence):
+    path = tmp_path / "t.txt"
+    path.write_text(f"\n{rows}")
+    clean = read(path)
+    path.write_text(f"{fence} {{.csv}}\n{rows}{fence}\n")
+    assert read(path) == clean
+    path.write_text(f"{fence}\n{rows}{fence}\nThanks\n")
+    with pytest.raises(SynthkitError, match=rf"t.txt:{rows.count(chr(10)) + 3}: text follows the code fence"):
+        read(path)
+
+
 def test_among_names_without_endings_total_may_be_a_recording(tmp_path):
     (tmp_path / "t.csv").write_text("filename,duration\nyes,1\nno,1\ntotal,2\n")
     with pytest.raises(SynthkitError, match=r"t.csv:4: 'total' could be a recording or a summary"):
