@@ -4,6 +4,7 @@ import csv
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import orjson
 import torch
@@ -14,6 +15,9 @@ from synthkit.formats.text import read_text
 from synthkit.learn.detector import Detector
 from synthkit.learn.store import read_tensors, write_tensors
 
+if TYPE_CHECKING:
+    from lightning.fabric.plugins.precision.precision import Precision
+
 CHECKPOINT, LOG = "checkpoint.safetensors", "log.csv"
 Row = dict[str, float]
 """One line of the log, written at a check."""
@@ -23,6 +27,8 @@ Row = dict[str, float]
 class State:
     student: Detector
     optimiser: torch.optim.Optimizer
+    precision: "Precision"
+    """Holds float16's loss scale."""
     average: Detector = field(init=False)
     """The moving average of the student: its teacher, and what is validated."""
     best: dict[str, Tensor] = field(default_factory=dict)
@@ -62,7 +68,7 @@ class State:
             "best": self.best,
         }
         parts |= {str(number): moments for number, moments in self.optimiser.state_dict()["state"].items()}
-        parts["log"] = {"json": torch.frombuffer(bytearray(orjson.dumps(self.log)), dtype=torch.uint8)}
+        parts["json"] = {"log": _as_bytes(self.log), "loss_scale": _as_bytes(self.precision.state_dict())}
         flat = {f"{part}/{name}": value for part, tensors in parts.items() for name, value in tensors.items()}
         write_tensors(folder / CHECKPOINT, flat)
         write_log(folder, self.log)
@@ -74,8 +80,19 @@ class State:
         self.student.load_state_dict(parts.pop("student"))
         self.average.load_state_dict(parts.pop("average"))
         self.best = parts.pop("best")
+        # There is none if the training began on a device that took another precision.
+        if loss_scale := _from_bytes(parts.pop("json")["loss_scale"]):
+            self.precision.load_state_dict(loss_scale)
         moments = {int(number): tensors for number, tensors in parts.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+
+
+def _as_bytes(data: object) -> Tensor:
+    return torch.frombuffer(bytearray(orjson.dumps(data)), dtype=torch.uint8)
+
+
+def _from_bytes(encoded: Tensor) -> Any:
+    return orjson.loads(encoded.numpy().tobytes())
 
 
 def best_row(log: list[Row]) -> Row:
@@ -97,5 +114,4 @@ def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Ro
     for key, value in read_tensors(folder / CHECKPOINT).items():
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = value
-    log = orjson.loads(parts.pop("log")["json"].numpy().tobytes())
-    return parts, log
+    return parts, _from_bytes(parts["json"]["log"])

@@ -1,6 +1,5 @@
 """All that a training needs, worked out from a recipe and checked before anything is written."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 
 from synthkit import __version__
+from synthkit.banks.cache import entry_name
 from synthkit.banks.inventory import checksum
 from synthkit.clip import Clip, Supervision
 from synthkit.datasets import Soundscapes
@@ -19,6 +19,7 @@ from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.detector import Design, Detector, EncoderFactory
+from synthkit.learn.features import filled_bands
 from synthkit.learn.held_out import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
 from synthkit.learn.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
@@ -117,7 +118,7 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, An
     for name, settings in recipe.recordings.items():
         # Audio may run to terabytes, so it is known by its name and header.
         files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in Recordings(settings)]
-        found[f"recordings.{name}"] = hashlib.sha256(repr(files).encode()).hexdigest()
+        found[f"recordings.{name}"] = entry_name(files)
     return found
 
 
@@ -166,13 +167,16 @@ def _design(recipe: Recipe, classes: list[str], scenes: list[str], module: Encod
         rate, channels = earlier.sample_rate, earlier.channels
         if settings.features.over(features) != features.over(features):
             raise SettingError(("train", "features"), "a model from `start_from` must keep its features")
+    features, rate = settings.features.over(features), settings.features.sample_rate or rate
+    if "bands" not in settings.features.model_fields_set:
+        features = features.model_copy(update={"bands": filled_bands(features, rate)})
     return Design(
         classes=[] if tasks == "scenes" else classes,
         scenes=[] if tasks == "events" else scenes,
-        sample_rate=settings.features.sample_rate or rate,
+        sample_rate=rate,
         channels=channels,
         window=usual_duration(recipe),
-        features=settings.features.over(features),
+        features=features,
         network=None if module else settings.network.over(network),
         pooling=settings.pooling,
     )

@@ -24,18 +24,46 @@ _LINEAR_HZ_PER_MEL, _BREAK_HZ, _LOG_STEP = 200 / 3, 1000.0, math.log(6.4) / 27
 _PCEN_GAIN, _PCEN_BIAS, _PCEN_POWER, _PCEN_SECONDS, _PCEN_FLOOR = 0.98, 2.0, 0.5, 0.4, 1e-6
 
 
-def mel_filters(sample_rate: int, size: int, bands: int, low: float, high: float) -> NDArray[np.float64]:
-    """Triangles of equal area on Slaney's scale, shaped (bands, bins)."""
+def _mel_edges(bands: int, low: float, high: float) -> NDArray[np.float64]:
+    """In Hz, evenly spaced on Slaney's scale. Band k rises from edge k, and has fallen by edge k + 2."""
     ends = np.array([low, high])
     knee = _BREAK_HZ / _LINEAR_HZ_PER_MEL
     first, last = np.minimum(ends / _LINEAR_HZ_PER_MEL, knee) + (
         np.log(np.maximum(ends / _BREAK_HZ, 1)) / _LOG_STEP
     )
     mels = np.linspace(first, last, bands + 2)
-    edges = np.minimum(mels, knee) * _LINEAR_HZ_PER_MEL * np.exp(np.maximum(mels - knee, 0) * _LOG_STEP)
-    bins = np.fft.rfftfreq(size, 1 / sample_rate)
+    return np.minimum(mels, knee) * _LINEAR_HZ_PER_MEL * np.exp(np.maximum(mels - knee, 0) * _LOG_STEP)
+
+
+def mel_filters(sample_rate: int, size: int, bands: int, low: float, high: float) -> NDArray[np.float64]:
+    """Triangles of equal area, shaped (bands, bins)."""
+    edges, bins = _mel_edges(bands, low, high), np.fft.rfftfreq(size, 1 / sample_rate)
     corners = (edges[band : band + 3] for band in range(bands))
     return np.array([np.interp(bins, corner, [0, 2 / np.ptp(corner), 0]) for corner in corners])
+
+
+def _fft_size(settings: FeatureSettings, sample_rate: int) -> int:
+    return 1 << (to_samples(settings.window, sample_rate) - 1).bit_length()
+
+
+def filled_bands(settings: FeatureSettings, sample_rate: int) -> int:
+    """The most bands, up to those of the settings, that each hold a frequency of the FFT."""
+    low, high = settings.low, settings.high or sample_rate / 2
+    if not low < high <= sample_rate / 2:
+        raise SettingError(
+            ("train", "features"),
+            f"the bands run from {low:g} to {high:g} Hz; they must rise, and end by "
+            f"{sample_rate / 2:g} Hz, half the model's sample rate",
+        )
+    bins = np.fft.rfftfreq(_fft_size(settings, sample_rate), 1 / sample_rate)
+    for bands in range(settings.bands, 0, -1):
+        edges = _mel_edges(bands, low, high)
+        if (bins.searchsorted(edges[:-2], "right") < bins.searchsorted(edges[2:])).all():
+            return bands
+    raise SettingError(
+        ("train", "features"),
+        f"a window of {settings.window:g} s tells nothing apart from {low:g} to {high:g} Hz; make it longer",
+    )
 
 
 class LogMel(nn.Module):
@@ -47,22 +75,15 @@ class LogMel(nn.Module):
     def __init__(self, settings: FeatureSettings, sample_rate: int) -> None:
         super().__init__()
         self.hop, length = to_samples(settings.hop, sample_rate), to_samples(settings.window, sample_rate)
-        high = settings.high or sample_rate / 2
         if not 1 <= self.hop <= length:
             raise SettingError(("train", "features", "hop"), "must be from one sample up to the window")
-        if not settings.low < high <= sample_rate / 2:
-            raise SettingError(
-                ("train", "features"),
-                f"the bands run from {settings.low:g} to {high:g} Hz; they must rise, and end by "
-                f"{sample_rate / 2:g} Hz, half the model's sample rate",
-            )
-        self.size = 1 << (length - 1).bit_length()
-        filters = mel_filters(sample_rate, self.size, settings.bands, settings.low, high)
-        if not filters.any(axis=1).all():
+        if (most := filled_bands(settings, sample_rate)) < settings.bands:
             raise SettingError(
                 ("train", "features", "bands"),
-                f"some of {settings.bands} bands would be empty; use fewer bands or a longer window",
+                f"some of {settings.bands} bands would be empty; use {most}, or a longer window",
             )
+        self.size, high = _fft_size(settings, sample_rate), settings.high or sample_rate / 2
+        filters = mel_filters(sample_rate, self.size, settings.bands, settings.low, high)
         before = (self.size - length) // 2
         window = functional.pad(torch.hann_window(length), (before, self.size - length - before))
         self.register_buffer("window", window, persistent=False)

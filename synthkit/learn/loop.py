@@ -1,7 +1,7 @@
 """The training loop, on Lightning Fabric.
 
 Clips, augmentations, dropout and the learning rate are functions of the step. So a training that resumes from
-its checkpoint ends with the weights that it would have had anyway, unless float16's loss scale has to settle again.
+its checkpoint ends with the weights that it would have had anyway.
 """
 
 import gc
@@ -170,7 +170,7 @@ class _Lessons:
             model.encoder if (self.settings.optimiser or chosen.optimiser) == "muon" else None,
             torch.bfloat16 if hardware.precision == "bf16-mixed" else torch.float32,
         )
-        self.state = State(model, optimiser)
+        self.state = State(model, optimiser, fabric.strategy.precision)
         self.student = fabric.setup_module(_Student(model).train())
         self.optimiser = fabric.setup_optimizers(optimiser)
 

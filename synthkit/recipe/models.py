@@ -36,7 +36,7 @@ class FeatureSettings(Changes):
     sample_rate: int | None = Field(None, ge=1000, le=1_000_000)
     """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
     bands: int = Field(128, ge=1, le=512)
-    """Mel bands."""
+    """Mel bands. If it is left out, fewer where the window cannot fill so many from `low` to `high`."""
     window: float = Field(0.046, gt=0, le=1)
     """Seconds in each Hann window."""
     hop: float = Field(0.02, ge=0.0001, le=1)

@@ -7,25 +7,16 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins import MixedPrecision
 
 import synthkit as sk
 from synthkit.errors import SynthkitError
 from synthkit.learn import checkpoint, load_model, loop, train
 from synthkit.learn.course import plan_course
+from synthkit.learn.features import mel_filters
 from synthkit.learn.store import ModuleFile
-from tests.learn.tones import write_recipe, write_recording
-
-ENCODER = """
-from torch import nn
-
-class Encoder(nn.Module):
-    def __init__(self, channels, bands):
-        super().__init__()
-        self.layer = nn.Conv1d(channels * bands, 16, 3, stride=3)
-
-    def forward(self, features):
-        return self.layer(features.flatten(1, 2)).relu().transpose(1, 2)
-"""
+from tests.learn.tones import ENCODER, write_recipe, write_recording
 
 
 @pytest.fixture(scope="module")
@@ -192,6 +183,27 @@ def test_a_killed_training_resumes_to_the_same_weights(trained, recipe_path, tmp
     assert log_of(tmp_path / "model")[: len(before)] == before
 
 
+def test_a_float16_training_resumes_with_its_loss_scale(trained, monkeypatch):
+    def with_float16(precision, plugins, **options):
+        # Fabric itself would take bfloat16 on a CPU. So high a scale overflows, and the first steps are skipped.
+        scaler = torch.amp.GradScaler("cpu", init_scale=2.0**24, growth_interval=4)
+        return Fabric(plugins=[plugins, MixedPrecision(precision, "cpu", scaler)], **options)
+
+    def killed(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "Fabric", with_float16)
+    monkeypatch.setattr(loop, "merit", lambda *_: 0.0)  # so that the last weights are kept
+    changes = {"train.precision": "16-mixed", "train.accelerator": "cpu", "train.network.layers": 0}
+    changes |= {"train.steps": 28, "train.check_every": 14}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoint, "write_log", killed)
+        trained(changes)
+    resumed = trained(changes)
+    assert resumed.training["best_step"] == 28
+    assert_same_weights(resumed, trained(changes, "whole"))
+
+
 def test_two_processes_learn_as_one_with_twice_the_batch(trained, tmp_path):
     exact = {"train.network.dropout": 0, "train.precision": "32-true", "train.check_every": 20}
     together = trained(exact | {"train.devices": 2, "train.batch_size": 8}, "two", jobs=2)
@@ -303,6 +315,7 @@ def test_bad_audio_in_a_worker_is_a_plain_error(trained, tmp_path):
         ({"train.supervision": {"strong": 1, "weak": 1}}, "add up"),
         ({"train.tune.false_alarms_per_hour": 1}, "at least 1 hours"),
         ({"train.features.high": 5000}, "half the"),
+        ({"train.features.low": 101, "train.features.high": 102}, "tells nothing apart"),
         ({"train.accelerator": "cuda", "train.devices": 64}, "CUDA"),
         ({"train.start_from": "nowhere"}, "not a trained model"),
     ],
@@ -332,6 +345,25 @@ def test_every_preset_trains(trained, tmp_path, name):
 def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
     course = plan_course(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
     assert course.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
+
+
+@pytest.mark.parametrize("name", ["crnn", "dcase"])
+@pytest.mark.parametrize(
+    "features", [{"high": 300}, {"low": 900, "high": 1100}, {"window": 0.01, "hop": 0.01}]
+)
+def test_bands_that_are_left_out_are_as_many_as_can_be_filled(recipe_path, name, features):
+    def model(**more):
+        settings = {"model": name, "features": features | more}
+        return plan_course(sk.load_recipe(recipe_path, {"train": settings})).new_model()
+
+    fitted = model()
+    bands = fitted.design.features.bands
+    assert 1 < bands < 128 and fitted.log_mel.filters.any(dim=0).tolist() == [True] * bands
+    low, high = features.get("low", 0), features.get("high", 4000)
+    assert not mel_filters(8000, fitted.log_mel.size, bands + 1, low, high).any(axis=1).all()
+    assert fitted(torch.ones(2, 1, 8000)).events.isfinite().all()
+    with pytest.raises(SynthkitError, match=f"use {bands}, or a longer window"):
+        model(bands=128)
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,17 @@ train:
   features: {bands: 16, window: 0.032}
   network: {blocks: [{filters: 8, stride: [2, 2], kernel: [4, 4]}], units: 32, dropout: 0.1}
 """
+ENCODER = """
+from torch import nn
+
+class Encoder(nn.Module):
+    def __init__(self, channels, bands):
+        super().__init__()
+        self.layer = nn.Conv1d(channels * bands, 16, 3, stride=3)
+
+    def forward(self, features):
+        return self.layer(features.flatten(1, 2)).relu().transpose(1, 2)
+"""
 
 
 def tone(label, seconds, rate=RATE):
