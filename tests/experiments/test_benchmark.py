@@ -15,9 +15,11 @@ from synthkit.experiments.benchmark.cells import Cell, Known
 from synthkit.experiments.benchmark.comparison import compare
 from synthkit.experiments.benchmark.grid import conditions_of
 from synthkit.formats.scores import write_scores
+from synthkit.learn import train
+from synthkit.learn.store import ModuleFile
 from synthkit.metrics import FrameScores, evaluate
 from synthkit.workers import Workers
-from tests.learn.tones import PITCHES, RATE, tone, write_recipe
+from tests.learn.tones import ENCODER, PITCHES, RATE, tone, write_recipe
 
 SNR = {"key": "scenes.*.events.*.snr", "values": [20, 15, -30]}
 TINY = {"train.steps": 2, "splits": {"train": 16, "validate": 6, "test": 6}}
@@ -274,6 +276,20 @@ def test_training_conditions_are_trained_once_for_each_seed(recipe, tmp_path):
     assert first.read_bytes() != second.read_bytes()
     saved = benchmark(recipe(TINY, snr=factors["snr"]), tmp_path / "saved", first.parent, jobs=1)
     assert rows(saved)["0"]["scores"] == rows(results)["0"]["scores"]
+
+
+def test_a_saved_models_cells_are_not_kept_once_its_module_is_edited(recipe, tmp_path):
+    (file := tmp_path / "mine.py").write_text(ENCODER)
+    own = recipe(TINY | {"train.network": {}, "train.module": {"file": str(file), "name": "Encoder"}})
+    train(own, tmp_path / "model", jobs=1)
+
+    def cells():
+        benchmark(own, tmp_path / "out", tmp_path / "model", module=ModuleFile(file, "Encoder"), jobs=1)
+        return len(list((tmp_path / "out/cells").iterdir()))
+
+    assert cells() == cells() == 3
+    file.write_text(ENCODER.replace("relu", "tanh"))
+    assert cells() == 6
 
 
 def test_a_condition_may_not_train_on_the_test_recordings(recipe, tmp_path):

@@ -17,7 +17,7 @@ from synthkit.learn.decisions import decide
 from synthkit.learn.detector import Design, Detector, EncoderFactory
 from synthkit.learn.devices import torch_threads
 from synthkit.learn.inference import Sound, predict
-from synthkit.learn.store import DESCRIPTION, WEIGHTS, load_model, model_folder
+from synthkit.learn.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.learn.training import train_course
 from synthkit.workers import Workers, worker_count
 
@@ -39,7 +39,11 @@ class SavedModel:
         _require_events(model.design)
         self.name = f"the model in {folder}"
         files = [checksum(folder / name) for name in (DESCRIPTION, WEIGHTS)]
-        self._run = Run(digest(files), lambda: partial(_listen, model, jobs))
+        if isinstance(module, ModuleFile):
+            files += [checksum(module.file), module.name]
+        # A module that is not in a file may have changed unseen.
+        is_known = module is None or isinstance(module, ModuleFile)
+        self._run = Run(digest(files) if is_known else None, lambda: partial(_listen, model, jobs))
 
     def runs(self, condition: Condition) -> list[Run]:
         return [self._run]

@@ -9,6 +9,7 @@ from pathlib import Path
 import orjson
 
 from synthkit import __version__
+from synthkit.datasets.layout import RECIPE
 from synthkit.errors import some_of
 from synthkit.experiments.benchmark.cells import Cell
 from synthkit.experiments.benchmark.comparison import METRICS, compare
@@ -21,7 +22,7 @@ from synthkit.metrics.intervals import RESAMPLES, Json
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain
 
-RESULTS, TABLE, PAGE, RECIPE = "results.json", "results.csv", "report.html", "recipe.yaml"
+RESULTS, TABLE, PAGE = "results.json", "results.csv", "report.html"
 _LIBRARIES = ("numpy", "scipy", "numba", "soundfile", "soxr", "pyroomacoustics", "torch", "lightning")
 _FACTS = ("clips", "paired_share", "mean_polyphony", "lost_events", "always_on_segment_f1")
 

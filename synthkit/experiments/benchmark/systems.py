@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from synthkit.banks.inventory import checksum
 from synthkit.clip import END_TOLERANCE, Clip, Event
+from synthkit.datasets.layout import INDEX
 from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.formats.labels import events_within, match_recordings, read_labels
@@ -130,7 +131,7 @@ class Tables:
             )
         if len(there) > 1:
             raise SynthkitError(f"{some_of(there)} are for one condition; keep only one")
-        if (there[0] / "dataset.json").exists():
+        if (there[0] / INDEX).exists():
             raise SynthkitError(f"{there[0]} holds the exported clips and their true labels, not a system's")
         clips, labels = condition.clips, read_labels(there[0])
         files = [f"{clip_id(clips.split, index)}.{clips.recipe.output.format}" for index in range(len(clips))]
