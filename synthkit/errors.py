@@ -2,6 +2,10 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 Key = tuple[str | int, ...]
 """The place of a value in a recipe, such as `("scenes", "park", "events", 0)`."""
@@ -24,6 +28,13 @@ class SettingError(SynthkitError):
 
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.key))}: {self.cause}"
+
+
+def first_problem(error: "ValidationError") -> str:
+    """As `key.key: cause`, for data that has no lines to point to."""
+    problem = error.errors()[0]
+    place, cause = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    return f"{place}: {cause}" if place else cause
 
 
 def some_of(items: Iterable[object], limit: int = 12, separator: str = ", ") -> str:

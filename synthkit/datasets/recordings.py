@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from synthkit.banks.listing import audio_files
 from synthkit.clip import Clip, Event, NotFiniteError, Supervision, merge_overlaps
-from synthkit.errors import SynthkitError, some_of, unknown
+from synthkit.errors import SynthkitError, first_problem, some_of, unknown
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span
 from synthkit.formats.labels import Annotation, events_within, match_recordings, read_labels, read_weak
 from synthkit.plan import Seconds
@@ -127,9 +127,7 @@ def load_recordings(
     try:
         checked = RecordingsSettings.model_validate({"audio": audio, "labels": labels, **settings})
     except ValidationError as error:
-        problem = error.errors()[0]
-        cause = problem["msg"].removeprefix("Value error, ")
-        raise SynthkitError(": ".join(map(str, (audio, *problem["loc"], cause)))) from None
+        raise SynthkitError(f"{audio}: {first_problem(error)}") from None
     return Recordings(checked)
 
 

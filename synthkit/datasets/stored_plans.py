@@ -10,7 +10,7 @@ from synthkit.datasets.identity import deciding_settings
 from synthkit.datasets.layout import INDEX, RECIPE, read_index, refuse_newer
 from synthkit.datasets.reader import plan_in
 from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.errors import SynthkitError, some_of
+from synthkit.errors import SynthkitError, first_problem, some_of
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe, load_recipe
 from synthkit.workers import Workers
@@ -32,9 +32,7 @@ def stored_plan(path: Path, document: Any) -> Plan | None:
     try:
         return plan_in(record)
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"]))
-        raise SynthkitError(f"{path}: its plan is damaged: {place}: {problem['msg']}") from None
+        raise SynthkitError(f"{path}: its plan is damaged: {first_problem(error)}") from None
 
 
 @dataclass

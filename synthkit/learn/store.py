@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 import synthkit
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, first_problem
 from synthkit.formats.files import write_whole
 from synthkit.formats.python_file import Defined
 from synthkit.formats.text import read_json, write_json
@@ -91,8 +91,7 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | None = Non
         design = Design.model_validate(saved["design"])
         decisions = {name: Decision.model_validate(saved["decisions"][name]) for name in design.classes}
     except ValidationError as error:
-        first = error.errors()[0]
-        raise SynthkitError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+        raise SynthkitError(f"{file}: {first_problem(error)}") from None
     except (KeyError, TypeError) as error:
         raise SynthkitError(f"{file}: incomplete or damaged, at {error}") from None
     with torch.random.fork_rng(devices=[]):
