@@ -33,7 +33,7 @@ def check(
         for warning in report.warnings:
             print(f"warning: {warning.message}")
         if not report.errors:
-            print(f"{report.name} is ready to generate.")
+            print(f"The recipe {recipe} is ready to preview, generate or run.")
     sys.stdout.flush()
     for error in report.errors:
         print(f"error: {error}", file=sys.stderr)

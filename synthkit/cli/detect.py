@@ -59,6 +59,10 @@ def detect(
     written = write_detections(
         detector, audio, form, tables, scores=scores, overwrite=overwrite, progress=True
     )
-    data = {name: as_data(found) for name, found in written if as_json}
     if as_json:
-        print_json(data)
+        print_json({name: as_data(found) for name, found in written})
+        return
+    counts = [len(found.events) for _, found in written]
+    if out:
+        what = "the scenes of" if form is Form.scenes else f"{sum(counts):,} event(s) in"
+        print(f"Wrote {out}: {what} {len(counts):,} recording(s)")

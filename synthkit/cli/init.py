@@ -33,6 +33,8 @@ def init(
         return
     classes = some_of(map(repr, draft.classes))
     print(f"Wrote {out}: {draft.files:,} file(s) in {len(draft.classes)} class(es): {classes}")
+    splits = ", ".join(f"{count:,} {split}" for split, count in draft.splits.items())
+    print(f"Clips of {draft.duration:g} s at {draft.sample_rate:,} Hz: {splits}")
     for note in draft.notes:
         print(f"- {note}")
     print(f"Next: synthkit check {shlex.quote(str(out))}")

@@ -43,13 +43,15 @@ def print_scores(result: Mapping[str, Any], title: str = "Scores") -> None:
 
     console = Console(markup=False, emoji=False, highlight=False)
     hours = "" if result["hours"] is None else f", {result['hours']:.3g} hours"
-    console.print(f"{_plain(title)} on {_ORIGINS[result['audio']]}: {result['clips']:,} clips{hours}")
+    console.print(f"{_plain(title)} on {_ORIGINS[result['audio']]}: {result['clips']:,} clip(s){hours}")
     for rows in _overall_rows(result), _threshold_free_rows(result), _class_rows(result):
         if len(rows) > 1:
             console.print("", _table(rows))
     console.print()
+    if (alarms := result["intersection"].get("false_alarms_per_hour")) is not None:
+        console.print(f"False alarms an hour, by intersection: {alarms:,.1f}\n")
     for line in *_legend(result), *result["notes"]:
-        console.print(_plain(line))
+        console.print(_plain(line), soft_wrap=True)
 
 
 def _table(rows: Sequence[Sequence[str]]) -> Any:
@@ -107,11 +109,12 @@ def _legend(result: Mapping[str, Any]) -> list[str]:
     lines = [
         f"Segments of {settings['segment']:g} s. Collar of {settings['collar']:g} s, {offsets}.",
         f"Intersection with DTC {settings['dtc']:g} and GTC {settings['gtc']:g}; overlaps {overlaps}.",
-        "Always on: what a system scores that calls every class active everywhere"
-        + (". For segments, it needs durations." if result["hours"] is None else "."),
+        "Always on: what a system scores that calls every class active everywhere.",
         "Errors: substitutions, deletions and insertions per reference (the error rate).",
     ]
-    if resampling["resamples"]:
+    if result["hours"] is None:
+        lines.append("--durations adds false alarms an hour, and always on for segments.")
+    if any(result[key]["intervals"]["f1"] for key in _SECTIONS):
         lines.append(f"In brackets: 95% intervals from resampling {resampling['unit']}.")
         if resampling["unit"] == "clips":
             lines.append("If clips share recordings, the intervals are too narrow.")

@@ -55,6 +55,18 @@ def test_every_form_gives_the_same_scores(run, reference, durations, files):
     assert (result["clips"], result["notes"]) == (2, [])
 
 
+def test_false_alarms_an_hour_are_printed_if_durations_are_known(run):
+    files = {"est.tsv": HEADER + "a.wav\t1\t3\tdog\nb.wav\t1\t3\tdog\n"}
+    assert "by intersection: 180.0" in run("ref.tsv est.tsv --durations durations.tsv", files)  # 1 in 20 s
+    assert "by intersection" not in run("ref.tsv est.tsv", files)
+
+
+def test_brackets_are_explained_only_where_there_are_some(run):
+    for names, shown in ("a", False), ("abc", True):
+        text = run("all.tsv all.tsv", {"all.tsv": HEADER + "".join(f"{name}\t1\t3\tdog\n" for name in names)})
+        assert ("In brackets" in text) == ("(1.00-1.00)" in text) == shown
+
+
 def test_two_files_of_one_recording_need_not_share_a_name(run):
     result = run("truth.txt found.txt --json", {"truth.txt": "1\t3\tdog\n", "found.txt": "1.1\t3\tdog\n"})
     assert result["event"]["f1"] == 1
@@ -116,7 +128,7 @@ def test_the_table_shows_what_always_on_would_score(run):
     assert re.search(
         r"Segment +1\.000.*\n +always on +0\.182 ", run("ref.tsv ref.tsv --durations durations.tsv", {})
     )
-    assert "it needs durations" in " ".join(run("ref.tsv ref.tsv", {}).split())
+    assert "--durations adds false alarms an hour, and always on" in run("ref.tsv ref.tsv", {})
 
 
 def test_recordings_come_from_a_table(run):

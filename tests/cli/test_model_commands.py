@@ -113,7 +113,7 @@ def test_tables_read_back(run, tmp_path, form):
     for site in "north", "south":
         write_recording(tmp_path / "audio" / site / "day.wav", 10.5, EVENTS)
     command = "detect", run / "model", tmp_path / "audio", "--format", form, "-o", tmp_path / "out.tsv"
-    synthkit(*command)
+    assert synthkit(*command).endswith("out.tsv: 10 event(s) in 2 recording(s)\n")
     tables = read_labels(tmp_path / "out.tsv")
     assert [name.removesuffix(".wav") for name in tables] == ["north/day", "south/day"]
     for events in tables.values():

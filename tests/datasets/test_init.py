@@ -33,7 +33,8 @@ def files(split, label=None):
 
 def test_label_folders_give_a_recipe_that_generates_and_moves_with_them():
     write_bank(Path("study/sounds"), {"cat": 8, "dog": 8}, rate=16000)
-    assert "2 class(es)" in CliRunner().invoke(app, "init study/sounds -o study/r.yaml").stdout
+    said = CliRunner().invoke(app, "init study/sounds -o study/r.yaml").stdout
+    assert "2 class(es)" in said and "10 s at 16,000 Hz: 1,200 train, 300 validate, 300 test" in said
     Path("study").rename("moved")
     result = CliRunner().invoke(app, "generate moved/r.yaml -o out -j 1 --set splits={train:\\ 40}")
     assert result.exit_code == 0, result.output
@@ -179,7 +180,7 @@ def test_files_beside_the_class_folders_are_no_class():
 
 def test_a_damaged_file_is_skipped_and_mentioned():
     (write_bank(SOUNDS, {"dog": 3}) / "dog/bad.wav").write_text("not audio")
-    assert any("1 source(s) cannot be used" in note for note in init(SOUNDS).notes)
+    assert any("'sounds', 1 source(s) cannot be used" in note for note in init(SOUNDS).notes)
     assert len(files("test")) == 1
 
 

@@ -47,6 +47,10 @@ class Draft:
     """The file that was written."""
     classes: list[str]
     files: int
+    sample_rate: int
+    duration: Seconds
+    splits: dict[str, int]
+    """Clips in each."""
     notes: list[str]
     """What the user should know about the choices made. The recipe opens with them too."""
 
@@ -85,7 +89,8 @@ def init(
     clips = [Soundscapes(recipe, split, catalog=catalog) for split in recipe.splits]
     home.mkdir(parents=True, exist_ok=True)
     write_whole(out, text.encode())
-    return Draft(str(out), clips[0].classes, len(catalog.banks["sounds"].index.recordings), notes)
+    count = len(catalog.banks["sounds"].index.recordings)
+    return Draft(str(out), clips[0].classes, count, **data["audio"], splits=data["splits"], notes=notes)
 
 
 def _audio_in(folder: str | Path) -> tuple[Path, list[str]]:
@@ -135,7 +140,8 @@ def _bank(trial: Trial, notes: list[str]) -> Block:
     if bank.problems:
         settings["unusable"] = "skip"
         notes.append(
-            f"{len(bank.problems)} source(s) cannot be used and are skipped; `synthkit check` says why."
+            f"In {bank.index.folder.name!r}, {len(bank.problems)} source(s) cannot be used and are skipped; "
+            "`synthkit check` says why."
         )
     if (split := settings.setdefault("split", "auto")) == "time":
         notes.append(
