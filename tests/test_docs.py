@@ -1,36 +1,19 @@
-"""The manual's examples are run as they are written, in a folder that has a small one of each file they name."""
+"""The manual's links hold, and its Python and YAML work as they are written."""
 
 import re
-import shlex
-import shutil
 import tomllib
-from contextlib import chdir
 from pathlib import Path
 from textwrap import indent
 
 import pytest
-import typer
-from typer.testing import CliRunner
 
 import synthkit as sk
 from synthkit.augment import TRANSFORMS
-from synthkit.cli import app
-from synthkit.recipe import built_in_recipes
-from tests.learn.tones import write_recipe, write_recording
-from tests.stand_ins import write_bank
+from tests.manual import PAGES, README, ROOT, blocks, write_named_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
 
-ROOT = Path(__file__).parent.parent
-README, TUTORIAL = ROOT / "README.md", ROOT / "docs/getting-started.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
-SMALL = "splits: {train: 20, validate: 4, test: 4}\n"
 BANKS = "{sounds: &bank {path: sounds}, places: *bank, clutter: *bank, steps: *bank, rirs: *bank}"
-
-
-def blocks(page, language):
-    fenced = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
-    return [text for kind, text in fenced if re.fullmatch(language, kind)]
 
 
 def pages_with(language):
@@ -39,40 +22,10 @@ def pages_with(language):
     )
 
 
-def commands(page):
-    text = "\n".join(blocks(page, "sh|")).replace("\\\n", " ")
-    return [
-        shlex.split(line, comments=True) for line in re.findall(r"(?:^|do )synthkit ([^;>\n]+)", text, re.M)
-    ]
-
-
-@pytest.fixture(scope="module")
-def files(tmp_path_factory):
-    with chdir(folder := tmp_path_factory.mktemp("manual")):
-        write_recipe(folder)
-        Path("backyard.yaml").write_text(
-            f"extends: tones.yaml\n{SMALL}train: {{steps: 2}}\nscenes: {{park: {{background: {{noise: pink}}}}}}"
-        )
-        # A file goes before the built-in recipe of its name.
-        for name in ("demo", "robustness"):
-            Path(name).write_text(f"extends: {built_in_recipes()[name]}\n{SMALL}")
-        for number in range(3):
-            for label in ("low", "high"):
-                write_recording(Path(f"sounds/{label}/{number}.wav"), 1, [(label, 0, 1)], seed=number)
-        write_bank(Path("places"), {"garden": 3}, seconds=10)
-        write_recording(Path("night.flac"), 25, [("low", 3, 4)])
-        Path("night.txt").write_text("3\t4\tlow\n")
-        write_recording(Path("field/dawn.wav"), 5, [("low", 1, 2)])
-        for table in ("field.tsv", "reviewed.tsv"):
-            Path(table).write_text("filename\tonset\toffset\tevent_label\ndawn.wav\t1\t2\tlow\n")
-        Path("labels/site1").mkdir(parents=True)
-        shutil.copy("night.txt", "labels/site1/dawn.txt")
-    return folder
-
-
 @pytest.fixture
-def here(files, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(files, tmp_path / "here"))
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_named_files()
     yield
     TRANSFORMS.pop("tremolo", None)
 
@@ -103,27 +56,6 @@ def test_the_architecture_page_has_the_layers_in_their_enforced_order():
         *(init.parent for init in ROOT.glob("synthkit/*/__init__.py")),
     ]
     assert {module.stem for module in modules} == set().union(*enforced)
-
-
-def test_every_command_has_the_arguments_and_options_that_it_is_shown_with():
-    group = typer.main.get_command(app)
-    shown = [command for page in PAGES for command in commands(page)]
-    assert len(shown) > 30
-    for name, *arguments in shown:
-        # A variable of the shell stands for a number.
-        group.commands[name].make_context(name, [re.sub(r"\$\w+", "1", each) for each in arguments])
-
-
-@pytest.mark.usefixtures("here")
-def test_the_tutorial_runs():
-    small = ["--set", SMALL.replace(": ", "=", 1), "--set", "train={steps: 2, workers: 0}", "-j1"]
-    for command in commands(TUTORIAL):
-        result = CliRunner().invoke(app, command + small * (command[1] == "recipe.yaml"))
-        assert result.exit_code == 0, (command, result.output, result.exception)
-    assert "Scores on real audio" in result.stdout
-    assert all(Path(page).exists() for page in ("preview/preview.html", "out/report.html"))
-    own_sounds = [command[0] for command in commands(README)]
-    assert own_sounds and set(own_sounds) <= {command[0] for command in commands(TUTORIAL)}
 
 
 @pages_with("python")
