@@ -1,4 +1,4 @@
-"""Work on several cores, with a progress bar."""
+"""Work on several cores."""
 
 import atexit
 import gc
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from synthkit.errors import SynthkitError
+from synthkit.progress import progress_bar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -147,27 +148,6 @@ def _follow(parent: int, *_: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()
-
-
-@contextmanager
-def progress_bar(
-    title: str, total: float, shown: bool = True, done: int = 0
-) -> Iterator[Callable[[float], None]]:
-    """Show a bar on stderr, and give the function that advances it."""
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    with progress.Progress(
-        *columns, console=Console(stderr=True), disable=not shown, refresh_per_second=2, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(title, total=total, completed=done)
-        yield lambda amount: bar.advance(task, amount)
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,6 @@ BEFORE = {
     "synthkit audit out": "synthkit generate backyard.yaml -o out",
     "split.rotate": "synthkit init sounds",
     "manifest=esc10": "synthkit fetch esc10",
-    "--estimates tables": "mkdir tables",
     "synthkit replay": "synthkit generate scaper.yaml -o old; synthkit to-scaper old -o URBAN-SED\n"
     "mkdir banks; mv foreground background banks",
     "synthkit to-scaper": "synthkit generate backyard.yaml -o DATASET",

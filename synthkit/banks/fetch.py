@@ -21,7 +21,8 @@ from synthkit.banks.manifest import (
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.labels import tsv_row
 from synthkit.formats.tables import read_table
-from synthkit.workers import in_parallel, progress_bar
+from synthkit.progress import progress_bar
+from synthkit.workers import in_parallel
 
 _CONNECTIONS = 4
 _CELL = re.compile(r"\{([^{}]+)\}")

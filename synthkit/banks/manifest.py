@@ -11,8 +11,9 @@ from typing import Annotated, Self
 from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from synthkit.errors import SynthkitError, unknown
-from synthkit.formats.files import bundled, write_whole
+from synthkit.errors import SynthkitError, first_problem, unknown
+from synthkit.formats.bundled import bundled
+from synthkit.formats.files import write_whole
 from synthkit.formats.text import read_json, read_text
 from synthkit.settings import Settings
 
@@ -119,9 +120,7 @@ def load_manifest(name_or_path: str) -> Manifest:
     try:
         return Manifest.model_validate(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"])) or "manifest"
-        raise SynthkitError(f"{path}: {key}: {first['msg'].removeprefix('Value error, ')}") from None
+        raise SynthkitError(f"{path}: {first_problem(error)}") from None
 
 
 def save_manifest(manifest: Manifest, path: Path) -> None:

@@ -99,12 +99,11 @@ def _named_stems(clip: Clip) -> Iterator[tuple[str, Audio]]:
 
 
 def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
-    assert clip.plan
     return {
         ".tsv": strong_rows(name, events).encode(),
         "_weak.tsv": weak_row(name, sorted({event.label for event in events})).encode(),
         "_durations.tsv": tsv_row(name, clip.duration).encode(),
-        "_scenes.tsv": tsv_row(name, clip.plan.scene).encode(),
+        "_scenes.tsv": tsv_row(name, clip.scene).encode(),
         PLANS: record + b"\n",
     }
 

@@ -19,8 +19,9 @@ from synthkit.datasets.summary import Summary
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.files import write_whole
 from synthkit.formats.parquet import require_pyarrow
+from synthkit.progress import progress_bar
 from synthkit.recipe import Recipe
-from synthkit.workers import Workers, in_parallel, progress_bar, worker_count
+from synthkit.workers import Workers, in_parallel, worker_count
 
 
 def generate(

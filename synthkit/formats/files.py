@@ -90,9 +90,3 @@ def let_go(file: BinaryIO, path: Path) -> None:
         if len(_written) == _written.maxlen:
             with io.FileIO(_written[0]) as older:
                 os.posix_fadvise(older.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def bundled(name: str) -> Path:
-    """A folder that ships with synthkit: inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parent.parent
-    return package / name if (package / name).is_dir() else package.parent / name

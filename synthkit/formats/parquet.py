@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import replacing
+from synthkit.formats.files import writing
 
 _ROWS_PER_GROUP = 20_000
 _TEXT = "filename scene label bank source_file labelling level_by room event_steps clip_steps"
@@ -35,7 +35,7 @@ def write_events(path: Path, plans: Iterable[dict[str, Any]], audio_format: str)
         | {"position": arrow.list_(number), "labels": arrow.list_(label)}
     )
     rows = (row for plan in plans for row in _rows(plan, audio_format))
-    with replacing(path) as partial, partial.open("wb") as file, ParquetWriter(file, schema) as writer:
+    with writing(path) as file, ParquetWriter(file, schema) as writer:
         while group := list(islice(rows, _ROWS_PER_GROUP)):
             writer.write_table(arrow.Table.from_pylist(group, schema))
 

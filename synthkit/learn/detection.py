@@ -14,7 +14,7 @@ from synthkit.learn.decisions import decide
 from synthkit.learn.detector import Detector
 from synthkit.learn.inference import Prediction, Sound, predict
 from synthkit.plan import Seconds
-from synthkit.workers import progress_bar
+from synthkit.progress import progress_bar
 
 _DECIDED_TOGETHER: Seconds = 600
 """Deciding costs about as much for one short recording as for many."""

@@ -46,6 +46,8 @@ def as_data(found: Detection) -> dict[str, Any]:
 
 def files_for(names: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
     """Where each recording's own table goes."""
+    if folder.is_file():
+        raise SynthkitError(f"{folder}: is a file; name a folder, which gets a table for each recording")
     owners: dict[Path, str] = {}
     for name in names:
         path = folder / (splitext(name)[0] + ending)

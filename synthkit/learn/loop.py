@@ -33,8 +33,8 @@ from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.losses import LOSSES, losses
 from synthkit.learn.optimiser import Optimiser
 from synthkit.learn.scoring import Heard, merit, watched_examples
+from synthkit.progress import progress_bar
 from synthkit.recipe.models import preset
-from synthkit.workers import progress_bar
 
 _WARM_UP, _TEACHER_RAMP = 0.05, 0.25
 """Shares of the steps."""

@@ -15,7 +15,7 @@ from synthkit.metrics.intervals import Json
 from synthkit.metrics.ranking import rank_segments
 from synthkit.metrics.truth import Truth
 from synthkit.plan import Seconds
-from synthkit.workers import progress_bar
+from synthkit.progress import progress_bar
 
 _WATCHED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""

@@ -17,7 +17,7 @@ from pydantic.json_schema import GenerateJsonSchema, NoDefault, models_json_sche
 
 from synthkit.augment import TRANSFORMS
 from synthkit.distributions import KINDS
-from synthkit.formats.files import bundled
+from synthkit.formats.bundled import bundled
 from synthkit.recipe.schema import Recipe
 from synthkit.settings import Settings
 

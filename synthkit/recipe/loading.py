@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from synthkit.errors import SynthkitError, nearest, unknown
-from synthkit.formats.files import bundled
+from synthkit.formats.bundled import bundled
 from synthkit.formats.text import read_text
 from synthkit.recipe.document import parse_document, place_of, read_document
 from synthkit.recipe.overrides import merged

@@ -144,6 +144,7 @@ def test_detect_names_what_is_wrong(run, tmp_path):
         ((run, one, other), "both be listed"),
         ((run, one, twin, "--scores", tmp_path / "out"), "both be written"),
         ((run, one, twin, "--format=raven"), "-o"),
+        ((run, one, "--format=raven", "-o", twin), "day.flac: is a file"),
         ((run, one, tmp_path / "broken.wav", "-o", tmp_path / "out"), "broken.wav"),
         ((run, tmp_path / "nothing.wav"), "no such recording"),
         ((tmp_path, one), "not a trained model"),

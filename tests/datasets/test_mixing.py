@@ -6,6 +6,7 @@ import pytest
 
 import synthkit as sk
 from synthkit.clip import table_events
+from synthkit.datasets.audit import audit
 from synthkit.experiments.benchmark.cells import fill_cell, read_cell
 from synthkit.learn.held_out import SyntheticSet
 from tests.learn.tones import write_recipe, write_recording
@@ -50,6 +51,18 @@ def test_the_scene_and_its_background_are_the_heavier_clips(splits):
         assert [(each.scene, each.recording) for each in known] == [
             (scene, f"places/{scene}/take.wav") for scene in scenes
         ]
+
+
+def test_the_table_has_that_scene_and_the_audit_holds_it_to_that(splits, tmp_path):
+    sk.generate(splits[0].recipe, tmp_path, jobs=1)
+    table = tmp_path / "metadata/train_scenes.tsv"
+    header, *rows = table.read_text().splitlines()
+    assert [row.split("\t")[1] for row in rows] == [clip.scene for clip in splits[0]]
+    assert [each for each in audit(tmp_path, sample=0).breaches if table.name in each.cause] == []
+    table.write_text("\n".join([header, *(f"{clip.plan.id}.wav\t{clip.plan.scene}" for clip in splits[0])]))
+    wrong = {clip.plan.id for clip in splits[0] if clip.scene != clip.plan.scene}
+    assert bool(wrong) == any(step.name == "mixup" for step in splits[0].recipe.augment.steps)
+    assert {each.clip for each in audit(tmp_path, sample=0).breaches if table.name in each.cause} == wrong
 
 
 def test_an_index_that_lacks_keys_is_named(tmp_path):

@@ -19,8 +19,9 @@ from synthkit.datasets.layout import CREDITS, INDEX, PARQUET, RECIPE, Layout, re
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.text import taking_apart
 from synthkit.plan import BackgroundPlan, EventPlan, clip_id
+from synthkit.progress import progress_bar
 from synthkit.recipe.labels import LabelSettings
-from synthkit.workers import Workers, in_parallel, progress_bar
+from synthkit.workers import Workers, in_parallel
 
 _Checked = tuple[Findings, Record | None, bytes | None]
 """With the clip's record if its audio is whole, and a hash of that audio if no other split may have it."""
@@ -77,6 +78,7 @@ class _Generated:
         settings = index["settings"]
         self.layout = layout_of(folder, index)
         self.counts = {split: int(count) for split, count in index["counts"].items() if count}
+        self._originals = {split: int(settings["splits"][split]) for split in self.counts}
         self.promises = Promises(
             LabelSettings.model_validate(settings["labels"]),
             {name: scene.get("max_polyphony") for name, scene in settings["scenes"].items()},
@@ -113,7 +115,8 @@ class _Generated:
     def checked_clips(self, split: str, audit: Audit, jobs: int | None) -> Iterator[tuple[Layout, _Checked]]:
         """Each with where its files are for now."""
         count = self.counts[split]
-        tables, records = Tables(self.layout, split, count, audit), read_records(self.layout, split, count)
+        tables = Tables(self.layout, split, count, self._originals[split], audit)
+        records = read_records(self.layout, split, count)
         if self.layout.parquet and not (events := self.layout.table(split, PARQUET)).is_file():
             audit.breaches.append(Breach("files", events.name, "is missing"))
         for batch in batches(self.layout, split, count, audit):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from synthkit.clip import Event, table_events
 from synthkit.datasets.audit.clip_checks import SAME_TIME, check_same_labels, read_label_file
 from synthkit.datasets.audit.findings import Audit, Breach, Findings
 from synthkit.datasets.layout import PLANS, Layout
+from synthkit.datasets.mixing import mixed_by
 from synthkit.datasets.reader import plan_in
 from synthkit.errors import SynthkitError
 from synthkit.formats.labels import read_durations, read_labels, read_weak
@@ -67,8 +69,8 @@ _READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
 class Tables:
     """One split's tables. What is wrong with a table as a whole goes straight into the audit."""
 
-    def __init__(self, layout: Layout, split: str, count: int, audit: Audit) -> None:
-        self._layout, self._split = layout, split
+    def __init__(self, layout: Layout, split: str, count: int, originals: int, audit: Audit) -> None:
+        self._layout, self._split, self._count, self._originals = layout, split, count, originals
         self._rows: dict[str, Mapping[str, Any]] = {}
         names = {layout.audio(split, index).name for index in range(count)}
         for ending, read in _READERS.items():
@@ -97,8 +99,19 @@ class Tables:
                 found.breach("agreement", f"{table} has {row}, where the plan has {classes}")
             elif ending == "_durations.tsv" and abs(row - duration) > SAME_TIME:
                 found.breach("agreement", f"{table} has {row:g} s, and the clip lasts {duration:g} s")
-            elif ending == "_scenes.tsv" and row != record.plan.scene.strip():
-                found.breach("agreement", f"{table} has {row!r}, where the plan has {record.plan.scene!r}")
+            elif ending == "_scenes.tsv" and (scene := self._scene_of(record.plan)) and row != scene.strip():
+                found.breach("agreement", f"{table} has {row!r}, where the plan has {scene!r}")
+
+    def _scene_of(self, plan: Plan) -> str | None:
+        """After mixup it may be a partner's. None if that one's plan is damaged."""
+        versions = self._count // self._originals
+        original = mixed_by(plan.steps, plan.index // versions).scene_from
+        return plan.scene if original == plan.index // versions else self._scenes.get(original * versions)
+
+    @cached_property
+    def _scenes(self) -> dict[int, str]:
+        records = read_records(self._layout, self._split, self._count)
+        return {each.plan.index: each.plan.scene for each in records if isinstance(each, Record)}
 
 
 def check_text(found: Findings, path: Path, record: Record) -> None:

@@ -12,7 +12,7 @@ from synthkit.clip import Clip, Event, table_events
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.experiments.benchmark.systems import Listener
-from synthkit.formats.files import replacing
+from synthkit.formats.files import writing
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.truth import require_names, score_classes
 from synthkit.plan import Seconds
@@ -53,7 +53,7 @@ def _write_cell(path: Path, cell: Cell) -> None:
         arrays["values"] = np.concatenate([each.values for each in cell.scores])
         arrays["edges"] = np.concatenate([each.edges for each in cell.scores])
     path.parent.mkdir(exist_ok=True)
-    with replacing(path) as partial, partial.open("wb") as file:
+    with writing(path) as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
 
 

@@ -18,8 +18,9 @@ from synthkit.experiments.benchmark.results import factor_results, whole_results
 from synthkit.experiments.benchmark.systems import Detect, Function, Run, System, Tables
 from synthkit.formats.text import read_json, write_json
 from synthkit.metrics.intervals import Json
+from synthkit.progress import progress_bar
 from synthkit.recipe import Recipe
-from synthkit.workers import Workers, progress_bar
+from synthkit.workers import Workers
 
 if TYPE_CHECKING:
     from synthkit.learn.detector import EncoderFactory
