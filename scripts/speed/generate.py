@@ -9,7 +9,7 @@ from speed.figures import HEADLINE, OTHER_GENERATION, TWO_WORKERS, Figure
 from speed.workloads import SCAPER, WORKLOADS, Workload, scaper_timer
 
 COMMAND, PYTHON = "Command, a clip", "Python, a clip"
-COLD_CLIPS = 1000
+COLD_CLIPS, ROUNDS = 1000, 3
 
 
 def _command(bench: Bench, workload: Workload, clips: int, jobs: int = 1, **environment: Path) -> float:
@@ -35,7 +35,9 @@ def _against_scaper(bench: Bench, workload: Workload, headline: bool = False) ->
     def two_workers() -> float:
         return bench.per_unit(partial(_command, bench, workload, jobs=2), workload.clips, least=2)
 
-    theirs, warm, one, *two = bench.interleaved(scaper, python, one_worker, *[two_workers] * headline)
+    # One run of each would leave their ratio to the machine's drift.
+    commands = [one_worker, two_workers] * (1 if bench.quick else ROUNDS) if headline else [one_worker]
+    theirs, warm, one, *two = bench.interleaved(scaper, python, *commands)
     title, target = f"{workload.title}, {workload.clips:,} clips", HEADLINE if headline else OTHER_GENERATION
     yield Figure(title, COMMAND, one, SCAPER, theirs, target, max(memory))
     yield Figure(title, PYTHON, warm, SCAPER, theirs, target)

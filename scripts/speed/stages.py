@@ -28,7 +28,7 @@ def _each(work: Callable, items: Sequence) -> float:
 
 def _writing(bench: Bench, clips: sk.Soundscapes) -> dict[str, float]:
     """The floor is to write the same bytes to as many files, and do nothing else."""
-    output, rendering = clips.recipe.output, []
+    output, rendering, floor = clips.recipe.output, [], 0.0
 
     def rendered() -> Iterator[sk.Clip]:
         for index in range(len(clips)):
@@ -41,10 +41,10 @@ def _writing(bench: Bench, clips: sk.Soundscapes) -> dict[str, float]:
         for path in (*layout.clip_files("train", range(1)), out / "floor/0"):
             path.parent.mkdir(parents=True, exist_ok=True)
         ours = seconds(lambda: list(write_clips(rendered(), clips.recordings_in, layout, output.stems)))
-        floor = sum(
-            seconds(partial((out / f"floor/{number}").write_bytes, path.read_bytes()))
-            for number, path in enumerate(filter(Path.is_file, layout.folder.rglob("*")))
-        )
+        for path in filter(Path.is_file, layout.folder.rglob("*")):
+            floor += seconds(partial((out / "floor/0").write_bytes, path.read_bytes()))
+            # Its pages are then used again, as ours are. Fresh ones can cost many times more.
+            (out / "floor/0").unlink()
     return {"Encode and write": (ours - sum(rendering)) / len(clips), "Floor": floor / len(clips)}
 
 
@@ -58,7 +58,7 @@ def _stages(bench: Bench, workload: Workload) -> Iterator[Figure]:
             clips = sk.Soundscapes(recipe.with_overrides(changes), "train")
             total = _each(clips.render, [clips.plan(index) for index in range(count)])
             times[stage], before = total - before, total
-    workload.written(bench, 1)  # loads what writing needs
+    workload.written(bench, count)  # loads what writing needs
     for stage, taken in (times | _writing(bench, whole)).items():
         yield Figure(workload.title, stage, taken)
 

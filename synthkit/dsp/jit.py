@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from synthkit.cache_place import cache_folder
 
@@ -24,5 +25,8 @@ def kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Compile a part of a kernel that is too small to bear the cost of a call."""
-    return cast(Function, numba.njit(forceinline=True, error_model="numpy")(function))
+    """Compile a part of a kernel that is too small to bear the cost of a call.
+
+    Unlike `njit`, this does not compile it anew for each constant that it is given.
+    """
+    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
