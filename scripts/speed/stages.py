@@ -26,6 +26,13 @@ def _each(work: Callable, items: Sequence) -> float:
     return sum(seconds(partial(work, item)) for item in items) / len(items)
 
 
+def _plain_write(path: Path, content: bytes) -> float:
+    taken = seconds(partial(path.write_bytes, content))
+    # Its pages are then used again, as ours are. Fresh ones can cost many times more.
+    path.unlink()
+    return taken
+
+
 def _writing(bench: Bench, clips: sk.Soundscapes) -> dict[str, float]:
     """The floor is to write the same bytes to as many files, and do nothing else."""
     output, rendering, floor = clips.recipe.output, [], 0.0
@@ -42,9 +49,7 @@ def _writing(bench: Bench, clips: sk.Soundscapes) -> dict[str, float]:
             path.parent.mkdir(parents=True, exist_ok=True)
         ours = seconds(lambda: list(write_clips(rendered(), clips.recordings_in, layout, output.stems)))
         for path in filter(Path.is_file, layout.folder.rglob("*")):
-            floor += seconds(partial((out / "floor/0").write_bytes, path.read_bytes()))
-            # Its pages are then used again, as ours are. Fresh ones can cost many times more.
-            (out / "floor/0").unlink()
+            floor += min(_plain_write(out / "floor/0", path.read_bytes()) for _ in range(3))
     return {"Encode and write": (ours - sum(rendering)) / len(clips), "Floor": floor / len(clips)}
 
 
