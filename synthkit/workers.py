@@ -69,7 +69,7 @@ def _in_worker(work: Callable[[Task], Result], task: Task) -> Result:
 
 
 _freeze_what_is_loaded = cache(gc.freeze)
-"""Without psutil, loky searches a worker's every object for garbage each second, which takes a twentieth of it."""
+"""Without psutil, loky searches a worker's every object for garbage each second, which takes up to 60 ms."""
 
 
 def _cancel(results: Generator[Result, None, None]) -> None:

@@ -29,7 +29,7 @@ def taps_for(ratio: float) -> Taps:
     """The filter for reading `ratio` input samples per output sample, shaped (phases, taps).
 
     The phases span two outputs, so that both of a pair can be made from one load of the signal.
-    It is flat to about 80% of the lower Nyquist frequency, and 70 dB down from that frequency on.
+    It is flat to about 80% of the lower Nyquist frequency, and about 70 dB down from that frequency on.
     """
     return _taps(math.ceil(24 * math.log2(ratio)) if ratio > 1 else 0, only_delays=ratio == 1)
 
@@ -107,6 +107,7 @@ def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, ou
     `padded` is one channel between two margins of zeros. Positions count from its first real sample.
     """
     half_phase = 1 << (FRACTION_BITS - _PHASE_BITS - 1)
+    # Back from the middle of the filter to its first tap, and on by half a phase, to round to the nearest.
     position += (margin << FRACTION_BITS) + (len(taps) + 1 - (taps.shape[1] - 1) * _PHASES) * half_phase
     unit = splat(1 / (_FULL_SCALE * (taps.shape[1] // _FEWEST_TAPS)))
     limit = (len(padded) - taps.shape[1] << FRACTION_BITS) - WIDTH * step
