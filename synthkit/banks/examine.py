@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from synthkit.banks.cache import cached_array
 from synthkit.banks.spans import STEPS_PER_DECIBEL, Probe, Scan, Span
 from synthkit.clip import Audio
-from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
-from synthkit.dsp.jit import kernel
+from synthkit.dsp.offset import Moments, dc_offset, frame_moments
 from synthkit.formats.audio import (
     UnreadableAudioError,
     UnusableAudioError,
@@ -28,8 +26,6 @@ from synthkit.formats.audio import (
 
 Facts = tuple[list[Any], bytes]
 """The fields of a probe or of a scan, in order, and the envelope."""
-Moments = NDArray[np.float64]
-"""The frames' powers, then their means. Each has a row per channel and, if there are several, one for their mix."""
 
 SILENT = "is silent"
 _SAMPLED_BLOCKS, _BLOCK = 32, 1 << 16
@@ -72,7 +68,7 @@ def examine_file(task: tuple[str, bool], keep: bool = False) -> Facts:
         return [*header, None], b""
     span = Span(Probe(location, "", identity, info))
     try:
-        content, moments = _read(span) if audio is None else (content, _moments(audio, rate))
+        content, moments = _read(span) if audio is None else (content, frame_moments(audio, rate))
         facts, envelope = _measured(span, moments, audio)
     except UnreadableAudioError:
         raise
@@ -117,30 +113,8 @@ def _read(span: Span, offsets: Sequence[float] = ()) -> tuple[str, Moments]:
     for piece in range(span.pieces(rate)):
         audio = span.read_piece(piece, rate, offsets)
         content.update(audio.data)
-        moments.append(_moments(audio, rate))
+        moments.append(frame_moments(audio, rate))
     return content.hexdigest(), np.concatenate(moments, axis=2)
-
-
-def _moments(audio: Audio, rate: int) -> Moments:
-    if len(audio) > 1:
-        with np.errstate(invalid="ignore", over="ignore"):
-            audio = np.concatenate([audio, audio.mean(axis=0, keepdims=True)])
-    return _powers_and_means(audio, rate / FRAME_RATE)
-
-
-@kernel
-def _powers_and_means(rows: Audio, hop: float) -> Moments:
-    samples = rows.shape[1]
-    moments = np.empty((2, len(rows), math.ceil((samples - 0.5) / hop)))
-    for row in range(len(rows)):
-        energy = frame_energy(rows[row : row + 1], hop)
-        for frame in range(len(energy)):
-            part = rows[row, int(frame * hop + 0.5) : int((frame + 1) * hop + 0.5)]
-            total = 0.0
-            for at in range(len(part)):
-                total += part[at]
-            moments[0, row, frame], moments[1, row, frame] = energy[frame] / hop, total / len(part)
-    return moments
 
 
 def _measured(span: Span, moments: Moments, audio: Audio | None = None) -> Facts:
@@ -149,13 +123,13 @@ def _measured(span: Span, moments: Moments, audio: Audio | None = None) -> Facts
     totals = powers.sum(axis=1).tolist()
     if not math.isfinite(sum(totals)):
         raise UnusableAudioError(span.probe.path, "holds NaN or infinite samples")
-    offsets = [_offset(powers[channel], means[channel]) for channel in range(channels)]
+    offsets = [dc_offset(powers[channel], means[channel]) for channel in range(channels)]
     if any(offsets):
         if audio is None:
             powers = _read(span, offsets)[1][0]
         else:
             remove_offsets(audio, offsets)
-            powers = _moments(audio, span.probe.info.sample_rate)[0]
+            powers = frame_moments(audio, span.probe.info.sample_rate)[0]
         totals = powers.sum(axis=1).tolist()
     apart = totals[:channels]
     channel = apart.index(max(apart)) if channels_cancel(totals[-1], sum(apart) / channels) else None
@@ -165,28 +139,3 @@ def _measured(span: Span, moments: Moments, audio: Audio | None = None) -> Facts
         raise UnusableAudioError(span.probe.path, SILENT)
     below = -10 * STEPS_PER_DECIBEL * np.log10(np.maximum(heard / peak, 1e-20))
     return [channel, offsets, peak], np.minimum(np.rint(below), 255).astype(np.uint8).tobytes()
-
-
-def _offset(powers: Envelope, means: Envelope) -> float:
-    """The level around which the pauses lie, or else all frames, if it is clearly to one side of zero."""
-    for only_pauses in (True, False):
-        if len(frames := _leaning(powers, means, only_pauses)):
-            low, middle, high = np.percentile(frames, [25, 50, 75])
-            # One that is 70 dB under the sound is not worth a second pass.
-            if high - low < abs(middle) and middle**2 > 1e-7 * powers.max():
-                return float(middle)
-    return 0.0
-
-
-@kernel
-def _leaning(powers: Envelope, means: Envelope, only_pauses: bool) -> Envelope:
-    """The means of the recorded frames; none if, as in most recordings, a quartile lies on each side of zero."""
-    widest = 0.0
-    for at in range(len(means)):
-        widest = max(widest, powers[at] - means[at] ** 2)
-    kept, count, negative, positive = np.empty(len(means)), 0, 0, 0
-    for at in range(len(means)):
-        if powers[at] > 0 and (not only_pauses or powers[at] - means[at] ** 2 < 0.01 * widest):
-            kept[count] = means[at]
-            count, negative, positive = count + 1, negative + (means[at] < 0), positive + (means[at] > 0)
-    return kept[: count if count >= 5 and min(negative, positive) <= count / 4 + 1 else 0]

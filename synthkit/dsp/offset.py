@@ -1,0 +1,60 @@
+"""Estimating a recording's DC offset from its 10 ms frames."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthkit.clip import Audio
+from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
+from synthkit.dsp.jit import kernel
+
+Moments = NDArray[np.float64]
+"""The frames' powers, then their means. Each has a row per channel and, if there are several, one for their mix."""
+
+
+def frame_moments(audio: Audio, rate: int) -> Moments:
+    if len(audio) > 1:
+        with np.errstate(invalid="ignore", over="ignore"):
+            audio = np.concatenate([audio, audio.mean(axis=0, keepdims=True)])
+    return _powers_and_means(audio, rate / FRAME_RATE)
+
+
+@kernel
+def _powers_and_means(rows: Audio, hop: float) -> Moments:
+    samples = rows.shape[1]
+    moments = np.empty((2, len(rows), math.ceil((samples - 0.5) / hop)))
+    for row in range(len(rows)):
+        energy = frame_energy(rows[row : row + 1], hop)
+        for frame in range(len(energy)):
+            part = rows[row, int(frame * hop + 0.5) : int((frame + 1) * hop + 0.5)]
+            total = 0.0
+            for at in range(len(part)):
+                total += part[at]
+            moments[0, row, frame], moments[1, row, frame] = energy[frame] / hop, total / len(part)
+    return moments
+
+
+def dc_offset(powers: Envelope, means: Envelope) -> float:
+    """The level around which the pauses lie, or else all frames, if it is clearly to one side of zero."""
+    for only_pauses in (True, False):
+        if len(frames := _leaning(powers, means, only_pauses)):
+            low, middle, high = np.percentile(frames, [25, 50, 75])
+            # One that is 70 dB under the sound is not worth a second pass.
+            if high - low < abs(middle) and middle**2 > 1e-7 * powers.max():
+                return float(middle)
+    return 0.0
+
+
+@kernel
+def _leaning(powers: Envelope, means: Envelope, only_pauses: bool) -> Envelope:
+    """The means of the recorded frames; none if, as in most recordings, a quartile lies on each side of zero."""
+    widest = 0.0
+    for at in range(len(means)):
+        widest = max(widest, powers[at] - means[at] ** 2)
+    kept, count, negative, positive = np.empty(len(means)), 0, 0, 0
+    for at in range(len(means)):
+        if powers[at] > 0 and (not only_pauses or powers[at] - means[at] ** 2 < 0.01 * widest):
+            kept[count] = means[at]
+            count, negative, positive = count + 1, negative + (means[at] < 0), positive + (means[at] > 0)
+    return kept[: count if count >= 5 and min(negative, positive) <= count / 4 + 1 else 0]
