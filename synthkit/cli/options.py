@@ -20,6 +20,14 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override one value, as in splits.train=100."),
 ]
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="NAME=COLUMN",
+        help="Say what a column of a table holds, as in path=recording or ignore=site. Repeat it for more.",
+    ),
+]
 JobsOption = Annotated[
     int | None,
     typer.Option("--jobs", "-j", min=1, metavar="N", help="Workers. By default, all available cores."),
@@ -56,6 +64,16 @@ def overrides_from(assignments: list[str] | None) -> dict[str, Any]:
     from synthkit.recipe.overrides import parse_assignments
 
     return parse_assignments(assignments or [])
+
+
+def columns_from(assignments: list[str] | None) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for assignment in assignments or ():
+        name, _, column = assignment.partition("=")
+        if not column.strip():
+            raise SynthkitError(f"--column takes NAME=COLUMN, as in path=recording, not {assignment!r}")
+        columns.setdefault(name.strip(), []).append(column)
+    return columns
 
 
 def print_json(result: Any) -> None:

@@ -16,6 +16,7 @@ from synthkit.datasets.listed_output import Task, refuse_clashes, write_listed
 from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.annotations import Annotation, NoEventsError, read_annotations
+from synthkit.formats.columns import ColumnChoice
 from synthkit.formats.jams_marks import read_marks
 from synthkit.formats.labels import Spellings, read_labels
 from synthkit.plan import Seconds
@@ -87,10 +88,10 @@ def _refuse_nesting(folder: Path, inputs: Sequence[Path]) -> None:
             )
 
 
-def _events_if_any(path: Path, recording: str) -> dict[str, list[Annotation]]:
+def _events_if_any(path: Path, recording: str, columns: ColumnChoice) -> dict[str, list[Annotation]]:
     """A JAMS file of only beats or chords has no events, and is still worth keeping in step."""
     try:
-        return read_annotations(path, recording)
+        return read_annotations(path, recording, columns)
     except NoEventsError:
         return {recording: []}
 

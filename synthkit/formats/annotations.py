@@ -11,6 +11,7 @@ from typing import Any
 
 from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
+from synthkit.formats.columns import ColumnChoice, mapping_columns
 from synthkit.formats.tables import DELIMITERS, Row, Table, find_header, records, table_text, table_under
 from synthkit.formats.text import read_json, taking_apart
 from synthkit.plan import Band, Seconds
@@ -43,6 +44,15 @@ class Annotation:
     scene: str | None = None
     where: str = ""
     """`path:line`; in JAMS, the observation's number stands for the line."""
+    weight: float = 1.0
+    """Below 1 for a soft label or a detector's confidence."""
+    unknown: bool = False
+    """The annotator could not tell whether the class sounds here."""
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether it is a stretch of sound that is more likely there than not."""
+        return not self.unknown and self.weight >= 0.5 and self.offset > self.onset
 
 
 class NotLabelsError(SynthkitError):
@@ -53,12 +63,13 @@ class NoEventsError(SynthkitError):
     """A JAMS file that has only other annotations, such as beats."""
 
 
-def read_annotations(path: Path, recording: str) -> dict[str, list[Annotation]]:
+def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -> dict[str, list[Annotation]]:
     """Annotations by recording. Those that name none belong to `recording`."""
     if path.suffix.lower() == ".jams":
         return {recording: jams_events(path, read_json(path))}
     text = table_text(path)
-    header = find_header(path, text, ("onset", "offset"))
+    with mapping_columns(columns, path) as mapping:
+        header = find_header(path, text, ("onset", "offset"), mapping)
     names = set(header.columns)
     if "onset" in names and names & {"offset", "duration"}:
         return annotations_in(table_under(path, text, header), recording)

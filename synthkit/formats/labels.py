@@ -7,6 +7,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename, normpath, splitext
 from typing import TypeVar
@@ -14,6 +15,7 @@ from typing import TypeVar
 from synthkit.clip import END_TOLERANCE, Event
 from synthkit.errors import SynthkitError, some_of, unknown
 from synthkit.formats.annotations import AUDIO_ENDING, Annotation, NotLabelsError, read_annotations
+from synthkit.formats.columns import ColumnChoice, mapping_columns
 from synthkit.formats.tables import Row, Table, read_table
 from synthkit.plan import Seconds
 
@@ -39,7 +41,7 @@ Item = TypeVar("Item")
 STRONG_HEADER = "filename\tonset\toffset\tevent_label\n"
 WEAK_HEADER = "filename\tevent_labels\n"
 
-_LABEL_SUFFIXES = (".txt", ".tsv", ".csv", ".ann", ".lab", ".jams")
+LABEL_SUFFIXES = (".txt", ".tsv", ".csv", ".ann", ".lab", ".jams")
 _NOT_LABELS = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e|credits)\.\w+$)", re.IGNORECASE)
 _RAVEN_ENDING = re.compile(r"(\.Table\.\d+)?\.selections$", re.IGNORECASE)
 _ANY_ENDING = re.compile(r"\.\w+$")
@@ -47,36 +49,55 @@ _BREAKS_TSV = re.compile(r'[\t\n\r"]')
 _BREAKS_LIST = re.compile(r'[,\n\r"]')
 
 
+@dataclass
+class LabelFiles:
+    labels: dict[str, list[Annotation]] = field(default_factory=dict)
+    unread: dict[str, str] = field(default_factory=dict)
+    """Why each file of a folder was passed over that may hold labels, by its path there."""
+
+
 def read_labels(
-    path: Path, read: Callable[[Path, str], dict[str, list[Annotation]]] = read_annotations
+    path: Path,
+    read: Callable[..., dict[str, list[Annotation]]] = read_annotations,
+    columns: ColumnChoice = None,
 ) -> dict[str, list[Annotation]]:
     """Read one table, or a folder of one file per recording, keyed by each recording's name as written."""
-    if not path.is_dir():
-        return read(path, _recording_name(path.name))
-    names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-    names = [
-        name for name in names if name.lower().endswith(_LABEL_SUFFIXES) and not _NOT_LABELS.search(name)
-    ]
-    tables = {_recording_name(name) for name in names if not name.lower().endswith(".jams")}
-    labels: dict[str, list[Annotation]] = {}
-    origins: dict[str, str] = {}
-    for name in names:
-        own = _recording_name(name)
-        if name.lower().endswith(".jams") and own in tables:
-            continue  # Scaper and synthkit write each clip's labels in both forms
-        try:
-            found = read(path / name, own)
-        except NotLabelsError:
-            continue
-        for recording, annotations in found.items():
-            if origins.setdefault(recording, name) != name:
-                raise SynthkitError(
-                    f"{path}: both {origins[recording]} and {name} label {recording!r}; keep only one"
-                )
-            labels[recording] = annotations
-    if not labels:
-        raise SynthkitError(f"{path}: holds no label files ({', '.join(_LABEL_SUFFIXES)})")
-    return labels
+    return read_label_files(path, columns, read).labels
+
+
+def read_label_files(
+    path: Path,
+    columns: ColumnChoice = None,
+    read: Callable[..., dict[str, list[Annotation]]] = read_annotations,
+) -> LabelFiles:
+    with mapping_columns(columns, path) as mapping:
+        if not path.is_dir():
+            return LabelFiles(read(path, _recording_name(path.name), mapping))
+        names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
+        names = [
+            name for name in names if name.lower().endswith(LABEL_SUFFIXES) and not _NOT_LABELS.search(name)
+        ]
+        tables = {_recording_name(name) for name in names if not name.lower().endswith(".jams")}
+        result = LabelFiles()
+        origins: dict[str, str] = {}
+        for name in names:
+            own = _recording_name(name)
+            if name.lower().endswith(".jams") and own in tables:
+                continue  # Scaper and synthkit write each clip's labels in both forms
+            try:
+                found = read(path / name, own, mapping)
+            except NotLabelsError as error:
+                result.unread[name] = str(error)
+                continue
+            for recording, annotations in found.items():
+                if origins.setdefault(recording, name) != name:
+                    raise SynthkitError(
+                        f"{path}: both {origins[recording]} and {name} label {recording!r}; keep only one"
+                    )
+                result.labels[recording] = annotations
+        if not result.labels:
+            raise SynthkitError(f"{path}: holds no label files ({', '.join(LABEL_SUFFIXES)})")
+    return result
 
 
 def _recording_name(label_file: str) -> str:

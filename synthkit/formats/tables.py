@@ -13,7 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.columns import CANONICAL, canonical_columns
+from synthkit.formats.columns import CANONICAL, ColumnChoice, ColumnMap, canonical_columns, mapping_columns
 from synthkit.formats.files import write_whole
 from synthkit.formats.text import read_text
 
@@ -77,6 +77,10 @@ class Table:
             cause = f"is {written!r}, which is not a number like 12.5" if written else "is empty"
             raise SynthkitError(f"{self.where(row)}: {column} {cause}")
         return value
+
+    def labels(self, row: Row, column: str = "label") -> list[str]:
+        """The classes in a cell: one, or several where the column holds lists."""
+        return [row.cells[column]] if row.cells[column] else []
 
     def drop_summary_rows(self) -> None:
         """A spreadsheet's `Total` would else pass for one more recording."""
@@ -143,14 +147,16 @@ class Header:
     columns: list[str]
 
 
-def find_header(path: Path, text: str, required: Sequence[str]) -> Header:
+def find_header(path: Path, text: str, required: Sequence[str], mapping: ColumnMap | None = None) -> Header:
     """The early row, and the delimiter, that give the most of the columns that we know."""
     found = []
     for delimiter in DELIMITERS:
         # Quotes look misplaced under the wrong delimiter; under the right one, reading the rows reports them.
         with suppress(SynthkitError):
             for line, cells in islice(records(path, text, delimiter), _HEADER_WITHIN_ROWS):
-                found.append(Header(line, delimiter, cells, canonical_columns(cells, "onset" in required)))
+                found.append(
+                    Header(line, delimiter, cells, canonical_columns(cells, "onset" in required, mapping))
+                )
                 if len(set(found[-1].columns) & CANONICAL) > 2 and set(required) <= set(found[-1].columns):
                     return found[-1]
 
@@ -161,10 +167,11 @@ def find_header(path: Path, text: str, required: Sequence[str]) -> Header:
     return max(found, key=merit, default=Header(0, ",", [], []))
 
 
-def read_table(path: Path, required: Sequence[str]) -> Table:
+def read_table(path: Path, required: Sequence[str], columns: ColumnChoice = None) -> Table:
     """Read a table with a header. `start` and `end` mean onset and offset only if `onset` is required."""
     text = table_text(path)
-    header = find_header(path, text, required)
+    with mapping_columns(columns, path) as mapping:
+        header = find_header(path, text, required, mapping)
     if not header.columns:
         next(records(path, text, ","), None)
         raise SynthkitError(f"{path}: the table is empty; it needs a header row: {', '.join(required)}")
