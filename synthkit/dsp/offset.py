@@ -1,6 +1,7 @@
 """Estimating a recording's DC offset from its 10 ms frames."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,26 @@ from synthkit.dsp.jit import kernel
 
 Moments = NDArray[np.float64]
 """The frames' powers, then their means. Each has a row per channel and, if there are several, one for their mix."""
+
+HEARD_WHOLE = 65
+"""Seconds. The offset of a longer recording is estimated from blocks that are spread through it."""
+_BLOCKS, _FRAMES_IN_BLOCK = 16, 25
+
+
+def recording_offsets(read: Callable[[int, int], Audio], samples: int, rate: int) -> list[float]:
+    """The DC offset of each channel. `read` gives the samples from a start to a stop, out of `samples`."""
+    if samples <= HEARD_WHOLE * rate:
+        blocks = [read(0, samples)]
+    else:
+        size = rate * _FRAMES_IN_BLOCK // FRAME_RATE
+        starts = ((2 * block + 1) * samples // (2 * _BLOCKS) for block in range(_BLOCKS))
+        blocks = [read(start, start + size) for start in starts]
+    moments = [_powers_and_means(np.ascontiguousarray(block), rate / FRAME_RATE) for block in blocks]
+    powers, means = np.concatenate(moments, axis=2)
+    # Whoever uses the audio reports samples that are not finite, and where they are.
+    return [
+        dc_offset(*row) if math.isfinite(row[0].sum()) else 0.0 for row in zip(powers, means, strict=True)
+    ]
 
 
 def frame_moments(audio: Audio, rate: int) -> Moments:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
@@ -17,13 +18,17 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import FULL_SCALE, to_pcm16
+from synthkit.dsp.offset import recording_offsets
 from synthkit.errors import SynthkitError
 from synthkit.formats.files import let_go, writing
 from synthkit.plan import Seconds
 
 AudioFormat = Literal["wav", "flac"]
 BitDepth = Literal[16, 24, "float"]
+Stamp = tuple[int, int, int]
+"""A file's size and times, which change whenever it does."""
 
+_FILES_REMEMBERED = 1 << 15
 _LARGE = 50_000
 """Samples. Smaller files are best left for the system to write in bulk."""
 _FLAC_LEVEL = 3 / 8
@@ -180,17 +185,38 @@ def remove_offsets(audio: Audio, offsets: Sequence[float]) -> None:
             row -= shift
 
 
+def without_offsets(audio: Audio, sample_rate: int) -> Audio:
+    """A whole recording less its DC offsets; the same array if it has none."""
+    offsets = recording_offsets(lambda start, stop: audio[:, start:stop], audio.shape[1], sample_rate)
+    if not any(offsets):
+        return audio
+    remove_offsets(centred := audio.copy(), offsets)
+    return centred
+
+
+@lru_cache(_FILES_REMEMBERED)
+def _file_offsets(path: Path, stamp: Stamp) -> list[float]:
+    with open_audio(path) as file:
+        return recording_offsets(partial(read_frames, file), file.frames, file.samplerate)
+
+
+def _stamp(path: Path) -> Stamp:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def read_span(
     path: Path,
     start: Seconds,
     duration: Seconds,
     sample_rate: int,
     channels: int | None = None,
-    offsets: Sequence[float] = (),
+    offsets: Sequence[float] | Literal["measured"] = (),
 ) -> Audio:
     """Part of a file, found by seeking, and silent past the file's end. `channels` defaults to the file's.
 
     Each channel's DC offset is removed before resampling, which would make a click of it at the file's edges.
+    "measured" offsets are those of the whole recording, which a process finds once for each file.
     """
     first, samples = to_samples(start, sample_rate), to_samples(duration, sample_rate)
     with open_audio(path) as file:
@@ -203,11 +229,29 @@ def read_span(
         begin = min(tick * rate // ticks_per_second, stop)
         # An MP3 may end before its estimated length. Padding it first gives what resampling a cached copy does.
         audio = fitted(read_frames(file, begin, stop), stop - begin)
+        if isinstance(offsets, str):
+            if stop - begin == file.frames:
+                audio, offsets = without_offsets(audio, rate), ()
+            else:
+                offsets = _file_offsets(path, _stamp(path))
     if audio.size == 0:
         return np.zeros((channels or len(audio), samples), np.float32)
     remove_offsets(audio, offsets)
     audio = resampled(with_channels(audio, channels or len(audio)), rate, sample_rate)
     return fitted(audio[:, first - tick * sample_rate // ticks_per_second :], samples)
+
+
+def why_unwritable(audio_format: str, sample_rate: int, channels: int) -> str | None:
+    """What keeps a format from holding such audio, if anything does."""
+    if channels > (most := 8 if audio_format == "flac" else 1024):
+        return f"{audio_format.upper()} holds at most {most:,} channels, not {channels:,}"
+    # Each frame gives the rate in 16 bits, as hertz or as tens of hertz.
+    if audio_format == "flac" and sample_rate > 65_535 and (sample_rate % 10 or sample_rate > 655_350):
+        return (
+            f"FLAC cannot hold a rate of {sample_rate:,} Hz: above 65,535 Hz, it has only "
+            "multiples of 10 up to 655,350"
+        )
+    return None
 
 
 def write_audio(
@@ -227,6 +271,8 @@ def encoded_audio(audio: Audio, sample_rate: int, audio_format: str, bit_depth: 
 
 
 def _encode(file: BinaryIO, audio: Audio, sample_rate: int, audio_format: str, bit_depth: BitDepth) -> None:
+    if cause := why_unwritable(audio_format, sample_rate, len(audio)):
+        raise SynthkitError(cause)
     samples: NDArray[Any]
     if bit_depth == 24:
         # libsndfile takes the top 24 bits of 32.

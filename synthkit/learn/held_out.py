@@ -10,13 +10,12 @@ from typing import Literal
 
 import numpy as np
 
-from synthkit.clip import Audio, Event, merge_overlaps, table_events, to_samples
+from synthkit.clip import Event, merge_overlaps, table_events
 from synthkit.datasets import Dataset, Soundscapes
 from synthkit.datasets.feeds import recipe_recordings
 from synthkit.datasets.recordings import Recording
 from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SettingError
-from synthkit.formats.audio import read_span
 from synthkit.learn.detector import Design
 from synthkit.learn.inference import Sound
 from synthkit.metrics.intervals import sources_by_class
@@ -105,14 +104,8 @@ class RealSet:
             for event in file.events
             if min(event.offset, end) - max(event.onset, start) > 1e-6
         ]
-        rate = design.sample_rate
-
-        def read(first: int, count: int) -> Audio:
-            begin = (to_samples(start, rate) + first) / rate
-            return read_span(file.path, begin, count / rate, rate, design.channels)
-
         known = Labelled(f"{recording} from {start:.3f} s", merge_overlaps(events), file.scene, recording)
-        return known, Sound(str(file.path), end - start, read)
+        return known, Sound.of_span(file.path, start, end, design)
 
 
 HeldOut = SyntheticSet | RealSet

@@ -7,7 +7,6 @@ so an event that crosses a window's edge stays whole. Only one batch of audio is
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
 
@@ -16,8 +15,9 @@ import torch
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, Clip, to_samples
+from synthkit.dsp.offset import HEARD_WHOLE
 from synthkit.errors import SynthkitError
-from synthkit.formats.audio import audio_info, fitted, read_span, resampled, with_channels
+from synthkit.formats.audio import audio_info, fitted, read_span, resampled, with_channels, without_offsets
 from synthkit.formats.scores import FrameScores
 from synthkit.learn.detector import Design, Detector
 from synthkit.plan import Seconds
@@ -31,7 +31,10 @@ _READ_SAMPLES = 400_000
 
 @dataclass(frozen=True, slots=True)
 class Sound:
-    """A recording at the model's rate and channel count. `read` takes a first sample and a count."""
+    """A recording at the model's rate and channel count, without its DC offset.
+
+    `read` takes a first sample and a count.
+    """
 
     name: str
     duration: Seconds
@@ -39,17 +42,23 @@ class Sound:
 
     @classmethod
     def of_file(cls, path: Path, design: Design) -> "Sound":
-        return cls(str(path), audio_info(path).duration, partial(_read_file, path, design))
+        return cls.of_span(path, 0, audio_info(path).duration, design)
+
+    @classmethod
+    def of_span(cls, path: Path, start: Seconds, end: Seconds, design: Design) -> "Sound":
+        rate = design.sample_rate
+
+        def read(first: int, count: int) -> Audio:
+            begin = (to_samples(start, rate) + first) / rate
+            return read_span(path, begin, count / rate, rate, design.channels, "measured")
+
+        return cls(str(path), end - start, read)
 
     @classmethod
     def of_clip(cls, clip: Clip, design: Design, name: str = "the clip") -> "Sound":
-        audio = resampled(with_channels(clip.audio, design.channels), clip.sample_rate, design.sample_rate)
+        audio = with_channels(without_offsets(clip.audio, clip.sample_rate), design.channels)
+        audio = resampled(audio, clip.sample_rate, design.sample_rate)
         return cls(name, clip.duration, lambda first, count: fitted(audio[:, first:], count))
-
-
-def _read_file(path: Path, design: Design, first: int, count: int) -> Audio:
-    rate = design.sample_rate
-    return read_span(path, first / rate, count / rate, rate, design.channels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,12 +117,14 @@ def _windows(model: Detector, sounds: Iterable[Sound]) -> Iterator[_Window]:
         samples = max(to_samples(sound.duration, rate), 1)
         frames = math.ceil(samples / hop)
         last = max(frames - length, 0)
+        # A short recording is read at once, so that finding its offset takes no second decoding.
+        ahead = frames if sound.duration <= HEARD_WHOLE else _READ_SAMPLES // hop
         held, first, stop = np.empty((model.design.channels, 0), np.float32), 0, 0
         for start in (*range(0, last, max(round(length * (1 - OVERLAP)), 1)), last):
             end = min(start + length, frames)
             if end > stop:
                 # What the last window heard is kept, so that nothing is decoded or resampled twice.
-                more = min(max(end - stop, _READ_SAMPLES // hop), frames - stop)
+                more = min(max(end - stop, ahead), frames - stop)
                 fresh = _finite(sound, stop * hop, more * hop, rate)
                 held = np.concatenate((held[:, (start - first) * hop :], fresh), axis=1)
                 first, stop = start, stop + more
