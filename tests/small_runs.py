@@ -9,6 +9,7 @@ from scripts.quality.files import digests
 from scripts.quality.workshop import bank, recipe, tone
 
 RATE = 8000
+DAMAGES = ("emptied", "cut", "zeroed", "zeros in it")
 
 
 def tiny_recipe(folder):
@@ -29,6 +30,14 @@ def contents(folder):
 def stamps(folder, pattern="audio/*/[!.]*"):
     """These change if a file is written again, even with the same bytes."""
     return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.glob(pattern)}
+
+
+def damage(path, how, rng):
+    """As a power cut or a full disk may leave a file."""
+    content = path.read_bytes()
+    at = int(rng.integers(len(content) or 1))
+    holed = content[:at] + bytes(len(content[at : at + 4096])) + content[at + 4096 :]
+    path.write_bytes(dict(zip(DAMAGES, (b"", content[:at], bytes(len(content)), holed), strict=True))[how])
 
 
 def start(settings, out, *options, **popen):

@@ -1,11 +1,14 @@
 """Where a bank's folder and its table are."""
 
 import os
+import zlib
 from pathlib import Path
 
+from synthkit.banks.cache import naming_the_cache
 from synthkit.banks.settings import BankSettings
 from synthkit.cache_place import cache_folder
 from synthkit.errors import Key, SettingError, SynthkitError
+from synthkit.formats.files import write_whole
 
 
 def locate_bank(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
@@ -37,10 +40,25 @@ def _starter_folder() -> Path:
     from synthkit.banks.starter import STARTER_VERSION, write_starter_bank
 
     folder = cache_folder() / f"starter-{STARTER_VERSION}"
-    if not (finished := folder / "finished").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / "lock"):
-            if not finished.exists():
-                write_starter_bank(folder)
-                finished.touch()
+    if not _is_whole(folder):
+        with naming_the_cache():
+            folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder / "lock"):
+                if not _is_whole(folder):
+                    write_starter_bank(folder)
+                    write_whole(folder / "finished", _checksum(folder))
     return folder
+
+
+def _is_whole(starter: Path) -> bool:
+    try:
+        return (starter / "finished").read_bytes() == _checksum(starter)
+    except OSError:
+        return False
+
+
+def _checksum(starter: Path) -> bytes:
+    crc = 0
+    for path in sorted([*starter.glob("*.csv"), *starter.glob("*/*/*.wav")]):
+        crc = zlib.crc32(path.read_bytes(), crc)
+    return b"%08x" % crc

@@ -1,10 +1,14 @@
-"""Writing files so that a half-written one never has its final name."""
+"""Writing files so that a half-written one never has its final name, and no input is lost.
 
+A file that already holds the very bytes that are written is left untouched.
+"""
+
+import filecmp
 import io
 import os
 import secrets
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
@@ -12,10 +16,30 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from synthkit.errors import SynthkitError
+
 PARTIAL_SUFFIX = ".partial"
 
 _HOLE = 1 << 15
 _written: deque[Path] = deque(maxlen=64)
+
+
+def refuse_replacing(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to write or remove a file that the command also reads, under whatever name or link."""
+    read = {identity: path for path in inputs if (identity := _identity(path))}
+    for path in outputs if read else ():
+        if given := read.get(_identity(path)):
+            raise SynthkitError(
+                f"{given} is an input of this command, and its output would replace it; choose another output"
+            )
+
+
+def _identity(path: Path) -> Any:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 @contextmanager
@@ -35,7 +59,10 @@ def _renamed(path: Path) -> Iterator[str]:
     )
     try:
         yield partial
-        os.replace(partial, final)  # noqa: PTH105
+        if os.access(final, os.R_OK) and filecmp.cmp(partial, final, shallow=False):
+            os.unlink(partial)  # noqa: PTH108
+        else:
+            os.replace(partial, final)  # noqa: PTH105
     except BaseException:
         Path(partial).unlink(missing_ok=True)
         raise

@@ -17,13 +17,14 @@ from typer.testing import CliRunner
 import synthkit as sk
 from synthkit import cache_place
 from synthkit.banks import cache_size, results
-from synthkit.banks.cache import array_path, cached_array, entry_name
+from synthkit.banks.cache import array_path, cached_array, copy_cached, entry_name
+from synthkit.banks.place import _starter_folder
 from synthkit.banks.results import cached_results
 from synthkit.banks.scan import probe_files
 from synthkit.cli import app
 from synthkit.dsp.jit import kernel
 from synthkit.workers import Workers
-from tests.small_runs import contents, tiny_recipe
+from tests.small_runs import DAMAGES, contents, damage, tiny_recipe
 
 
 @pytest.fixture(autouse=True)
@@ -156,11 +157,72 @@ def test_the_command_shows_it_and_clears_only_its_own(tmp_path):
         return CliRunner().invoke(app, ["cache", *options], catch_exceptions=False).stdout
 
     sk.Soundscapes(tiny_recipe(tmp_path / "bank"), "train")
-    entry(1)
+    size = entry(1).stat().st_size
     before = json.loads(shown("--json"))
-    assert (before["limit"], before["bytes"]["audio"]) == (20e9, 40_000)
+    assert (before["limit"], before["bytes"]["audio"]) == (20e9, size)
     assert before["bytes"]["scans"] > 0
     assert before["folder"] in shown()
     (theirs := Path(before["folder"], "notes.txt")).touch()
     assert not any(json.loads(shown("--clear", "--json"))["bytes"].values())
     assert list(theirs.parent.iterdir()) == [theirs]
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_a_damaged_array_is_made_again(how):
+    rng = np.random.default_rng(0)
+    for number in range(40):
+        channels, length = int(rng.integers(1, 4)), int(rng.choice([1, 2048, 4096, rng.integers(1, 9000)]))
+        # A constant, whose sum in 32 bits would be that of zeros.
+        audio = np.ones((channels, length), np.float32) if number % 2 else rng.random((channels, length), "f")
+        path, start = array_path("audio", entry_name(number)), int(rng.integers(length + 3))
+        out = np.empty((channels, int(rng.integers(1, length + 9))), np.float32)
+        wanted = np.pad(audio, ((0, 0), (0, 2 * length + 20)))[:, start : start + out.shape[1]]
+        cached_array(path, channels, audio.copy)
+        copy_cached(path, start, out, None)
+        assert np.array_equal(out, wanted)
+        damage(path, how, rng)
+        copy_cached(path, start, out, audio.copy)
+        assert np.array_equal(out, wanted)
+        damage(path, how, rng)
+        assert np.array_equal(cached_array(path, channels, audio.copy), audio)
+        assert np.array_equal(cached_array(path, channels, None), audio)
+
+
+def test_one_entry_does_not_pass_for_another():
+    entry(1).replace(path := entry(2))
+    assert (cached_array(path, 1, lambda: np.full((1, 10_000), 2)) == 2).all()
+
+
+@pytest.mark.parametrize("how", DAMAGES)
+def test_a_damaged_database_is_made_again(how):
+    rng = np.random.default_rng(0)
+    wanted = {b"%d" % number: rng.bytes(int(rng.integers(9000))) for number in range(70)}
+    names = list(wanted)
+    for _ in range(12):
+        assert cached_results("", wanted.get, names, names, Workers(1)) == list(wanted.values())
+        damage(cache_place.cache_folder() / "scans.sqlite", how, rng)
+    (cache_place.cache_folder() / "scans.sqlite").write_text("junk" * 100)
+    with ThreadPoolExecutor(4) as threads:
+        found = threads.map(lambda _: cached_results("", wanted.get, names, names, Workers(1)), range(4))
+        assert list(found) == [list(wanted.values())] * 4
+    assert cached_results("", None, names, names, Workers(1)) == list(wanted.values())
+
+
+def test_a_damaged_cache_gives_the_same_dataset(tmp_path):
+    recipe, rng = tiny_recipe(tmp_path / "bank"), np.random.default_rng(0)
+    sk.generate(recipe, tmp_path / "clean", jobs=1)
+    for how in DAMAGES:
+        files = [path for path in cache_place.cache_folder().rglob("*") if path.is_file()]
+        assert len(files) > 10
+        for path in files:
+            damage(path, how, rng)
+        sk.generate(recipe, tmp_path / how, jobs=1)
+        assert contents(tmp_path / how) == contents(tmp_path / "clean")
+
+
+def test_a_damaged_starter_bank_is_made_again():
+    folder = _starter_folder()
+    wanted = contents(folder / "events")
+    damage(min((folder / "events").rglob("*.wav")), "zeros in it", np.random.default_rng(0))
+    assert contents(folder / "events") != wanted
+    assert contents(_starter_folder() / "events") == wanted

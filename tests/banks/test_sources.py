@@ -120,7 +120,7 @@ def test_a_damaged_cache_mends_itself_or_says_what_to_do(studio, monkeypatch):
     next(cache_folder().rglob("*.f32")).write_bytes(b"")
     assert np.array_equal(studio.sources()[0].read(0, 800, 8000), audio)
     (cache_folder() / "scans.sqlite").write_text("junk" * 100)
-    assert "delete it, or set SYNTHKIT_CACHE" in studio.mistake()
+    assert np.array_equal(studio.sources()[0].read(0, 800, 8000), audio)
     monkeypatch.setenv("SYNTHKIT_CACHE", str(studio.folder / "a.wav"))
     assert "set SYNTHKIT_CACHE" in studio.mistake()
 
