@@ -29,6 +29,12 @@ class Passing(bytes):
     """A result that may differ next time, and so is not kept."""
 
 
+class WithExtras(bytes):
+    """A result whose making gave others too, which are kept under their own names."""
+
+    extras: dict[bytes, bytes]
+
+
 def cached_results(
     title: str,
     compute: Callable[[Task], bytes],
@@ -46,7 +52,7 @@ def cached_results(
         results = zip(missing, computed, strict=True)
         while batch := list(islice(results, _RESULTS_PER_COMMIT)):
             _in_database(partial(_store, batch))
-            found.update(batch)
+            found.update((name, bytes(result)) for name, result in batch)  # without the extras
     return [found[name] for name in names]
 
 
@@ -62,7 +68,11 @@ def _read(names: Sequence[bytes], database: sqlite3.Connection) -> dict[bytes, b
 
 
 def _store(results: Sequence[tuple[bytes, bytes]], database: sqlite3.Connection) -> None:
-    rows = [(name, result, _crc(name, result)) for name, result in results if not isinstance(result, Passing)]
+    lasting = [(name, result) for name, result in results if not isinstance(result, Passing)]
+    lasting += [
+        pair for _, result in results if isinstance(result, WithExtras) for pair in result.extras.items()
+    ]
+    rows = [(name, result, _crc(name, result)) for name, result in lasting]
     with database:
         database.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?, ?)", rows)
 

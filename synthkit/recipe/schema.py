@@ -17,7 +17,7 @@ from synthkit.augment.base import Steps
 from synthkit.banks.settings import BankSettings, Use
 from synthkit.distributions import fixed
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, unknown
-from synthkit.formats.audio import AudioFormat, BitDepth
+from synthkit.formats.audio import AudioFormat, BitDepth, why_unwritable
 from synthkit.recipe.benchmark import BenchmarkSettings
 from synthkit.recipe.document import place_of
 from synthkit.recipe.labels import LabelSettings
@@ -205,8 +205,8 @@ class Recipe(Settings):
         for split in self.augment.splits or ():
             if split not in known:
                 raise BadKeyError(("augment", "splits"), unknown("split", split, self.splits))
-        if self.output.format == "flac" and self.audio.channels > 8:
-            raise BadKeyError(("output", "format"), "FLAC holds at most 8 channels; use wav")
+        if cause := why_unwritable(self.output.format, self.audio.sample_rate, self.audio.channels):
+            raise BadKeyError(("output", "format"), f"{cause}; use wav")
         if self.output.format == "flac" and self.output.bit_depth == "float":
             raise BadKeyError(("output", "bit_depth"), "FLAC holds no floats; use 24, or wav")
         if self.augment.copies and not self.augment.steps:

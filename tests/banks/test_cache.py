@@ -226,3 +226,13 @@ def test_a_damaged_starter_bank_is_made_again():
     damage(min((folder / "events").rglob("*.wav")), "zeros in it", np.random.default_rng(0))
     assert contents(folder / "events") != wanted
     assert contents(_starter_folder() / "events") == wanted
+
+
+def test_a_result_brings_its_extras_along():
+    def compute(name):
+        result = results.WithExtras(name)
+        result.extras = {b"more of " + name: b"more"}
+        return result
+
+    assert cached_results("", compute, [b"a"], [b"a"], Workers(1)) == [b"a"]
+    assert cached_results("", None, [0, 0], [b"more of a", b"a"], Workers(1)) == [b"more", b"a"]
