@@ -104,9 +104,10 @@ class Bank:
     def list(self, folder, options):
         """With every file's header and identity."""
         from synthkit.banks.bank import Bank
+        from synthkit.banks.index import BankIndex
         from synthkit.workers import Workers
 
-        bank = Bank("sounds", self._recipe(folder).banks["sounds"], (), Workers(options.jobs))
+        bank = Bank(BankIndex("sounds", self._recipe(folder).banks["sounds"]), (), Workers(options.jobs))
         assert len(bank.probes) == options.size
 
     def scan(self, folder, options):

@@ -2,21 +2,33 @@
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from synthkit.banks.cache import entry_name
 from synthkit.banks.examine import SILENT
 from synthkit.banks.index import BankIndex, Columns, Recording
 from synthkit.banks.listing import composed
-from synthkit.banks.regions import background_stretches, decoy_regions, overlapping
+from synthkit.banks.regions import (
+    Interval,
+    background_stretches,
+    decoy_regions,
+    free_stretches,
+    labelled_stretch,
+    overlapping,
+    within,
+)
 from synthkit.banks.scan import probe_files, scan_regions
-from synthkit.banks.settings import BankSettings, Role
+from synthkit.banks.settings import Role
 from synthkit.banks.sources import Source
 from synthkit.banks.spans import Probe, Scan, Span
-from synthkit.clip import END_TOLERANCE
+from synthkit.clip import END_TOLERANCE, to_samples
 from synthkit.formats.labels import Annotation
 from synthkit.plan import Seconds, SourceRef
 from synthkit.workers import Workers
+
+_FEWEST_SAMPLES = 16
+"""Of a sound. A click of 0.4 ms at 44.1 kHz is longer."""
 
 
 class _Region(NamedTuple):
@@ -29,17 +41,17 @@ class _Region(NamedTuple):
 
 
 class Bank:
-    def __init__(self, name: str, settings: BankSettings, roles: Collection[Role], workers: Workers) -> None:
-        self.index = BankIndex(name, settings)
-        self.name, self.settings = name, settings
+    def __init__(self, index: BankIndex, roles: Collection[Role], workers: Workers) -> None:
+        self.index, self.name, self.settings = index, index.name, index.settings
         self.problems: dict[str, str] = {}
         """The cause, by file or table row, of everything that cannot be used."""
         self.overlapped = 0
-        """How many regions were left out because another annotation overlaps them."""
+        """How many regions or files were left out because another label overlaps them."""
+        self.left_out: dict[Recording, str] = {}
+        """The recordings that no split may use, lest it share them with another, each with the cause."""
         self.probes: dict[Recording, Probe] = {}
         recordings = self.index.recordings
-        wholes = {each: any(self._is_whole(role, each) for role in roles) for each in (False, True)}
-        files = [(recording.location, wholes[bool(recording.annotations)]) for recording in recordings]
+        files = [(each.location, any(self._is_whole(role, each) for role in roles)) for each in recordings]
         for recording, probe in zip(recordings, probe_files(files, workers), strict=True):
             if isinstance(probe, str):
                 self.problems[_printable(recording.path)] = probe
@@ -66,48 +78,117 @@ class Bank:
             ]
         )
 
-    def _is_whole(self, role: Role, has_annotations: bool) -> bool:
+    def reviewed(self, recording: Recording) -> list[Interval]:
+        """The spans of a usable recording in which every target is known to be annotated."""
+        duration = self.probes[recording].info.duration
+        if self._all_reviewed(recording):
+            return [(0.0, duration)]
+        if isinstance(self.settings.reviewed, Path) or not recording.annotations:
+            return within(recording.reviewed or (), duration)
+        return [labelled_stretch([annotation for annotation, _ in recording.annotations], duration)]
+
+    def unreviewed(self) -> dict[str, Seconds]:
+        """By file, how much of it may hold targets with no label. Empty if the recipe says what was reviewed."""
+        lengths = (
+            (
+                recording.file,
+                probe.info.duration - sum(end - start for start, end in self.reviewed(recording)),
+            )
+            for recording, probe in self.probes.items()
+            if self.index.annotated and self.settings.reviewed is None
+        )
+        return {file: seconds for file, seconds in lengths if seconds > 0}
+
+    def _all_reviewed(self, recording: Recording) -> bool:
+        if self.settings.reviewed == "all" or not (self.index.annotated or self.settings.reviewed):
+            return True
+        return recording.has_label_file and not recording.annotations and not recording.reviewed
+
+    def cut(self, ref: SourceRef) -> Source | None:
+        """Any part of a usable recording, also one that no role offers. None if there is no such sound."""
+        if not (recording := self._by_file.get(ref.file)):
+            return None
+        probe = self.probes[recording]
+        span = Span(probe, ref.region, ref.band)
+        if ref.region is None:
+            (whole,) = probe_files([(recording.location, True)], Workers(1))
+            scan = whole.whole if isinstance(whole, Probe) else None
+        elif 0 <= ref.region[0] < ref.region[1] <= probe.info.duration + END_TOLERANCE:
+            (scan,) = scan_regions([span], Workers(1))
+        else:
+            return None
+        region = _Region(span, recording.label, recording.columns, None)
+        return self._source(recording, region, scan) if isinstance(scan, Scan) else None
+
+    @cached_property
+    def _by_file(self) -> dict[str, Recording]:
+        return {recording.file: recording for recording in self.probes}
+
+    def _is_whole(self, role: Role, recording: Recording) -> bool:
         """Whether a recording is one source, or else is cut into regions."""
-        cut = {"events": self.index.annotated, "decoys": True, "backgrounds": has_annotations, "rooms": False}
-        return not cut[role]
+        if role == "backgrounds":
+            return not recording.annotations and self._all_reviewed(recording)
+        return role == "rooms" or (role == "events" and not self.index.annotated)
+
+    def _source(self, recording: Recording, region: _Region, scan: Scan) -> Source:
+        span, label, columns, _, co_labels = region
+        ref = SourceRef(self.name, recording.file, span.region, span.band)
+        end = span.start + span.duration
+        return Source(ref, label, recording, columns, span, scan, span.start, end, co_labels)
 
     def _sources(self, role: Role, workers: Workers) -> list[Source]:
-        wholes = {each: self._is_whole(role, each) for each in (False, True)}
-        cut = {r: list(self._regions(r, role)) for r in self.probes if not wholes[bool(r.annotations)]}
+        cut = {r: list(self._regions(r, role)) for r in self.probes if not self._is_whole(role, r)}
         scans = iter(scan_regions([each.span for regions in cut.values() for each in regions], workers))
         sources = []
         for recording, probe in self.probes.items():
             if recording in cut:
-                for span, label, columns, name, co_labels in cut[recording]:
-                    if isinstance(scan := next(scans), Scan):
-                        ref = SourceRef(self.name, recording.file, span.region, span.band)
-                        extent = span.start, span.start + span.duration
-                        sources.append(Source(ref, label, recording, columns, span, scan, *extent, co_labels))
-                    elif name or scan != SILENT:
-                        self.problems[name or str(recording.path)] = scan
-            elif isinstance(probe.whole, Scan):
+                for region in cut[recording]:
+                    scan = next(scans)
+                    if region.name and (cause := _too_short(region.span)):
+                        self.problems[region.name] = cause
+                    elif isinstance(scan, Scan):
+                        sources.append(self._source(recording, region, scan))
+                    elif region.name or scan != SILENT:
+                        self.problems[region.name or str(recording.path)] = scan
+            elif not isinstance(probe.whole, Scan):
+                self.problems[recording.location] = str(probe.whole)
+            elif role != "rooms" and probe.info.frames < _FEWEST_SAMPLES:
+                self.problems[recording.location] = _too_short(Span(probe))
+            elif role == "events" and recording.other_labels:
+                sources += [self._source(recording, each, probe.whole) for each in self._labels(recording)]
+            else:
                 ref, label, end = SourceRef(self.name, recording.file), recording.label, probe.info.duration
                 sources.append(
                     Source(ref, label, recording, recording.columns, Span(probe), probe.whole, 0.0, end)
                 )
-            else:
-                self.problems[recording.location] = str(probe.whole)
         return sources
+
+    def _labels(self, recording: Recording) -> Iterator[_Region]:
+        """A file with several labels is an event of each, which the others overlap throughout."""
+        if self.settings.overlaps == "skip":
+            self.overlapped += 1
+            return
+        span, labels = Span(self.probes[recording]), (recording.label, *recording.other_labels)
+        for label in labels:
+            others = tuple((other, 0.0, span.duration) for other in labels if other != label)
+            yield _Region(span, label, recording.columns, None, others)
 
     def _regions(self, recording: Recording, role: Role) -> Iterator[_Region]:
         probe = self.probes[recording]
-        annotations = [annotation for annotation, _ in recording.annotations]
         if role == "events":
             yield from self._events(recording, probe)
-        elif role == "decoys":
-            decoys = decoy_regions(annotations, probe.info.duration, probe.identity)
+            return
+        annotations = [annotation for annotation, _ in recording.annotations]
+        free = list(free_stretches(annotations, self.reviewed(recording)))
+        if role == "decoys":
+            decoys = decoy_regions(annotations, free, probe.identity)
             for (annotation, columns), region in zip(recording.annotations, decoys, strict=True):
                 if region and annotation not in recording.unwanted:
                     yield _Region(
                         Span(probe, region, annotation.band), self.index.label_of(columns), columns, None
                     )
         else:
-            for region in background_stretches(annotations, probe.info.duration):
+            for region in background_stretches(free):
                 yield _Region(Span(probe, region), recording.label, recording.columns, None)
 
     def _events(self, recording: Recording, probe: Probe) -> Iterator[_Region]:
@@ -116,16 +197,22 @@ class Bank:
         for (own, columns), others in zip(recording.annotations, overlaps, strict=True):
             if own in recording.unwanted or _is_late(own, duration):
                 continue
-            if others and self.settings.overlaps == "skip":
+            neighbours = [recording.annotations[other] for other in others]
+            # What may or may not sound can neither be labelled nor go without a label.
+            if others and (self.settings.overlaps == "skip" or not all(n.is_sure for n, _ in neighbours)):
                 self.overlapped += 1
             else:
-                neighbours = (recording.annotations[other] for other in others)
                 co_labels = tuple(
                     (self.index.label_of(row), each.onset, each.offset) for each, row in neighbours
                 )
                 span = Span(probe, (own.onset, min(own.offset, duration)), own.band)
                 label, name = self.index.label_of(columns), _name_of(own, recording)
                 yield _Region(span, label, columns, name, co_labels)
+
+
+def _too_short(span: Span) -> str:
+    samples = to_samples(span.duration, span.probe.info.sample_rate)
+    return f"is too short to be a sound: it has {samples} sample(s)" if samples < _FEWEST_SAMPLES else ""
 
 
 def _is_late(annotation: Annotation, duration: Seconds) -> bool:

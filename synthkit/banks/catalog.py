@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import compress
 
 from synthkit.banks.bank import Bank
+from synthkit.banks.groups import add_groups
+from synthkit.banks.index import BankIndex
 from synthkit.banks.settings import BankSettings, Role, Use
 from synthkit.banks.sources import Source
 from synthkit.banks.splits import divide, shares, time_part
@@ -18,6 +20,10 @@ from synthkit.workers import Workers
 _WAYS_OUT = (
     "Add recordings, or set `split: time` (divide each file) or `split: shared` (let splits share files)"
 )
+UNREVIEWED = (
+    "audio far from the labels, or with no label file, may hold targets, so no background or decoy is cut from "
+    "it. If every target is labelled, set the bank's `reviewed: all`; `reviewed` also takes a table of spans"
+)
 
 
 @dataclass(frozen=True)
@@ -28,10 +34,11 @@ class Choices:
     weights: dict[str, float]
 
     def weighted(self) -> Weighted[Source]:
-        """Labels by weight; within one, files equally, and the stretches of annotated ones by length."""
+        """Labels by weight; within one, files equally or, where some are cut into stretches, all by length."""
         pairs = []
         for label, sources in self.sources.items():
-            sizes = [source.duration if source.ref.region else 1.0 for source in sources]
+            cut = any(source.ref.region for source in sources)
+            sizes = [source.duration if cut else 1.0 for source in sources]
             scale = self.weights[label] / sum(sizes)
             pairs += [(source, size * scale) for source, size in zip(sources, sizes, strict=True)]
         return Weighted(pairs)
@@ -64,7 +71,9 @@ class Catalog:
                 raise SettingError((*key, "bank"), unknown("bank", selection.bank, banks))
             roles.setdefault(selection.bank or "", set()).add(role)
         self.splits = list(splits)
-        self.banks = {name: Bank(name, banks[name], roles[name], workers) for name in sorted(roles)}
+        indexes = [BankIndex(name, banks[name]) for name in sorted(roles)]
+        add_groups(indexes)
+        self.banks = {index.name: Bank(index, roles[index.name], workers) for index in indexes}
         self.units = divide(list(self.banks.values()), self.splits)
         self._selected: dict[str, dict[str, list[Source]]] = {}
         self._by_ref = {
@@ -92,8 +101,13 @@ class Catalog:
             )
 
     def source(self, ref: SourceRef) -> Source:
+        """A plan names its sounds by file and time, so it can be served even if no new plan would draw them."""
         if not (source := self._by_ref.get(ref)):
-            raise SynthkitError(f"the plan needs {ref.file} from bank {ref.bank!r}, which no longer has it")
+            if not (source := self.banks[ref.bank].cut(ref) if ref.bank in self.banks else None):
+                raise SynthkitError(
+                    f"the plan needs {ref.file} from bank {ref.bank!r}, which no longer has it"
+                )
+            self._by_ref[ref] = source
         return source
 
     def in_split(self, sources: Iterable[Source], split: str) -> list[Source]:
@@ -109,7 +123,7 @@ class Catalog:
         share = shares(bank, self.splits)[split]
         whole_only = {source for role in ("events", "decoys") for source in bank.sources.get(role, ())}
         parts = []
-        for source in sources:
+        for source in (source for source in sources if source.recording in self.units):
             start, end = time_part(share, source.span.probe.info.duration)
             if start <= source.start and source.end <= end:
                 parts.append(source)
@@ -130,10 +144,10 @@ class Catalog:
         by_label = self._by_label(bank, use)
         for label in selection.labels or ():
             if label not in by_label:
-                cause = unknown("label", label, by_label) + _overlap_note(bank)
+                cause = unknown("label", label, by_label) + _losses(bank, role)
                 raise SettingError((*key, selection.labels_key, label), cause)
         if not by_label:
-            raise SettingError(key, f"bank {bank.name!r} has no source for these {role}{_overlap_note(bank)}")
+            raise SettingError(key, f"bank {bank.name!r} has no source for these {role}{_losses(bank, role)}")
         weights = selection.labels or dict.fromkeys(by_label, 1.0)
         return {label: by_label[label] for label in sorted(weights) if weights[label] > 0}
 
@@ -181,9 +195,26 @@ class Catalog:
             cause += ": that split's part of each file holds no sound, or no whole region"
         else:
             cause += f": it has {count} independent recording(s) for {len(self.splits)} splits. {_WAYS_OUT}"
-        return SettingError((*bank.index.key, "split"), cause + _overlap_note(bank))
+        return SettingError(
+            (*bank.index.key, "split"), cause + _grouping(sources, bank) + _losses(bank, use.role)
+        )
 
 
-def _overlap_note(bank: Bank) -> str:
-    note = f" ({bank.overlapped} regions were left out for overlapping others; `overlaps: label` keeps them)"
-    return note if bank.overlapped else ""
+def _grouping(sources: Sequence[Source], bank: Bank) -> str:
+    """Why files that the user may take for independent recordings are not."""
+    for source in sources:
+        if cause := bank.left_out.get(source.recording):
+            return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrules that)"
+    kinds = sorted({kin.kind for source in sources for kin in source.recording.kin})
+    return f" (files were grouped by their {' and '.join(kinds)}; `ungroup` overrules that)" if kinds else ""
+
+
+def _losses(bank: Bank, role: Role) -> str:
+    """What the bank's settings withhold from a role."""
+    if role == "events" and bank.overlapped:
+        return (
+            f" ({bank.overlapped} sources were left out for overlapping others; `overlaps: label` keeps them)"
+        )
+    if role in ("backgrounds", "decoys") and bank.unreviewed():
+        return f" ({UNREVIEWED})"
+    return ""

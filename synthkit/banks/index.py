@@ -1,4 +1,4 @@
-"""Which recordings a bank has, with their labels, groups and annotations. No audio is opened here."""
+"""Which recordings a bank has, with their labels and annotations. No audio is opened here."""
 
 import os
 import re
@@ -6,19 +6,26 @@ from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from posixpath import basename
+from typing import NamedTuple
 
 from synthkit.banks.listing import audio_files, composed, folder_labels, matching, rows_by_file
 from synthkit.banks.place import locate_bank
-from synthkit.banks.settings import BankSettings, GroupSettings, Where
+from synthkit.banks.settings import BankSettings, Evidence, Where
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
-from synthkit.formats.annotations import annotations_in
+from synthkit.formats.annotations import annotations_in, read_annotations
+from synthkit.formats.columns import ColumnChoice, mapping_columns
 from synthkit.formats.labels import Annotation, match_recordings, read_labels
 from synthkit.formats.tables import Row, Table, read_table
 
 Columns = dict[str, str]
 _WHOLE_AS_FLOAT = re.compile(r"\d{1,15}\.0+|\d(\.\d+)?[eE]\+\d\d?")
-_DEFAULT_GROUPS = ("group", "recording")
+
+
+class Kin(NamedTuple):
+    """A sign that a file comes from a longer recording, which all files with the same key share."""
+
+    kind: Evidence
+    key: str
 
 
 @dataclass(slots=True, eq=False)
@@ -34,13 +41,20 @@ class Recording:
     """Shared with other recordings, so never changed in place."""
     lacks_onset: bool = False
     lacks_offset: bool = False
+    other_labels: Sequence[str] = ()
+    """If the table lists several for the whole file."""
     rows: Sequence[Row] = ()
     """Those of the bank's table that name it."""
     group: str | None = None
     """Its kind and value, such as `site=north`, so that equal groups in two banks are one."""
+    kin: Sequence[Kin] = ()
     annotations: Sequence[tuple[Annotation, Columns]] = ()
     unwanted: Set[Annotation] = frozenset()
-    """Those that the bank's `where` leaves out. They are no sources, but they still sound."""
+    """Those that are unsure, or that the bank's `where` leaves out. They are no sources, but they may sound."""
+    has_label_file: bool = False
+    """Whether a label file or a row of regions names it, even with no event."""
+    reviewed: Sequence[Annotation] | None = None
+    """Its spans under the bank's `reviewed`, if that is a path."""
 
     @property
     def path(self) -> Path:
@@ -58,13 +72,17 @@ class BankIndex:
         self.settings = settings
         self.key: Key = ("banks", name)
         self.folder, table_path = locate_bank(settings, self.key)
-        self.table = read_table(table_path, ("path",)) if table_path else None
-        self._has_region_rows = self.table is not None and {"onset", "offset"} <= set(self.table.columns)
-        self.annotated = self._has_region_rows or settings.annotations is not None
-        self._label_column = self.column(settings.label_column, (*self.key, "label_column"))
-        self.recordings = self._recordings()
-        if self.annotated:
-            self._add_annotations()
+        with mapping_columns(settings.columns, self.folder) as self._mapping:
+            self.table = read_table(table_path, ("path",), self._mapping) if table_path else None
+            self._has_region_rows = self.table is not None and {"onset", "offset"} <= set(self.table.columns)
+            self.annotated = self._has_region_rows or settings.annotations is not None
+            self._label_column = self.column(settings.label_column, (*self.key, "label_column"))
+            self.recordings = self._recordings()
+            if self.annotated:
+                self._add_annotations()
+            if isinstance(settings.reviewed, Path):
+                self._add_reviewed(settings.reviewed)
+        self._files = [recording.file for recording in self.recordings]
         if settings.rename:
             self._rename()
         if settings.where:
@@ -72,7 +90,11 @@ class BankIndex:
         if not self.recordings:
             hint = settings.how_to_get or ""
             raise SettingError(self.key, f"no audio files to use in {self.folder}. {hint}".strip())
-        self._add_groups()
+
+    def ungrouped(self, kind: Evidence) -> set[str]:
+        """The files that the recipe forbids to group by this kind of evidence."""
+        patterns = self.settings.ungroup.get(kind)
+        return matching(self._files, patterns, (*self.key, "ungroup", kind)) if patterns else set()
 
     def column(self, name: str, key: Key) -> str:
         """The key in `Recording.columns` of a column that the recipe names."""
@@ -125,8 +147,7 @@ class BankIndex:
 
     def _describe(self, recordings: list[Recording], table: Table, rows_of: dict[str, list[Row]]) -> None:
         """Take each recording's columns, and its label unless the rows are regions, from its rows."""
-        names = [self.settings.group.column if self.settings.group else None, self.settings.split.by]
-        agreed = [table.column(name) for name in names if name and table.column(name) in table.columns]
+        agreed = [column for column in [table.column(self.settings.split.by)] if column in table.columns]
         if not self._has_region_rows:
             agreed.append(self._label_column)
         for recording in recordings:
@@ -139,6 +160,9 @@ class BankIndex:
                 recording.label = recording.columns[self._label_column]
                 if not recording.label:
                     raise SynthkitError(f"{table.where(first)}: the label is empty")
+                if self._label_column in first.cells and recording.label not in self.settings.rename:
+                    recording.label, *others = table.labels(first, self._label_column) or [recording.label]
+                    recording.other_labels = others or ()
             for row, column in product(rows[1:], agreed) if len(rows) > 1 else ():
                 if row.cells.get(column) != first.cells.get(column):
                     raise SynthkitError(
@@ -151,10 +175,12 @@ class BankIndex:
         found: list[tuple[Recording, Annotation, Columns]] = []
         if self.table and self._has_region_rows:
             found += self._regions(self.table, by_file)
+            for recording in self.recordings:
+                recording.has_label_file = True
         if path := self.settings.annotations:
-            files = sorted({*audio_files(self.folder), *by_file})
-            for file, annotations in match_recordings(read_labels(path), files, path).items():
-                found += [(by_file[file], each, {}) for each in annotations if file in by_file]
+            for recording, annotations in self._labelled(path, besides=self.settings.reviewed):
+                recording.has_label_file = True
+                found += [(recording, each, {}) for each in annotations]
         found.sort(key=lambda each: (each[1].onset, each[1].offset, each[1].label))
         own: dict[Recording, list[tuple[Annotation, Columns]]] = {}
         for recording, annotation, cells in found:
@@ -163,6 +189,25 @@ class BankIndex:
             )
         for recording, pairs in own.items():
             recording.annotations = pairs
+            recording.unwanted = {annotation for annotation, _ in pairs if not annotation.is_sure}
+
+    def _add_reviewed(self, path: Path) -> None:
+        if not os.path.exists(path):  # noqa: PTH110 - never raises
+            raise SettingError((*self.key, "reviewed"), f"{path} does not exist; give a path, or `all`")
+        for recording, spans in self._labelled(path):
+            recording.reviewed = spans
+
+    def _labelled(self, path: Path, besides: object = None) -> list[tuple[Recording, list[Annotation]]]:
+        """The recordings that a label table or folder names. It may hold `besides`, which is something else."""
+
+        def read(file: Path, recording: str, columns: ColumnChoice) -> dict[str, list[Annotation]]:
+            is_other = file != path and besides != path and besides in (file, *file.parents)
+            return {} if is_other else read_annotations(file, recording, columns)
+
+        by_file = {recording.file: recording for recording in self.recordings}
+        files = sorted({*audio_files(self.folder), *by_file})
+        labels = match_recordings(read_labels(path, read, self._mapping), files, path)
+        return [(by_file[file], annotations) for file, annotations in labels.items() if file in by_file]
 
     def _regions(
         self, table: Table, by_file: dict[str, Recording]
@@ -187,6 +232,9 @@ class BankIndex:
             rows += [(recording, *each) for each in recording.annotations]
             if not recording.annotations:
                 rows.append((recording, None, recording.columns))
+            if recording.other_labels and self.table:
+                listed = self.table.labels(recording.rows[0], self._label_column)
+                rows += [(recording, None, recording.columns | {self._label_column: each}) for each in listed]
         passes = self.filter(self.settings.where, (columns for *_, columns in rows), self.key)
         kept: dict[Recording, None] = {}
         unwanted: dict[Recording, set[Annotation]] = {}
@@ -196,30 +244,8 @@ class BankIndex:
             elif annotation:
                 unwanted.setdefault(recording, set()).add(annotation)
         for recording, annotations in unwanted.items():
-            recording.unwanted = annotations
+            recording.unwanted = recording.unwanted | annotations
         self.recordings = list(kept)
-
-    def _add_groups(self) -> None:
-        key, scope = (*self.key, "group"), ""
-        group = self.settings.group
-        if group is None:
-            column = next((name for name in _DEFAULT_GROUPS if name in self.recordings[0].columns), None)
-            if column is None:
-                return
-            # Nobody said that these numbers mean the same in another table.
-            group, scope = GroupSettings(column=column), f"{self.table.path.name if self.table else ''}:"
-        for recording in self.recordings:
-            if group.pattern:
-                if not (found := re.search(group.pattern, composed(basename(recording.file)))):
-                    raise SettingError(key, f"the pattern finds nothing in the name of {recording.path}")
-                kind = next((name for name, at in found.re.groupindex.items() if at == 1), "name")
-                value = same_value(found[1 if found.groups() else 0] or "")
-            else:
-                kind = self.column(group.column or "", key)
-                value = same_value(recording.columns[kind])
-            if not value and not scope:
-                raise SettingError(key, f"{recording.path} has no {kind}")
-            recording.group = f"{scope}{kind}={value}" if value else None
 
     def label_of(self, columns: Columns) -> str:
         """A region's label, as the recipe knows it."""
@@ -228,10 +254,12 @@ class BankIndex:
 
     def _rename(self) -> None:
         column = self._label_column
-        known = {recording.label for recording in self.recordings}
+        known = {label for each in self.recordings for label in (each.label, *each.other_labels)}
         known.update(row.get(column, "") for each in self.recordings for _, row in each.annotations)
         if known and not (self.settings.include or self.settings.exclude):
             for label in sorted(self.settings.rename.keys() - known):
                 raise SettingError((*self.key, "rename", label), unknown("label", label, known))
         for recording in self.recordings:
-            recording.label = self.settings.rename.get(recording.label, recording.label)
+            labels = (recording.label, *recording.other_labels)
+            recording.label, *others = dict.fromkeys(self.settings.rename.get(each, each) for each in labels)
+            recording.other_labels = others

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from synthkit.errors import Key, unknown
+from synthkit.formats.column_setting import ColumnsSetting
 from synthkit.settings import (
     BadKeyError,
     Name,
@@ -20,6 +21,8 @@ from synthkit.settings import (
 )
 
 Role = Literal["events", "decoys", "backgrounds", "rooms"]
+Evidence = Literal["names", "columns", "audio"]
+"""What can show, without the recipe saying so, that two files come from one recording."""
 Where = dict[Name, OneOrMore[Name]]
 FilePattern = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]
 _METHODS = ("auto", "time", "shared")
@@ -107,6 +110,11 @@ class BankSettings(Settings):
     """A table with the columns `path` and `label`, and any others. With `onset` and `offset`, of regions."""
     annotations: PathSetting | None = None
     """A label table or a folder of label files. Events are its regions, and backgrounds avoid them."""
+    reviewed: Literal["all"] | PathSetting | None = None
+    """The spans in which every target is labelled, in any form of strong labels, or `all`. Backgrounds and decoys
+    come only from these. By default, a recording's labelled stretch, or all of it if its label file is empty."""
+    columns: ColumnsSetting = Field(default_factory=dict)
+    """What the columns of the table and of the label files hold, as in `{path: recording, ignore: [site]}`."""
     label_column: Name = "label"
     """The table's column that holds the label."""
     label_depth: Annotated[int, Field(ge=1)] | None = None
@@ -122,7 +130,7 @@ class BankSettings(Settings):
     unusable: Literal["error", "skip"] = "error"
     """What to do about empty, damaged or silent files. Skipped ones are counted and named."""
     overlaps: Literal["skip", "label"] = "skip"
-    """For a region that another annotation overlaps: leave it out, or label the other sound too."""
+    """For a region that another overlaps, or a file with several labels: leave it out, or label both sounds."""
     group: (
         Annotated[
             GroupSettings,
@@ -132,6 +140,8 @@ class BankSettings(Settings):
         | None
     ) = None
     """A column, or `{pattern: ...}`. By default the column `group` or `recording`, if there is one."""
+    ungroup: dict[Evidence, OneOrMore[FilePattern]] = Field(default_factory=dict)
+    """Files that are separate recordings though their `names`, `columns` or `audio` suggest one; "*" is all."""
     split: Annotated[SplitSettings, BeforeValidator(_split_method), also_as({"enum": list(_METHODS)})] = (
         Field(default_factory=SplitSettings)
     )

@@ -116,7 +116,7 @@ def borrowed_files(bank: Bank, catalog: Catalog) -> dict[str, list[str]]:
     """By split, one file of each unit that the bank's automatic split had to lend."""
     files: dict[str, dict[str, str]] = {}
     for recording in bank.probes if bank.settings.split.by == "auto" else ():
-        if (unit := catalog.units[recording]).borrowed and unit.split:
+        if (unit := catalog.units.get(recording)) and unit.borrowed and unit.split:
             files.setdefault(unit.split, {}).setdefault(unit.name, recording.file)
     return {split: list(files[split].values()) for split in catalog.splits if split in files}
 
