@@ -40,6 +40,12 @@ def peers_python():
 
 
 @pytest.fixture(scope="session")
+def ffmpeg():
+    """The program that messages advise for repairing audio files."""
+    return _needed(shutil.which("ffmpeg"), "needs ffmpeg on PATH: apt-get install ffmpeg")
+
+
+@pytest.fixture(scope="session")
 def chromium():
     """The browser that pages are tested in."""
     return _needed(shutil.which("chromium"), "needs chromium on PATH: apt-get install chromium")

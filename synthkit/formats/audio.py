@@ -4,11 +4,14 @@ import io
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import pairwise
 from pathlib import Path
+from subprocess import list2cmdline
 from typing import Any, BinaryIO, Literal
 
 import numpy as np
@@ -19,7 +22,10 @@ from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import FULL_SCALE, to_pcm16
 from synthkit.dsp.offset import recording_offsets
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, some_of
+from synthkit.formats.audio_parts import Part, View, WrongLengthError, past_id3, read_at
+from synthkit.formats.audio_sizes import CONTAINERS, sized_parts
+from synthkit.formats.audio_streams import flac_parts, mpeg_parts, ogg_parts
 from synthkit.formats.files import let_go, writing
 from synthkit.plan import Seconds
 
@@ -35,18 +41,13 @@ _FLAC_LEVEL = 3 / 8
 """Level 3 of 8. The usual 5 takes a tenth longer to save half a percent."""
 _CONTEXT: Seconds = 0.25
 """Read on each side of a span, for the resampler's filter and for an MP3 decoder to settle after a seek."""
-_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND|riff|Data Size) +: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_CUT_STREAM = re.compile(
-    r"lacks an end-of-stream bit.*Junk after|does not match value from 'ds64'", re.DOTALL
-)
+_CUT_IN_LOG = re.compile(r"lacks an end-of-stream bit.*Junk after|Seems to be a truncated file", re.DOTALL)
 _LONGEST_OGG_PAGE = 256 * 2048
 """Frames: a page has up to 255 packets, each half of a block of up to 4096 in libvorbis."""
 _PADDING = 32
 """So many samples of zero in a row were never recorded, and have no DC offset."""
 _SYSTEM_ERROR = 2
 """libsndfile's SF_ERR_SYSTEM."""
-_UNKNOWN_LENGTH = 0x7FFF0000
-"""Programs that write to a pipe give a chunk a length of about 2 or 4 GB."""
 
 
 class UnusableAudioError(SynthkitError):
@@ -74,14 +75,97 @@ class AudioInfo:
         return self.frames / self.sample_rate
 
 
+@dataclass(frozen=True, slots=True)
+class MendedFile:
+    """Stands for an open file that libsndfile would not read whole: its streams, each under a true header."""
+
+    path: Path
+    parts: list[Part]
+    edges: list[int]
+    """The first frame of each part, and then the end of the last."""
+    samplerate: int
+    channels: int
+    format: str
+    subtype: str
+
+    @property
+    def frames(self) -> int:
+        return self.edges[-1]
+
+    def tell(self) -> int:
+        return 0
+
+    def read(self, start: int, stop: int) -> Audio:
+        pieces = [np.empty((self.channels, 0), np.float32)]
+        with self.path.open("rb") as raw:
+            for part, (first, end) in zip(self.parts, pairwise(self.edges), strict=True):
+                if (count := min(stop, end) - (begin := max(start, first))) > 0:
+                    with soundfile.SoundFile(view := View(raw, part)) as file:
+                        pieces.append(fitted(read_frames(file, begin - first, begin - first + count), count))
+                    view.raise_failure()
+        return np.concatenate(pieces, axis=1)
+
+
+AudioFile = soundfile.SoundFile | MendedFile
+
+
 @contextmanager
-def open_audio(path: Path) -> Iterator[soundfile.SoundFile]:
-    """Open a file for reading. Failures, also those while it is read, name the file and the cause."""
+def open_audio(path: Path) -> Iterator[AudioFile]:
+    """Open a file for `read_frames`. Failures, also those while it is read, name the file and the cause."""
     with naming_failures(path):
-        if path.stat().st_size == 0:
-            raise UnusableAudioError(path, "the file is empty")
-        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
-            yield file
+        if mended := _mended(os.fspath(path), _stamp(path)):
+            yield mended
+        else:
+            with _opened(path) as file:
+                yield file
+
+
+def _opened(path: Path) -> soundfile.SoundFile:
+    return soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+
+
+def _stamp(path: Path) -> Stamp:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(_FILES_REMEMBERED)
+def _mended(location: str, stamp: Stamp) -> MendedFile | None:
+    """None for an ordinary file."""
+    if not (size := stamp[0]):
+        raise UnusableAudioError(Path(location), "the file is empty")
+    with open(location, "rb") as raw:  # noqa: PTH123 - a Path costs more than the call
+        magic = read_at(raw, first := past_id3(raw, 0), 4)
+        if magic in CONTAINERS:
+            parts = sized_parts(raw, first, size)
+        elif magic in (b"OggS", b"fLaC"):
+            parts = (ogg_parts if magic == b"OggS" else flac_parts)(raw, first, size)
+        elif magic.startswith(b"\xff") or location.lower().endswith((".mp3", ".mp2")):
+            parts = mpeg_parts(raw, first, size)
+        else:
+            parts = None
+        if not parts or _is_guessed_well(path := Path(location), parts):
+            return None
+        forms, edges = [], [0]
+        for part in parts:
+            with soundfile.SoundFile(view := View(raw, part)) as file:
+                view.raise_failure()
+                _refuse_unusable(path, file)
+                forms.append((file.samplerate, file.channels, file.format, file.subtype))
+                edges.append(edges[-1] + (file.frames if part.frames is None else part.frames))
+    if len(kinds := dict.fromkeys(f"{form[1]} channel(s) at {form[0]:,} Hz" for form in forms)) > 1:
+        cause = f"it joins recordings of different kinds: {some_of(list(kinds), 3, '; ')}"
+        raise UnusableAudioError(path, f"{cause}; {_conversion(path, 'to give them one form')}")
+    return MendedFile(path, parts, edges, *forms[0])
+
+
+def _is_guessed_well(path: Path, parts: list[Part]) -> bool:
+    """For an MP3 of constant bit rate, libsndfile's guess is a little long, and the rest is read as silence."""
+    if len(parts) > 1 or (frames := parts[0].frames) is None:
+        return False
+    with suppress(soundfile.LibsndfileError), _opened(path) as file:
+        return bool(-1152 <= file.frames - frames <= frames / 200 + file.samplerate / 10)
+    return False
 
 
 @contextmanager
@@ -90,11 +174,32 @@ def naming_failures(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UnreadableAudioError(path, f"cannot be read: {error.strerror}") from None
+    except WrongLengthError as error:
+        raise UnusableAudioError(path, f"{error}; {_conversion(path, 'to keep what is there')}") from None
     except soundfile.LibsndfileError as error:
         if error.code == _SYSTEM_ERROR:
             raise UnreadableAudioError(path, "cannot be read: the system refused") from None
         cause = f"damaged, or not a format that libsndfile reads ({error.error_string.strip(' .')})"
-        raise UnusableAudioError(path, f"{cause}; WAV, FLAC, Ogg, Opus, MP3 and AIFF work") from None
+        advice = _conversion(path, "to convert another format")
+        raise UnusableAudioError(
+            path, f"{cause}; WAV, FLAC, Ogg, Opus, MP3 and AIFF work; {advice}"
+        ) from None
+
+
+def _conversion(path: Path, purpose: str) -> str:
+    """An absolute path cannot be taken for an option or a protocol. Floats keep every sample as it is."""
+    source = path.absolute()
+    words = [
+        "ffmpeg",
+        "-i",
+        str(source),
+        "-c:a",
+        "pcm_f32le",
+        "-rf64",
+        "auto",
+        f"{source.with_suffix('')}-repaired.wav",
+    ]
+    return f"{purpose}, replace it with the result of: {(shlex.join if os.name == 'posix' else list2cmdline)(words)}"
 
 
 def audio_info(path: Path) -> AudioInfo:
@@ -102,33 +207,38 @@ def audio_info(path: Path) -> AudioInfo:
         return checked_info(path, file)
 
 
-def checked_info(path: Path, file: soundfile.SoundFile) -> AudioInfo:
-    """Refuses what cannot be used. It may move the file's position."""
-    if not file.seekable():
-        raise UnusableAudioError(path, f"its encoding, {file.subtype}, allows no seeking; convert it to PCM")
-    if file.samplerate < FRAME_RATE:
-        raise UnusableAudioError(path, f"damaged: its sample rate is {file.samplerate} Hz")
-    if _is_truncated(file):
-        raise UnusableAudioError(path, "truncated: the file ends before its audio does")
+def checked_info(path: Path, file: AudioFile) -> AudioInfo:
+    """Refuses what cannot be used."""
+    if not isinstance(file, MendedFile):
+        _refuse_unusable(path, file)
     if file.frames == 0:
         raise UnusableAudioError(path, "holds no audio")
     return AudioInfo(file.samplerate, file.channels, file.frames)
 
 
-def _is_truncated(file: soundfile.SoundFile) -> bool:
-    """libsndfile reads what is left of a cut file, and mentions the cut only in its log, if at all."""
-    short = _SHORT_CHUNK.search(file.extra_info)
-    if short and int(short[2]) + 1 < int(short[1]) < _UNKNOWN_LENGTH:
-        return True
-    if file.frames >= 2**62 or _CUT_STREAM.search(file.extra_info):
-        return True
-    # The length of an MP3 may be an estimate from its size, tags included.
-    near_the_end = max(int(file.frames * 0.95) - file.samplerate // 10, 0)
-    return file.format == "MP3" and read_frames(file, near_the_end, near_the_end + 1).size == 0
+def _refuse_unusable(path: Path, file: soundfile.SoundFile) -> None:
+    if not file.seekable():
+        advice = _conversion(path, "to convert it to PCM")
+        raise UnusableAudioError(path, f"its encoding, {file.subtype}, allows no seeking; {advice}")
+    if file.samplerate < FRAME_RATE:
+        raise UnusableAudioError(path, f"damaged: its sample rate is {file.samplerate} Hz")
+    if file.frames >= 2**62 or _is_cut(path, file):
+        raise WrongLengthError("truncated: the file ends before its audio does")
 
 
-def read_frames(file: soundfile.SoundFile, start: int, stop: int) -> Audio:
+def _is_cut(path: Path, file: soundfile.SoundFile) -> bool:
+    """libsndfile reads what is left of these formats, and mentions the cut only in its log, if at all."""
+    if (kind := file.format) == "NIST":
+        with path.open("rb") as raw:
+            stated = re.search(rb"sample_count -i (\d+)", raw.read(1024))
+        return bool(stated and int(stated[1]) > file.frames)
+    return kind in ("OGG", "VOC") and bool(_CUT_IN_LOG.search(file.extra_info))
+
+
+def read_frames(file: AudioFile, start: int, stop: int) -> Audio:
     """Seek and read at the file's own rate. The result is shorter if the file ends first."""
+    if isinstance(file, MendedFile):
+        return file.read(start, stop)
     # A seek into the last page of an Ogg Vorbis file lands in the wrong place, so that page is reached by reading.
     first = min(start, max(file.frames - _LONGEST_OGG_PAGE, 0)) if file.subtype == "VORBIS" else start
     if file.tell() != first:
@@ -198,11 +308,6 @@ def without_offsets(audio: Audio, sample_rate: int) -> Audio:
 def _file_offsets(path: Path, stamp: Stamp) -> list[float]:
     with open_audio(path) as file:
         return recording_offsets(partial(read_frames, file), file.frames, file.samplerate)
-
-
-def _stamp(path: Path) -> Stamp:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_span(
