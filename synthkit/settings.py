@@ -15,10 +15,11 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
-from synthkit.errors import Key, unknown
+from synthkit.errors import Key, SynthkitError, unknown
 
 _LARGEST = 1e12
 """No setting is this large, and sums and products of such numbers stay finite."""
@@ -90,8 +91,20 @@ class Settings(BaseModel):
                 raise BadKeyError(key, str(value))
         return screened
 
+    @field_validator("*")
+    @classmethod
+    def _fits_64_bits(cls, value: Any) -> Any:
+        """No larger whole number can be stored as JSON, or handed to NumPy."""
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, int) and not -(2**63) <= each < 2**64:
+                raise ValueError(f"must fit in 64 bits, and so lie from {-(2**63)} to {2**64 - 1}")
+        return value
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Without the cached properties, which Pydantic would copy though they follow from the old values."""
+        for key in update or ():
+            if key not in type(self).model_fields and self.model_config["extra"] == "forbid":
+                raise SynthkitError(unknown("key", key, type(self).model_fields))
         copy = super().model_copy(update=update, deep=deep)
         for name in vars(copy).keys() - type(self).model_fields.keys():
             del vars(copy)[name]

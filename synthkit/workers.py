@@ -25,6 +25,7 @@ _LEAST_SAMPLES_PER_BATCH = 50_000_000
 """About as much work as starting a process."""
 _BATCHES_PER_WORKER = 16
 _MOST_PER_BUNDLE = 64
+_MOST_WORKERS = 4096
 
 
 def worker_count(jobs: int | None) -> int:
@@ -33,6 +34,8 @@ def worker_count(jobs: int | None) -> int:
 
     if jobs is not None and jobs < 1:
         raise SynthkitError(f"the number of workers must be at least 1, not {jobs}")
+    if jobs is not None and jobs > _MOST_WORKERS:
+        raise SynthkitError(f"the number of workers must be at most {_MOST_WORKERS:,}, not {jobs}")
     return jobs or int(cpu_count())
 
 

@@ -7,12 +7,17 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from synthkit import __version__
 from synthkit.banks.inventory import checksum
 from synthkit.errors import SynthkitError
 from synthkit.formats.files import PARTIAL_SUFFIX
 
 RETRY_WAITS = (1.0, 2.0, 4.0)
 """Seconds before each new attempt. An attempt that gets further starts the list again."""
+TIMEOUT = 30.0
+"""Seconds for which a server may be silent before the attempt is given up."""
+_HEADERS = {"Accept-Encoding": "identity", "User-Agent": f"synthkit/{__version__}"}
+"""Some archives, such as Zenodo, have refused the User-Agent that `requests` sends."""
 _WORTH_RETRYING = {408, 416, 429, 500, 502, 503, 504}
 
 
@@ -60,11 +65,11 @@ def _complete(url: str, appender: _Appender) -> None:
     waits, furthest = iter(RETRY_WAITS), appender.file.tell()
     while True:
         held = appender.file.tell()
-        headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={held}-"} if held else {})
+        headers = _HEADERS | ({"Range": f"bytes={held}-"} if held else {})
         try:
-            HTTPDownloader(chunk_size=1 << 16, headers=headers, hooks={"response": appender.start})(
-                url, appender, None
-            )
+            HTTPDownloader(
+                chunk_size=1 << 16, headers=headers, timeout=TIMEOUT, hooks={"response": appender.start}
+            )(url, appender, None)
             return
         except OSError as error:  # the errors of requests are among these
             if appender.file.tell() > furthest:

@@ -91,6 +91,8 @@ def _archive_folder(archive: ManifestArchive, home: Path, source: Path | None, p
         raise SynthkitError(
             f"{source} has checksum {found}, not {archive.checksum}; it is cut short or another file"
         )
+    if source and source.resolve().is_relative_to((home / "files").resolve()):
+        raise SynthkitError(f"{source} lies in the folder that unpacking it would replace; move it out first")
     packed = source or _download_archive(archive, home / "archive", progress)
     unpack(packed, home / "files")
     if not source:

@@ -22,8 +22,11 @@ def export(
 ) -> None:
     """Write a model as ONNX. Its features are inside, and its thresholds beside it."""
     require_training_extra()
+    from synthkit.formats.files import refuse_replacing
     from synthkit.learn.export import export_onnx
-    from synthkit.learn.store import ModuleFile, load_model
+    from synthkit.learn.store import ModuleFile, load_model, model_files
 
-    beside = export_onnx(load_model(model, ModuleFile.parse(module) if module else None), out, overwrite)
+    encoder = ModuleFile.parse(module) if module else None
+    refuse_replacing([out, out.with_name(f"{out.name}.json")], model_files(model, encoder))
+    beside = export_onnx(load_model(model, encoder), out, overwrite)
     print_result({"onnx": str(out), "json": str(beside)}, f"Wrote {out} and {beside}", as_json)

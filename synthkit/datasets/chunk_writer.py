@@ -1,13 +1,16 @@
 """What a worker does: render a chunk, and write its clips and its part. Nothing but a count goes back."""
 
+import os
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from threading import Lock
 
 from synthkit import __version__
 from synthkit.clip import Clip
 from synthkit.datasets.clip_files import Rows, write_clips, write_tar
+from synthkit.datasets.damage import sizes_of
 from synthkit.datasets.layout import INDEX
 from synthkit.datasets.merge import credit
 from synthkit.datasets.parts import Chunk, Part, Parts
@@ -39,7 +42,7 @@ def write_chunk(job: Job, chunk: Chunk) -> int:
     parts, folder = job.parts, job.parts.layout.folder
     if not (folder / INDEX).exists():
         raise SynthkitError(f"a worker cannot find {folder}; every machine must see it at this very path")
-    with parts.taking(chunk, job.recipe.output.stems) as is_needed:
+    with parts.taking(chunk) as is_needed:
         if is_needed:
             parts.write(chunk, _rendered(job, chunk))
     return chunk.stop - chunk.first_new
@@ -48,7 +51,8 @@ def write_chunk(job: Job, chunk: Chunk) -> int:
 def _rendered(job: Job, chunk: Chunk) -> Part:
     clips, part = _split_in_worker(job, chunk.split), Part()
     sources: set[SourceRef] = set()
-    with closing(_written(job, chunk, clips)) as written:
+    files: list[Path] = []
+    with closing(_written(job, chunk, clips, files)) as written:
         for clip, rows in written:
             assert clip.plan
             if clip.plan.index >= chunk.first_new:
@@ -57,18 +61,23 @@ def _rendered(job: Job, chunk: Chunk) -> Part:
                 part.summary.count(clip)
                 sources.update(clip.plan.sources())
     part.credits.update(credit(clips.catalog, ref) for ref in sources)
+    folder = job.parts.layout.folder
+    part.sizes = sizes_of(folder, (str(path).removeprefix(f"{folder}{os.sep}") for path in files))
     return part
 
 
-def _written(job: Job, chunk: Chunk, clips: Soundscapes) -> Generator[tuple[Clip, Rows], None, None]:
+def _written(
+    job: Job, chunk: Chunk, clips: Soundscapes, files: list[Path]
+) -> Generator[tuple[Clip, Rows], None, None]:
     layout = job.parts.layout
     for path in layout.clip_files(chunk.split, chunk.indices[:1]):
         path.parent.mkdir(parents=True, exist_ok=True)
     given = clips.in_turn(chunk.indices), clips.recordings_in, layout, job.recipe.output.stems
     if layout.clips_per_tar:
-        yield from write_tar(*given, layout.tar(chunk.split, chunk.start))
+        files.append(layout.tar(chunk.split, chunk.start))
+        yield from write_tar(*given, files[0])
     else:
-        yield from write_clips(*given)
+        yield from write_clips(*given, files)
 
 
 def _split_in_worker(job: Job, split: str) -> Soundscapes:

@@ -2,15 +2,14 @@
 
 import io
 import tarfile
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import orjson
 
-from synthkit.clip import Audio, Clip, Event, table_events
-from synthkit.datasets.layout import FORMAT_VERSION, OFFSETS, PLANS, Layout, stem_name
+from synthkit.clip import Clip, Event, table_events
+from synthkit.datasets.layout import FORMAT_VERSION, OFFSETS, PLANS, Layout, stem_names
 from synthkit.formats.audio import encoded_audio, write_audio
 from synthkit.formats.files import write_whole, writing
 from synthkit.formats.jams import jams_bytes
@@ -23,40 +22,40 @@ Recordings = list[tuple[str, str]]
 
 
 def write_clips(
-    clips: Iterable[Clip], recordings_in: Callable[[Plan], Recordings], layout: Layout, stems: bool
+    clips: Iterable[Clip],
+    recordings_in: Callable[[Plan], Recordings],
+    layout: Layout,
+    stems: bool,
+    files: list[Path],
 ) -> Iterator[tuple[Clip, Rows]]:
-    """Files that are there are left untouched. The clips come back with their rows, and without their sound.
+    """Add each file's path to `files`. The clips come back with their rows, and without their sound.
 
     The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
     """
-    for clip in [_write_sound(clip, layout, stems) for clip in clips]:
+    for clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
         plan = clip.plan
         assert plan
-        record, events = _record(clip, plan, recordings_in(plan)), table_events(clip.events)
+        record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
         for suffix, content in ((".txt", label_lines(events).encode()), (".jams", jams_bytes(clip, record))):
-            if not (path := layout.annotation(plan.split, plan.index, suffix)).exists():
-                write_whole(path, content)
+            write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
+            files.append(path)
         yield clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)
 
 
-def _write_sound(clip: Clip, layout: Layout, stems: bool) -> Clip:
-    """The mix comes after its stems, so that one look tells. If they were deleted, it is written again too."""
+def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> tuple[Clip, list[str]]:
+    """Give the clip without its sound, and the names of its stems."""
     assert clip.plan
-    place = clip.plan.split, clip.plan.index
-    path = layout.audio(*place)
-    if stems and not layout.stems(*place).exists():
-        path.unlink(missing_ok=True)
-    if not path.exists():
-        if stems:
-            _write_stems(clip, layout.stems(*place))
-        write_audio(path, clip.audio, clip.sample_rate, layout.bit_depth)
-    return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=())
-
-
-def _write_stems(clip: Clip, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, audio in _named_stems(clip):
-        write_audio(folder / name, audio, clip.sample_rate, "float", sparse=True)
+    place, names = (clip.plan.split, clip.plan.index), []
+    if stems:
+        (folder := layout.stems(*place)).mkdir(parents=True, exist_ok=True)
+        for name, stem in zip(names := stem_names(clip.stems), clip.stems, strict=True):
+            write_audio(
+                path := folder / name, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True
+            )
+            files.append(path)
+    write_audio(path := layout.audio(*place), clip.audio, clip.sample_rate, layout.bit_depth)
+    files.append(path)
+    return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=()), names
 
 
 def write_tar(
@@ -77,7 +76,8 @@ def write_tar(
         for clip in clips:
             plan = clip.plan
             assert plan
-            record, events = _record(clip, plan, recordings_in(plan)), table_events(clip.events)
+            names = stem_names(clip.stems) if stems else []
+            record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
             name = f"{plan.id}.{layout.audio_format}"
             rows = _rows(name, clip, events, record)
             audio = encoded_audio(clip.audio, clip.sample_rate, layout.audio_format, layout.bit_depth)
@@ -86,16 +86,10 @@ def write_tar(
             add(f"{plan.id}.txt", label_lines(events).encode())
             add(f"{plan.id}.json", rows[PLANS])
             add(f"{plan.id}.jams", jams_bytes(clip, record))
-            for stem, alone in _named_stems(clip) if stems else ():
-                add(f"{plan.id}.{stem}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
+            for ending, stem in zip(names, clip.stems, strict=False):
+                alone = stem.padded(clip.samples)
+                add(f"{plan.id}.{ending}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
             yield clip, rows | {OFFSETS: f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()}
-
-
-def _named_stems(clip: Clip) -> Iterator[tuple[str, Audio]]:
-    numbers: Counter[str] = Counter()
-    for stem in clip.stems:
-        yield stem_name(stem, numbers[stem.role]), stem.padded(clip.samples)
-        numbers[stem.role] += 1
 
 
 def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
@@ -108,7 +102,7 @@ def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
     }
 
 
-def _record(clip: Clip, plan: Plan, recordings: Recordings) -> bytes:
+def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str]) -> bytes:
     """The plan, and what rendering it gave, as JSON."""
     record = {
         "format_version": FORMAT_VERSION,
@@ -118,5 +112,7 @@ def _record(clip: Clip, plan: Plan, recordings: Recordings) -> bytes:
         "erased": clip.erased,
         "labels": clip.events,
         "recordings": recordings,
+        "scene_label": clip.scene,
+        "stems": stems,
     }
     return orjson.dumps(record)

@@ -1,7 +1,7 @@
 """`dataset.json`: what a dataset is, and so what a folder still lacks of the one that is asked for."""
 
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterator, Mapping
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,22 @@ import orjson
 
 from synthkit import __version__
 from synthkit.banks.cache import entry_name
+from synthkit.clip import Event, table_events
 from synthkit.datasets.augmenter import NEIGHBOURS
+from synthkit.datasets.damage import is_damaged
 from synthkit.datasets.identity import deciding_settings, refuse_different
-from synthkit.datasets.layout import FORMAT_VERSION, INDEX, Layout, read_index
-from synthkit.datasets.output import half_written, refuse_losses, refuse_to_cover, remove_own
+from synthkit.datasets.layout import FORMAT_VERSION, INDEX, RECIPE, STEM_NAME, Layout, read_index, stem_names
+from synthkit.datasets.output import (
+    half_written,
+    is_own_recipe,
+    refuse_losing_inputs,
+    refuse_losses,
+    refuse_to_cover,
+    remove_own,
+)
 from synthkit.datasets.parts import Parts
 from synthkit.datasets.soundscapes import Soundscapes
+from synthkit.formats.labels import label_lines
 from synthkit.formats.text import write_json
 from synthkit.recipe import Recipe
 
@@ -53,30 +63,34 @@ def parts_of(folder: Path, index: Index) -> Parts:
     return Parts(layout_of(folder, index), entry_name(identity))
 
 
-def make_room(folder: Path, index: Index, recipe: Recipe, overwrite: bool) -> Index:
-    """Make the claimed folder ready for the dataset, and give its index as it stands there.
+def make_room(folder: Path, index: Index, splits: Mapping[str, Soundscapes], overwrite: bool) -> Index:
+    """Make the claimed folder ready for the dataset of these splits, and give its index as it stands there.
 
     An incomplete one has `kept`: the counts, the summary and the table sizes from before a count was raised.
     """
-    parts = parts_of(folder, index)
+    parts, clips = parts_of(folder, index), next(iter(splits.values()))
+    recipe = clips.recipe
     kept: dict[str, Any] = {}
     if (folder / INDEX).exists():
         old = read_index(folder)
         if overwrite:
-            _spare_the_users_files(folder, old, index)
+            spared = folder / RECIPE if is_own_recipe(folder / RECIPE, recipe) else None
+            sources = (each.path for bank in clips.catalog.banks.values() for each in bank.probes)
+            refuse_losing_inputs(folder, _paths(folder, old), chain(recipe.paths(), sources))
+            _spare_the_users_files(folder, old, index, splits)
             parts.stop_writers()
             parts.remove()
             write_index(folder, {key: old[key] for key in index} | {"complete": False})
             remove_own(half_written(folder))
-            remove_own(_paths(folder, old))
+            remove_own(path for path in _paths(folder, old) if path != spared)
         else:
             _refuse_all_but_more_clips(folder, old, index, recipe)
             if old["complete"]:
-                refuse_losses(folder, _paths(folder, old))
+                _refuse_losses(folder, old)
                 parts.remove()
             if old["counts"] == index["counts"]:
                 return old
-            _spare_the_users_files(folder, old, index)
+            _spare_the_users_files(folder, old, index, splits)
             parts.stop_writers()
             kept = _kept(parts.layout, old) if old["complete"] else old.get("kept", {})
     else:
@@ -119,7 +133,30 @@ def _paths(folder: Path, index: Index) -> Iterator[Path]:
     return layout_of(folder, index).paths(index["counts"], index["settings"]["output"]["stems"])
 
 
-def _spare_the_users_files(folder: Path, old: Index, new: Index) -> None:
+def _refuse_losses(folder: Path, index: Index) -> None:
+    layout = layout_of(folder, index)
+    cut = {
+        path
+        for split, count in (index["counts"].items() if not layout.clips_per_tar else ())
+        for at, record in enumerate(layout.known_records(split, count))
+        if record and _is_cut(path := layout.annotation(split, at, ".txt"), record)
+    }
+
+    def is_lost(path: Path) -> bool:
+        return path in cut or is_damaged(path, 0 if path.suffix == ".txt" else None)
+
+    refuse_losses(folder, _paths(folder, index), is_lost)
+
+
+def _is_cut(labels: Path, record: Mapping[str, Any]) -> bool:
+    """Whether a label file holds only the start of what was written, and not whole lines as a correction would."""
+    if not labels.is_file() or (content := labels.read_bytes()).endswith(b"\n"):
+        return False
+    written = label_lines(table_events([Event(**each) for each in record["labels"]])).encode()
+    return written.startswith(content) and len(content) < len(written) - 1
+
+
+def _spare_the_users_files(folder: Path, old: Index, new: Index, splits: Mapping[str, Soundscapes]) -> None:
     """A file where only the new dataset has one was put there by the user."""
     # Both list their files in much the same order, so few are held at a time.
     only_old: set[Path | None] = set()
@@ -127,7 +164,26 @@ def _spare_the_users_files(folder: Path, old: Index, new: Index) -> None:
     for own, wanted in zip_longest(*(filter(Path.is_file, _paths(folder, each)) for each in (old, new))):
         for path, mine, other in ((own, only_old, only_new), (wanted, only_new, only_old)):
             other.remove(path) if path in other else mine.add(path)
-    refuse_to_cover(folder, sorted(filter(None, only_new)))
+    refuse_to_cover(folder, sorted({*filter(None, only_new), *_in_place_of_stems(folder, old, new, splits)}))
+
+
+def _in_place_of_stems(
+    folder: Path, old: Index, new: Index, splits: Mapping[str, Soundscapes]
+) -> Iterator[Path]:
+    """The user's files that have a new stem's name, which only rendering its clip can tell."""
+    layout, had_stems = layout_of(folder, new), _has_stem_files(old)
+    for split, clips in splits.items() if _has_stem_files(new) else ():
+        for at, record in enumerate(layout.known_records(split, len(clips))):
+            is_ours = had_stems and at < old["counts"].get(split, 0)
+            own = layout.stem_files(split, at, record) if is_ours else []
+            found = layout.stems(split, at).glob("*.wav")
+            if theirs := [path for path in found if STEM_NAME.fullmatch(path.name) and path not in own]:
+                names = stem_names(clips[at].stems)
+                yield from (path for path in theirs if path.name in names)
+
+
+def _has_stem_files(index: Index) -> bool:
+    return index["settings"]["output"]["stems"] and not index["settings"]["output"].get("clips_per_tar")
 
 
 def _identity(index: Index) -> dict[str, Any]:

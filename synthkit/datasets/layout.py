@@ -1,10 +1,15 @@
 """Where a dataset's files are, and what `dataset.json` says."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, count, repeat, takewhile
 from pathlib import Path
 from typing import Any, Self
+
+import orjson
 
 from synthkit.clip import Stem
 from synthkit.errors import SynthkitError
@@ -25,7 +30,9 @@ TABLE_HEADERS = {
     "_scenes.tsv": "filename\tscene_label\n",
     PLANS: "",
 }
-_STEM_NAME = re.compile(r"(background|foreground|residual)\d+_.*\.wav")
+STEM_NAME = re.compile(r"(background|foreground|residual)(\d+)_[\w-]{0,48}\.wav")
+_STEM_HEADER = re.compile(rb"RIFF....WAVEfmt \x12\0\0\0\x03\0.{16}fact|\0*\Z", re.DOTALL)
+"""Of a float WAV as synthkit writes it, or as a power cut leaves it."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +79,37 @@ class Layout:
                 yield self.audio(split, index)
                 yield from (self.annotation(split, index, suffix) for suffix in (".txt", ".jams"))
 
+    def records(self, split: str) -> Iterator[Any]:
+        """The lines of a split's table of plans."""
+        with self.table(split, PLANS).open("rb") as lines:
+            yield from map(orjson.loads, lines)
+
+    def known_records(self, split: str, clips: int) -> Iterator[dict[str, Any]]:
+        """One for each clip, which is empty if the table does not have it, or not whole."""
+
+        def readable() -> Iterator[Any]:
+            with suppress(OSError, orjson.JSONDecodeError):
+                yield from self.records(split)
+
+        for index, record in zip(range(clips), chain(readable(), repeat(None)), strict=False):
+            yield record if isinstance(record, dict) and record.get("id") == clip_id(split, index) else {}
+
+    def stem_files(self, split: str, index: int, record: Mapping[str, Any]) -> list[Path]:
+        """Those that synthkit wrote for a clip, and none that the user put beside them."""
+        folder = self.stems(split, index)
+        if "stems" not in record:
+            return _stems_by_their_look(folder)
+        return [folder / name for name in record["stems"] if STEM_NAME.fullmatch(name)]
+
     def paths(self, counts: dict[str, int], stems: bool) -> Iterator[Path]:
-        """The files of a dataset but for its index, and each folder after its files. Stems are as found."""
+        """The files of a dataset but for its index, and each folder after its files."""
         kinds = ["shards"] if self.clips_per_tar else ["audio", "annotations", *["stems"] * stems]
-        for split, count in counts.items():
-            yield from self.clip_files(split, range(count))
-            for index in range(count * ("stems" in kinds)):
-                folder = self.stems(split, index)
-                yield from (path for path in folder.glob("*.wav") if _STEM_NAME.fullmatch(path.name))
-                yield folder
-            if count:
+        for split, clips in counts.items():
+            yield from self.clip_files(split, range(clips))
+            for index, record in enumerate(self.known_records(split, clips) if "stems" in kinds else ()):
+                yield from self.stem_files(split, index, record)
+                yield self.stems(split, index)
+            if clips:
                 yield from (
                     self.table(split, each) for each in (*self.table_headers, *[PARQUET] * self.parquet)
                 )
@@ -89,7 +117,24 @@ class Layout:
         yield from (self.folder / name for name in (*kinds, "metadata", RECIPE, CREDITS))
 
 
-def stem_name(stem: Stem, number: int) -> str:
+def _stems_by_their_look(folder: Path) -> list[Path]:
+    """For a clip whose stems are not on record. Ours are numbered with no gap, and were there before any copy."""
+    found: dict[tuple[str, int], Path] = {}
+    files = filter(Path.is_file, folder.glob("*.wav"))
+    for path in sorted(files, key=lambda path: (path.stat().st_mtime_ns, len(path.name))):
+        with path.open("rb") as file:
+            if (name := STEM_NAME.fullmatch(path.name)) and _STEM_HEADER.match(file.read(42)):
+                found.setdefault((name[1], int(name[2])), path)
+    roles = {role for role, _ in found}
+    return [found[key] for role in roles for key in takewhile(found.__contains__, zip(repeat(role), count()))]
+
+
+def stem_names(stems: Iterable[Stem]) -> list[str]:
+    numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
+    return [_stem_name(stem, next(numbers[stem.role])) for stem in stems]
+
+
+def _stem_name(stem: Stem, number: int) -> str:
     """The label is cut down to what any file system takes; the JAMS has it whole."""
     label = re.sub(r"[^\w-]", "_", stem.label)[:48]
     return f"{stem.role}{number}_{label}.wav"

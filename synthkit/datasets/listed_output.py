@@ -7,6 +7,7 @@ import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -16,25 +17,31 @@ from typing import Any, Generic, TypeVar
 import orjson
 
 from synthkit import __version__
+from synthkit.datasets.damage import are_unchanged, is_damaged, sizes_of
 from synthkit.datasets.identity import refuse_different
+from synthkit.datasets.layout import RECIPE
 from synthkit.datasets.output import (
     UNFINISHED,
     claimed_folder,
     half_written,
+    is_own_recipe,
+    refuse_losing_inputs,
     refuse_losses,
     refuse_to_cover,
     remove_own,
+    write_recipe,
 )
 from synthkit.errors import SynthkitError
 from synthkit.formats.files import write_whole
 from synthkit.formats.text import read_json, write_json
+from synthkit.recipe import Recipe
 from synthkit.workers import Workers, in_batches
 
 Item = TypeVar("Item")
 Outcome = tuple[dict[str, str], dict[str, float]]
 """What an item adds to each table, and to each count."""
 Work = Callable[[Sequence[Item]], Iterator[Outcome]]
-"""Writes those files of the items that are not there yet."""
+"""Writes all the files of each item, whether they are there or not."""
 
 _OUTCOMES_PER_NOTE = 32
 
@@ -65,12 +72,18 @@ def write_listed(
     work: Work[Item],
     overwrite: bool,
     workers: Workers,
+    *,
+    inputs: Iterable[Path] = (),
+    recipe: Recipe | None = None,
 ) -> dict[str, Any]:
     """Write whatever the listing's folder lacks, and give the counts of all the items.
 
     `settings` are all that decides the files, and `tables` gives the text with which each table starts.
+    `inputs` are the files and folders that the work reads. A `recipe` is stored in the folder.
     """
-    folder, files = listing.parent, [*tables, *(file for task in tasks for file in task.files)]
+    folder = listing.parent
+    files = [*[RECIPE] * bool(recipe), *tables, *(file for task in tasks for file in task.files)]
+    spared = RECIPE if recipe and is_own_recipe(folder / RECIPE, recipe) else None
     settings = orjson.loads(orjson.dumps({"version": __version__} | settings))
     index = {"generator": "synthkit", "settings": settings, "files": files}
     with claimed_folder(folder, [listing.name]):
@@ -78,12 +91,13 @@ def write_listed(
         if old and not overwrite:
             refuse_different(folder, "run", old.get("settings"), settings)
             if old["complete"]:
-                refuse_losses(folder, map(folder.joinpath, files))
+                sizes = {folder / file: old.get("bytes", {}).get(file, 0) for file in files}
+                refuse_losses(folder, sizes, lambda path: is_damaged(path, sizes[path]))
                 _forget_progress(folder)
                 return dict(old["counts"])
         else:
             if old:
-                _clear(listing, old, files)
+                _clear(listing, old, files, inputs, spared)
             _forget_progress(folder)
             write_json(listing, index | {"complete": False})
         remove_own(half_written(folder))
@@ -91,7 +105,9 @@ def write_listed(
         for name, start in tables.items():
             (folder / name).parent.mkdir(exist_ok=True)
             write_whole(folder / name, (start + rows.get(name, "")).encode())
-        write_json(listing, index | {"counts": counts, "complete": True})
+        if recipe:
+            write_recipe(folder / RECIPE, recipe)
+        write_json(listing, index | {"bytes": sizes_of(folder, files), "counts": counts, "complete": True})
         _forget_progress(folder)
     return counts
 
@@ -113,49 +129,55 @@ def _read_listing(listing: Path) -> dict[str, Any]:
     return index
 
 
-def _clear(listing: Path, index: dict[str, Any], new: Sequence[str]) -> None:
+def _clear(
+    listing: Path, index: dict[str, Any], new: Sequence[str], inputs: Iterable[Path], spared: str | None
+) -> None:
     folder, old = listing.parent, {Path(file) for file in index["files"]}
     if any(file.is_absolute() or ".." in file.parts for file in old):
         raise SynthkitError(f"{listing} lists files outside its folder; choose a new or empty folder")
     refuse_to_cover(folder, (folder / f for f in new if Path(f) not in old and (folder / f).exists()))
+    old -= {Path(spared)} if spared else set()
+    refuse_losing_inputs(folder, map(folder.joinpath, old), inputs)
     write_json(listing, index | {"complete": False})
     parents = sorted({parent for file in old for parent in file.parents[:-1]}, reverse=True)
     remove_own([*half_written(folder), *(folder / path for path in (*old, *parents))])
 
 
 def _outcomes(folder: Path, tasks: Sequence[Task[Item]], work: Work[Item], workers: Workers) -> list[Outcome]:
-    """Do the tasks that have no noted outcome, or whose files the user has removed to make room."""
+    """Do the tasks that have no noted outcome, or whose files have been damaged or removed since."""
     (folder / UNFINISHED).mkdir(exist_ok=True)
     for parent in {(folder / file).parent for task in tasks for file in task.files}:
         parent.mkdir(parents=True, exist_ok=True)
     known = _noted(folder)
-    left = [
-        number
-        for number, task in enumerate(tasks)
-        if number not in known or not all((folder / file).exists() for file in task.files)
-    ]
-    items, sizes = (
-        [(number, tasks[number].item) for number in left],
-        [tasks[number].samples for number in left],
-    )
-    known.update(
-        zip(left, in_batches("Writing", partial(_noting, folder, work), items, sizes, workers), strict=True)
-    )
+    left = {number: task for number, task in enumerate(tasks) if number not in known}
+    samples = [task.samples for task in left.values()]
+    outcomes = in_batches("Writing", partial(_noting, folder, work), list(left.items()), samples, workers)
+    known.update(zip(left, outcomes, strict=True))
     return [known[number] for number in range(len(tasks))]
 
 
-def _noting(folder: Path, work: Work[Item], items: Sequence[tuple[int, Item]]) -> list[Outcome]:
+def _noting(folder: Path, work: Work[Item], tasks: Sequence[tuple[int, Task[Item]]]) -> list[Outcome]:
     """In a worker."""
-    numbered = zip((number for number, _ in items), work([item for _, item in items]), strict=True)
+    done = zip(tasks, work([task.item for _, task in tasks]), strict=True)
     outcomes = []
-    while note := list(islice(numbered, _OUTCOMES_PER_NOTE)):
-        write_whole(folder / UNFINISHED / f"{note[0][0]}-{note[-1][0]}.json", orjson.dumps(note))
-        outcomes += [outcome for _, outcome in note]
+    while some := list(islice(done, _OUTCOMES_PER_NOTE)):
+        note = [(number, outcome, sizes_of(folder, task.files)) for (number, task), outcome in some]
+        path = folder / UNFINISHED / f"{note[0][0]}-{note[-1][0]}.json"
+        path.unlink(missing_ok=True)  # its time must be later than that of any mended file
+        write_whole(path, orjson.dumps(note))
+        outcomes += [outcome for _, outcome in some]
     return outcomes
 
 
 def _noted(folder: Path) -> dict[int, Outcome]:
-    return dict(pair for path in (folder / UNFINISHED).glob("[!.]*.json") for pair in read_json(path))
+    known = {}
+    for path in (folder / UNFINISHED).glob("[!.]*.json"):
+        written = path.stat().st_mtime_ns
+        with suppress(ValueError):  # the note itself is damaged
+            for number, outcome, sizes in orjson.loads(path.read_bytes()):
+                if are_unchanged(folder, sizes, written):
+                    known[number] = outcome
+    return known
 
 
 def _forget_progress(folder: Path) -> None:

@@ -1,17 +1,15 @@
 """Completing a dataset from its parts. Rows are streamed, and a merge that is killed can simply be done again."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import orjson
-
 from synthkit.banks.catalog import Catalog
 from synthkit.datasets.index import Index, write_index
-from synthkit.datasets.layout import CREDITS, PARQUET, PLANS, Layout
+from synthkit.datasets.layout import CREDITS, PARQUET, Layout
 from synthkit.datasets.output import half_written, remove_own
 from synthkit.datasets.parts import Chunk, Part, Parts
 from synthkit.datasets.reader import plan_in
@@ -34,7 +32,7 @@ def complete(
         total.summary.add(Summary.from_data(kept["summary"]), index["sample_rate"])
     for split in index["counts"]:
         old_count = kept["counts"][split] if kept else 0
-        for record in islice(_records(layout, split), old_count):
+        for record in islice(layout.records(split), old_count):
             total.credits.update(credit(catalog, ref) for ref in plan_in(record).sources())
         if own := [chunk for chunk in chunks if chunk.split == split]:
             with ExitStack() as stack:
@@ -45,7 +43,7 @@ def complete(
                     total.summary.add(part.summary, index["sample_rate"])
                     total.credits |= part.credits
             if layout.parquet:
-                write_events(layout.table(split, PARQUET), _records(layout, split), layout.audio_format)
+                write_events(layout.table(split, PARQUET), layout.records(split), layout.audio_format)
     write_csv(layout.folder / CREDITS, ("bank", "file", *_CREDIT_COLUMNS), sorted(total.credits))
     summary = total.summary
     summary.skipped_sources = {
@@ -53,11 +51,6 @@ def complete(
     }
     write_index(layout.folder, index | {"summary": summary.to_data(), "complete": True})
     return summary
-
-
-def _records(layout: Layout, split: str) -> Iterator[Any]:
-    with layout.table(split, PLANS).open("rb") as lines:
-        yield from map(orjson.loads, lines)
 
 
 def _open_tables(

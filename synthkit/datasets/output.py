@@ -2,15 +2,17 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from synthkit.datasets.damage import is_damaged
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.files import PARTIAL_SUFFIX
+from synthkit.formats.files import PARTIAL_SUFFIX, write_whole
+from synthkit.recipe import Recipe, load_recipe
 
 UNFINISHED = ".synthkit-unfinished"
 """The folder in which a run keeps its progress."""
@@ -90,12 +92,50 @@ def explaining_a_full_disk(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def refuse_losses(folder: Path, own: Iterable[Path]) -> None:
+def refuse_losses(folder: Path, own: Iterable[Path], is_lost: Callable[[Path], bool] = is_damaged) -> None:
     """Of a complete output. Writing it again unasked would undo any corrections made to the files that are left."""
-    if missing := some_of((path.relative_to(folder) for path in own if not path.exists()), 5):
+    if lost := some_of((path.relative_to(folder) for path in own if is_lost(path)), 5):
         raise SynthkitError(
-            f"{folder} has lost some of its files ({missing}); pass --overwrite to write it all again"
+            f"{folder} has lost some of its files or parts of them ({lost}); "
+            "pass --overwrite to write it all again"
         )
+
+
+def is_own_recipe(path: Path, recipe: Recipe) -> bool:
+    """Whether the recipe was read from the file in which an output stores it, which must then stay as it is.
+
+    Raises `SynthkitError` if it was, and has been changed since, for the file would no longer describe the output.
+    """
+    if not path.is_file() or not any(file.exists() and path.samefile(file) for file in recipe.files):
+        return False
+    with suppress(SynthkitError):
+        if load_recipe(path) == recipe:
+            return True
+    raise SynthkitError(
+        f"{path} is an input of this command, and the changed recipe would replace it; "
+        f"copy it out of {path.parent} and use the copy, or choose another folder"
+    )
+
+
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    if not is_own_recipe(path, recipe):
+        write_whole(path, recipe.to_yaml().encode())
+
+
+def refuse_losing_inputs(folder: Path, own: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Before the `own` files of a folder are removed. An input is a file, or a folder that is read whole."""
+    top = folder.resolve()
+    # A bank's folder may hold an output, whose files are then no part of the bank.
+    inside = {
+        folder / real.relative_to(top): given
+        for given in inputs
+        if (real := Path(os.path.realpath(given))).is_relative_to(top)
+    }
+    for path in filter(Path.is_file, own) if inside else ():
+        if given := next(filter(None, map(inside.get, (path, *path.parents))), None):
+            raise SynthkitError(
+                f"{given} is an input of this command, and --overwrite would remove {path}; choose another folder"
+            )
 
 
 def refuse_to_cover(folder: Path, theirs: Iterable[Path]) -> None:

@@ -5,19 +5,22 @@ whole it leaves its table rows in a part file. So any process on any machine can
 resuming, job arrays, clusters and raised counts are all one thing.
 """
 
+import io
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import astuple, dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import orjson
 
+from synthkit.datasets.damage import are_unchanged
 from synthkit.datasets.layout import Layout
 from synthkit.datasets.output import UNFINISHED, busy, locked
 from synthkit.datasets.summary import Summary
+from synthkit.errors import SynthkitError
 from synthkit.formats.files import write_whole
 from synthkit.recipe import Recipe
 
@@ -41,7 +44,7 @@ class Chunk:
 
     @property
     def name(self) -> str:
-        return "-".join(map(str, astuple(self)))
+        return f"{self.split}-{self.start}-{self.stop}-{self.first_new}"
 
 
 @dataclass
@@ -51,6 +54,8 @@ class Part:
     rows: dict[str, bytearray] = field(default_factory=dict)
     summary: Summary = field(default_factory=Summary)
     credits: set[tuple[str, ...]] = field(default_factory=set)
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Of its files in bytes, by their paths within the dataset."""
 
 
 def chunks_of(recipe: Recipe, kept: Mapping[str, int]) -> Iterator[Chunk]:
@@ -108,7 +113,7 @@ class Parts:
         return locked(self._folder / f"{number}-of-{count}.shard", refusal)
 
     @contextmanager
-    def taking(self, chunk: Chunk, stems: bool) -> Iterator[bool]:
+    def taking(self, chunk: Chunk) -> Iterator[bool]:
         """Wait for anybody else who is writing the chunk, and say whether it is still to be written."""
         with ExitStack() as stack:
             try:
@@ -117,7 +122,7 @@ class Parts:
                 if self.is_open:  # else another shard has just completed the dataset, and removed the folder
                     raise
             # In this order, since the permit is removed before the parts are.
-            yield not self.is_whole(chunk, stems) and self.is_open
+            yield not self.is_whole(chunk) and self.is_open
         if not self.is_open:
             with suppress(OSError):  # taking the lock made it again
                 self._folder.rmdir()
@@ -125,24 +130,41 @@ class Parts:
     def _path(self, chunk: Chunk) -> Path:
         return self._folder / f"{chunk.name}.part"
 
-    def has(self, chunk: Chunk) -> bool:
-        return self._path(chunk).exists()
+    def noted(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        """Those that have a part.
 
-    def is_whole(self, chunk: Chunk, stems: bool) -> bool:
-        """The user may have deleted clips or their stems since, to make room on a full disk."""
-        layout = self.layout
-        paths = layout.clip_files(chunk.split, chunk.indices)
-        if stems and not layout.clips_per_tar:
-            paths = chain(paths, (layout.stems(chunk.split, index) for index in chunk.indices))
-        return self.has(chunk) and all(map(Path.exists, paths))
+        From a listing, which NFS makes afresh. Asked for one name, it remembers for a while that there was none.
+        """
+        names = set()
+        with suppress(FileNotFoundError):
+            names = {path.stem for path in self._folder.iterdir() if path.suffix == ".part"}
+        return (chunk for chunk in chunks if chunk.name in names) if names else iter(())
+
+    def is_whole(self, chunk: Chunk) -> bool:
+        """A power cut may have damaged its files since, or the user deleted some to make room on a full disk."""
+        try:
+            sizes, written = self.read(chunk).sizes, self._path(chunk).stat().st_mtime_ns
+        except (OSError, SynthkitError):
+            return False
+        return are_unchanged(self.layout.folder, sizes, written)
 
     def write(self, chunk: Chunk, part: Part) -> None:
-        sizes = {ending: len(rows) for ending, rows in part.rows.items()}
-        head = orjson.dumps([sizes, vars(part.summary), list(part.credits)], option=orjson.OPT_APPEND_NEWLINE)
-        write_whole(self._path(chunk), head, *part.rows.values())
+        lengths = {ending: len(rows) for ending, rows in part.rows.items()}
+        head = orjson.dumps([lengths, vars(part.summary), list(part.credits), part.sizes])
+        content = b"".join([head, b"\n", *part.rows.values()])
+        self._path(chunk).unlink(missing_ok=True)  # its time must be later than that of any mended file
+        write_whole(self._path(chunk), _crc(content), content)
 
     def read(self, chunk: Chunk) -> Part:
         with self._path(chunk).open("rb") as file:
-            sizes, summary, credits = orjson.loads(file.readline())
-            rows = {ending: bytearray(file.read(size)) for ending, size in sizes.items()}
-        return Part(rows, Summary.from_data(summary), set(map(tuple, credits)))
+            crc, content = file.read(8), file.read()
+        if crc != _crc(content):
+            raise SynthkitError(f"{self._path(chunk)} is damaged; the same command will write it again")
+        lines = io.BytesIO(content)
+        lengths, summary, credits, sizes = orjson.loads(lines.readline())
+        rows = {ending: bytearray(lines.read(length)) for ending, length in lengths.items()}
+        return Part(rows, Summary.from_data(summary), set(map(tuple, credits)), sizes)
+
+
+def _crc(content: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(content)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from posixpath import splitext
 from typing import Any
@@ -17,7 +18,7 @@ from synthkit.datasets.stored_plans import Origins, stored_plan
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.annotations import jams_events
-from synthkit.formats.audio import UnusableAudioError, audio_info, write_audio
+from synthkit.formats.audio import UnusableAudioError, audio_info, why_unwritable, write_audio
 from synthkit.formats.files import write_whole
 from synthkit.formats.labels import STRONG_HEADER, events_within, label_lines, strong_rows
 from synthkit.formats.scaper import ScaperScene, scaper_scene
@@ -113,7 +114,12 @@ def replay(
     settings["clips"] = _fingerprints(scenes, paths, workers)
     tasks = [Task(each, (job.audio_name(each), f"{each.name}.txt"), _samples(each)) for each in scenes]
     tables, work = {_TABLE: STRONG_HEADER}, partial(_render, job)
-    counts = write_listed(job.folder / "replay.json", settings, tables, tasks, work, overwrite, workers)
+    sources = {file for each in scenes if isinstance(each, _Theirs) for file in each.files}
+    recipes = map(origins.recipe, {each.recipe for each in scenes if isinstance(each, _Ours)})
+    inputs = chain(paths.values(), sources, *(each.paths() for each in recipes))
+    counts = write_listed(
+        job.folder / "replay.json", settings, tables, tasks, work, overwrite, workers, inputs=inputs
+    )
     return Replayed(**counts, changed_banks=origins.changed_banks())
 
 
@@ -143,6 +149,8 @@ def _read(name: str, path: Path, origins: Origins, workers: Workers) -> _Theirs 
         raise SynthkitError(
             f"{path}: a clip of {scene.duration:g} s would have over {MOST_SAMPLES:,} samples"
         )
+    if cause := why_unwritable("wav", scene.sr, scene.n_channels):
+        raise SynthkitError(f"{path}: {cause}")
     for each in scene.placed:
         places = list(scene.places(each, path, origins.roots[each.role]))
         files.append(next(filter(os.path.isfile, places), places[0]))
@@ -204,10 +212,8 @@ def _write(job: _Job, task: _Theirs | _Ours) -> Outcome:
         assert clip.plan
         own, silent = list(clip.events), clip.plan.unplaced + clip.erased
     name = job.audio_name(task)
-    if not (path := job.folder / name).exists():
-        write_audio(path, clip.audio, clip.sample_rate, job.output(task).bit_depth)
-    if not (path := job.folder / f"{task.name}.txt").exists():
-        write_whole(path, label_lines(own).encode())
+    write_audio(job.folder / name, clip.audio, clip.sample_rate, job.output(task).bit_depth)
+    write_whole(job.folder / f"{task.name}.txt", label_lines(own).encode())
     clipped = int(peak(clip.audio) > _FULL_SCALE)
     counts = {"clips": 1, "seconds": clip.duration, "silent_events": silent, "clipped": clipped}
     return {_TABLE: strong_rows(name, table_events(clip.events))}, counts

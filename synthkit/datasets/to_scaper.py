@@ -64,6 +64,7 @@ def to_scaper(
         partial(_write_all, origins, folder),
         overwrite,
         workers,
+        inputs=origins.recipe(data.recipe_path).paths(),
     )
     return dict(counts)
 
@@ -107,11 +108,9 @@ def _write_all(origins: Origins, folder: Path, plans: Sequence[Plan]) -> Iterato
             if source:
                 each["value"]["source_file"] = str(clips.catalog.source(source).recording.path)
         if name := _background_name(plan):
-            if not (folder / name).exists():
-                alone = clips.render(replace(plan, events=(), steps=()))
-                write_audio(folder / name, alone.audio, alone.sample_rate, "float")
+            alone = clips.render(replace(plan, events=(), steps=()))
+            write_audio(folder / name, alone.audio, alone.sample_rate, "float")
             layer["data"][0]["value"] |= {"source_file": str(folder / name), "source_time": 0.0, "snr": 0.0}
             del layer["data"][1 : len(plan.backgrounds)]
-        if not (path := folder / _jams_name(plan)).exists():
-            write_whole(path, orjson.dumps(document))
+        write_whole(folder / _jams_name(plan), orjson.dumps(document))
         yield {}, {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from uuid import uuid4
@@ -12,16 +13,18 @@ from synthkit.datasets.chunk_writer import Job, open_splits, write_chunk
 from synthkit.datasets.index import describe, make_room, parts_of, refuse_another
 from synthkit.datasets.layout import INDEX, RECIPE, read_index
 from synthkit.datasets.merge import complete
-from synthkit.datasets.output import claimed_folder, explaining_a_full_disk
+from synthkit.datasets.output import claimed_folder, explaining_a_full_disk, is_own_recipe, write_recipe
 from synthkit.datasets.parts import Chunk, chunks_of
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
+from synthkit.datasets.space import refuse_too_little_space
 from synthkit.datasets.summary import Summary
 from synthkit.errors import SettingError, SynthkitError
-from synthkit.formats.files import write_whole
 from synthkit.formats.parquet import require_pyarrow
 from synthkit.progress import progress_bar
 from synthkit.recipe import Recipe
 from synthkit.workers import Workers, in_parallel, worker_count
+
+MOST_CLIPS, MOST_TARS = 100_000_000, 1_000_000
 
 
 def generate(
@@ -52,14 +55,16 @@ def generate(
         }
         index = describe(next(iter(splits.values())))
         parts = parts_of(folder, index)
+        is_own_recipe(folder / RECIPE, recipe)
+        refuse_too_little_space(folder, splits)
         stack.enter_context(explaining_a_full_disk(folder))
         # A run that is alone holds the folder throughout; shards take turns, to begin and to end.
         claim = stack.enter_context(ExitStack())
         claim.enter_context(claimed_folder(folder, [INDEX], wait=bool(shard)))
-        found = make_room(folder, index, recipe, overwrite)
+        found = make_room(folder, index, splits, overwrite)
         if found["complete"]:
             return Summary.from_data(found["summary"])
-        write_whole(folder / RECIPE, recipe.to_yaml().encode())
+        write_recipe(folder / RECIPE, recipe)
         parts.open()
         kept = found.get("kept", {})
         chunks = list(chunks_of(recipe, kept.get("counts", {})))
@@ -74,13 +79,17 @@ def generate(
             _render(job, own, workers, cluster)
             if shard:
                 claim.enter_context(claimed_folder(folder, [INDEX], wait=True))
+            noted = set(parts.noted(chunks))
+            if shard and len(noted) == len(chunks) and parts.is_open:
+                # Whoever completes the dataset answers for the files of shards that ended long ago.
+                _render(job, [*noted.difference(own)], replace(workers, progress=False), cluster)
         if not parts.is_open:
             refuse_another(folder, found := read_index(folder), index)
         if found["complete"]:
             summary = Summary.from_data(found["summary"])
-        elif all(map(parts.has, chunks)):
+        elif len(noted) == len(chunks):
             summary = complete(parts, chunks, index, kept, catalog)
-        elif shard and all(map(parts.has, own)):
+        elif shard and noted.issuperset(own):
             share = Summary()
             for chunk in own:
                 share.add(parts.read(chunk).summary, recipe.audio.sample_rate)
@@ -94,6 +103,7 @@ def generate(
 
 
 def _refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None, overwrite: bool) -> None:
+    recipe.refuse_mistakes()
     if shard and not 0 <= shard[0] < shard[1]:
         raise SynthkitError(f"there is no shard {shard[0]}/{shard[1]}: I/N counts I from 0 to N - 1")
     if shard and overwrite:
@@ -101,12 +111,21 @@ def _refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None, overwrite: b
     if not any(recipe.splits.values()):
         with recipe.locating_errors():
             raise SettingError(("splits",), "every split has 0 clips, so there is nothing to write")
+    clips, per_tar = sum(map(recipe.clips_in, recipe.splits)), recipe.output.clips_per_tar
+    if clips > MOST_CLIPS or (per_tar and clips > MOST_TARS * per_tar):
+        cause = (
+            f"a dataset may have at most {MOST_CLIPS:,} clips and {MOST_TARS:,} tars, and this one has "
+            f"{clips:,} clips; write several with other seeds, or train on clips that are made on the fly"
+        )
+        with recipe.locating_errors():
+            raise SettingError(("splits", max(recipe.splits, key=recipe.clips_in)), cause)
     if recipe.output.parquet:
         require_pyarrow()
 
 
 def _render(job: Job, chunks: Sequence[Chunk], workers: Workers, cluster: Cluster | None) -> None:
-    left = [chunk for chunk in chunks if not job.parts.is_whole(chunk, job.recipe.output.stems)]
+    whole = set(filter(job.parts.is_whole, job.parts.noted(chunks)))
+    left = [chunk for chunk in chunks if chunk not in whole]
     work = partial(write_chunk, job)
     total, to_do = (sum(chunk.stop - chunk.first_new for chunk in each) for each in (chunks, left))
     jobs = min(worker_count(workers.jobs), len(left)) or 1

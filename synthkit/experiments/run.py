@@ -7,8 +7,8 @@ from typing import Any
 
 from synthkit import __version__
 from synthkit.datasets import Dataset, generate
-from synthkit.datasets.layout import INDEX
-from synthkit.datasets.output import claimed_folder, remove_own
+from synthkit.datasets.layout import INDEX, RECIPE
+from synthkit.datasets.output import claimed_folder, is_own_recipe, refuse_to_cover, remove_own
 from synthkit.errors import SettingError
 from synthkit.formats.files import write_whole
 from synthkit.formats.text import read_json, write_json
@@ -48,6 +48,11 @@ def run(
             )
     with claimed_folder(folder, [f"data/{INDEX}", f"model/{SETTINGS}"]):
         check_room(course, model, overwrite)
+        is_own_recipe(data / RECIPE, recipe)
+        theirs = (
+            path for path in (results_file, page) if path.exists() and b"synthkit" not in path.read_bytes()
+        )
+        refuse_to_cover(folder, theirs if not (model / SETTINGS).exists() else ())
         if overwrite:
             remove_own([results_file, page])
         summary = generate(recipe, data, jobs=jobs, overwrite=overwrite, progress=progress)

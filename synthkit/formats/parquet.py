@@ -12,7 +12,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.files import writing
 
 _ROWS_PER_GROUP = 20_000
-_TEXT = "filename scene label bank source_file labelling level_by room event_steps clip_steps"
+_TEXT = "filename scene own_scene label bank source_file labelling level_by room event_steps clip_steps"
 _NUMBERS = "onset duration source_time source_duration level pitch stretch fade_in fade_out rt60 drr gain"
 
 
@@ -46,7 +46,8 @@ def _rows(plan: dict[str, Any], audio_format: str) -> Iterator[dict[str, Any]]:
         labels.setdefault(label["origin"], []).append(label)
     clip = {
         "filename": f"{plan['id']}.{audio_format}",
-        "scene": plan["scene"],
+        "scene": plan["scene_label"],
+        "own_scene": plan["scene"],
         "room": room.get("kind"),
         "rt60": room.get("rt60"),
         "drr": room.get("drr"),

@@ -76,6 +76,12 @@ def model_folder(path: str | os.PathLike[str]) -> Path:
     raise SynthkitError(f"{path}: not a trained model, which is a folder with {DESCRIPTION} and {WEIGHTS}")
 
 
+def model_files(path: str | os.PathLike[str], module: Defined | None = None) -> list[Path]:
+    """The files that loading a model reads."""
+    folder = model_folder(path)
+    return [folder / DESCRIPTION, folder / WEIGHTS, *([module.file] if module else [])]
+
+
 def load_model(path: str | os.PathLike[str], module: EncoderFactory | None = None) -> Detector:
     """A saved model, on the CPU and ready to detect. One with the user's own encoder needs `module`."""
     folder = model_folder(path)

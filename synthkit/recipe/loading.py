@@ -22,12 +22,14 @@ def built_in_recipes() -> dict[str, Path]:
 
 def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Load a YAML file, or a built-in recipe by name. `overrides` maps keys such as `splits.train` to values."""
-    document = _document(str(recipe), Path(), (), "")
+    files: list[Path] = []
+    document = _document(str(recipe), Path(), files, "")
     document.setdefault("name", Path(recipe).stem[:200])
-    return Recipe.from_document(document, str(recipe), overrides)
+    return Recipe.from_document(document, str(recipe), overrides, files)
 
 
-def _document(name: str, folder: Path, extended_by: tuple[Path, ...], blame: str) -> Any:
+def _document(name: str, folder: Path, chain: list[Path], blame: str) -> Any:
+    """Each file that is read is added to `chain`."""
     path, built_in = folder / at_home(name), built_in_recipes()
     if os.path.isfile(path):  # noqa: PTH113 - never raises
         document = read_document(path)
@@ -49,7 +51,8 @@ def _document(name: str, folder: Path, extended_by: tuple[Path, ...], blame: str
         raise SynthkitError(f"{blame}no file {path}, and an {unknown('built-in recipe', name, built_in)}")
     if not isinstance(document, dict):
         raise SynthkitError(f"{path}:1: a recipe is a mapping, with keys such as `banks` and `scenes`")
-    if (chain := (*extended_by, path.resolve()))[-1] in extended_by:
+    chain.append(path.resolve())
+    if chain[-1] in chain[:-1]:
         raise SynthkitError(
             f"{blame}the recipes extend each other in a circle: {' -> '.join(map(str, chain))}"
         )

@@ -55,7 +55,7 @@ def described(error: ErrorDetails) -> tuple[Key, str]:
         cause = context["error"]
         return (*key, *cause.key) if isinstance(cause, BadKeyError) else key, str(cause)
     if error["type"] == "literal_error":
-        return key, unknown("value", given, re.findall(r"'([^']*)'", context["expected"]))
+        return key, unknown("value", given, _choices(context["expected"]))
     if error["type"] == "missing" and isinstance(key[-1], int):
         return key[:-1], f"the list {list(given)} is too short"
     cause = _WORDS.get(
@@ -63,3 +63,8 @@ def described(error: ErrorDetails) -> tuple[Key, str]:
     )
     shown = "nothing" if given is None else repr(given)[:60]
     return key, cause if isinstance(given, dict | list) else f"{cause}, not {shown}"
+
+
+def _choices(expected: str) -> list[str]:
+    """From Pydantic's wording, such as `16, 24 or 'float'`."""
+    return [quoted or number for quoted, number in re.findall(r"'([^']*)'|(-?[\d.]+)", expected)]

@@ -4,10 +4,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from synthkit.augment import Transform
 from synthkit.distributions import KINDS
 from synthkit.errors import SynthkitError
 from synthkit.recipe.document import MOST_NESTING, Items, Mapping, parse_document
-from synthkit.settings import REMOVED, as_text
+from synthkit.settings import REMOVED, Settings, as_text
 
 _NAMED_BY_THE_USER = frozenset(
     {
@@ -66,6 +67,9 @@ def _displace(mapping: Mapping, coming: Collection[str], mentioned: Collection[s
 
 
 def _spelled_out(value: Any, key: str) -> Any:
+    if isinstance(value, Settings):  # as Python code gave it
+        data = value.model_dump(mode="json", exclude_none=True)
+        return {value.name: data} if isinstance(value, Transform) else data
     return {"by": value} if key == "split" and isinstance(value, str) else value
 
 
@@ -80,6 +84,14 @@ def merged(base: Any, over: Any, parent: str = "") -> Any:
         _displace(result, [key for key, value in over.items() if value is not None], over)
     for key, value in over.items():
         _put(result, key, merged(result.get(key), value, key), getattr(over, "places", {}).get(key))
+    return result
+
+
+def replaced(document: Any, key: str, value: Any) -> Any:
+    """With another value at a key, which was not written anywhere in the document."""
+    result = _copied(document)
+    result[key] = value
+    result.places.pop(key, None)
     return result
 
 

@@ -3,10 +3,11 @@
 import io
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
@@ -22,7 +23,7 @@ from synthkit.recipe.benchmark import BenchmarkSettings
 from synthkit.recipe.document import place_of
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.mistakes import mistakes_in
-from synthkit.recipe.overrides import overridden
+from synthkit.recipe.overrides import overridden, replaced
 from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.training import TrainSettings
@@ -112,9 +113,16 @@ class Recipe(Settings):
 
     _document: Any = PrivateAttr(None)
     _origin: str = PrivateAttr("recipe")
+    _files: tuple[Path, ...] = PrivateAttr(())
 
     @classmethod
-    def from_document(cls, document: Any, origin: str, overrides: Mapping[str, Any] | None = None) -> Self:
+    def from_document(
+        cls,
+        document: Any,
+        origin: str,
+        overrides: Mapping[str, Any] | None = None,
+        files: Iterable[Path] = (),
+    ) -> Self:
         """Validate plain data. Every mistake is reported with its place, or else with `origin`."""
         written_banks = document.get("banks")
         for key, value in (overrides or {}).items():
@@ -128,7 +136,7 @@ class Recipe(Settings):
             lines = [_located(document, origin, *mistake) for mistake in found]
             lines[_MISTAKES_SHOWN:] = ["and more"] * (len(lines) > _MISTAKES_SHOWN)
             raise SynthkitError("\n".join(dict.fromkeys(lines))) from None
-        recipe._document, recipe._origin = document, origin
+        recipe._document, recipe._origin, recipe._files = document, origin, tuple(files)
         if overrides and isinstance(written_banks, dict):
             # A slip in a bank's name would add a bank, and leave the intended one as it was.
             for name in sorted(
@@ -140,7 +148,34 @@ class Recipe(Settings):
         return recipe
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> Self:
-        return self.from_document(self._document or self.to_data(), self._origin, overrides)
+        return self.from_document(self._present_document(), self._origin, overrides, self._files)
+
+    def refuse_mistakes(self) -> None:
+        """Raise `SynthkitError` for a value that came from `model_copy`, which checks none."""
+        if self._document and (document := self._present_document()) is not self._document:
+            self.from_document(document, self._origin)
+
+    def _present_document(self) -> Any:
+        """The document as it was written, but for the keys whose values a copy or an assignment has changed."""
+        try:
+            document, written = self._document, self.model_validate(self._document)
+        except ValidationError:  # there is none, since the recipe was built in Python
+            return dict(self)
+        then, now = written.to_data(), self.to_data()
+        for key, value in self:
+            # Data lacks a step's Python function, and values do not compare the order of their keys.
+            if value != getattr(written, key) or json.dumps(then.get(key)) != json.dumps(now.get(key)):
+                document = replaced(document, key, value)
+        return document
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The file that the recipe was read from, and those that it extends."""
+        return self._files
+
+    def paths(self) -> Iterator[Path]:
+        """Every file and folder that the recipe names."""
+        return _paths_in(self)
 
     def __eq__(self, other: object) -> bool:
         # As text, because the order of folds and of scenes decides what is drawn.
@@ -163,7 +198,9 @@ class Recipe(Settings):
         try:
             yield
         except SettingError as error:
-            raise SynthkitError(_located(self._document, self._origin, error.key, error.cause)) from None
+            raise SynthkitError(
+                _located(self._present_document(), self._origin, error.key, error.cause)
+            ) from None
 
     def uses(self) -> Iterator[Use]:
         """Every part of a bank that the recipe draws from."""
@@ -227,6 +264,14 @@ class Recipe(Settings):
                     )
                     raise BadKeyError(("scenes", name, "events", at, "snr_band"), cause)
         return self
+
+
+def _paths_in(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, Settings | dict | tuple):
+        for part in value if isinstance(value, tuple) else dict(value).values():
+            yield from _paths_in(part)
 
 
 def _located(document: Any, origin: str, key: Key, cause: str) -> str:

@@ -29,6 +29,10 @@ class Handler(BaseHTTPRequestHandler):
         server = self.server
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         server.starts.append(start)
+        if self.headers["User-Agent"].startswith("python-requests"):
+            return self.send_error(403)
+        if self.path == "/silent":
+            return server.may_answer.wait(60)
         if self.path not in server.files:
             return self.send_error(404)
         start *= server.resumes
@@ -50,9 +54,11 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setattr(download, "RETRY_WAITS", (0, 0))
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.files, server.cuts, server.starts, server.resumes = {}, [], [], True
+        server.may_answer = threading.Event()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
+        server.may_answer.set()
         server.shutdown()
 
 
@@ -231,3 +237,17 @@ def test_bad_manifests(server, tmp_path, change, message):
 def test_a_misspelled_name_gets_the_nearest():
     with pytest.raises(SynthkitError, match="did you mean 'esc10'"):
         locate("esc-10")
+
+
+def test_a_silent_server_is_given_up(server, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "TIMEOUT", 0.05)
+    with pytest.raises(SynthkitError, match=r"timed out.*timeout=0\.05"):
+        download.download(f"{server.url}/silent", "md5:0", tmp_path / "a.wav")
+
+
+def test_an_archive_is_not_lost_with_the_folder_that_it_replaces(server):
+    manifest = urban_sound(server, packed := tarred(URBAN_SOUND))
+    (archive := fetch(manifest).folder / "mine.tar.gz").write_bytes(packed)
+    with pytest.raises(SynthkitError, match="move it out first"):
+        fetch(manifest, archive)
+    assert archive.exists()

@@ -7,6 +7,7 @@ import shutil
 from contextlib import suppress
 from itertools import count
 
+import numpy as np
 import pytest
 import soundfile
 
@@ -15,7 +16,7 @@ from synthkit.datasets import augment_job, listed_output
 from synthkit.datasets.augment_files import augment_files
 from synthkit.datasets.replay import replay
 from synthkit.datasets.to_scaper import to_scaper
-from tests.small_runs import contents, stamps, tiny_recipe
+from tests.small_runs import DAMAGES, contents, damage, stamps, tiny_recipe
 
 
 class Killed(BaseException):
@@ -125,6 +126,30 @@ def test_a_finished_run_is_left_alone_and_a_loss_is_named(data, tmp_path, run):
     (lost := min(clip_stamps(out))).unlink()
     with pytest.raises(sk.SynthkitError, match=f"lost some of its files.*{lost.name}"):
         run(data, out)
+
+
+@pytest.mark.parametrize("run", [replaying, replaying_scapers, exporting])
+@pytest.mark.parametrize("how", DAMAGES)
+def test_damaged_files_are_written_again(data, tmp_path, monkeypatch, run, how):
+    summary, rng = run(data, out := tmp_path / "out"), np.random.default_rng(0)
+    wanted, paths = contents(out), [path for path in sorted(clip_stamps(out)) if path.stat().st_size]
+    for path in {path.suffix: path for path in paths}.values() if how != "zeros in it" else ():
+        content = path.read_bytes()
+        damage(path, how, rng)
+        with pytest.raises(sk.SynthkitError, match=f"lost some of its files.*{path.name}"):
+            run(data, out)
+        path.write_bytes(content)
+
+    def stop(_):
+        raise Killed
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(listed_output, "total_of", stop)
+        run(data, out, overwrite=True)
+    for path in (*paths, max(out.glob(".*/*.json"))):
+        damage(path, how, rng)
+    assert run(data, out) == summary
+    assert contents(out) == wanted
 
 
 def halve(path):
