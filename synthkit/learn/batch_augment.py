@@ -1,8 +1,8 @@
 """Augmentations of a whole batch of features, on the device that holds it.
 
 Each is called as `features, batch = transform(features, batch, generator)`, with features shaped
-(batch, channels, bands, frames), and changes nothing in place. The batch's "audio" is left as it was. Draws
-are made on the CPU, so a seed gives the same result on any device.
+(batch, channels, bands, frames) and targets shaped (batch, frames, classes). It changes nothing in place, and
+leaves the batch's "audio" as it was. Draws are made on the CPU, so a seed gives the same result on any device.
 """
 
 import math
@@ -15,8 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from synthkit.distributions import Distribution
-from synthkit.errors import SynthkitError
-from synthkit.learn.batches import Batch
+from synthkit.learn.batches import Batch, check_batch
 from synthkit.recipe import batch_steps
 
 NATURAL_LOG_POWER = math.log(10) / 10
@@ -26,15 +25,14 @@ NATURAL_LOG_POWER = math.log(10) / 10
 class BatchTransform(batch_steps.BatchStep):
     moves_targets: ClassVar[bool] = False
     """If so, a teacher model must get the same draw as its student."""
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The keys of the batch that it cannot do without."""
 
     def __call__(
         self, features: Tensor, batch: Batch, generator: torch.Generator | None = None
     ) -> tuple[Tensor, Batch]:
-        if features.ndim != 4 or len(features) != len(batch["targets"]):
-            raise SynthkitError(
-                f"features must be shaped ({len(batch['targets'])} items, channels, bands, frames), "
-                f"not {tuple(features.shape)}"
-            )
+        """Raises `SynthkitError` if the batch lacks a key that the transform needs, or the shapes disagree."""
+        check_batch(type(self).__name__, features, batch, self.needs)
         device = None if generator is None else generator.device
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=device)))
         return self.apply(features, batch, (rng.random(len(features)) < self.p).tolist(), rng)
@@ -46,7 +44,8 @@ class BatchTransform(batch_steps.BatchStep):
 
 
 def _beside(values: ArrayLike, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.as_tensor(np.asarray(values)).to(dtype).to(tensor.device, non_blocking=True)
+    # Only a copy to CUDA may be left to finish by itself. On Apple's MPS it would read freed memory.
+    return torch.as_tensor(np.asarray(values)).to(dtype).to(tensor.device, non_blocking=tensor.is_cuda)
 
 
 def _per_item(values: Tensor, like: Tensor) -> Tensor:
@@ -62,6 +61,7 @@ class BatchMixup(batch_steps.BatchMixupSettings, BatchTransform):
     """A frame of the blend is known where it is known in both items, and so is the scene if they share it."""
 
     moves_targets: ClassVar[bool] = True
+    needs: ClassVar[tuple[str, ...]] = ("targets", "weak", "strong_known", "weak_known", "scene")
 
     def apply(
         self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
@@ -95,6 +95,7 @@ class FrameShift(batch_steps.FrameShiftSettings, BatchTransform):
     """Features may have more frames than targets, as before a model pools time. Padding stays at the end."""
 
     moves_targets: ClassVar[bool] = True
+    needs: ClassVar[tuple[str, ...]] = ("targets", "strong_known")
 
     def apply(
         self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
@@ -157,6 +158,8 @@ def _runs(
 
 class SpecAugment(batch_steps.SpecAugmentSettings, BatchTransform):
     """Padding is neither masked nor counted in the mean."""
+
+    needs: ClassVar[tuple[str, ...]] = ("targets", "strong_known")
 
     def apply(
         self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator

@@ -1,16 +1,27 @@
 """Items and batches, which are dicts of tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from torch.utils.data import default_collate
 
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, some_of
 
 Item = dict[str, Tensor]
 Batch = dict[str, Tensor]
+
+_AXES = {
+    "strong_known": ("batch", "frames"),
+    "mask": ("batch", "frames"),
+    "weak": ("batch", "classes"),
+    "targets": ("batch", "frames", "classes"),
+    "weak_known": ("batch",),
+    "scene": ("batch",),
+    "lengths": ("batch",),
+}
+"""The targets come after the keys that tell their frames from their classes."""
 
 
 def _padded(item: Item, samples: int, frames: int) -> Item:
@@ -36,3 +47,30 @@ def collate(items: Sequence[Item]) -> Batch:
     batch["lengths"] = torch.tensor(lengths)
     batch["mask"] = torch.arange(longest[1]) < torch.tensor(frames)[:, None]
     return batch
+
+
+def check_batch(user: str, features: Tensor, batch: Batch, needs: Sequence[str]) -> None:
+    """Refuse a batch that lacks what `user` needs, or whose tensors disagree on the length of an axis."""
+    if not isinstance(features, Tensor) or features.ndim != 4:
+        raise SynthkitError(
+            f"{user}: features must be a tensor shaped (batch, channels, bands, frames), not {_form(features)}"
+        )
+    if not isinstance(batch, Mapping):
+        raise SynthkitError(f"{user}: the batch must be a dict of tensors, not {type(batch).__name__}")
+    if missing := [f"{key!r} shaped ({', '.join(_AXES[key])})" for key in needs if key not in batch]:
+        raise SynthkitError(f"{user}: the batch lacks {some_of(missing, len(_AXES))}")
+    known = {"batch": (len(features), "the features")}
+    for key, axes in _AXES.items():
+        if key not in batch:
+            continue
+        value, wanted = batch[key], f"{user}: {key!r} must be a tensor shaped ({', '.join(axes)})"
+        if not isinstance(value, Tensor) or value.ndim != len(axes):
+            raise SynthkitError(f"{wanted}, not {_form(value)}")
+        for axis, size in zip(axes, value.shape, strict=True):
+            expected, source = known.setdefault(axis, (size, repr(key)))
+            if size != expected:
+                raise SynthkitError(f"{wanted}, not {_form(value)}: in {source}, {axis} is {expected}")
+
+
+def _form(value: object) -> str:
+    return str(tuple(value.shape)) if isinstance(value, Tensor) else type(value).__name__

@@ -138,3 +138,37 @@ def test_features_of_the_wrong_shape_are_refused():
     features, batch = example()
     with pytest.raises(SynthkitError, match="channels, bands, frames"):
         FrameShift()(features[:, 0], batch)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_targets_with_frames_last_are_refused(kind):
+    features, batch = example()
+    with pytest.raises(SynthkitError, match=r"'targets'.*\(batch, frames, classes\), not \(8, 32, 40\)"):
+        kind()(features, batch | {"targets": batch["targets"].mT})
+
+
+@pytest.mark.parametrize("kind", ALL)
+@pytest.mark.parametrize("key", example()[1])
+def test_a_key_is_either_not_needed_or_named(kind, key):
+    features, batch = example()
+    with pytest.raises(SynthkitError, match=f"'{key}' must be a tensor shaped"):
+        kind()(features, batch | {key: batch[key][:5]})
+    without = {name: value for name, value in batch.items() if name != key}
+    if key in kind.needs:
+        with pytest.raises(SynthkitError, match=f"{kind.__name__}: the batch lacks '{key}'"):
+            kind()(features, without)
+    else:
+        assert torch.equal(kind()(features, without, seeded())[0], kind()(features, batch, seeded())[0])
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_copies_to_a_device_that_is_not_cuda_are_waited_for(kind, monkeypatch):
+    asked, move = [], torch.Tensor.to
+
+    def watched(tensor, *where, non_blocking=False):
+        asked.append(non_blocking)
+        return move(tensor, *where)
+
+    monkeypatch.setattr(torch.Tensor, "to", watched)
+    kind()(*example())
+    assert set(asked) == {False}
