@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.errors import SynthkitError, unknown
-from synthkit.plan import Decibels, Plan, Seconds, Step
+from synthkit.plan import Band, Decibels, Plan, Seconds, Step
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +25,8 @@ ERASED: Decibels = -25
 """A sound that has lost this much is taken to be gone, and keeps no label."""
 END_TOLERANCE: Seconds = 0.1
 """How far a label may pass the end of its audio: rounding, a detector's last frame, or a codec's padding."""
+MOST_SAMPLES = 1_000_000_000
+"""In one clip, over all its channels."""
 
 
 class NotFiniteError(SynthkitError):
@@ -56,6 +58,8 @@ class Event:
     """Which of mixup's clips it came from. Soft targets add up across layers, and not within one."""
     remaining: float = field(default=1.0, compare=False, repr=False)
     """The share of the sound's power that filters have left, so that their losses add up."""
+    band: Band | None = field(default=None, compare=False, repr=False)
+    """The lowest and highest frequency in hertz, if the label is a box. It tells which filters erase the sound."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.onset < self.offset < math.inf:
@@ -65,9 +69,13 @@ class Event:
             )
         if not 0 < self.weight <= 1:
             raise SynthkitError(f"event {self.label!r} has weight {self.weight}; it must be above 0, up to 1")
+        if self.band is not None and not (len(self.band) == 2 and 0 <= self.band[0] < self.band[1]):
+            raise SynthkitError(f"event {self.label!r} has the band {self.band}; give (low, high) in hertz")
 
     def moved(self, onset: Seconds, offset: Seconds) -> "Event":
-        return Event(self.label, onset, offset, self.weight, self.origin, self.layer, self.remaining)
+        return Event(
+            self.label, onset, offset, self.weight, self.origin, self.layer, self.remaining, self.band
+        )
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -190,15 +198,24 @@ class Clip:
 
 
 def merge_overlaps(events: Iterable[Event], gap: Seconds = 0.0) -> list[Event]:
-    """Join events of one class that overlap, touch or are at most `gap` apart. Weights are dropped."""
-    spans: dict[str, list[list[Seconds]]] = {}
+    """Join events of one class that overlap, touch or are at most `gap` apart.
+
+    Weights are dropped. A joined event has the band that covers those of its parts, if each has one.
+    """
+    spans: dict[str, list[list[Any]]] = {}
     for event in sorted(events, key=lambda event: event.onset):
         joined = spans.setdefault(event.label, [])
         if joined and event.onset <= joined[-1][1] + gap:
             joined[-1][1] = max(joined[-1][1], event.offset)
+            if band := joined[-1][2]:
+                joined[-1][2] = event.band and (min(band[0], event.band[0]), max(band[1], event.band[1]))
         else:
-            joined.append([event.onset, event.offset])
-    merged = [Event(label, onset, offset) for label, joined in spans.items() for onset, offset in joined]
+            joined.append([event.onset, event.offset, event.band])
+    merged = [
+        Event(label, onset, offset, band=band)
+        for label, joined in spans.items()
+        for onset, offset, band in joined
+    ]
     return sorted(merged, key=lambda event: (event.onset, event.offset, event.label))
 
 

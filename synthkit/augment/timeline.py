@@ -127,6 +127,8 @@ def rescaled(clip: Clip, audio: Audio, stems: Sequence[Stem], ratio: float = 1.0
         for e in clip.events
         if e.onset * factor < duration
     ]
+    if ratio != 1:
+        events = [replace(e, band=(e.band[0] * ratio, e.band[1] * ratio)) if e.band else e for e in events]
     unreviewed = [(onset * factor, offset * factor) for onset, offset in clip.unreviewed]
     marks = [
         Mark(m.onset * factor, min(m.offset * factor, duration), m.note, m.stretch * factor, m.ratio * ratio)
