@@ -6,7 +6,7 @@ It checks the last commit, not the working tree.
 
 wheel   builds the wheel by way of the source archive, generates, then adds the `train` extra as the error says to
 git     installs with the `train` extra from the checkout's git URL
-oldest  installs the lowest versions that pyproject.toml allows, and generates
+oldest  installs the lowest versions that pyproject.toml allows, of the extras too, and uses each of them
 """
 
 import argparse
@@ -29,6 +29,13 @@ NAME = "synthkit-sed"
 GIT_URL = f"git+file://localhost{quote(ROOT.as_posix())}"  # pip 23 wants a host
 SMALL = ("demo", "--set", "splits={train: 24, validate: 12, test: 12}", "--set", "train.steps=10")
 SHIPPED = ("py.typed", "recipes/demo.yaml", "assets_manifest/esc10.json", "docs/recipe.schema.json")
+ON_A_CLUSTER = """
+import subprocess, sys
+from distributed import LocalCluster
+with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    status = subprocess.call([*sys.argv[1:], "--scheduler", cluster.scheduler_address])
+sys.exit(status)
+"""
 
 
 def require(condition, claim):
@@ -54,8 +61,8 @@ class Environment:
             sys.exit(f"{done.stdout}{done.stderr}FAILED: `{shown}` exited {done.returncode}")
         return done
 
-    def install(self, *requirements):
-        self.run("pip", "install", "--no-compile", "--constraint", ROOT / "constraints.txt", *requirements)
+    def install(self, *requirements, constraints=("--constraint", ROOT / "constraints.txt")):
+        self.run("pip", "install", "--no-compile", *constraints, *requirements)
 
     def generates(self):
         began = time.perf_counter()
@@ -80,6 +87,29 @@ class Environment:
             self.run("synthkit", "detect", "out/model", "out/data/audio/test", "--json").stdout
         )
         require(len(found) == 12, "detect")
+
+    def exports(self):
+        self.run("synthkit", "export", "out/model", "-o", "model.onnx")
+        self.run("python", "-c", "import onnx; onnx.checker.check_model('model.onnx')")
+        require((self.folder / "model.onnx.json").exists(), "export")
+
+    def writes_parquet(self):
+        self.run("synthkit", "generate", *SMALL, "--set", "output.parquet=true", "-o", "parquet")
+        count = (
+            "import pyarrow.parquet as p; print(len(p.read_table('parquet/metadata/test_events.parquet')))"
+        )
+        require(int(self.run("python", "-c", count).stdout) > 0, "Parquet")
+
+    def stretches_spectrally(self):
+        steps = "augment.steps=[{time_stretch: {factor: 1.1, method: spectral}}]"
+        made = self.run("synthkit", "generate", *SMALL, "--set", steps, "-o", "spectral", "--json")
+        require(json.loads(made.stdout)["clips"] == 48, "the spectral stretcher")
+
+    def uses_a_cluster(self):
+        made = self.run(
+            "python", "-c", ON_A_CLUSTER, "synthkit", "generate", *SMALL, "-o", "cluster", "--json"
+        )
+        require(json.loads(made.stdout)["clips"] == 48, "generate, on a Dask cluster")
 
 
 def built_wheel(python, folder):
@@ -113,11 +143,28 @@ def from_git(options, folder):
     user.generates() if options.no_train else user.trains()
 
 
+EXTRAS = {
+    "parquet": Environment.writes_parquet,
+    "spectral": Environment.stretches_spectrally,
+    "cluster": Environment.uses_a_cluster,
+    "train": Environment.trains,
+    "export": Environment.exports,
+}
+
+
 def with_oldest_dependencies(options, folder):
     user = Environment(options.python, folder)
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
-    user.install(f"{NAME} @ {GIT_URL}", *(each.replace(">=", "==") for each in needed))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    offered = project["optional-dependencies"]
+    require(offered.keys() - {"dev"} == EXTRAS.keys(), "every extra has a check")
+    extras = [name for name in EXTRAS if not (options.no_train and name in ("train", "export"))]
+    needed = [*project["dependencies"], *(each for name in extras for each in offered[name])]
+    oldest = [each.replace(">=", "==") for each in needed if not each.startswith(NAME)]
+    # Without constraints.txt, which holds PyTorch at a newer version.
+    user.install(f"{NAME}[{','.join(extras)}] @ {GIT_URL}", *oldest, constraints=())
     user.generates()
+    for name in extras:
+        EXTRAS[name](user)
 
 
 CHECKS = {"wheel": from_wheel, "git": from_git, "oldest": with_oldest_dependencies}

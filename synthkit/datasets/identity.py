@@ -7,7 +7,7 @@ from typing import Any
 from synthkit.errors import SynthkitError, some_of
 from synthkit.recipe import Recipe
 
-_PLACES = ("path", "table", "annotations", "manifest", "how_to_get")
+_PLACES = ("path", "table", "annotations", "reviewed", "manifest", "how_to_get")
 _NOT_THE_DATA = ("name", "train", "recordings", "benchmark")
 
 

@@ -5,6 +5,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import overload
 
 from synthkit.augment import Context
@@ -81,6 +82,7 @@ class Soundscapes(PlannedClips):
     """One split of a recipe. Any clip can be made alone, in any order and in any process.
 
     `stems` keeps each source by itself in `Clip.stems`; by default, as the recipe's `output` says.
+    With `planning=False`, a split for which no clip can be planned may still render stored plans.
     """
 
     def __init__(
@@ -91,6 +93,7 @@ class Soundscapes(PlannedClips):
         stems: bool | None = None,
         catalog: Catalog | None = None,
         workers: Workers | None = None,
+        planning: bool = True,
     ) -> None:
         if split not in recipe.splits:
             raise SynthkitError(unknown("split", split, recipe.splits))
@@ -101,16 +104,24 @@ class Soundscapes(PlannedClips):
         self._copies = recipe.augment.copies * recipe.augment.covers(split)
         self._length = recipe.clips_in(split)
         # A pool's steps see one event at a time, which is mono.
-        context = Context(catalog=self.catalog, split=split, seed=recipe.seed, channels=1)
+        self._workers = workers or Workers()
+        self._context = context = Context(catalog=self.catalog, split=split, seed=recipe.seed, channels=1)
         with recipe.locating_errors():
             if not recipe.scenes:
                 raise SettingError(("scenes",), "is required to make clips")
             self.classes = find_classes(recipe, self.catalog)
-            self.planner = Planner(recipe, self.classes, self.catalog, context)
-            self.planner.prepare(workers or Workers())
+        if planning:
+            _ = self.planner  # so that mistakes show before any work starts
         self._renderer = Renderer(recipe, self.catalog, context)
         covered = recipe.augment.covers(split)
         self._augmenter = Augmenter(recipe, split, catalog=self.catalog, workers=workers) if covered else None
+
+    @cached_property
+    def planner(self) -> Planner:
+        with self.recipe.locating_errors():
+            planner = Planner(self.recipe, self.classes, self.catalog, self._context)
+            planner.prepare(self._workers)
+        return planner
 
     def __len__(self) -> int:
         return self._length

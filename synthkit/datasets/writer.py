@@ -44,7 +44,7 @@ def generate(
     `scheduler` is the address of a Dask scheduler, whose workers then render and write.
     """
     folder, workers = Path(out).absolute(), Workers(worker_count(jobs), progress)
-    _refuse_mistakes(recipe, shard, overwrite)
+    refuse_mistakes(recipe, shard, overwrite)
     with ExitStack() as stack:
         cluster = stack.enter_context(connected(scheduler)) if scheduler else None
         catalog = open_catalog(recipe, workers)
@@ -102,7 +102,8 @@ def generate(
         return summary
 
 
-def _refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None, overwrite: bool) -> None:
+def refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None = None, overwrite: bool = False) -> None:
+    """All that `generate` refuses before it reads a bank."""
     recipe.refuse_mistakes()
     if shard and not 0 <= shard[0] < shard[1]:
         raise SynthkitError(f"there is no shard {shard[0]}/{shard[1]}: I/N counts I from 0 to N - 1")

@@ -9,6 +9,7 @@ from synthkit import __version__
 from synthkit.datasets import Dataset, generate
 from synthkit.datasets.layout import INDEX, RECIPE
 from synthkit.datasets.output import claimed_folder, is_own_recipe, refuse_to_cover, remove_own
+from synthkit.datasets.writer import refuse_mistakes
 from synthkit.errors import SettingError
 from synthkit.formats.files import write_whole
 from synthkit.formats.text import read_json, write_json
@@ -40,12 +41,7 @@ def run(
     data, model, results_file, page = (
         folder / name for name in ("data", "model", "results.json", "report.html")
     )
-    course = plan_course(recipe)
-    with recipe.locating_errors():
-        if ABOUT in course.held_out:
-            raise SettingError(
-                ("splits",), f"the results keep the name {ABOUT!r} for themselves; rename that split"
-            )
+    course = plan_run(recipe)
     with claimed_folder(folder, [f"data/{INDEX}", f"model/{SETTINGS}"]):
         check_room(course, model, overwrite)
         is_own_recipe(data / RECIPE, recipe)
@@ -70,6 +66,18 @@ def run(
         write_json(results_file, trained.scores | {ABOUT: about})
         write_whole(page, run_page(trained.scores, about, _evidence(course, trained, data, model)).encode())
     return trained.scores | {ABOUT: about}
+
+
+def plan_run(recipe: Recipe) -> Course:
+    """The training of a run. Raises `SynthkitError` for a recipe that cannot be run."""
+    refuse_mistakes(recipe)
+    course = plan_course(recipe)
+    with recipe.locating_errors():
+        if ABOUT in course.held_out:
+            raise SettingError(
+                ("splits",), f"the results keep the name {ABOUT!r} for themselves; rename that split"
+            )
+    return course
 
 
 def _evidence(course: Course, trained: Trained, data: Path, model: Path) -> Evidence:
