@@ -26,12 +26,13 @@ def write_clips(
     recordings_in: Callable[[Plan], Recordings],
     layout: Layout,
     stems: bool,
-    files: list[Path],
+    files: list[Path] | None = None,
 ) -> Iterator[tuple[Clip, Rows]]:
-    """Add each file's path to `files`. The clips come back with their rows, and without their sound.
+    """Each file's path is added to `files`. The clips come back with their rows, and without their sound.
 
     The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
     """
+    files = [] if files is None else files
     for clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
         plan = clip.plan
         assert plan
