@@ -10,19 +10,24 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from synthkit.banks.cache import cached_array
-from synthkit.banks.spans import STEPS_PER_DECIBEL, Probe, Scan, Span
+from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Probe, Scan, Span
 from synthkit.clip import Audio
+from synthkit.dsp.fingerprint import fingerprint
 from synthkit.dsp.offset import Moments, dc_offset, frame_moments
 from synthkit.formats.audio import (
     UnreadableAudioError,
     UnusableAudioError,
+    audio_info,
     channels_cancel,
     checked_info,
     fitted,
     open_audio,
     read_frames,
+    read_span,
     remove_offsets,
+    with_channels,
 )
+from synthkit.plan import Seconds
 
 Facts = tuple[list[Any], bytes]
 """The fields of a probe or of a scan, in order, and the envelope."""
@@ -35,10 +40,11 @@ _LOSSLESS = ("PCM_", "FLOAT", "DOUBLE")
 _COMPRESSED = ("FLAC", "OGG", "MP3")
 
 
-def examine_file(task: tuple[str, bool], keep: bool = False) -> Facts:
+def examine_file(task: tuple[str, bool], keep: bool = False, prints: list[bytes] | None = None) -> Facts:
     """Given its location, and whether all of it is to be scanned.
 
     With `keep`, a short compressed file is left in the cache, to spare its first use the decoding.
+    The fingerprints of a scanned file's pieces are added to `prints`.
     """
     location, whole = task
     path, audio, content = Path(location), None, ""
@@ -68,7 +74,13 @@ def examine_file(task: tuple[str, bool], keep: bool = False) -> Facts:
         return [*header, None], b""
     span = Span(Probe(location, "", identity, info))
     try:
-        content, moments = _read(span) if audio is None else (content, frame_moments(audio, rate))
+        if audio is None:
+            content, moments = _read(span, prints=prints)
+        else:
+            moments = frame_moments(audio, rate)
+            if prints is not None:
+                pieces = range(0, frames, PIECE * rate)
+                prints += [_fingerprint(audio[:, at : at + PIECE * rate], rate, at / rate) for at in pieces]
         facts, envelope = _measured(span, moments, audio)
     except UnreadableAudioError:
         raise
@@ -90,6 +102,29 @@ def examine_region(span: Span) -> Facts:
     return [content, content, *facts], envelope
 
 
+def fingerprint_parts(path: Path, parts: Sequence[tuple[Seconds, Seconds]]) -> bytes:
+    """Of some stretches of a file, in order. Of a damaged file, as far as it can be read."""
+    prints = []
+    try:
+        info = audio_info(path)
+        for start, end in parts:
+            while (left := min(end, info.duration) - start) > 0:
+                audio = read_span(path, start, min(left, PIECE), info.sample_rate)
+                prints.append(_fingerprint(audio, info.sample_rate, start))
+                start += PIECE
+    except UnreadableAudioError:
+        raise
+    except UnusableAudioError:
+        pass
+    return b"".join(prints)
+
+
+def _fingerprint(audio: Audio, rate: int, start: Seconds) -> bytes:
+    with np.errstate(invalid="ignore", over="ignore"):
+        mono = with_channels(audio, 1) if len(audio) > 1 else audio
+    return fingerprint(mono[0], rate, start)
+
+
 def _starts(size: int) -> range:
     return range(0, size, max(size // _SAMPLED_BLOCKS, _BLOCK))
 
@@ -106,7 +141,9 @@ def _hash(rate: int, size: int, blocks: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
-def _read(span: Span, offsets: Sequence[float] = ()) -> tuple[str, Moments]:
+def _read(
+    span: Span, offsets: Sequence[float] = (), prints: list[bytes] | None = None
+) -> tuple[str, Moments]:
     """The hash of its samples, and their moments."""
     rate = span.probe.info.sample_rate
     content, moments = hashlib.sha256(str(rate).encode()), []
@@ -114,6 +151,8 @@ def _read(span: Span, offsets: Sequence[float] = ()) -> tuple[str, Moments]:
         audio = span.read_piece(piece, rate, offsets)
         content.update(audio.data)
         moments.append(frame_moments(audio, rate))
+        if prints is not None:
+            prints.append(_fingerprint(audio, rate, piece * PIECE))
     return content.hexdigest(), np.concatenate(moments, axis=2)
 
 

@@ -1,22 +1,34 @@
 """Examining a bank's files and regions once, and finding the results in the cache from then on."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from synthkit.banks.examine import Facts, examine_file, examine_region
-from synthkit.banks.results import Passing, cached_results
+from synthkit.banks.examine import Facts, examine_file, examine_region, fingerprint_parts
+from synthkit.banks.results import Passing, WithExtras, cached_results
 from synthkit.banks.spans import Probe, Scan, Span
 from synthkit.formats.audio import AudioInfo, UnreadableAudioError, UnusableAudioError
+from synthkit.plan import Seconds
 from synthkit.workers import Workers
 
 Task = TypeVar("Task")
 
 _SMALL_BANK = 100_000_000
 """Bytes of files. Of a larger bank, a run may use too little for its decoded audio to be worth keeping."""
+
+
+class Heard(NamedTuple):
+    """A file, and the stretches of it that its fingerprint covers."""
+
+    location: str
+    stamp: str
+    parts: tuple[tuple[Seconds, Seconds], ...] | None = None
+    """By default all of it."""
 
 
 def file_stamp(location: str) -> str:
@@ -36,8 +48,7 @@ def probe_files(files: Sequence[tuple[str, bool]], workers: Workers) -> list[Pro
         for (location, whole), stamp in zip(files, stamps, strict=True)
     ]
     keep = sum(int(stamp.partition(" ")[0] or 0) for stamp in stamps) <= _SMALL_BANK
-    examine = partial(_stored, partial(examine_file, keep=keep))
-    results = cached_results("Scanning files", examine, files, names, workers)
+    results = cached_results("Scanning files", partial(_stored_file, keep), files, names, workers)
     probes: list[Probe | str] = []
     info_of = cache(AudioInfo)
     for (location, _), stamp, stored in zip(files, stamps, results, strict=True):
@@ -57,6 +68,29 @@ def scan_regions(spans: Sequence[Span], workers: Workers) -> list[Scan | str]:
     results = cached_results("Scanning regions", partial(_stored, examine_region), spans, names, workers)
     parts = (stored.partition(b"\n") for stored in results)
     return [_scan(orjson.loads(text), envelope) for text, _, envelope in parts]
+
+
+def fingerprints(files: Sequence[Heard], workers: Workers) -> list[bytes]:
+    """Those of scanned files are in the cache already, in rows of their own that a warm start need not load."""
+    return cached_results("Taking fingerprints", _fingerprint, files, list(map(_name_of, files)), workers)
+
+
+def _name_of(file: Heard) -> bytes:
+    return f"fingerprint {file.location} {file.stamp} {file.parts}".encode("utf-8", "surrogatepass")
+
+
+def _fingerprint(file: Heard) -> bytes:
+    return fingerprint_parts(Path(file.location), file.parts or [(0.0, math.inf)])
+
+
+def _stored_file(keep: bool, file: tuple[str, bool]) -> bytes:
+    heard, prints = Heard(file[0], file_stamp(file[0])), list[bytes]()
+    stored = _stored(partial(examine_file, keep=keep, prints=prints), file)
+    if not prints or isinstance(stored, Passing):
+        return stored
+    result = WithExtras(stored)
+    result.extras = {_name_of(heard): b"".join(prints)}
+    return result
 
 
 def _stored(examine: Callable[[Task], Facts], task: Task) -> bytes:

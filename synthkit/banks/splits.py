@@ -4,6 +4,10 @@ Each unit of recordings goes to one split whole. An
 automatic split places a unit by the hash of its group or its audio, so adding files moves no old ones. The
 exception is a label so small that the hashes leave a split without it: that split borrows the nearest unit, and
 only such loans can change as files come. `split.pin` makes a loan permanent.
+
+Where the recipe puts one unit in two splits, and says itself that it is one, that is a mistake. Where only names,
+columns or fingerprints show it, as in some published folds, the split that is most held out keeps its files, and
+the others are left out.
 """
 
 import re
@@ -11,6 +15,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from synthkit.banks.bank import Bank
+from synthkit.banks.copies import Copy, copies_in
 from synthkit.banks.index import Recording, same_value
 from synthkit.banks.listing import matching
 from synthkit.banks.sources import Source
@@ -18,11 +23,13 @@ from synthkit.banks.units import Unit, units_of
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, unknown
 from synthkit.plan import Seconds
+from synthkit.workers import Workers
 
 _HELD_OUT_SHARE = 0.2
 _TIME_GAP: Seconds = 1.0
 _TIME_GAP_SHARE = 0.05
 _RANKS = {"train": 0, "test": 2}
+_ALL_CORES = Workers()
 Stratum = tuple[str, ...]
 Parts = dict[str, dict[str, tuple[float, float]]]
 """The `shares` of each bank."""
@@ -49,23 +56,36 @@ def shares(bank: Bank, splits: Sequence[str]) -> dict[str, tuple[float, float]]:
 
 def time_part(share: tuple[float, float], duration: Seconds) -> tuple[Seconds, Seconds]:
     """A split's part of a recording, with a gap between it and its neighbours."""
-    margin = min(_TIME_GAP, _TIME_GAP_SHARE * duration) / 2
+    margin = _gap(duration) / 2
     return share[0] * duration + margin * (share[0] > 0), share[1] * duration - margin * (share[1] < 1)
 
 
-def divide(banks: Sequence[Bank], splits: Sequence[str]) -> dict[Recording, Unit]:
+def _gap(duration: Seconds) -> Seconds:
+    return min(_TIME_GAP, _TIME_GAP_SHARE * duration)
+
+
+def divide(
+    banks: Sequence[Bank], splits: Sequence[str], workers: Workers = _ALL_CORES
+) -> dict[Recording, Unit]:
     """Give each recording its unit. A unit's split binds its recordings, but for shared and time-split ones."""
     methods = {bank.name: bank.settings.split.by for bank in banks}
     turns = {bank.name: bank.settings.split.rotate * _HELD_OUT_SHARE for bank in banks}
     stated = {recording: split for bank in banks for recording, split in _stated_splits(bank, splits)}
     parts = {bank.name: shares(bank, splits) for bank in banks if methods[bank.name] in ("auto", "time")}
-    units = units_of(banks)
-    for recording, split in stated.items():
-        if recording in units:
-            units[recording].split = split
+    copies = copies_in(banks, workers)
+    units, certain = units_of(banks, copies)
+    for recordings in certain:
+        _refuse_leaks(recordings, methods, stated, parts)
+    claims = [(recording, split) for recording, split in stated.items() if recording in units]
+    left_out: dict[Recording, str] = {}
+    for copy in copies:
+        claims += _claims_by_time(copy, methods, parts, left_out)
+    _settle(claims, units, left_out)
+    by_name = {bank.name: bank for bank in banks}
+    for recording, cause in left_out.items():
+        by_name[recording.bank].left_out[recording] = cause
+        del units[recording]
     for recording, unit in units.items():
-        if len(unit.recordings) > 1 and recording is unit.recordings[0]:
-            _refuse_leaks(unit, methods, stated, parts)
         if unit.split is None and methods[recording.bank] == "auto":
             unit.position = (stable_hash("split", unit.name) / 2**64 - turns[recording.bank]) % 1
             unit.split = _split_at(unit.position, parts[recording.bank])
@@ -73,14 +93,58 @@ def divide(banks: Sequence[Bank], splits: Sequence[str]) -> dict[Recording, Unit
     # A fold that no split lists is left out, even if the rest of its unit is in use.
     for bank in banks:
         for recording in bank.probes.keys() - stated.keys() if bank.settings.split.folds else ():
-            del units[recording]
+            units.pop(recording, None)
     return units
 
 
-def _refuse_leaks(unit: Unit, methods: dict[str, str], stated: dict[Recording, str], parts: Parts) -> None:
-    timed = [recording for recording in unit.recordings if methods[recording.bank] == "time"]
-    fixed = [recording for recording in unit.recordings if recording in stated]
-    free = [recording for recording in unit.recordings if methods[recording.bank] == "auto"]
+def _claims_by_time(
+    copy: Copy, methods: dict[str, str], parts: Parts, left_out: dict[Recording, str]
+) -> list[tuple[Recording, str]]:
+    """A copy of a part of a recording that is divided by time can only be in that part's split."""
+    if (methods[copy.second.bank] == "time", copy.durations[1]) > (
+        methods[copy.first.bank] == "time",
+        copy.durations[0],
+    ):
+        copy = Copy(copy.second, copy.first, -copy.shift, copy.durations[::-1])
+    whole, cut, shift, (length, cut_length) = copy
+    if methods[whole.bank] != "time" or methods[cut.bank] == "shared":
+        return []
+    met = []
+    for split, share in parts[whole.bank].items():
+        start, end = time_part(share, length)
+        if max(start, shift) < min(end, shift + cut_length):
+            met.append(split)
+    if methods[cut.bank] == "time":
+        apart = max(abs(shift), abs(shift + cut_length - length))
+        if parts[cut.bank] != parts[whole.bank] or apart > _gap(cut_length):
+            left_out[cut] = f"shares audio with {whole.path}, which is divided by time at other moments"
+    elif len(met) > 1:
+        left_out[cut] = f"shares audio with the parts of {whole.path} that are in {met[0]!r} and {met[1]!r}"
+    else:
+        return [(cut, split) for split in met]
+    return []
+
+
+def _settle(
+    claims: list[tuple[Recording, str]], units: dict[Recording, Unit], left_out: dict[Recording, str]
+) -> None:
+    """Give each unit the most held-out split that one of its recordings must be in."""
+    keepers: dict[Unit, Recording] = {}
+    ranks = {split: (-_RANKS.get(split, 1), split) for _, split in claims}
+    for recording, split in sorted(claims, key=lambda claim: ranks[claim[1]]):
+        if (unit := units[recording]).split is None:
+            unit.split, keepers[unit] = split, recording
+        elif unit.split != split:
+            cause = f"is one recording with {keepers[unit].path}, which is in the split {unit.split!r}"
+            left_out.setdefault(recording, f"{cause} and not in {split!r}")
+
+
+def _refuse_leaks(
+    recordings: list[Recording], methods: dict[str, str], stated: dict[Recording, str], parts: Parts
+) -> None:
+    timed = [recording for recording in recordings if methods[recording.bank] == "time"]
+    fixed = [recording for recording in recordings if recording in stated]
+    free = [recording for recording in recordings if methods[recording.bank] == "auto"]
     for other in (*fixed, *free, *timed) if timed else ():
         if methods[other.bank] != "time" or parts[other.bank] != parts[timed[0].bank]:
             raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
@@ -148,7 +212,7 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[Recordin
 
 def _has_a_gap(sources: Sequence[Source], unit_of: dict[Recording, Unit], splits: Sequence[str]) -> bool:
     """Whether some split lacks a label. In a large bank none does, and this is far quicker than lending."""
-    pairs = {(source.label, unit_of[source.recording].split) for source in sources}
+    pairs = {(source.label, unit.split) for source in sources if (unit := unit_of.get(source.recording))}
     return any((label, split) not in pairs for label, _ in pairs for split in splits)
 
 
@@ -164,7 +228,7 @@ def _lend_to_empty_splits(
     for bank in banks:
         for role, sources in bank.sources.items():
             for source in sources:
-                for own_label in ((source.label,), ()):
+                for own_label in ((source.label,), ()) if source.recording in unit_of else ():
                     members.setdefault((bank.name, role, *own_label), {})[unit_of[source.recording]] = None
     members = {stratum: units for stratum, units in members.items() if len(units) >= len(splits)}
     strata_of: dict[Unit, list[Stratum]] = {}
