@@ -25,6 +25,8 @@ _SAME_LEVEL, _ANOTHER_SOUND = 6, 20
 """Decibels by which two copies may differ here and there; and by which a sound that only one has stands out."""
 _ALIKE = 0.4
 """The share of their peaks that two landmarks of one sound have in common at least. By chance it is under 0.1."""
+_FEW = 6
+"""So many peaks in common say little."""
 _EVIDENCE = 26
 """How many different peaks must agree. A tone or a beep has fewer, however long it lasts."""
 _STEADY = 0.6
@@ -88,7 +90,7 @@ def _verified(index: Integers, marks: _Marks, known: NDArray[np.int32]) -> list[
             one, other = index[at] & 2**31 - 1, index[later] & 2**31 - 1
             one, other = min(one, other), max(one, other)
             same, own, theirs = _in_common(peaks, one, other)
-            if same < 6 or 2 * same < _ALIKE * (own + theirs):
+            if same < _FEW or 2 * same < _ALIKE * (own + theirs):
                 continue
             first, second = (
                 _last_until(starts, 0, len(starts), one),
@@ -168,9 +170,11 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
                     detuned += min(mine, yours) <= _SPARSE and min(a, b) > 0 and 0 < abs(a - b) <= 2
             if alike:
                 beside = other + 1 if other + 1 < end else max(other - 1, start)
-                in_step, shared = in_step + same, max(shared, levels[one])
+                in_step += same
+                # Two recordings may well have the same beep.
+                shared = max(shared, levels[one]) if same > _FEW else shared
                 out_of_step += _in_common(peaks, one, beside)[0] * (beside != other)
-        if foreign >= shared - _SAME_LEVEL:
+        if foreign > shared:
             return False
         for test, depth in ((1, _AUDIBLE), (2, _LOUD)):
             passed = total = 0
