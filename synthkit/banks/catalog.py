@@ -110,6 +110,11 @@ class Catalog:
             self._by_ref[ref] = source
         return source
 
+    def recording_of(self, ref: SourceRef) -> str:
+        """The name of a source's independent recording. One that no split uses goes by its own audio."""
+        source = self.source(ref)
+        return unit.name if (unit := self.units.get(source.recording)) else source.span.probe.identity
+
     def in_split(self, sources: Iterable[Source], split: str) -> list[Source]:
         """Those of one bank's sources, or the parts of them, that a split may use."""
         sources = list(sources)
@@ -191,13 +196,13 @@ class Catalog:
         bank = self.banks[use.selection.bank or ""]
         count = len({self.units[s.recording] for s in sources if s.recording in self.units})
         cause = f"{what} has no recording in the split {split!r}"
+        losses = _losses(bank, use.role)
         if bank.settings.split.by == "time":
-            cause += ": that split's part of each file holds no sound, or no whole region"
+            cause += f": that split's part of each file holds no sound, or no whole region{losses}"
         else:
-            cause += f": it has {count} independent recording(s) for {len(self.splits)} splits. {_WAYS_OUT}"
-        return SettingError(
-            (*bank.index.key, "split"), cause + _grouping(sources, bank) + _losses(bank, use.role)
-        )
+            cause += f": it has {count} independent recording(s) for {len(self.splits)} splits"
+            cause += f"{_grouping(sources, bank)}{losses}. {_WAYS_OUT}"
+        return SettingError((*bank.index.key, "split"), cause)
 
 
 def _grouping(sources: Sequence[Source], bank: Bank) -> str:

@@ -12,7 +12,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 _GAP = r"[\s_.,#@()\[\]-]"
-_WORD_START = rf"(?:^|{_GAP}+|(?<=\d))"
+_GAPS = rf"(?<!{_GAP}){_GAP}+"
+_WORD_START = rf"(?:^|{_GAPS}|(?<=\d))"
 _NUMBER = r"\d+(?:\.\d+)?"
 _UNIT = r"(?:s|secs?|ms)"
 _PIECES = (
@@ -31,8 +32,7 @@ _ENDS_IN_SHORT_DATE = re.compile(rf"(?<![\d_-])[_-]?\d\d{_DATE}$")
 _STOCK_WORDS = r"new|untitled|recording|rec|audio|sound|sample|voice|memo|file|clip|track|take|event|call"
 _STOCK_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*")
 _COMMON_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*(?:[a-z]?\d{{1,3}})?")
-_GAPS = re.compile(f"{_GAP}+")
-_LAST_NUMBER = re.compile(r"\d*$")
+_ANY_GAP = re.compile(_GAP)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
 
@@ -40,7 +40,7 @@ class Named(NamedTuple):
     """An audio file."""
 
     place: str
-    """Its folder, in a form that no other bank's folder has."""
+    """Its folder, from the name of the bank's own on."""
     stem: str
     """Its name without the ending, in lower case."""
     label: str
@@ -72,10 +72,10 @@ def _has_own_name(family: _Family) -> bool:
 
 def _counts_slices(family: _Family) -> bool:
     """In `100032_0` or `dog_017_b`, the recording has the long number; in `site3_001`, it has not."""
-    number = _LAST_NUMBER.search(family.base)[0]  # type: ignore[index]
+    digits = len(family.base) - len(family.base.rstrip("0123456789"))
     width = min(len(mark["count"]) if mark["count"].isdigit() else 0 for mark in family.marks)
     most = 4 if re.fullmatch(r"(xc|ml)?\d{5,}", family.base) else 2
-    return _has_own_name(family) and _not_a_date(family) and width < len(number) and width <= most
+    return _has_own_name(family) and _not_a_date(family) and width < digits and width <= most
 
 
 def _holds_times(family: _Family) -> bool:
@@ -113,18 +113,18 @@ _RULES = (
     # BirdNET's segments start with a confidence and a rank
     _rule(rf"^\d\.\d{{3}}_\d+_(?P<base>.+)_{_NUMBER}s_{_NUMBER}s$", _always),
     _rule(r"^copy (?:\(\d+\) )?of (?P<base>.+)$", _always),
-    _rule(rf"(?:{_GAP}+(?:{_CHANGES}){_GAP}*\d{{0,3}}\)?)+$", lambda family: not family.is_class),
+    _rule(rf"(?:{_GAPS}(?:{_CHANGES})(?:{_GAP}*\d{{1,3}})?)+\)?$", lambda family: not family.is_class),
     _rule(r"\s?\(\d{1,3}\)$", _has_own_name),
     _rule(
-        rf"{_GAP}+(?:start|from)?{_GAP}?(?:\d+\.\d+{_UNIT}?|\d+{_UNIT})(?:{_GAP}|to|end)+{_NUMBER}{_UNIT}?[)\]]?$"
-        rf"|{_GAP}+(?:start|from)?{_GAP}?\d+(?:{_GAP}+\d+(?:\.\d+{_UNIT}?|{_UNIT})|{_GAP}*(?:to|end){_GAP}*\d+)[)\]]?$"
-        rf"|(?:{_GAP}+(?:\d+h)?\d+m\d+s?){{2}}$",
+        rf"{_GAPS}(?:start|from)?{_GAP}?(?:\d+\.\d+{_UNIT}?|\d+{_UNIT})(?:{_GAP}|to|end)+{_NUMBER}{_UNIT}?[)\]]?$"
+        rf"|{_GAPS}(?:start|from)?{_GAP}?\d+(?:{_GAP}+\d+(?:\.\d+{_UNIT}?|{_UNIT})|{_GAP}*(?:to|end){_GAP}*\d+)[)\]]?$"
+        rf"|(?:{_GAPS}(?:\d+h)?\d+m\d+s?){{2}}$",
         _always,
     ),
     _rule(rf"{_WORD_START}(?:{_PIECES})(?:{_GAP}?\d+(?:{_GAP}?of{_GAP}?\d+)?\D*|{_GAP}[a-z])$", _always),
     _rule(rf"^(?:{_PIECES}){_GAP}?\d+{_GAP}+(?P<base>.+)$", _has_own_name),
     _rule(rf"{_WORD_START}(?:(?:{_MAYBE_PIECES}){_GAP}?\d+|\d+{_GAP}?of{_GAP}?\d+)\)?$", _has_own_name),
-    _rule(rf"{_GAP}+{_NUMBER}{_UNIT}$", _has_own_name),
+    _rule(rf"{_GAPS}{_NUMBER}{_UNIT}$", _has_own_name),
     _rule(r"[\s_-](?P<start>\d{1,12})[_-](?P<end>\d{1,12})$", _holds_times),
     _rule(r"(?<=\d)[\s_.-]?(?P<count>(?<!\d)\d{1,4}|[a-z])$", _counts_slices),
 )
@@ -179,7 +179,7 @@ def _bases(files: Sequence[Named]) -> dict[int, str]:
         dated = holds is _counts_slices and all(map(_ENDS_IN_SHORT_DATE.search, filter(_six_digits, found)))
         for base, marks in found.items():
             label = files[next(iter(marks))].label
-            words = _GAPS.sub("", base).replace(_GAPS.sub("", label.casefold()), "", 1)
+            words = _ANY_GAP.sub("", base).replace(_ANY_GAP.sub("", label.casefold()), "", 1)
             fills = len(found) == 1 and len(marks) >= max(class_sizes[label], 6)
             family = _Family(base, list(marks.values()), bool(_STOCK_NAME.fullmatch(words)), fills)
             if holds(family) and not (dated and _ENDS_IN_SHORT_DATE.search(base)):

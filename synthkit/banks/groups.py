@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
 from itertools import pairwise
 from posixpath import basename
 
@@ -30,6 +29,11 @@ def group_value(cell: str) -> str:
     """One spelling for `007` and `7.0`, or for `Site 3` and `site03`."""
     text = same_value(cell).casefold()
     return " ".join(number or word for number, word in _PIECES.findall(text)) or text
+
+
+def names_recordings(column: str) -> bool:
+    """Whether a column's name says that it holds the recording which a file was cut from."""
+    return bool(_RECORDING_COLUMN.fullmatch(_NOT_LETTERS.sub("", column)))
 
 
 def add_groups(indexes: Sequence[BankIndex]) -> None:
@@ -141,13 +145,14 @@ def _add_columns(index: BankIndex) -> None:
     )
     apart = index.ungrouped("columns")
     for column in table.columns:
-        letters = _NOT_LETTERS.sub("", column)
-        if not _RECORDING_COLUMN.fullmatch(letters):
+        if not names_recordings(column):
             continue
         if column == stated and all(recording.group for recording in index.recordings):
             continue
         cells = _filled_down({row.line: row.cells[column] for row in table.rows})
-        kin_of = {cell: _kin(cell, letters, _table_name(index)) for cell in set(cells.values())}
+        kin_of = {
+            cell: _kin(cell, _NOT_LETTERS.sub("", column), _table_name(index)) for cell in set(cells.values())
+        }
         for recording in index.recordings:
             if recording.file not in apart:
                 own = dict.fromkeys(kin for row in recording.rows if (kin := kin_of[cells[row.line]]))
@@ -166,16 +171,19 @@ def _kin(cell: str, column: str, table: str) -> Kin | None:
 
 
 def _add_names(indexes: Sequence[BankIndex]) -> None:
-    recordings, files = [], []
+    # Two banks may have the very same file.
+    users: dict[str, list[Recording]] = {}
+    files = []
     for index in indexes:
-        apart = index.ungrouped("names")
-        place = cache(lambda parent, root=index.folder.name: composed(f"{root}/{parent}".rstrip("/")))
+        apart, root = index.ungrouped("names"), index.folder.name
         for recording in index.recordings:
-            if recording.file not in apart:
-                parent, _, name = recording.file.rpartition("/")
-                recordings.append(recording)
-                files.append(
-                    Named(place(parent), composed(name[: name.rfind(".")]).casefold(), recording.label)
-                )
+            if recording.file in apart:
+                continue
+            if recording.location not in users:
+                place, _, name = composed(f"{root}/{recording.file}").rpartition("/")
+                files.append(Named(place, name[: name.rfind(".")].casefold(), recording.label))
+            users.setdefault(recording.location, []).append(recording)
+    in_order = list(users.values())
     for at, name in recording_names(files).items():
-        recordings[at].kin = (*recordings[at].kin, Kin("names", f"recording={name}"))
+        for recording in in_order[at]:
+            recording.kin = (*recording.kin, Kin("names", f"recording={name}"))

@@ -1,6 +1,7 @@
 """Finding the audio files that a folder, a table or a pattern names, and the labels that folders give."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -18,10 +19,16 @@ _READABLE = "wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 aif aiff aifc au sn
 _UNREADABLE = "m4a aac wma mp4 webm ape wv amr 3gp wac w4v"
 AUDIO_SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READABLE} {_UNREADABLE}".split())
 """Formats that libsndfile cannot read are listed too, so that they are reported and not passed over."""
+_WORD_GAP = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d_])|^\s+|\s+$")
 _OUTPUT_INDEXES = ("dataset.json", "augment.json", "replay.json", "to-scaper.json")
 
 
 def audio_files(folder: Path, *, outputs: bool = False) -> list[str]:
+    """Those of `files_in` that have an audio file's ending."""
+    return files_in(folder, AUDIO_SUFFIXES, outputs=outputs)
+
+
+def files_in(folder: Path, endings: tuple[str, ...] = ("",), *, outputs: bool = False) -> list[str]:
     """Sorted paths relative to the folder. Links are followed; hidden files and `__MACOSX` are passed over.
 
     Unless `outputs`, so are folders below it that synthkit wrote, whose clips hold the sounds of every split.
@@ -45,7 +52,7 @@ def audio_files(folder: Path, *, outputs: bool = False) -> list[str]:
                 continue
             if Path(entry.path).is_dir() if entry.is_symlink() else entry.is_dir():
                 pending.append((f"{prefix}{entry.name}/", above | {real}))
-            elif entry.name.lower().endswith(AUDIO_SUFFIXES):
+            elif entry.name.lower().endswith(endings):
                 found.append(prefix + entry.name)
     return sorted(found, key=composed)
 
@@ -120,14 +127,14 @@ def _not_files(names: Iterable[str], folder: Path) -> set[str]:
     """Listing a folder is several times quicker than asking after each of its files."""
 
     @cache
-    def files_in(parent: str) -> set[str]:
+    def listed(parent: str) -> set[str]:
         try:
             with os.scandir(folder / parent) as entries:
                 return {parent + entry.name for entry in entries if entry.is_file()}
         except (OSError, ValueError):
             return set()
 
-    unseen = (name for name in names if name not in files_in(name[: name.rfind("/") + 1]))
+    unseen = (name for name in names if name not in listed(name[: name.rfind("/") + 1]))
     # The file system may ignore case, or forbid listing.
     return {name for name in unseen if not os.path.isfile(folder / name)}  # noqa: PTH113 - never raises
 
@@ -156,3 +163,13 @@ def folder_labels(parents: Iterable[str], folder: Path, depth: int | None = None
         own = depth or next(n for n in range(1, len(folders) + 1) if "/".join(folders[:n]) in holding_audio)
         labels[parent] = FolderLabel.of(composed(folders[:own][-1] or folder.name or "sound"))
     return labels
+
+
+def spelled_alike(labels: Iterable[str]) -> list[list[str]]:
+    """The sets of labels that differ only in capitals, spaces, hyphens and underscores."""
+    alike: dict[str, list[str]] = {}
+    for label in labels:
+        # In song and speech, `a` and `A` are different sounds.
+        plain = _WORD_GAP.sub("", label).casefold() if len(label) > 2 else label
+        alike.setdefault(plain, []).append(label)
+    return [own for own in alike.values() if len(own) > 1]

@@ -1,16 +1,27 @@
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
 import typer
 
-from synthkit.cli.options import JobsOption, JsonOption, RecipeArgument, SetOption, print_json, recipe_from
+from synthkit.cli.options import (
+    JobsOption,
+    JsonOption,
+    RecipeArgument,
+    SetOption,
+    print_json,
+    recipe_from,
+    require_training_extra,
+)
+from synthkit.errors import SynthkitError
 
 if TYPE_CHECKING:
     from synthkit.datasets.check.forecast import Forecast
     from synthkit.datasets.check.listing import BankListing
+    from synthkit.datasets.check.report import Report
+    from synthkit.recipe import Recipe
 
 
 def check(
@@ -20,9 +31,7 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Find a recipe's mistakes, and forecast its dataset. It also lists the banks, and warns of shortcuts."""
-    from synthkit.datasets.check import check as check_recipe
-
-    report = check_recipe(recipe_from(recipe, assignments), jobs=jobs, progress=True)
+    report = _checked(recipe_from(recipe, assignments), jobs)
     if as_json:
         print_json(asdict(report))
     else:
@@ -32,13 +41,27 @@ def check(
             _print_forecast(report.forecast)
         for warning in report.warnings:
             print(f"warning: {warning.message}")
-        if not report.errors:
+        if report.run_refusal and not report.errors:
+            print(f"`run` would refuse the recipe: {report.run_refusal}")
+            print(f"So {recipe} can only be previewed or generated.")
+        elif not report.errors:
             print(f"The recipe {recipe} is ready to preview, generate or run.")
     sys.stdout.flush()
     for error in report.errors:
         print(f"error: {error}", file=sys.stderr)
     if report.errors:
         raise typer.Exit(2)
+
+
+def _checked(recipe: "Recipe", jobs: int | None) -> "Report":
+    from synthkit.datasets.check import check as check_dataset
+    from synthkit.experiments.check import check as check_training_too
+
+    try:
+        require_training_extra()
+    except SynthkitError as error:
+        return replace(check_dataset(recipe, jobs=jobs, progress=True), run_refusal=str(error))
+    return check_training_too(recipe, jobs=jobs, progress=True)
 
 
 def _print_table(rows: Iterable[Sequence[str]]) -> None:
@@ -49,6 +72,8 @@ def _print_table(rows: Iterable[Sequence[str]]) -> None:
 
 
 def _print_bank(name: str, bank: "BankListing") -> None:
+    from synthkit.datasets.check.listing import grouping_lines
+
     print(f"Bank {name}: {bank.folder}")
     print(f"  {bank.files:,} file(s), {bank.recordings:,} independent recording(s), split: {bank.split_by}")
     for role, labels in bank.holdings.items():
@@ -57,6 +82,8 @@ def _print_bank(name: str, bank: "BankListing") -> None:
             for label, splits in labels.items()
         ]
         _print_table([[f"{role}: sources (recordings)", *next(iter(labels.values()), ())], *rows])
+    for line in grouping_lines(bank.grouped):
+        print(f"  grouped: {line}")
     for source, cause in bank.unusable.items():
         print(f"  unusable: {source}: {cause}")
     print()

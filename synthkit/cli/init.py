@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from synthkit.cli.options import JobsOption, JsonOption, print_json
+from synthkit.cli.options import ColumnOption, JobsOption, JsonOption, columns_from, print_json
 from synthkit.errors import some_of
 
 
@@ -20,6 +20,11 @@ def init(
     backgrounds: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Recordings without the events, to place them in.")
     ] = None,
+    reviewed: Annotated[
+        str | None,
+        typer.Option(metavar="all|PATH", help="The spans in which every target is labelled, or `all`."),
+    ] = None,
+    columns: ColumnOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
     jobs: JobsOption = None,
     as_json: JsonOption = False,
@@ -27,7 +32,16 @@ def init(
     """Write a first recipe for a folder of sounds."""
     from synthkit.datasets.init import init as draft_recipe
 
-    draft = draft_recipe(folder, out, backgrounds=backgrounds, overwrite=overwrite, jobs=jobs, progress=True)
+    draft = draft_recipe(
+        folder,
+        out,
+        backgrounds=backgrounds,
+        reviewed=reviewed,
+        columns=columns_from(columns),
+        overwrite=overwrite,
+        jobs=jobs,
+        progress=True,
+    )
     if as_json:
         print_json(asdict(draft))
         return

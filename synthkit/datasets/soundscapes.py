@@ -173,10 +173,7 @@ class Soundscapes(PlannedClips):
 
     def recordings_in(self, plan: Plan) -> list[tuple[str, str]]:
         """A pair for each labelled event of the plan itself, in order; then for each label that overlaps one."""
-        pairs = [
-            (event, self.catalog.units[self.catalog.source(event.source).recording].name)
-            for event in plan.events
-        ]
+        pairs = [(event, self.catalog.recording_of(event.source)) for event in plan.events]
         own = [(event.label, recording) for event, recording in pairs if event.labelling != "none"]
         return own + [(label, recording) for event, recording in pairs for label, _, _ in event.co_labels]
 

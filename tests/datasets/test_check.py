@@ -1,4 +1,5 @@
 import json
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -64,6 +65,66 @@ def test_a_sound_recipe_gives_no_warning():
     result = CliRunner().invoke(app, "check r.yaml -j 1")
     assert result.exit_code == 0 and "warning" not in result.stdout
     assert "60 independent" in result.stdout and "events of dog" in result.stdout
+
+
+def test_groups_unreviewed_audio_and_spellings_are_told():
+    write_bank(SOUNDS, {"dog bark": 3, "Dog_Bark": 3})
+    for name in ("yard_part1", "yard_part2"):
+        write_noise(SOUNDS / f"dog bark/{name}.wav")
+    write_bank(Path("places"), {"park": 3}, seconds=2)
+    for at in range(2):
+        Path(f"places/park/{at}.txt").touch()
+    places = {"banks.places": {"path": "places", "annotations": "places"}}
+    report = checked(places | {"scenes.park.background": {"bank": "places"}})
+    assert report.banks["sounds"].grouped == {
+        "names": [["dog bark/yard_part1.wav", "dog bark/yard_part2.wav"]]
+    }
+    assert subjects(report, "unreviewed") == ["park/2.wav"]
+    assert subjects(report, "spellings") == ["Dog_Bark", "dog bark"]
+    said = CliRunner().invoke(app, "check r.yaml -j 1").stdout
+    assert "2 files count as 1 recording(s), since their names" in said and "ungroup: {names:" in said
+
+
+def test_stated_folds_that_share_a_recording_neither_fail_nor_leak():
+    write_bank(SOUNDS, {"dog": 4})
+    rows = [f"dog/{at}.wav,{1 + at // 2},{source}" for at, source in enumerate([5001, 5002, 5002, 5003])]
+    Path("t.csv").write_text("\n".join(["path,fold,fsID", *rows]))
+    folds = {"banks.sounds.table": "t.csv", "banks.sounds.split": {"by": "fold", "train": 1, "test": 2}}
+    report = checked(folds)
+    assert not report.errors and subjects(report, "left_out") == ["dog/1.wav"]
+    assert [each.sources for each in report.banks["sounds"].holdings["events"]["dog"].values()] == [1, 2]
+    assert not subjects(checked(folds | {"banks.sounds.ungroup": {"columns": "*"}}), "left_out")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("splits.validate=0", "a split named 'validate'"),
+        ("splits.run=1", "keep the name 'run'"),
+        ("train.tasks=scenes", "two or more"),
+        ("train.tune.false_alarms_per_hour=1", "hours of validation"),
+        ("train.start_from=gone", "gone"),
+        ("recordings.own.audio=gone", "no such recording"),
+        ("seed=2", None),
+    ],
+)
+def test_a_recipe_is_ready_to_run_only_if_run_takes_it(settings, cause):
+    write_bank(SOUNDS, {"dog": 3})
+    options = f"r.yaml -j 1 --set splits={{train:\\ 2,\\ validate:\\ 1}} --set {settings}"
+    result = CliRunner().invoke(app, f"check {options}")
+    assert result.exit_code == 0 and ("ready" in result.stdout) == (cause is None)
+    if cause:
+        refusal = CliRunner().invoke(app, f"run {options} -o out")
+        assert cause in result.stdout and cause in refusal.stderr + str(refusal.exception)
+
+
+def test_missing_extras_are_found(monkeypatch):
+    write_bank(SOUNDS, {"dog": 3})
+    monkeypatch.setattr("synthkit.cli.options.find_spec", lambda name: None)
+    said = CliRunner().invoke(app, "check r.yaml -j 1").stdout
+    assert "`train` extra" in said and "ready" not in said
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    assert "parquet" in checked({"output.parquet": True}).errors[0]
 
 
 def test_every_unusable_file_is_named_and_the_rest_still_reported():

@@ -161,6 +161,93 @@ def test_label_files_beside_long_recordings(ending, text):
         )
 
 
+def nights(text="2\t3\towl\n", ending=".txt", count=3, seconds=8):
+    for night in range(count):
+        write_noise(SOUNDS / f"n{night}.wav", seconds)
+        (SOUNDS / f"n{night}{ending}").write_text(text)
+
+
+def negatives():
+    bank = open_catalog(load_recipe("recipe.yaml")).banks["sounds"]
+    return [source for role in ("backgrounds", "decoys") for source in bank.sources.get(role, ())]
+
+
+def test_only_reviewed_audio_gives_backgrounds_and_decoys():
+    nights("1\t2\towl\n4\t5\towl\n", seconds=30)
+    for name in ("unheard.wav", "more/quiet.wav"):
+        write_noise(SOUNDS / name, 30)
+    (SOUNDS / "more/quiet.txt").touch()
+    notes = init(SOUNDS).notes
+    assert any("105 of 150 s count as not reviewed, in unheard.wav" in note for note in notes)
+    assert {source.ref.file for source in negatives() if source.end > 5} == {"more/quiet.wav"}
+    said = CliRunner().invoke(app, "init sounds --reviewed all --overwrite -j 1").stdout
+    assert "not reviewed" not in said and len({s.ref.file for s in negatives() if s.end > 5}) == 5
+    (SOUNDS / "done.csv").write_text("file,start,end\nn0,0,9\nn1,0,9\nn2,0,9\n")
+    init(SOUNDS, reviewed=SOUNDS / "done.csv", overwrite=True)
+    assert {source.end for source in negatives() if source.end > 8} == {9, 30}
+
+
+def test_backgrounds_avoid_their_own_labels():
+    nights()
+    init(write_bank(Path("events"), {"owl": 3}), backgrounds=SOUNDS)
+    places = open_catalog(load_recipe("recipe.yaml")).banks["places"].sources["backgrounds"]
+    assert {source.ref.region for source in places} == {(0, 1.9), (3.1, 8)}
+
+
+@pytest.mark.parametrize(
+    ("ending", "text"),
+    [(".wav.json", "{}"), (".eaf", "<a/>"), (".xlsx", "PK"), ("_calls.txt", "2\t3\towl\n"), (".txt", "")],
+)
+def test_no_label_file_is_passed_over_in_silence(ending, text):
+    nights(text, ending)
+    for name in ("README.txt", "n0.png"):
+        (SOUNDS / name).write_text("Spring.")
+    notes = " ".join(init(SOUNDS).notes)
+    assert f"n0{ending}" in notes and "README" not in notes and "png" not in notes
+
+
+def test_columns_are_mapped_and_written_to_the_recipe():
+    nights(ending=".png")
+    rows = "".join(f"n{night}.wav,2,3,owl\n" for night in range(3))
+    (SOUNDS / "calls.csv").write_text(f"tape,von,bis,art\n{rows}")
+    assert "calls.csv" in " ".join(init(SOUNDS).notes)
+    mapped = "--column path=tape --column onset=von --column offset=bis --column label=art"
+    assert "'owl'" in CliRunner().invoke(app, f"init sounds --overwrite -j 1 {mapped}").stdout
+    assert {e.source.region for plan in drawn("test") for e in plan.events if e.labelling != "none"} == {
+        (2, 3)
+    }
+    with pytest.raises(SynthkitError, match="is an input of this command"):
+        init(SOUNDS, SOUNDS / "calls.csv", overwrite=True)
+
+
+def test_a_table_without_labels_still_groups_the_files():
+    write_bank(SOUNDS, {"dog": 6})
+    (SOUNDS / "about.csv").write_text("file,src_file\n" + "".join(f"{n}.wav,t{n // 2}\n" for n in range(6)))
+    draft = init(SOUNDS)
+    assert draft.classes == ["dog"] and any("6 files count as 3 recording(s)" in note for note in draft.notes)
+
+
+def test_spellings_of_one_label_are_one_class():
+    write_bank(SOUNDS, {"Dog Bark": 3, "dog_bark": 1, "dog-Bark ": 1, "call 1 1": 3, "call 11": 3})
+    draft = init(SOUNDS)
+    assert draft.classes == ["Dog Bark", "call 1 1", "call 11"]
+    assert len({file for split in draft.splits for file in files(split, "Dog Bark")}) == 5
+
+
+def test_a_list_of_labels_gives_each_of_them():
+    write_bank(SOUNDS, {"audio": 8})
+    cells = ["Bell", '"Bell,Alarm"']
+    (SOUNDS / "dev.csv").write_text("fname,labels\n" + "".join(f"{n},{cells[n % 2]}\n" for n in range(8)))
+    assert init(SOUNDS).classes == ["Alarm", "Bell"]
+    for clip in Soundscapes(load_recipe("recipe.yaml"), "train")[:8]:
+        listed = any(int(Path(event.source.file).stem) % 2 for event in clip.plan.events)
+        assert ("Alarm" in {event.label for event in clip.events}) == listed
+    alone = Soundscapes(
+        load_recipe("recipe.yaml", {"banks.sounds.overlaps": "skip", "banks.sounds.split": "shared"}), "train"
+    )
+    assert alone.classes == ["Bell"]
+
+
 def test_scapers_layout_gives_backgrounds():
     write_bank(SOUNDS / "foreground", {"dog": 3, "cat": 3})
     write_bank(SOUNDS / "background", {"park": 1}, seconds=30)

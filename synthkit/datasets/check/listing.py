@@ -2,17 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from synthkit.banks.bank import Bank
-from synthkit.banks.catalog import Catalog
+from synthkit.banks.catalog import UNREVIEWED, Catalog
+from synthkit.banks.listing import spelled_alike
 from synthkit.banks.settings import Role, Use
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.findings import Finding
 from synthkit.errors import SettingError, some_of
 from synthkit.formats.columns import canonical_columns
+from synthkit.formats.tables import Table
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
+
+_BONDS = {
+    "group": "they have the same group",
+    "columns": "the table gives them the same recording",
+    "names": "their names show parts, takes or copies",
+    "identical": "they hold the same samples",
+    "audio": "they sound like copies",
+}
+_INFERRED = ("columns", "names", "audio")
 
 
 @dataclass(frozen=True)
@@ -34,6 +45,8 @@ class BankListing:
     """By role, label and split."""
     unusable: dict[str, str]
     """The cause, by file or table row."""
+    grouped: dict[str, list[list[str]]]
+    """The files that count as one recording, by what shows it. Another bank's are written as `BANK:FILE`."""
 
 
 def drawn_from(catalog: Catalog, use: Use) -> dict[str, list[Source]]:
@@ -66,7 +79,53 @@ def list_bank(bank: Bank, catalog: Catalog, recipe: Recipe) -> BankListing:
         _holding(catalog, usable).recordings,
         holdings,
         dict(sorted(bank.problems.items())),
+        grouped_files(bank, catalog),
     )
+
+
+def grouped_files(bank: Bank, catalog: Catalog) -> dict[str, list[list[str]]]:
+    grouped: dict[str, list[list[str]]] = {bond: [] for bond in _BONDS}
+    for unit in dict.fromkeys(catalog.units[each] for each in bank.probes if each in catalog.units):
+        files: dict[str, str] = {}
+        for each in sorted(unit.recordings, key=lambda each: each.bank != bank.name) if unit.bonds else ():
+            files.setdefault(
+                each.location, each.file if each.bank == bank.name else f"{each.bank}:{each.file}"
+            )
+        for bond in unit.bonds if len(files) > 1 else ():
+            grouped[bond].append(list(files.values()))
+    return {bond: units for bond, units in grouped.items() if units}
+
+
+def grouping_lines(grouped: dict[str, list[list[str]]]) -> Iterator[str]:
+    """What was grouped, why, and how to undo it."""
+    for bond, units in grouped.items():
+        example = some_of(max(units, key=len), 3)
+        line = f"{sum(map(len, units)):,} files count as {len(units):,} recording(s), since {_BONDS[bond]}"
+        undo = (
+            f' If that is wrong, list them, or "*" for all, under the bank\'s `ungroup: {{{bond}: [...]}}`.'
+        )
+        yield f"{line}, as with {example}.{undo if bond in _INFERRED else ''}"
+
+
+def withheld(bank: Bank, negatives: bool) -> Iterator[Finding]:
+    """The audio that the bank keeps from every split, lest a score or a label be wrong.
+
+    `negatives` is whether backgrounds or decoys are wanted of it.
+    """
+    if bank.left_out:
+        causes = some_of((f"{each.file} {cause}" for each, cause in bank.left_out.items()), 3, "; ")
+        message = (
+            f"{len(bank.left_out):,} file(s) are left out, so that no two splits share a recording: {causes}. "
+            "If they are separate recordings, list them under the bank's `ungroup`"
+        )
+        yield Finding("left_out", message, [each.file for each in bank.left_out])
+    if negatives and (files := bank.unreviewed()):
+        total = sum(probe.info.duration for probe in bank.probes.values())
+        worst = some_of(sorted(files, key=files.__getitem__, reverse=True), 3)
+        message = (
+            f"{sum(files.values()):,.0f} of {total:,.0f} s count as not reviewed, in {worst}: {UNREVIEWED}"
+        )
+        yield Finding("unreviewed", message, list(files))
 
 
 def _holding(catalog: Catalog, sources: list[Source]) -> Holding:
@@ -76,10 +135,17 @@ def _holding(catalog: Catalog, sources: list[Source]) -> Holding:
 
 def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Recipe) -> Iterator[Finding]:
     about = f"bank {bank.name!r}"
-    if bank.overlapped:
+    for each in (*withheld(bank, bool(bank.sources.keys() & {"backgrounds", "decoys"})), *unused_times(bank)):
+        yield replace(each, message=f"{about}: {each.message}")
+    for alike in spelled_alike(listing.holdings.get("events", ())):
         message = (
-            f"{bank.overlapped} region(s) are skipped for overlapping others; `overlaps: label` keeps them"
+            f"{' and '.join(map(repr, alike))} are different labels; if they are one, join them by `rename`"
         )
+        yield Finding("spellings", f"{about}: {message}", alike)
+    if bank.overlapped:
+        what = "region(s) are skipped for overlapping others"
+        what = what if bank.index.annotated else "file(s) are skipped for having a list of labels"
+        message = f"{bank.overlapped} {what}; `overlaps: label` keeps them"
         yield Finding("overlapped", f"{about}: {message}", [bank.name])
     if loans := borrowed_files(bank, catalog):
         places = some_of(f"{file} to {split}" for split, files in loans.items() for file in files)
@@ -94,12 +160,6 @@ def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Re
             f"{len(narrow)} response(s) have under {channels} channels, and are left out: {some_of(narrow)}"
         )
         yield Finding("channels", f"{about}: {message}", narrow)
-    if times := unused_time_columns(bank):
-        message = (
-            f"the columns {times[0]!r} and {times[1]!r} are not used, so each file is one whole source. "
-            "If they say where in the file the sound is, name them `onset` and `offset`"
-        )
-        yield Finding("unused_times", f"{about}: {message}", times)
     if listing.split_by == "shared" and len(catalog.splits) > 1:
         message = "every split uses the same recordings, so scores do not tell how new ones would fare"
         yield Finding("shared", f"{about}: {message}", [bank.name])
@@ -121,9 +181,18 @@ def borrowed_files(bank: Bank, catalog: Catalog) -> dict[str, list[str]]:
     return {split: list(files[split].values()) for split in catalog.splits if split in files}
 
 
-def unused_time_columns(bank: Bank) -> list[str]:
+def unused_times(bank: Bank) -> Iterator[Finding]:
+    if bank.index.table and not bank.index.annotated and (times := unused_time_columns(bank.index.table)):
+        message = (
+            f"the columns {times[0]!r} and {times[1]!r} are not used, so each file is one whole source. If they "
+            f"say where in the file the sound is, set `columns: {{onset: {times[0]}, offset: {times[1]}}}`"
+        )
+        yield Finding("unused_times", message, times)
+
+
+def unused_time_columns(table: Table) -> list[str]:
     """Such as `start` and `end`, which a bank's table does not take for regions."""
-    columns = bank.index.table.columns if bank.index.table else []
+    columns = table.columns
     written = dict(zip(canonical_columns(columns, timed=True), columns, strict=True))
     times = [written[name] for name in ("onset", "offset") if name in written]
     return times if len(times) == 2 and times != ["onset", "offset"] else []

@@ -11,6 +11,7 @@ from synthkit.datasets.check.listing import BankListing, bank_findings, list_ban
 from synthkit.datasets.check.shortcuts import shortcuts
 from synthkit.datasets.feeds import recipe_recordings
 from synthkit.datasets.soundscapes import Soundscapes
+from synthkit.datasets.writer import refuse_mistakes
 from synthkit.errors import SynthkitError, some_of
 from synthkit.recipe import Recipe
 from synthkit.workers import Workers
@@ -25,6 +26,8 @@ class Report:
     banks: dict[str, BankListing] = field(default_factory=dict)
     forecast: Forecast | None = None
     """Without any unusable sources. None if a mistake keeps every split from being planned."""
+    run_refusal: str | None = None
+    """Why `run` would refuse a recipe that `generate` takes. Only `synthkit.experiments.check` finds every cause."""
 
 
 def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) -> Report:
@@ -61,8 +64,8 @@ def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) ->
         return report
     with noting_errors():
         report.warnings += shortcuts(recipe, catalog, workers)
-    if not any(recipe.splits.values()):
-        report.errors.append("splits: every split has 0 clips")
+    with noting_errors():
+        refuse_mistakes(recipe)
     splits = {}
     for split in (split for split, count in recipe.splits.items() if count):
         with noting_errors():
@@ -75,5 +78,6 @@ def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) ->
         try:
             recipe_recordings(recipe, "train")
         except SynthkitError as error:
+            report.run_refusal = str(error)
             report.warnings.append(Finding("recordings", f"training would refuse `recordings`: {error}", []))
     return report

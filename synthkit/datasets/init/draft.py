@@ -2,6 +2,7 @@
 
 import glob
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_high
@@ -9,24 +10,34 @@ from typing import Any
 
 import numpy as np
 
+from synthkit.banks.bank import Bank
+from synthkit.banks.catalog import Catalog
 from synthkit.banks.index import BankIndex
-from synthkit.banks.listing import audio_files, composed
+from synthkit.banks.listing import audio_files, composed, files_in
 from synthkit.banks.settings import BankSettings, Role
 from synthkit.banks.sources import Source
-from synthkit.datasets.check.listing import borrowed_files
+from synthkit.datasets.check.listing import (
+    borrowed_files,
+    grouped_files,
+    grouping_lines,
+    unused_times,
+    withheld,
+)
 from synthkit.datasets.init.division import WAYS_OUT, Trial, divided_backgrounds, divided_events
+from synthkit.datasets.init.label_files import columns_used, label_settings
 from synthkit.datasets.init.survey import (
     BankData,
     background_folder,
-    label_settings,
     loose_files,
+    one_spelling,
     split_named,
     stated_split,
 )
 from synthkit.datasets.init.wording import Block, recipe_text
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.files import write_whole
+from synthkit.formats.columns import ColumnMap
+from synthkit.formats.files import refuse_replacing, write_whole
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
@@ -60,35 +71,56 @@ def init(
     out: str | Path = "recipe.yaml",
     *,
     backgrounds: str | Path | None = None,
+    reviewed: str | Path | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
     progress: bool = False,
 ) -> Draft:
-    """Write a recipe for the sounds in `folder`, over the recordings in `backgrounds` if there are any."""
+    """Write a recipe for the sounds in `folder`, over the recordings in `backgrounds` if there are any.
+
+    `reviewed` and `columns` become the bank's keys of those names. Raises `SynthkitError` if no recipe would work.
+    """
     out, workers, notes = Path(out), Workers(jobs, progress), list[str]()
     if out.is_dir():
         raise SynthkitError(f"{out} is a folder; name the recipe's file, as in -o {out / 'recipe.yaml'}")
     if out.exists() and not overwrite:
         raise SynthkitError(f"{out} already exists; choose another name with -o, or pass --overwrite")
     folder, files = _audio_in(folder)
-    settings: BankData = {"path": folder} | label_settings(folder, files, notes)
-    if beside := background_folder(files):
+    for place in (folder, _audio_in(backgrounds)[0] if backgrounds else folder) if out.exists() else ():
+        refuse_replacing(
+            [out], (place / name for name in files_in(place) if not name.endswith((".yaml", ".yml")))
+        )
+    mapped = {role: [own] if isinstance(own, str) else list(own) for role, own in (columns or {}).items()}
+    spans = None if reviewed in (None, "all") else Path(reviewed or "").expanduser().resolve()
+    refuse_replacing([out], [spans] if spans else [])
+    beside = background_folder(files)
+    settings: BankData = {"path": folder}
+    settings |= label_settings(folder, files, ColumnMap(mapped), notes, [spans, beside and folder / beside])
+    by_folders = len(settings) == 1
+    settings |= {
+        key: value for key, value in {"reviewed": spans or reviewed, "columns": mapped}.items() if value
+    }
+    if beside:
         settings["exclude"], backgrounds = [f"{glob.escape(beside)}/*"], backgrounds or folder / beside
-    if settings.keys() <= {"path", "exclude"} and (loose := loose_files(files, beside)):
+    if by_folders and (loose := loose_files(files, beside)):
         settings["exclude"] = [*settings.get("exclude", ()), *map(composed, loose)]
         notes.append(f"Left out, since no class's folder holds them: {some_of(map(repr, loose), 5)}.")
     events = _events(settings, workers, notes)
     places = None
     if backgrounds:
-        places = divided_backgrounds({"path": _audio_in(backgrounds)[0]}, events.catalog.splits, workers)
+        places = divided_backgrounds(
+            _places(backgrounds, mapped, reviewed, notes), events.catalog.splits, workers
+        )
     data = _recipe(folder.name[:100] or "recipe", events, places, notes)
     home = out.resolve().parent
-    text = recipe_text(data, notes, home)
-    recipe = Recipe.from_document(parse_document(text, str(out), home), str(out))
+    recipe = Recipe.from_document(parse_document(recipe_text(data, notes, home), str(out), home), str(out))
     catalog = open_catalog(recipe, workers)
     clips = [Soundscapes(recipe, split, catalog=catalog) for split in recipe.splits]
+    # Only now are the banks open together, which may show a recording that they share.
+    notes += [note for bank in catalog.banks.values() for note in _told(bank, catalog)]
     home.mkdir(parents=True, exist_ok=True)
-    write_whole(out, text.encode())
+    write_whole(out, recipe_text(data, notes, home).encode())
     count = len(catalog.banks["sounds"].index.recordings)
     return Draft(str(out), clips[0].classes, count, **data["audio"], splits=data["splits"], notes=notes)
 
@@ -101,6 +133,17 @@ def _audio_in(folder: str | Path) -> tuple[Path, list[str]]:
     if not (files := audio_files(path)):
         raise SynthkitError(f"{folder}: holds no audio files, at any depth")
     return path.resolve(), files
+
+
+def _places(
+    backgrounds: str | Path, columns: dict[str, list[str]], reviewed: str | Path | None, notes: list[str]
+) -> BankData:
+    """The bank of backgrounds, which avoids whatever its own label files mark."""
+    (folder, files), mapping = _audio_in(backgrounds), ColumnMap(columns)
+    settings = {"path": folder} | label_settings(folder, files, mapping, notes)
+    if len(settings) > 1 and (used := columns_used(columns, mapping)):
+        settings["columns"] = used
+    return settings | ({"reviewed": "all"} if reviewed == "all" and "annotations" in settings else {})
 
 
 def _events(settings: BankData, workers: Workers, notes: list[str]) -> Trial:
@@ -119,6 +162,15 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> Trial:
             settings["rename"] = dict.fromkeys(sorted(labels), name)
         notes.append(
             f"Every file is of the class {name!r}. For more classes, sort them into folders by label."
+        )
+    elif spellings := one_spelling(index):
+        settings["rename"] = spellings
+        pairs = some_of(f"{other!r} as {usual!r}" for other, usual in spellings.items())
+        notes.append(f"Labels that differ only in their spelling are one class: {pairs}.")
+    if lists := [each for each in index.recordings if each.other_labels]:
+        notes.append(
+            f"{len(lists):,} file(s) have a list of labels, such as {lists[0].file}, and get each of them wherever "
+            "they sound. To use only the files with one label, delete `overlaps: label`."
         )
     roles: list[Role] = ["events", "backgrounds", "decoys"] if index.annotated else ["events"]
     trial = Trial.of(settings, roles, list(_CLIPS), workers)
@@ -154,6 +206,13 @@ def _bank(trial: Trial, notes: list[str]) -> Block:
     return settings
 
 
+def _told(bank: Bank, catalog: Catalog) -> list[str]:
+    """What `check` would say of the bank's groups, and of the audio and the columns that it does not use."""
+    findings = [f"{each.message}." for each in (*withheld(bank, negatives=True), *unused_times(bank))]
+    lines = [*grouping_lines(grouped_files(bank, catalog)), *findings]
+    return [f"In {bank.index.folder.name!r}, {line}" for line in lines]
+
+
 def _recipe(name: str, events: Trial, places: Trial | None, notes: list[str]) -> Block:
     sources, banks = events.sources("events"), Block(sounds=_bank(events, notes))
     rate = _sample_rate(sources)
@@ -178,9 +237,7 @@ def _recipe(name: str, events: Trial, places: Trial | None, notes: list[str]) ->
         banks["places"], background = _bank(places, notes), {"bank": "places"}
     elif regions and events.serves_every_split("backgrounds"):
         background = {"bank": "sounds"}
-        notes.append(
-            "Backgrounds and decoys are cut between the annotations, so every target must be annotated."
-        )
+        notes.append("Backgrounds and decoys are cut between the labels, so no target there may lack one.")
     else:
         notes.append(
             "The background is plain noise, so a detector will take real wind, traffic or voices for events. "
