@@ -74,7 +74,7 @@ class Catalog:
         indexes = [BankIndex(name, banks[name]) for name in sorted(roles)]
         add_groups(indexes)
         self.banks = {index.name: Bank(index, roles[index.name], workers) for index in indexes}
-        self.units = divide(list(self.banks.values()), self.splits)
+        self.units = divide(list(self.banks.values()), self.splits, workers)
         self._selected: dict[str, dict[str, list[Source]]] = {}
         self._by_ref = {
             source.ref: source

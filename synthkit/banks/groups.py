@@ -71,22 +71,22 @@ def _add_stated(index: BankIndex) -> None:
     if group.pattern:
         pattern = re.compile(group.pattern)
         kind = next((name for name, at in pattern.groupindex.items() if at == 1), kind)
-        values: Iterable[str] = (_found(pattern, recording, index) for recording in index.recordings)
+        values: Iterable[str | None] = (_found(pattern, recording, index) for recording in index.recordings)
     else:
         kind = index.column(group.column or "", key)
         values, advice = _cells(index, kind, strict=not scope), "; fill in every cell of that column"
     for recording, value in zip(index.recordings, values, strict=True):
-        if not value and not scope:
+        if value == "" and not scope:
             raise SettingError(key, f"{recording.path} has no {kind}{advice}")
         recording.group = f"{scope}{kind}={same_value(value)}" if value else None
 
 
-def _found(pattern: re.Pattern[str], recording: Recording, index: BankIndex) -> str:
+def _found(pattern: re.Pattern[str], recording: Recording, index: BankIndex) -> str | None:
     if not (found := pattern.search(composed(basename(recording.file)))):
         raise SettingError(
             (*index.key, "group"), f"the pattern finds nothing in the name of {recording.path}"
         )
-    return found[1 if found.groups() else 0] or ""
+    return found[1 if found.groups() else 0]
 
 
 def _cells(index: BankIndex, column: str, strict: bool) -> Iterable[str]:

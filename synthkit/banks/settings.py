@@ -42,6 +42,8 @@ class SplitSettings(Settings):
     """For `auto` and `time`, each split's share. By default 0.2 each, and the rest for `train`."""
     pin: dict[Name, OneOrMore[FilePattern]] = Field(default_factory=dict)
     """For `auto`, the files, folders or patterns that must go to each split, with their groups."""
+    official: dict[Name, OneOrMore[FilePattern]] = Field(default_factory=dict)
+    """Like `pin`, but such a split takes no other files. If the bank has none of these, it takes its share."""
 
     @property
     def folds(self) -> dict[str, tuple[str, ...]]:
@@ -56,8 +58,8 @@ class SplitSettings(Settings):
                 )
         elif not self.folds:
             raise ValueError(f"list each split's values of {self.by!r}, as in `train: [1, 2], test: [3]`")
-        suited = {"auto": {"rotate", "fractions", "pin"}, "time": {"fractions"}, "shared": set()}
-        for key in sorted({"rotate", "fractions", "pin"} - suited.get(self.by, {"rotate"})):
+        suited = {"auto": {"rotate", "fractions", "pin", "official"}, "time": {"fractions"}, "shared": set()}
+        for key in sorted(suited["auto"] - suited.get(self.by, {"rotate"})):
             if getattr(self, key):
                 raise BadKeyError(key, f"has no meaning for a split by {self.by}")
         if self.fractions and not any(self.fractions.values()):
@@ -85,7 +87,8 @@ class GroupSettings(Settings):
     column: Name | None = None
     """A column of the table, `folder` (just under `path`) or `parent` (the file's own folder)."""
     pattern: Annotated[Name, AfterValidator(_regular_expression)] | None = None
-    """A regular expression to find in the file's name; its first parentheses, if any, give the group."""
+    """A regular expression to find in the file's name; its first parentheses, if any, give the group.
+    Where it matches without using them, the file has no group."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:

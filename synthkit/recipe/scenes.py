@@ -86,6 +86,10 @@ class Pool(Selection):
         False
     )
     """Never cut these sounds: true, or a list of labels. Sources too long for the clip are not drawn."""
+    excerpt: Literal["anywhere", "start"] = "anywhere"
+    """Where in its source an excerpt begins: anywhere that holds sound, or at the start, whatever is there."""
+    overhang: bool = False
+    """As in DESED, the clip's edges cut sounds off. A source longer than the clip shows its onset or its offset."""
     onset: Annotated[Distribution, Within(0)] | None = None
     """Seconds, truncated to where the event fits. By default anywhere."""
     pin: Literal["start", "end", "both"] | None = None
@@ -128,6 +132,9 @@ class Pool(Selection):
         for first, second in (("snr", "loudness"), ("onset", "pin"), ("labels", "cooccurrence")):
             if getattr(self, first) is not None:
                 self.require_one_of(first, second)
+        for other in ("duration", "onset", "pin", "bout") if self.overhang else ():
+            if getattr(self, other) is not None:
+                raise BadKeyError("overhang", f"decides each event's length and place, so `{other}` cannot")
         if self.snr_band and self.snr_by != "rms":
             raise BadKeyError("snr_band", "needs `snr_by: rms`")
         if self.snr_by == "rms" and self.loudness:

@@ -196,7 +196,7 @@ def test_the_recipe_overrules_inferred_groups(studio):
     some = f"{TABLE}, ungroup: {{names: dog/a_*, columns: '*'}}"
     assert together(studio.catalog(some)) == ["a_part1", "a_part2", "b_part1+b_part2", "c", "d"]
     assert together(studio.catalog(f"{TABLE}, group: path")) == files
-    assert "ungroup.names.dog/z: unknown file" in studio.mistake("ungroup: {names: dog/z}")
+    assert "ungroup.names: unknown file 'dog/z'" in studio.mistake("ungroup: {names: dog/z}")
 
 
 def test_groups_reach_across_banks(studio):

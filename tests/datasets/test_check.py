@@ -112,7 +112,7 @@ def test_a_recipe_is_ready_to_run_only_if_run_takes_it(settings, cause):
     write_bank(SOUNDS, {"dog": 3})
     options = f"r.yaml -j 1 --set splits={{train:\\ 2,\\ validate:\\ 1}} --set {settings}"
     result = CliRunner().invoke(app, f"check {options}")
-    assert result.exit_code == 0 and ("ready" in result.stdout) == (cause is None)
+    assert result.exit_code == 0 and ("is ready" in result.stdout) == (cause is None)
     if cause:
         refusal = CliRunner().invoke(app, f"run {options} -o out")
         assert cause in result.stdout and cause in refusal.stderr + str(refusal.exception)
@@ -122,7 +122,7 @@ def test_missing_extras_are_found(monkeypatch):
     write_bank(SOUNDS, {"dog": 3})
     monkeypatch.setattr("synthkit.cli.options.find_spec", lambda name: None)
     said = CliRunner().invoke(app, "check r.yaml -j 1").stdout
-    assert "`train` extra" in said and "ready" not in said
+    assert "`train` extra" in said and "is ready" not in said
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "parquet" in checked({"output.parquet": True}).errors[0]
 

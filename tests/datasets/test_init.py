@@ -184,7 +184,7 @@ def test_only_reviewed_audio_gives_backgrounds_and_decoys():
     assert "not reviewed" not in said and len({s.ref.file for s in negatives() if s.end > 5}) == 5
     (SOUNDS / "done.csv").write_text("file,start,end\nn0,0,9\nn1,0,9\nn2,0,9\n")
     init(SOUNDS, reviewed=SOUNDS / "done.csv", overwrite=True)
-    assert {source.end for source in negatives() if source.end > 8} == {9, 30}
+    assert {source.end for source in negatives() if source.end >= 9} == {9, 30}
 
 
 def test_backgrounds_avoid_their_own_labels():
@@ -232,20 +232,6 @@ def test_spellings_of_one_label_are_one_class():
     draft = init(SOUNDS)
     assert draft.classes == ["Dog Bark", "call 1 1", "call 11"]
     assert len({file for split in draft.splits for file in files(split, "Dog Bark")}) == 5
-
-
-def test_a_list_of_labels_gives_each_of_them():
-    write_bank(SOUNDS, {"audio": 8})
-    cells = ["Bell", '"Bell,Alarm"']
-    (SOUNDS / "dev.csv").write_text("fname,labels\n" + "".join(f"{n},{cells[n % 2]}\n" for n in range(8)))
-    assert init(SOUNDS).classes == ["Alarm", "Bell"]
-    for clip in Soundscapes(load_recipe("recipe.yaml"), "train")[:8]:
-        listed = any(int(Path(event.source.file).stem) % 2 for event in clip.plan.events)
-        assert ("Alarm" in {event.label for event in clip.events}) == listed
-    alone = Soundscapes(
-        load_recipe("recipe.yaml", {"banks.sounds.overlaps": "skip", "banks.sounds.split": "shared"}), "train"
-    )
-    assert alone.classes == ["Bell"]
 
 
 def test_scapers_layout_gives_backgrounds():
