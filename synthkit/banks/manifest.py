@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -15,7 +16,7 @@ from synthkit.errors import SynthkitError, first_problem, unknown
 from synthkit.formats.bundled import bundled
 from synthkit.formats.files import write_whole
 from synthkit.formats.text import read_json, read_text
-from synthkit.settings import Settings
+from synthkit.settings import Settings, as_text
 
 MANIFEST_FORMAT = 1
 
@@ -31,6 +32,14 @@ def _inside(path: str) -> str:
     if not stays_inside(path):
         raise ValueError(f"{path!r} points outside the bank's folder")
     return path
+
+
+def _folder_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name := as_text(name)):
+        raise ValueError(
+            f"names a folder, so use up to 100 letters, digits, `_`, `-` and `.`, and no spaces; not {name!r:.60}"
+        )
+    return name
 
 
 InnerPath = Annotated[str, AfterValidator(_inside)]
@@ -65,7 +74,7 @@ class ManifestArchive(Settings):
 
 class Manifest(Settings):
     format: int
-    name: Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
+    name: Annotated[str, AfterValidator(_folder_name)]
     licence: str = ""
     credit: str = ""
     files: tuple[ManifestFile, ...] = ()
@@ -112,7 +121,9 @@ def load_manifest(name_or_path: str) -> Manifest:
     data = read_json(path)
     version = data.get("format") if isinstance(data, dict) else None
     if not isinstance(version, int) or version < 1:
-        raise SynthkitError(f"{path}: not a manifest: it has no `format` number")
+        raise SynthkitError(
+            f'{path}: not a manifest: it has no `format` number, which is written `"format": 1`'
+        )
     if version > MANIFEST_FORMAT:
         raise SynthkitError(
             f"{path}: has format {version}, and this synthkit reads {MANIFEST_FORMAT}; upgrade synthkit"
