@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from synthkit.cli.options import (
+    ColumnOption,
     JobsOption,
     JsonOption,
     OutOption,
     OverwriteOption,
     RecipeArgument,
     SetOption,
+    columns_from,
     print_json,
     recipe_from,
 )
@@ -40,6 +42,7 @@ def augment(
     past_end: Annotated[
         PastEnd, typer.Option(help="What to do with labels that run past the end of their audio.")
     ] = PastEnd.ERROR,
+    columns: ColumnOption = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: OverwriteOption = False,
@@ -55,6 +58,7 @@ def augment(
         out,
         unlisted=unlisted.value,
         past_end=past_end.value,
+        columns=columns_from(columns),
         jobs=jobs,
         overwrite=overwrite,
         progress=True,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from synthkit.cli.options import (
+    ColumnOption,
     JobsOption,
     JsonOption,
     ModuleOption,
@@ -12,6 +13,7 @@ from synthkit.cli.options import (
     OverwriteOption,
     RecipeArgument,
     SetOption,
+    columns_from,
     print_json,
     recipe_from,
     require_training_extra,
@@ -35,6 +37,7 @@ def benchmark(
         Path | None,
         typer.Option(metavar="DIR", help="Score an outside system's tables for the exported clips."),
     ] = None,
+    columns: ColumnOption = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: OverwriteOption = False,
@@ -47,6 +50,8 @@ def benchmark(
         raise SynthkitError("give only one of --model, --detector, --export and --estimates")
     if module and not model:
         raise SynthkitError("--module goes with --model; to train one, name it under `train.module`")
+    if columns and not estimates:
+        raise SynthkitError("--column goes with --estimates; a bank and recordings have their own `columns`")
     loaded = recipe_from(recipe, assignments)
     if export:
         folders = job.export_clips(loaded, out, jobs=jobs, overwrite=overwrite, progress=True)
@@ -63,7 +68,8 @@ def benchmark(
         from synthkit.learn.store import ModuleFile
 
         encoder = ModuleFile.parse(module) if module else None
-    system = job.Function.from_file(detector) if detector else job.Tables(estimates) if estimates else model
+    tables = job.Tables(estimates, columns_from(columns)) if estimates else None
+    system = job.Function.from_file(detector) if detector else tables or model
     results = job.benchmark(
         loaded, out, system, module=encoder, jobs=jobs, overwrite=overwrite, progress=True
     )

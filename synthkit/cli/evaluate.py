@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from synthkit.cli.options import JsonOption, print_json
+from synthkit.cli.options import ColumnOption, JsonOption, columns_from, print_json
 from synthkit.cli.scores import print_scores
 
 
@@ -47,6 +47,10 @@ def evaluate(
         typer.Option("--keep-overlaps", help="Intersection and PSDS: do not merge overlapping references."),
     ] = False,
     resamples: Annotated[int, typer.Option(help="Resamples for the intervals; 0 for none.")] = 1000,
+    threshold: Annotated[
+        float | None, typer.Option(help="Count only the estimates whose score or weight is at least this.")
+    ] = None,
+    columns: ColumnOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a system's events against the true ones."""
@@ -65,6 +69,8 @@ def evaluate(
             segment, collar, None if onsets_only else offset_share, dtc, gtc, not keep_overlaps
         ),
         resamples=resamples,
+        columns=columns_from(columns),
+        threshold=threshold,
     )
     if as_json:
         print_json(result)

@@ -1,6 +1,6 @@
 """A recipe's `augment` steps, applied to recordings that the user labelled."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,16 +9,17 @@ from typing import Any, Literal
 
 from synthkit.banks.cache import entry_name
 from synthkit.banks.inventory import checksum
-from synthkit.datasets.augment_job import TABLES, Job, augment_recordings, bank_split
+from synthkit.datasets.augment_job import Job, augment_recordings, bank_split
 from synthkit.datasets.identity import deciding_settings
 from synthkit.datasets.layout import RECIPE
 from synthkit.datasets.listed_output import Task, refuse_clashes, write_listed
 from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.annotations import Annotation, NoEventsError, read_annotations
-from synthkit.formats.columns import ColumnChoice
+from synthkit.formats.audio import why_unwritable
+from synthkit.formats.columns import ColumnChoice, ColumnMap
 from synthkit.formats.jams_marks import read_marks
-from synthkit.formats.labels import Spellings, read_labels
+from synthkit.formats.labels import Spellings
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.recordings import RecordingsSettings
@@ -46,17 +47,21 @@ def augment_files(
     *,
     unlisted: Literal["error", "empty", "skip"] = "error",
     past_end: Literal["error", "cut"] = "error",
+    columns: Mapping[str, str | Sequence[str]] | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Augmented:
-    """Augment a recording or a folder of them, each at its own rate and with its own channels."""
-    settings = RecordingsSettings(
-        audio=Path(audio), labels=Path(labels), unlisted=unlisted, past_end=past_end
-    )
+    """Augment a recording or a folder of them, each at its own rate and with its own channels.
+
+    `columns` says what the columns of the label tables hold, as in `{"path": "clip"}`.
+    """
+    ColumnMap(columns or {})  # its mistakes are then ours, not Pydantic's
+    given = {"unlisted": unlisted, "past_end": past_end, "columns": columns or {}}
+    settings = RecordingsSettings.model_validate({"audio": Path(audio), "labels": Path(labels), **given})
     folder, workers = Path(out).absolute(), Workers(jobs, progress)
     _refuse_nesting(folder, [Path(audio), Path(labels)])
-    recordings = Recordings(settings, partial(read_labels, read=_events_if_any)).files
+    recordings = Recordings(settings, _events_if_any).files
     if not recipe.scenes and "splits" not in recipe.model_fields_set:
         # With no other splits, nothing of the banks is held back.
         recipe = recipe.model_copy(update={"splits": {bank_split(recipe): 0}})
@@ -70,7 +75,7 @@ def augment_files(
         )
         for index, each in enumerate(recordings)
     ]
-    tables, work = {RECIPE: recipe.to_yaml()} | TABLES, partial(augment_recordings, job)
+    tables, work = {RECIPE: recipe.to_yaml()} | job.tables, partial(augment_recordings, job)
     counts = write_listed(
         folder / "augment.json", _identity(job, workers), tables, tasks, work, overwrite, workers
     )
@@ -121,8 +126,8 @@ def _check(job: Job) -> None:
     for each in recordings:
         if each.info.frames * each.info.channels > MOST_SAMPLES:
             raise SynthkitError(f"{each.path}: has over {MOST_SAMPLES:,} samples; cut it into parts")
-        if recipe.output.format == "flac" and each.info.channels > 8:
-            raise SynthkitError(f"{each.path}: FLAC holds at most 8 channels; set `output.format` to wav")
+        if cause := why_unwritable(recipe.output.format, each.info.sample_rate, each.info.channels):
+            raise SynthkitError(f"{each.path}: {cause}; set `output.format` to wav")
         if each.name in job.jams:
             read_marks(job.jams[each.name], each.duration)
 
@@ -136,7 +141,7 @@ def _identity(job: Job, workers: Workers) -> dict[str, Any]:
     recordings = {}
     for each in job.recordings:
         jams = checksums[job.jams[each.name]] if each.name in job.jams else None
-        labels = entry_name(each.events, each.unreviewed, each.scene, jams)
+        labels = entry_name(each.events, each.unreviewed, each.scene, jams, *each.unknown)
         recordings[each.name] = {"audio": checksums[each.path], "labels": labels}
     banks = catalog.fingerprints if catalog else {}
     return deciding_settings(job.recipe) | {"bank_fingerprints": banks, "recordings": recordings}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from posixpath import splitext
@@ -10,7 +11,7 @@ from typing import Any
 import orjson
 
 from synthkit.augment.stems import below_full_scale
-from synthkit.clip import Clip, table_events
+from synthkit.clip import Clip, Event, Mark, merge_overlaps, table_events
 from synthkit.datasets.augmenter import Augmenter
 from synthkit.datasets.layout import TABLE_HEADERS
 from synthkit.datasets.listed_output import Outcome, total_of
@@ -22,17 +23,11 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, write_audio
 from synthkit.formats.files import write_whole
 from synthkit.formats.jams_marks import marked_document, read_marks
+from synthkit.formats.label_rows import LIKELY, UNKNOWN
 from synthkit.formats.labels import label_lines, strong_rows, tsv_row, weak_row
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.workers import Workers
-
-TABLES = {
-    "metadata/labels.tsv": TABLE_HEADERS[".tsv"],
-    "metadata/weak.tsv": TABLE_HEADERS["_weak.tsv"],
-    "metadata/durations.tsv": TABLE_HEADERS["_durations.tsv"],
-    "metadata/steps.jsonl": "",
-}
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,25 @@ class Job:
     folder: Path
     recordings: list[Recording]
     jams: dict[str, Path]
+
+    @cached_property
+    def is_soft(self) -> bool:
+        return any(event.weight < 1 for each in self.recordings for event in each.events)
+
+    @cached_property
+    def has_weight_column(self) -> bool:
+        return self.is_soft or any(each.unknown for each in self.recordings)
+
+    @property
+    def tables(self) -> dict[str, str]:
+        """With their headers."""
+        strong = TABLE_HEADERS[".tsv"]
+        return {
+            "metadata/labels.tsv": strong.replace("\n", "\tweight\n") if self.has_weight_column else strong,
+            "metadata/weak.tsv": TABLE_HEADERS["_weak.tsv"],
+            "metadata/durations.tsv": TABLE_HEADERS["_durations.tsv"],
+            "metadata/steps.jsonl": "",
+        }
 
     def names(self, recording: Recording) -> list[str]:
         """Of its outputs, without an ending."""
@@ -88,7 +102,15 @@ class _Partners(LazyClips):
         return len(self.recordings)
 
     def clip(self, index: int) -> Clip:
-        return self.recordings[index].read(0, self.duration, self.info.sample_rate, self.info.channels)
+        recording = self.recordings[index]
+        clip = recording.read(0, self.duration, self.info.sample_rate, self.info.channels)
+        return clip.changed(marks=_unknown_marks(recording, clip.duration))
+
+
+def _unknown_marks(recording: Recording, duration: Seconds) -> list[Mark]:
+    """As marks they follow the audio in time and keep their class, which is their note."""
+    inside = (each for each in recording.unknown if each.onset < duration)
+    return [Mark(each.onset, min(each.offset, duration), each.label) for each in inside]
 
 
 def augment_recordings(job: Job, indices: Sequence[int]) -> Iterator[Outcome]:
@@ -104,6 +126,7 @@ def _augment_recording(job: Job, augmenter: Augmenter, index: int) -> list[Outco
     recording = job.recordings[index]
     path = job.jams.get(recording.name)
     document, marks = read_marks(path, recording.duration) if path else ({}, [])
+    marks += _unknown_marks(recording, recording.duration)
     original, names, outputs = recording.read().changed(marks=marks), job.names(recording), []
     if job.recipe.augment.copies:
         kept = below_full_scale(original) if peak(original.audio) > 1 else original
@@ -127,7 +150,18 @@ def _augment_recording(job: Job, augmenter: Augmenter, index: int) -> list[Outco
 
 def _write(job: Job, name: str, clip: Clip, recording: Recording, document: dict[str, Any]) -> Outcome:
     audio, text, jams = job.files(name)
-    filename, events = audio.removeprefix("audio/"), table_events(clip.events)
+    filename, events = audio.removeprefix("audio/"), clip.events if job.is_soft else table_events(clip.events)
+    doubts = [mark for mark in clip.marks if isinstance(mark.note, str) and mark.onset < mark.offset]
+    unknown = merge_overlaps(Event(mark.note, mark.onset, mark.offset) for mark in doubts)
+    lines, strong = label_lines(events), strong_rows(filename, events)
+    if job.has_weight_column:
+        weighed = [*((each, each.weight) for each in events), *((each, UNKNOWN) for each in unknown)]
+        cells = sorted(
+            ((float(e.onset), float(e.offset), e.label, weight) for e, weight in weighed),
+            key=lambda row: row[:3],
+        )
+        lines = "".join(tsv_row(*row) for row in cells)
+        strong = "".join(tsv_row(filename, *row) for row in cells or [("",) * 4])
     record = {
         "filename": filename,
         "recording": recording.name,
@@ -138,19 +172,19 @@ def _write(job: Job, name: str, clip: Clip, recording: Recording, document: dict
         "gain": clip.gain,
         "erased": clip.erased,
         "labels": clip.events,
-    }
+    } | ({"soft": True} if job.is_soft else {})
     own_labels = {event.label for event in recording.events}
     if not (path := job.folder / audio).exists():
         write_audio(path, clip.audio, clip.sample_rate, job.recipe.output.bit_depth)
     if not (path := job.folder / text).exists():
-        write_whole(path, label_lines(events).encode())
+        write_whole(path, lines.encode())
     if not (path := job.folder / jams).exists():
-        write_whole(path, orjson.dumps(marked_document(document, clip, own_labels, record)))
+        write_whole(path, orjson.dumps(marked_document(document, clip, own_labels, record, unknown)))
     rows = (
-        strong_rows(filename, events),
-        weak_row(filename, sorted({event.label for event in events})),
+        strong,
+        weak_row(filename, sorted({event.label for event in events if event.weight >= LIKELY})),
         tsv_row(filename, clip.duration),
         orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE).decode(),
     )
     counts = {"files": 1, "seconds": clip.duration, "events": len(clip.events), "erased": clip.erased}
-    return dict(zip(TABLES, rows, strict=True)), counts | {"scaled": int(clip.gain != 1)}
+    return dict(zip(job.tables, rows, strict=True)), counts | {"scaled": int(clip.gain != 1)}

@@ -236,7 +236,8 @@ def _from_recordings(recordings: Recordings, split: str, recipe: Recipe | None, 
     usual = recipe.audio.duration.at(0.5) if recipe else DEFAULT_WINDOW
     window = usual if wishes.duration is None else wishes.duration
     form = wishes.sample_rate or recordings.sample_rate, wishes.channels or 1
-    clips = RecordingWindows(recordings, window, *form, random=bool(wishes.fresh), seed=wishes.seed or 0)
+    heard = recordings.for_training() if wishes.fresh else recordings
+    clips = RecordingWindows(heard, window, *form, random=bool(wishes.fresh), seed=wishes.seed or 0)
     # A place that the model is not asked to recognise is an unknown scene, not a mistake.
     scenes = recordings.scenes if wishes.scenes is None else ()
     return _feed(clips, split, recordings.classes, scenes, form, wishes, recipe)

@@ -1,7 +1,8 @@
 """The user's own recordings and their labels. Only headers are read until a span is asked for."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +13,26 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from synthkit.banks.listing import audio_files
+from synthkit.banks.regions import labelled_stretch
 from synthkit.clip import Clip, Event, NotFiniteError, Supervision, merge_overlaps
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
+from synthkit.formats.annotations import read_annotations
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span
-from synthkit.formats.labels import Annotation, events_within, match_recordings, read_labels, read_weak
+from synthkit.formats.columns import ColumnMap, mapping_columns
+from synthkit.formats.label_rows import LIKELY, Annotations
+from synthkit.formats.labels import (
+    Reader,
+    Spellings,
+    events_within,
+    match_recordings,
+    read_label_files,
+    read_weak_weights,
+    recording_name,
+)
 from synthkit.plan import Seconds
 from synthkit.recipe.recordings import RecordingsSettings
 
 Span = tuple[Seconds, Seconds]
-LabelReader = Callable[[Path], dict[str, list[Annotation]]]
 _ROUNDING: Seconds = 1e-6
 
 
@@ -36,6 +48,10 @@ class Recording:
     events: tuple[Event, ...] = ()
     unreviewed: tuple[Span, ...] = ()
     scene: str | None = None
+    unknown: tuple[Event, ...] = ()
+    """Where the labels say that nobody knows whether a class sounds. Outside events, this is also `unreviewed`."""
+    labelled: Span | None = None
+    """The part that its labels show to have been heard, where the settings do not say."""
 
     @property
     def duration(self) -> Seconds:
@@ -56,14 +72,14 @@ class Recording:
         sample_rate: int | None = None,
         channels: int | None = None,
     ) -> Clip:
-        """A span with the labels that fall in it; by default the whole file as it is."""
+        """A span with the labels that fall in it, and without the DC offset; by default the whole file."""
         sample_rate = sample_rate or self.info.sample_rate
         duration = max(min(duration or self.duration, self.duration - start), 1 / sample_rate)
-        audio = read_span(self.path, start, duration, sample_rate, channels)
+        audio = read_span(self.path, start, duration, sample_rate, channels, "measured")
         length = audio.shape[1] / sample_rate
         onsets, offsets = np.clip(self._event_times - start, 0, length)
         events = [
-            Event(self.events[number].label, float(onsets[number]), float(offsets[number]))
+            self.events[number].moved(float(onsets[number]), float(offsets[number]))
             for number in np.flatnonzero(offsets - onsets > _ROUNDING)
         ]
         spans = ((max(begin - start, 0.0), min(end - start, length)) for begin, end in self.unreviewed)
@@ -78,7 +94,7 @@ class Recording:
 class Recordings:
     """Iterate over it for each `Recording`. `RecordingWindows` cuts them up for training."""
 
-    def __init__(self, settings: RecordingsSettings, read: LabelReader = read_labels) -> None:
+    def __init__(self, settings: RecordingsSettings, read: Reader = read_annotations) -> None:
         self.settings = settings
         self.files: list[Recording] = list(_read(settings, read))
         if not self.files:
@@ -94,7 +110,8 @@ class Recordings:
 
     @property
     def events(self) -> dict[str, list[Event]]:
-        return {file.name: list(file.events) for file in self.files}
+        """To be scored against, so without soft labels under 0.5."""
+        return {file.name: [event for event in file.events if event.weight >= LIKELY] for file in self.files}
 
     @property
     def durations(self) -> dict[str, Seconds]:
@@ -109,6 +126,20 @@ class Recordings:
                 f"{self.settings.audio}: the files have rates of {some_of(rates)} Hz; give a `sample_rate`"
             )
         return rates[0]
+
+    def for_training(self) -> "Recordings":
+        """With the audio far from a recording's labels masked, since its events may only lack their labels."""
+        narrowed = copy(self)
+        narrowed.files = [
+            replace(
+                file,
+                unreviewed=_united([*file.unreviewed, *_gaps([file.labelled], file.duration)], file.duration),
+            )
+            if file.labelled
+            else file
+            for file in self.files
+        ]
+        return narrowed
 
     def check_classes(self, classes: Sequence[str]) -> None:
         """Refuse a label that a model of these classes could not learn or be scored on."""
@@ -140,6 +171,14 @@ def _gaps(spans: Iterable[Span], duration: Seconds) -> list[Span]:
     ]
 
 
+def _united(spans: Iterable[Span], duration: Seconds) -> tuple[Span, ...]:
+    return tuple(_gaps(_gaps(spans, duration), duration))
+
+
+def _spans(events: Iterable[Event]) -> list[Span]:
+    return [(event.onset, event.offset) for event in events]
+
+
 def _paths(audio: Path) -> dict[str, Path]:
     if not audio.exists():
         raise SynthkitError(f"{audio}: no such recording or folder")
@@ -150,26 +189,40 @@ def _paths(audio: Path) -> dict[str, Path]:
     return {name: audio / name for name in names}
 
 
-def _strong(path: Path, names: list[str], read: LabelReader) -> dict[str, list[Annotation]]:
-    labels = read(path)
+def _strong(path: Path, names: list[str], read: Reader, columns: ColumnMap) -> Annotations:
+    files = read_label_files(path, columns, read)
+    labels = files.labels
     rows_name_files = any(row.file for rows in labels.values() for row in rows)
     if len(names) == len(labels) == 1 and path.is_file() and not rows_name_files:
         # One recording and one label file belong together, whatever they are called.
         return {names[0]: labels.popitem()[1]}
-    return match_recordings(labels, names, path)
+    matched, spellings = match_recordings(labels, names, path), Spellings(names if files.unread else ())
+    for file, cause in files.unread.items():
+        if (fits := spellings.files_for(recording_name(file))) and fits[0] not in matched:
+            raise SynthkitError(
+                f"{path / file}: may hold the labels of {fits[0]}, which has no others, but {cause}; "
+                "save them as a table, or move the file away"
+            )
+    return matched
 
 
-def _read(settings: RecordingsSettings, read: LabelReader) -> Iterator[Recording]:
+def _read(settings: RecordingsSettings, read: Reader) -> Iterator[Recording]:
     paths = _paths(settings.audio)
     names = list(paths)
     if settings.labels is None or settings.supervision == "none":
         for name, path in paths.items():
             yield Recording(name, path, audio_info(path), "none", scene=settings.scene)
         return
-    is_weak = settings.supervision == "weak"
-    weak = match_recordings(read_weak(settings.labels), names, settings.labels) if is_weak else {}
-    strong = {} if is_weak else _strong(settings.labels, names, read)
-    reviewed = None if settings.reviewed is None else _strong(settings.reviewed, names, read)
+    is_weak, cut = settings.supervision == "weak", settings.past_end == "cut"
+    with mapping_columns(settings.columns, settings.labels) as columns:
+        tags = read_weak_weights(settings.labels, columns) if is_weak else {}
+        weak = match_recordings(
+            {name: list(own.items()) for name, own in tags.items()}, names, settings.labels
+        )
+        strong = {} if is_weak else _strong(settings.labels, names, read, columns)
+        reviewed = (
+            _strong(settings.reviewed, names, read, columns) if isinstance(settings.reviewed, Path) else None
+        )
     # A span that was reviewed and has no label has no event.
     listed = {*weak, *strong} if reviewed is None else set(reviewed)
     if reviewed is not None and (orphans := [name for name in strong if strong[name] and name not in listed]):
@@ -186,20 +239,31 @@ def _read(settings: RecordingsSettings, read: LabelReader) -> Iterator[Recording
         if name not in listed and settings.unlisted != "empty":
             continue
         info, rows = audio_info(path), strong.get(name, [])
-        marks = events_within(rows, info.duration, settings.past_end == "cut")
-        marks += [Event(label, 0, info.duration) for label in weak.get(name, [])]
-        masked = [(mark.onset, mark.offset) for mark in marks if mark.label in settings.unreviewed_labels]
-        if reviewed is not None:
-            spans = events_within(reviewed.get(name, []), info.duration, settings.past_end == "cut")
-            masked += _gaps(((span.onset, span.offset) for span in spans), info.duration)
-        if not (known := _gaps(masked, info.duration)):
-            continue
-        events = tuple(
-            replace(mark, label=settings.rename.get(mark.label, mark.label))
-            for mark in sorted(marks, key=lambda mark: mark.onset)
-            if mark.label not in settings.ignore + settings.unreviewed_labels
+        marks = events_within(rows, info.duration, cut)
+        marks += [Event(label, 0, info.duration, weight) for label, weight in weak.get(name, [])]
+        doubts = events_within(
+            (replace(row, unknown=False) for row in rows if row.unknown), info.duration, cut
         )
+        masked = _spans(mark for mark in marks if mark.label in settings.unreviewed_labels)
+        if reviewed is not None:
+            masked += _gaps(_spans(events_within(reviewed.get(name, []), info.duration, cut)), info.duration)
+        if not _gaps(masked, info.duration):
+            continue
+        events, unknown = _as_classes(marks, settings), _as_classes(doubts, settings)
+        if unknown:
+            # A mask hides every class, and few-shot tables say UNK for the others wherever one class is POS.
+            sure = _spans(event for event in events if event.weight >= LIKELY)
+            masked += _gaps([*sure, *_gaps(_spans(unknown), info.duration)], info.duration)
         scenes = {row.scene for row in rows if row.scene}
         scene = settings.scene or (next(iter(scenes)) if len(scenes) == 1 else None)
-        unreviewed = tuple(_gaps(known, info.duration))
-        yield Recording(name, path, info, settings.supervision, events, unreviewed, scene)
+        labelled = None if settings.reviewed or is_weak else labelled_stretch(marks + doubts, info.duration)
+        unreviewed = _united(masked, info.duration)
+        yield Recording(name, path, info, settings.supervision, events, unreviewed, scene, unknown, labelled)
+
+
+def _as_classes(marks: Iterable[Event], settings: RecordingsSettings) -> tuple[Event, ...]:
+    return tuple(
+        replace(mark, label=settings.rename.get(mark.label, mark.label))
+        for mark in sorted(marks, key=lambda mark: mark.onset)
+        if mark.label not in settings.ignore + settings.unreviewed_labels
+    )

@@ -7,6 +7,7 @@ that it lies in, so none is lost.
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -17,6 +18,7 @@ from synthkit.plan import Seconds
 
 _ROUNDING = 1e-6
 """In frames: 0.14 s holds 7 frames of 0.02 s, though the quotient is a little more."""
+_WEIGHT = attrgetter("weight")
 
 
 def frame_count(duration: Seconds, hop: Seconds) -> int:
@@ -58,16 +60,15 @@ def frame_targets(
 ) -> NDArray[np.float32]:
     """Targets from 0 to 1, shaped (frames, classes). `frames` cuts or pads the end to fit a model's output.
 
-    Events of one clip count once where they overlap. Those of clips that were mixed differ in `layer` or in
-    `weight`, and add up.
+    Where events of one clip overlap, the heaviest counts. Those of clips that were mixed differ in `layer`, and add up.
     """
     shape = (frames or frame_count(duration, hop), len(classes))
-    layers: dict[tuple[int, float], NDArray[np.float32]] = {}
-    for event in events:
-        if (layer := (event.layer, event.weight)) not in layers:
-            layers[layer] = np.zeros(shape, np.float32)
+    layers: dict[int, NDArray[np.float32]] = {}
+    for event in sorted(events, key=_WEIGHT):
+        if event.layer not in layers:
+            layers[event.layer] = np.zeros(shape, np.float32)
         rows = _frames_of(event.onset, event.offset, duration, hop)
-        layers[layer][rows, _column(event.label, classes)] = event.weight
+        layers[event.layer][rows, _column(event.label, classes)] = event.weight
     if len(layers) == 1:
         return layers.popitem()[1]
     return np.minimum(sum(layers.values(), np.zeros(shape, np.float32)), 1)
@@ -76,7 +77,8 @@ def frame_targets(
 def weak_targets(events: Iterable[Event], classes: Sequence[str]) -> NDArray[np.float32]:
     """Each class's presence anywhere in the clip, from 0 to 1. Weights combine as in `frame_targets`."""
     targets = [0.0] * len(classes)
-    for label, _, weight in sorted({(event.label, event.layer, event.weight) for event in events}):
+    heaviest = {(event.label, event.layer): event.weight for event in sorted(events, key=_WEIGHT)}
+    for (label, _), weight in sorted(heaviest.items()):
         targets[_column(label, classes)] += weight
     return np.array([min(target, 1) for target in targets], np.float32)
 

@@ -1,5 +1,6 @@
 """Scoring a system from its files."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ from posixpath import basename
 from typing import TypeVar
 
 from synthkit import __version__
-from synthkit.clip import Event
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, some_of
+from synthkit.experiments.evaluated_labels import Reference
 from synthkit.formats.annotations import AUDIO_ENDING
-from synthkit.formats.labels import Annotation, match_recordings, read_durations, read_labels
+from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
+from synthkit.formats.label_rows import Annotations
+from synthkit.formats.labels import match_recordings, read_durations, read_label_files
 from synthkit.formats.scores import read_scores
 from synthkit.formats.tables import read_table
 from synthkit.metrics.criteria import DCASE, Criteria, psds_presets
@@ -23,7 +26,7 @@ from synthkit.metrics.truth import Labels, labels_in, require_names
 from synthkit.plan import clip_id
 
 Value = TypeVar("Value")
-Annotations = dict[str, list[Annotation]]
+_ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
 def evaluate_files(
@@ -37,38 +40,53 @@ def evaluate_files(
     audio: AudioKind | None = None,
     criteria: Criteria = DCASE,
     resamples: int = RESAMPLES,
+    columns: ColumnChoice = None,
+    threshold: float | None = None,
 ) -> Json:
-    """`evaluate` for tables or folders. A generated dataset's references bring their sources with them."""
+    """`evaluate` for tables or folders. A generated dataset's references bring their sources with them.
+
+    `columns` says what the tables' columns hold, as in `{"path": "clip"}`. An estimate with a weight or a score
+    counts from `threshold`; by default a soft label does from 0.5, and a detector's row always.
+    """
     if operating_points and (scores or not durations):
         raise SynthkitError("PSDS comes either from frame scores, or from operating points with durations")
-    annotations = read_labels(reference)
-    references = _events(annotations)
-    seconds = _respelled(read_durations(durations), durations, references, reference) if durations else None
-    clips = list({**references, **(seconds or {})})
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise SynthkitError(f"the threshold must be from 0 to 1, not {threshold}")
+    with mapping_columns(columns, reference) as mapping:
+        files = {path: read_label_files(path, mapping) for path in (reference, estimate, *operating_points)}
+        annotations = files[reference].labels
+        truth = Reference(annotations)
+        references = truth.events
+        seconds = (
+            _respelled(read_durations(durations, mapping), durations, references, reference)
+            if durations
+            else None
+        )
+        clips = list({**references, **(seconds or {})})
+        known = _dataset_provenance(reference, references)
+        provenance = replace(known, audio=audio or known.audio)
+        if recordings:
+            provenance = _read_provenance(recordings, provenance.audio, clips, reference, mapping)
 
     def read_estimates(path: Path) -> Labels:
-        found = read_labels(path)
+        found = files[path].labels
         unnamed = _is_one_unnamed(path, found)
         one_each = len(found) == len(references) == 1 and not path.is_dir()
         if one_each and (unnamed or _is_one_unnamed(reference, annotations)):
             found = dict(zip(references, found.values(), strict=True))
         elif unnamed and not any(found.values()):
             found = {}
-        elif unnamed or path.is_dir() or reference.is_dir():
+        elif unnamed or path.is_dir() or reference.is_dir() or _one_has_whole_paths(found, clips):
             # Where a label file's name stands for its recording, the audio's ending is not part of it.
             found = match_recordings(found, clips, path)
         require_names(found, f"estimates in {path}", set(clips), f"references in {reference}")
-        return _events(found)
+        return truth.estimates(found, threshold)
 
-    known = _dataset_provenance(reference, references)
-    provenance = replace(known, audio=audio or known.audio)
-    if recordings:
-        provenance = _read_provenance(recordings, provenance.audio, clips, reference)
     result = evaluate(
         references,
         read_estimates(estimate),
         seconds,
-        scores=_respelled(read_scores(scores), scores, clips, reference) if scores else None,
+        scores=truth.scores(_respelled(read_scores(scores), scores, clips, reference)) if scores else None,
         criteria=criteria,
         provenance=provenance,
         resamples=resamples,
@@ -79,6 +97,8 @@ def evaluate_files(
                 references, points, seconds, settings, provenance=provenance, resamples=resamples
             )
             result[name] = {key: value for key, value in found.items() if key not in result}
+    unread = (f"Not read in {path}: {some_of(own.unread, 3)}." for path, own in files.items() if own.unread)
+    result["notes"] += [*dict.fromkeys(truth.notes), *unread]
     paths = {
         "reference": reference,
         "estimate": estimate,
@@ -91,10 +111,9 @@ def evaluate_files(
     return result | {"version": __version__}
 
 
-def _events(annotations: Annotations) -> Labels:
-    return {
-        name: [Event(row.label, row.onset, row.offset) for row in rows] for name, rows in annotations.items()
-    }
+def _one_has_whole_paths(*sides: Collection[str]) -> bool:
+    """Raven and BirdNET write them, where a person's table has only the files' names."""
+    return sum(all(map(_ABSOLUTE.match, names)) for names in sides if names) == 1
 
 
 def _is_one_unnamed(path: Path, annotations: Annotations) -> bool:
@@ -142,9 +161,11 @@ def _dataset_provenance(reference: Path, references: Labels) -> Provenance:
     return Provenance("synthetic", sources=sources)
 
 
-def _read_provenance(path: Path, audio: AudioKind, clips: Collection[str], reference: Path) -> Provenance:
+def _read_provenance(
+    path: Path, audio: AudioKind, clips: Collection[str], reference: Path, columns: ColumnMap
+) -> Provenance:
     """A row says which recording a clip was cut from or, with a label, where that class's sound came from."""
-    table = read_table(path, ("path", "recording"))
+    table = read_table(path, ("path", "recording"), columns)
     rows: dict[str, dict[str, set[str]]] = {}
     for row in table.rows:
         name, label, recording = row.cells["path"], row.cells.get("label", ""), row.cells["recording"]

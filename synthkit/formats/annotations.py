@@ -1,202 +1,307 @@
-"""The labels that one file holds: a table with or without a header, or JAMS."""
+"""The formats of label files, one class each, and the reading of one file by the first that claims it."""
 
-import math
 import re
 import unicodedata
-from contextlib import suppress
-from dataclasses import dataclass
-from itertools import pairwise
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.columns import ColumnChoice, mapping_columns
-from synthkit.formats.tables import DELIMITERS, Row, Table, find_header, records, table_text, table_under
+from synthkit.formats.columns import CANONICAL, ColumnChoice, ColumnMap, advice, mapping_columns
+from synthkit.formats.headerless import headerless_table, no_times, time_columns
+from synthkit.formats.label_rows import (
+    UNKNOWN,
+    UNNAMED_CLASS,
+    Annotation,
+    Annotations,
+    annotations_in,
+    checked_times,
+)
+from synthkit.formats.other_columns import AUDIO_ENDING, NUMBER
+from synthkit.formats.tables import Header, Row, Table, find_header, is_raven, table_text, table_under
 from synthkit.formats.text import read_json, taking_apart
-from synthkit.plan import Band, Seconds
+from synthkit.formats.textgrid import read_tiers
 
-UNNAMED_CLASS = "event"
-"""The label of events in a file that names no class at all."""
-AUDIO_ENDING = re.compile(r"\.(wave?|flac|og[ga]|opus|mp3|aif[fc]?|m4a|w64|rf64|caf|au)$", re.IGNORECASE)
+__all__ = [
+    "AUDIO_ENDING",
+    "FORMATS",
+    "SCAPER_NAMESPACES",
+    "TAG_NAMESPACES",
+    "TOOL_ENDING",
+    "UNNAMED_CLASS",
+    "Annotation",
+    "NoEventsError",
+    "NotLabelsError",
+    "annotations_in",
+    "jams_events",
+    "read_annotations",
+]
+
 SCAPER_NAMESPACES = ("scaper", "sound_event")
 """The second is Scaper 0.1's."""
 TAG_NAMESPACES = ("tag_", "segment_")
 """How the names of JAMS's annotations of labelled spans begin."""
-_FLOAT_NOISE = 1e-6
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
-_NO_VALUE = {"", "NA", "NaN", "nan"}
-"""How R and pandas fill the row of a recording with no event."""
-_AUDACITY_BAND = "\\"
-_NEVER_CLASSES = ("path", "scene", "view", "begin file", "begin path", "end file", "end path")
-
-
-@dataclass(frozen=True, slots=True)
-class Annotation:
-    """One event as a label file gives it, before it is checked against its audio."""
-
-    file: str | None
-    """The recording, if the row names one."""
-    label: str
-    onset: Seconds
-    offset: Seconds
-    band: Band | None = None
-    scene: str | None = None
-    where: str = ""
-    """`path:line`; in JAMS, the observation's number stands for the line."""
-    weight: float = 1.0
-    """Below 1 for a soft label or a detector's confidence."""
-    unknown: bool = False
-    """The annotator could not tell whether the class sounds here."""
-
-    @property
-    def is_sure(self) -> bool:
-        """Whether it is a stretch of sound that is more likely there than not."""
-        return not self.unknown and self.weight >= 0.5 and self.offset > self.onset
+TOOL_ENDING = re.compile(
+    r"((\.Table\.\d+)?\.selections|\.BirdNET\.(selection\.table|results(\.r)?))$", re.IGNORECASE
+)
+"""What Raven and BirdNET put between a recording's name and the suffix."""
 
 
 class NotLabelsError(SynthkitError):
-    """A table about recordings, with neither times nor classes."""
+    """A table about recordings, with neither times nor classes, or a folder with no label file."""
 
 
 class NoEventsError(SynthkitError):
     """A JAMS file that has only other annotations, such as beats."""
 
 
-def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -> dict[str, list[Annotation]]:
-    """Annotations by recording. Those that name none belong to `recording`."""
-    if path.suffix.lower() == ".jams":
-        return {recording: jams_events(path, read_json(path))}
-    text = table_text(path)
-    with mapping_columns(columns, path) as mapping:
-        header = find_header(path, text, ("onset", "offset"), mapping)
-    names = set(header.columns)
-    if "onset" in names and names & {"offset", "duration"}:
-        return annotations_in(table_under(path, text, header), recording)
-    if "path" in names and not names & {"onset", "offset", "label"} and not _time_columns(header.cells):
-        raise NotLabelsError(_no_times(path, header.line, header.cells))
-    return annotations_in(_headerless(path, text), recording)
+@dataclass
+class LabelFile:
+    """A file on its way through the formats, each part of which is worked out once."""
+
+    path: Path
+    recording: str
+    """Owns the rows that name none."""
+    mapping: ColumnMap
+
+    @cached_property
+    def text(self) -> str:
+        return table_text(self.path)
+
+    @cached_property
+    def header(self) -> Header:
+        return find_header(self.path, self.text, ("onset", "offset"), self.mapping.by_name)
+
+    @property
+    def has_header(self) -> bool:
+        return "onset" in self.header.columns and bool({"offset", "duration"} & set(self.header.columns))
+
+    @cached_property
+    def table(self) -> Table:
+        if self.has_header:
+            return table_under(self.path, self.text, self.header, self.mapping, self.mapping.by_name)
+        names = set(self.header.columns)
+        if (
+            "path" in names
+            and not names & {"onset", "offset", "label"}
+            and not time_columns(self.header.cells)
+        ):
+            raise NotLabelsError(no_times(self.path, self.header.line, self.header.cells))
+        return headerless_table(self.path, self.text, self.mapping)
 
 
-def _no_times(path: Path, line: int, cells: list[str]) -> str:
-    return (
-        f"{path}:{line}: expected a header that names onset and offset, or a row with both in seconds, "
-        f"split at tabs, commas or semicolons; found {some_of(repr(cell[:40]) for cell in cells)}"
+class Format(ABC):
+    suffixes: tuple[str, ...] = ()
+    """Those by which its files are found in a folder, in lower case."""
+
+    def claims(self, file: LabelFile) -> bool:
+        return file.path.suffix.lower() in self.suffixes
+
+    @abstractmethod
+    def read(self, file: LabelFile) -> Annotations: ...
+
+
+class Jams(Format):
+    suffixes = (".jams",)
+
+    def read(self, file: LabelFile) -> Annotations:
+        return {file.recording: jams_events(file.path, read_json(file.path))}
+
+
+class TextGrid(Format):
+    """The texts of one tier are the classes. Several tiers may be words and phones, or one for each class."""
+
+    suffixes = (".textgrid",)
+
+    def read(self, file: LabelFile) -> Annotations:
+        tiers = read_tiers(file.path)
+        roles = {tier.name: file.mapping.role_of(tier.name) for tier in tiers}
+        by_name = "tier" not in map(str.lower, roles) and file.mapping.role_of("tier") == "label"
+        chosen = [tier for tier in tiers if roles[tier.name] == "label"]
+        tiers = chosen or [tier for tier in tiers if tier.entries and not roles[tier.name]]
+        if len(tiers) > 1 and not (chosen or by_name):
+            raise SynthkitError(
+                f"{file.path}: has the tiers {some_of(repr(tier.name) for tier in tiers)}; name each one whose "
+                f"texts are classes in {advice(label='NAME')}; "
+                f"if each tier is itself a class, add {advice(label='tier')}"
+            )
+        annotations = []
+        for tier in tiers:
+            for number, start, end, text in tier.entries:
+                where, label = f"{file.path}:{number}", tier.name if by_name and tier.name else text
+                annotations.append(Annotation(None, label, *checked_times(where, start, end), where=where))
+        return {file.recording: annotations}
+
+
+class Rttm(Format):
+    """Type, file, channel, onset, duration, word, subtype, speaker and confidence, split by spaces."""
+
+    suffixes = (".rttm",)
+    _START = re.compile(
+        r"^(SPEAKER|SPKR-INFO|NON-SPEECH|NON-LEX|LEXEME)([ \t]+\S+){7,9}[ \t]*$", re.MULTILINE
     )
+    _CLASS_AT = (("SPEAKER", 7), ("NON-SPEECH", 6), ("NON-LEX", 6), ("NOSCORE", 0))
+
+    def claims(self, file: LabelFile) -> bool:
+        return super().claims(file) or ("<NA>" in file.text and bool(self._START.search(file.text)))
+
+    def read(self, file: LabelFile) -> Annotations:
+        rows, class_at = [], dict(self._CLASS_AT)
+        for line, text in enumerate(file.text.split("\n"), 1):
+            cells = ["" if cell == "<NA>" else cell for cell in text.partition(";;")[0].split()]
+            if not cells or cells[0] == "SPKR-INFO" or file.mapping.role_of(cells[0]) == "ignore":
+                continue
+            if not 8 <= len(cells) <= 10:
+                raise SynthkitError(
+                    f"{file.path}:{line}: RTTM has 8 to 10 fields in a line, not {len(cells)}"
+                )
+            if cells[0] not in class_at:
+                raise SynthkitError(
+                    f"{file.path}:{line}: lines of the type {cells[0]!r} are not read; "
+                    f"if they are not the events, add {advice(ignore=cells[0])}"
+                )
+            is_unknown = cells[0] == "NOSCORE"
+            named = {"path": cells[1].replace("\\", "/"), "onset": cells[3], "duration": cells[4]}
+            named["label"] = UNNAMED_CLASS if is_unknown else cells[class_at[cells[0]]] or cells[0].lower()
+            rows.append(Row(line, named | {"confidence": UNKNOWN if is_unknown else "".join(cells[8:9])}))
+        if not rows:
+            return {file.recording: []}
+        return annotations_in(Table(file.path, list(rows[0].cells), rows, " ", said={"label": "label"}), "")
 
 
-def _checked(where: str, onset: Seconds, offset: Seconds) -> tuple[Seconds, Seconds]:
-    if -_FLOAT_NOISE <= onset < offset < math.inf and offset > 0:
-        return max(onset, 0.0), offset
-    if offset < onset:
-        raise SynthkitError(f"{where}: the offset, {offset} s, is before the onset, {onset} s")
-    if offset == onset:
-        raise SynthkitError(f"{where}: the event at {onset} s has no length; give it an end, or delete it")
-    raise SynthkitError(f"{where}: the event runs from {onset} to {offset} s, outside any recording")
+class AudioSetStrong(Format):
+    """`segment_id` names the clip, and the times count from that clip's start."""
+
+    def claims(self, file: LabelFile) -> bool:
+        return {"segment_id", "start_time_seconds"} <= {cell.lower() for cell in file.header.cells}
+
+    def read(self, file: LabelFile) -> Annotations:
+        if not file.has_header or "path" in file.header.columns:
+            return annotations_in(file.table, file.recording)
+        roles = {"segment_id": "path"} | file.mapping.by_name
+        return annotations_in(
+            table_under(file.path, file.text, file.header, file.mapping, roles), file.recording
+        )
 
 
-def annotations_in(table: Table, recording: str) -> dict[str, list[Annotation]]:
-    names_files = "path" in table.columns
-    has_offsets = "offset" in table.columns
-    has_bands = "low_hz" in table.columns and "high_hz" in table.columns
-    names_classes = any(row.cells.get("label") and row.cells["onset"] not in _NO_VALUE for row in table.rows)
-    found: dict[str, list[Annotation]] = {} if names_files else {recording: []}
-    origin = str(table.path)
-    for row in table.rows:
-        cells, where = row.cells, f"{origin}:{row.line}"
-        file, label = cells.get("path"), cells.get("label")
-        if file == "":
-            raise SynthkitError(f"{where}: the row names no recording")
-        annotations = found.setdefault(file or recording, [])
-        if cells["onset"] in _NO_VALUE and {label or "", cells.get("offset", "")} <= _NO_VALUE:
-            continue
-        onset = table.number(row, "onset")
-        offset = table.number(row, "offset") if has_offsets else onset + table.number(row, "duration")
-        if names_classes and not label:
-            raise SynthkitError(f"{where}: the event has no label, though others in the file have")
-        onset, offset = _checked(where, onset, offset)
-        band = _band(table, row) if has_bands else None
-        scene = cells.get("scene") or None
-        annotations.append(Annotation(file, label or UNNAMED_CLASS, onset, offset, band, scene, where))
-    if not names_classes and "label" not in table.columns:
-        _refuse_unread_classes(table)
-    return found
+class FewShot(Format):
+    """DCASE's few-shot task: a column for each class, which holds POS, NEG or UNK."""
+
+    _MARKS = frozenset(("POS", "NEG", UNKNOWN))
+
+    def _classes(self, table: Table) -> list[str]:
+        free = (key for key in table.columns if key not in {*CANONICAL, *table.said, "present"})
+        return [key for key in free if any(row.cells[key].upper() in self._MARKS for row in table.rows)]
+
+    def claims(self, file: LabelFile) -> bool:
+        return file.has_header and "label" not in file.table.columns and bool(self._classes(file.table))
+
+    def read(self, file: LabelFile) -> Annotations:
+        table, classes, rows = file.table, self._classes(file.table), []
+        others = [key for key in table.columns if key not in classes]
+        for row in table.rows:
+            shared = {key: row.cells[key] for key in others}
+            for key in classes:
+                if (mark := row.cells[key].upper()) not in self._MARKS and row.cells["onset"]:
+                    raise SynthkitError(
+                        f"{table.where(row)}: {table.written[key]!r} holds {row.cells[key]!r}, not POS, NEG or UNK"
+                    )
+                label = table.written[key] if mark else ""
+                rows.append(Row(row.line, shared | {"label": label, "present": mark}))
+        long = replace(
+            table, columns=[*others, "label", "present"], rows=rows, said=table.said | {"label": "label"}
+        )
+        return annotations_in(long, file.recording)
 
 
-def _refuse_unread_classes(table: Table) -> None:
-    """A column of words under a name that we do not know may well be the classes."""
-    for column in table.columns:
-        cells = (row.cells[column] for row in table.rows)
-        if column not in _NEVER_CLASSES and any(cell and not _NUMBER.fullmatch(cell) for cell in cells):
-            raise SynthkitError(
-                f"{table.path}: no column named 'label'; if {column!r} holds the classes, rename it, "
-                "and if there is only one class, add an empty 'label' column"
+class Raven(Format):
+    """A selection table. `Score` is a detector's, such as ours, and each selection is an event whatever it says."""
+
+    _OWN = re.compile(
+        r"selection|view|score|occupancy|(begin|end) (file|path|date|hour|clock time|date time)"
+    )
+    _WITH_UNIT = re.compile(r".*\((?![01]\W+[01]\)).+\)")
+
+    def claims(self, file: LabelFile) -> bool:
+        return is_raven(file.header.columns)
+
+    def read(self, file: LabelFile) -> Annotations:
+        return annotations_in(self.without_measurements(file.table), file.recording, of_one_recording=True)
+
+    @classmethod
+    def without_measurements(cls, table: Table) -> Table:
+        def is_measured(key: str) -> bool:
+            return bool(cls._WITH_UNIT.fullmatch(key)) and any(
+                NUMBER.match(row.cells[key]) for row in table.rows
             )
 
-
-def _band(table: Table, row: Row) -> Band | None:
-    if not (row.cells["low_hz"] or row.cells["high_hz"]):
-        return None
-    low, high = table.number(row, "low_hz"), table.number(row, "high_hz")
-    if 0 < high < low:
-        raise SynthkitError(f"{table.where(row)}: the band runs from {low} down to {high} Hz")
-    # Audacity writes -1 for an edge that was not set.
-    return (max(low, 0.0), high) if high > max(low, 0.0) else None
+        own = [key for key in table.columns if cls._OWN.fullmatch(key) or is_measured(key)]
+        return replace(table, said=dict.fromkeys(own, "ignore") | table.said)
 
 
-def _time_columns(cells: list[str]) -> list[str]:
-    """The columns of a headerless row, told by where its two times stand. Empty if it has none."""
-    numeric = [_NUMBER.fullmatch(cell) is not None for cell in cells[:4]]
-    if numeric == [True, True, True, False] and cells[0].isdigit() and cells[3]:
-        numeric[0] = False  # a recording named 001
-    for before, pair in enumerate(pairwise(numeric)):
-        if all(pair):
-            return [*("path", "scene")[:before], "onset", "offset", "label"]
-    return []
+class BirdNet(Format):
+    """Its Raven, CSV, R and Audacity tables. A file with no detection gets one row of the class `nocall`."""
+
+    _SETTINGS = ("lat", "lon", "week", "overlap", "sensitivity", "min_conf", "species_list", "model")
+
+    def claims(self, file: LabelFile) -> bool:
+        names = {cell.lower().replace("_", " ") for cell in file.header.cells}
+        return bool(
+            ".birdnet." in file.path.name.lower()
+            or (file.has_header and names & {"common name", "species code"})
+        )
+
+    def read(self, file: LabelFile) -> Annotations:
+        table = Raven.without_measurements(file.table) if is_raven(file.table.columns) else file.table
+        found = annotations_in(table, file.recording, self._SETTINGS, is_raven(table.columns))
+        # For Audacity, it joins the scientific name and the common one.
+        return {
+            name: [
+                replace(
+                    row, label=row.label if file.has_header else row.label.split(", ", 1)[-1], scored=True
+                )
+                for row in rows
+                if row.label.lower() != "nocall"
+            ]
+            for name, rows in found.items()
+        }
 
 
-def _headerless(path: Path, text: str) -> Table:
-    """URBAN-SED, Audacity and the TUT forms: [file, [scene,]] onset, offset[, label]."""
-    delimiter, columns = "\t", []
-    for candidate in DELIMITERS + " ":
-        with suppress(SynthkitError):
-            layouts = (_time_columns(cells) for _, cells in records(path, text, candidate))
-            columns = next(filter(None, layouts), [])
-        if columns:
-            delimiter = candidate
-            break
-    untimed = not columns
-    if untimed:
-        columns = ["path", "scene", "onset", "offset", "label"]
-    width, names_files = len(columns), columns[0] == "path"
-    rows: list[Row] = []
-    for line, cells in records(path, text, delimiter):
-        if cells[0] == _AUDACITY_BAND and rows and len(cells) >= 3:
-            rows[-1].cells.update(low_hz=cells[1], high_hz=cells[2])
-            continue
-        is_file_name = AUDIO_ENDING.search(cells[0])
-        if untimed and not is_file_name:
-            raise SynthkitError(_no_times(path, line, find_header(path, text, ()).cells))
-        is_title = not any(cells[1:]) and not (is_file_name if names_files else _NUMBER.match(cells[0]))
-        if is_title and not rows:
-            continue
-        if not rows and any(cells[width - 3 : width - 1]) and not any(map(_NUMBER.fullmatch, cells)):
-            raise SynthkitError(_no_times(path, line, cells))
-        if delimiter == " ":
-            cells[width - 1 :] = [" ".join(cells[width - 1 :]).strip()]
-        # TUT adds a source and an identifier, and detectors add a score; after commas it may be a split cell.
-        if delimiter == "," and any(cells[width:]) and "scene" not in columns:
-            raise SynthkitError(
-                f"{path}:{line}: more cells than {', '.join(columns)}; add a header row, "
-                "and put quotes around a cell that holds a comma"
-            )
-        named = dict(zip(columns, cells + [""] * width, strict=False), low_hz="", high_hz="")
-        if names_files:
-            named["path"] = named["path"].replace("\\", "/")
-        rows.append(Row(line, named))
-    table = Table(path, [*columns, "low_hz", "high_hz"] if rows else ["onset", "offset"], rows, delimiter)
-    table.drop_summary_rows()
-    return table
+class PlainTable(Format):
+    """With a header, as DESED's, or without one, as Audacity's, URBAN-SED's, TUT's and MAESTRO's."""
+
+    suffixes = (".txt", ".tsv", ".csv", ".ann", ".lab")
+
+    def claims(self, file: LabelFile) -> bool:
+        return True
+
+    def read(self, file: LabelFile) -> Annotations:
+        return annotations_in(file.table, file.recording)
+
+
+FORMATS: tuple[Format, ...] = (
+    Jams(),
+    TextGrid(),
+    Rttm(),
+    AudioSetStrong(),
+    BirdNet(),
+    Raven(),
+    FewShot(),
+    PlainTable(),
+)
+"""In the order in which they are asked."""
+
+
+def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -> Annotations:
+    """Annotations by recording. Those that name none belong to `recording`."""
+    with mapping_columns(columns, path) as mapping:
+        file = LabelFile(path, recording, mapping)
+        found = next(each for each in FORMATS if each.claims(file)).read(file)
+    # Raven and BirdNET name a table after its recording, so one with no rows says that it has no events.
+    return found or ({recording: []} if TOOL_ENDING.search(path.stem) else {})
 
 
 def jams_events(path: Path, document: Any) -> list[Annotation]:
@@ -211,15 +316,31 @@ def jams_events(path: Path, document: Any) -> list[Annotation]:
             placed = []  # ours hold the extents before augmentation, distractors included
         annotations = []
         for layer in (placed or tagged)[:1]:
-            weighted = ours and (layer.get("sandbox") or {}).get("content") == "events"
+            # In ours the confidence is mixup's share of the amplitude, unless the labels were soft before.
+            is_soft = bool(document["sandbox"]["synthkit"].get("soft")) if ours else not placed
+            # Some programs write 0 throughout for a confidence that they do not have.
+            is_soft &= any(each.get("confidence") for each in layer["data"])
+            mixed = ours and not is_soft and (layer.get("sandbox") or {}).get("content") == "events"
             for number, observation in enumerate(layer["data"], 1):
-                value, where = observation["value"], f"{path}:{number}"
+                value, confidence, where = (
+                    observation["value"],
+                    observation.get("confidence"),
+                    f"{path}:{number}",
+                )
                 if placed and value["role"] != "foreground":
                     continue
-                if weighted and observation["confidence"] <= to_gain(ERASED):
-                    continue  # a partner mixed in too faintly to hear, which the tables leave out too
+                share = (
+                    float(confidence) if isinstance(confidence, int | float) and 0 <= confidence <= 1 else 1.0
+                )
+                if (is_soft and not share) or (mixed and share <= to_gain(ERASED)):
+                    continue  # absent, or a partner mixed in too faintly to hear, which the tables leave out too
                 onset = float(observation["time"])
-                times = _checked(where, onset, onset + float(observation["duration"]))
-                label = unicodedata.normalize("NFC", value["label"] if placed else value).strip()
-                annotations.append(Annotation(None, label or UNNAMED_CLASS, *times, where=where))
+                times = checked_times(where, onset, onset + float(observation["duration"]))
+                label = (
+                    unicodedata.normalize("NFC", value["label"] if placed else value).strip() or UNNAMED_CLASS
+                )
+                weight = share if is_soft else 1.0
+                annotations.append(
+                    Annotation(None, label, *times, where=where, weight=weight, unknown=confidence == UNKNOWN)
+                )
     return annotations

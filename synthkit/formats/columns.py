@@ -1,8 +1,10 @@
-"""The names that people and programs give to the columns that we read."""
+"""The names that people and programs give to the columns that we read, and the user's own word on them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from synthkit.errors import SynthkitError, some_of, unknown
 
@@ -12,8 +14,8 @@ _SYNONYMS = {
         "path",
         "filepath relativepath audiopath",
         "filename file audiofile audiofilename soundfile soundfiles slicefilename fname",
-        "beginfile",
         "beginpath",
+        "beginfile",
     ),
     "label": (
         "label",
@@ -22,6 +24,7 @@ _SYNONYMS = {
         "speciescode",
         "commonname",
         "category annotation event",
+        "scientificname",
     ),
     "onset": ("onset", "onsets onsettime eventonset begintimes"),
     "offset": ("offset", "offsets offsettime eventoffset"),
@@ -32,12 +35,30 @@ _SYNONYMS = {
     "scene": ("scene", "scenelabel"),
     "duration": ("duration", "durations"),
 }
-# In UrbanSound8K and AudioSet these say where a clip was cut from, not where its sound is.
-_LOOSE_TIMES = {
-    "onset": "start starts starttime starttimes startseconds starttimeseconds begin begintime",
-    "offset": "end ends endtime endtimes endseconds endtimeseconds stop stoptime",
+# Only in label files. In UrbanSound8K and AudioSet `start` says where a clip was cut from, not where its sound
+# is, and in a bank `recording` is what it was cut from.
+_IN_LABEL_FILES = {
+    "onset": ("start starts starttime starttimes begin begintime",),
+    "offset": ("end ends endtime endtimes stop stoptime",),
+    "duration": ("deltatime",),
+    "path": ("wav wavfile wavname audio audioname audioid fileid", "recording recordingid recordingname"),
 }
-_NOT_LETTERS = re.compile(r"[\W_]+")
+TIMES = ("onset", "offset", "duration")
+CANONICAL = frozenset(_SYNONYMS)
+MAPPABLE = (*_SYNONYMS, "labels", "weight", "present", "recording", "ignore", "unit")
+"""The keys of a user's mapping of columns."""
+_PER_SECOND = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e3),
+    **dict.fromkeys(("us", "μs", "usec", "microseconds"), 1e6),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 1 / 60),
+    # Only the user knows how many of these make a second.
+    **dict.fromkeys(("sample", "samples", "samp", "frame", "frames", "index", "idx"), 0.0),
+}
+_RATE = re.compile(r"([1-9]\d{0,9}(?:\.\d+)?) ?hz")
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_MAPPED, _WITH_UNIT, _EMPTY = -1, 10, 100
 
 
 def _ranks(spellings: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, int]]:
@@ -50,13 +71,29 @@ def _ranks(spellings: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, int]]:
 
 
 _PLAIN = _ranks(_SYNONYMS)
-_TIMED = _ranks({column: (*_SYNONYMS[column], loose) for column, loose in _LOOSE_TIMES.items()}) | _PLAIN
+_TIMED = _ranks({column: (*_SYNONYMS[column], *loose) for column, loose in _IN_LABEL_FILES.items()}) | _PLAIN
 _RAVEN = _PLAIN | {"endtimes": ("offset", 1)}
-CANONICAL = frozenset(_SYNONYMS)
 
 
-MAPPABLE = (*_SYNONYMS, "weight", "present", "recording", "ignore", "unit")
-"""The keys of a user's mapping of columns."""
+def words_in(name: str) -> list[str]:
+    """`startTime (ms)` has start, time and ms."""
+    return _WORD.findall(_HUMP.sub(" ", name).casefold())
+
+
+def stated_unit(name: str) -> float | None:
+    """How many of the unit that ends a column's name make a second: 0 for samples, and None for no unit."""
+    words = words_in(name)
+    return _PER_SECOND.get(words[-1]) if words else None
+
+
+def advice(**roles: str) -> str:
+    """How to say what columns hold, on the command line and in a recipe."""
+    options = (f"{role}={name}" for role, name in roles.items())
+    flags = " ".join(
+        f"--column {each}" if re.fullmatch(r"[\w=.-]+", each) else f"--column {each!r}" for each in options
+    )
+    entries = (f"{role}: {name if name.isidentifier() else repr(name)}" for role, name in roles.items())
+    return f"{flags} (in a recipe, `columns: {{{', '.join(entries)}}}`)"
 
 
 class ColumnMap:
@@ -64,12 +101,37 @@ class ColumnMap:
 
     def __init__(self, given: Mapping[str, str | Sequence[str]]) -> None:
         self.roles: dict[str, str] = {}
+        self.per_second: float | None = None
         for role, names in given.items():
             if role not in MAPPABLE:
                 raise SynthkitError(unknown("key of `columns`", role, MAPPABLE))
-            for name in [names] if isinstance(names, str) else names:
-                self.roles[name.strip().lower()] = role
+            for written in [names] if isinstance(names, str | int) else names:
+                name = unicodedata.normalize("NFC", str(written)).strip().lower()
+                if role == "unit":
+                    self.per_second = (
+                        float(rate[1]) if (rate := _RATE.fullmatch(name)) else _PER_SECOND.get(name)
+                    )
+                    if not self.per_second:
+                        raise SynthkitError(
+                            f"the unit is s, ms, us, min or a rate like 48000Hz, not {written!r}"
+                        )
+                elif self.roles.setdefault(name, role) != role:
+                    raise SynthkitError(
+                        f"the column {written!r} cannot be both {self.roles[name]} and {role}"
+                    )
         self.unused = set(self.roles)
+        self.by_name = {name: role for name, role in self.roles.items() if not name.isdigit()}
+        """Without the numbers of columns, which would make a header of any row that holds such a number."""
+
+    def role_of(self, name: str) -> str | None:
+        """Also counts the entry as used."""
+        self.unused.discard(name.lower())
+        return self.roles.get(name.lower())
+
+    def unit_for(self, names: Collection[str]) -> float | None:
+        """If the user names columns of times, the unit is only that of the tables that have them."""
+        times = {name for name, role in self.roles.items() if role in TIMES}
+        return self.per_second if not times or times & {name.lower() for name in names} else None
 
 
 ColumnChoice = Mapping[str, str | Sequence[str]] | ColumnMap | None
@@ -88,22 +150,46 @@ def mapping_columns(columns: ColumnChoice, origin: object) -> Iterator[ColumnMap
         raise SynthkitError(f"{origin}: no table has the column {some_of(map(repr, sorted(mapping.unused)))}")
 
 
-def canonical_columns(header: Sequence[str], timed: bool, mapping: ColumnMap | None = None) -> list[str]:
-    """Lower-case a header and fold its synonyms. Two equally good spellings both get the canonical name.
+class Claim(NamedTuple):
+    """What a column's name says that it holds. Of several with one role, the lowest rank has it."""
 
-    `start` and `end` become `onset` and `offset` only in a table that is known to be `timed`.
-    """
+    role: str
+    rank: int
+
+
+def claims(
+    header: Sequence[str], timed: bool, roles: Mapping[str, str], empty: Collection[int] = ()
+) -> dict[int, Claim]:
+    """By place in the header. `roles` are the user's. A column that is `empty` gives way to any other."""
+    words = [words_in(cell) for cell in header]
+    known = _TIMED if timed else _RAVEN if ["begin", "time", "s"] in words else _PLAIN
+    found = {}
+    for place, (cell, own) in enumerate(zip(header, words, strict=True)):
+        if role := roles.get(cell.lower()):
+            found[place] = Claim("label" if role == "labels" else role, _MAPPED)
+            continue
+        role, rank = known.get("".join(own), ("", 0))
+        if not role and own and (unit := _PER_SECOND.get(own[-1])) is not None and (unit or timed):
+            role, rank = known.get("".join(word for word in own[:-1] if word != "in"), ("", 0))
+            role, rank = role if role in TIMES else "", rank + _WITH_UNIT * (1 + (unit != 1) + (not unit))
+        if role:
+            found[place] = Claim(role, rank + _EMPTY * (place in empty and role in ("path", "label")))
+    return found
+
+
+def named_by(header: Sequence[str], found: Mapping[int, Claim]) -> list[str]:
+    """Two equally good claims both get the canonical name."""
+    best = {claim.role: claim.rank for claim in sorted(found.values(), key=lambda claim: -claim.rank)}
     names = [cell.lower() for cell in header]
-    letters = [_NOT_LETTERS.sub("", name) for name in names]
-    known = _TIMED if timed else _RAVEN if "begintimes" in letters else _PLAIN
-    found = [(place, *known[spelling]) for place, spelling in enumerate(letters) if spelling in known]
-    if mapping:
-        said = {place: mapping.roles[name] for place, name in enumerate(names) if name in mapping.roles}
-        mapping.unused.difference_update(names)
-        found = [match for match in found if match[0] not in said]
-        found += [(place, role, -1) for place, role in said.items() if role != "ignore"]
-    best = {column: rank for _, column, rank in sorted(found, key=lambda match: -match[2])}
-    for place, column, rank in found:
-        if rank == best[column]:
-            names[place] = column
+    for place, name in enumerate(names):
+        claim = found.get(place)
+        if claim and claim.role != "ignore" and claim.rank == best[claim.role]:
+            names[place] = claim.role
+        elif name in CANONICAL or (name in best and name != "ignore"):
+            names[place] = f"other {name}"
     return names
+
+
+def canonical_columns(header: Sequence[str], timed: bool) -> list[str]:
+    """Lower-case a header and fold its synonyms. `start` and `end` are times only in a `timed` table."""
+    return named_by(header, claims(header, timed, {}))

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from synthkit.clip import END_TOLERANCE, ERASED, Clip, Mark, to_gain
+from synthkit.clip import END_TOLERANCE, ERASED, Clip, Event, Mark, to_gain
 from synthkit.formats.annotations import TAG_NAMESPACES
 from synthkit.formats.jams import JAMS_VERSION, events_annotation, observation
+from synthkit.formats.label_rows import UNKNOWN
 from synthkit.formats.text import read_json, taking_apart
 from synthkit.plan import Seconds
 
@@ -50,14 +51,18 @@ def _observations(data: Any) -> Iterator[dict[str, Any]]:
         yield from data
 
 
-def marked_document(original: Document, clip: Clip, own_labels: set[str], record: Document) -> Document:
+def marked_document(
+    original: Document, clip: Clip, own_labels: set[str], record: Document, unknown: Sequence[Event]
+) -> Document:
     """`original`, which may be empty, as it describes the augmented clip."""
     layers = [
         layer | {"data": [], "time": 0.0, "duration": clip.duration}
         for layer in original.get("annotations", ())
     ]
     covered: dict[int, Seconds] = {}
-    for mark in sorted(clip.marks, key=lambda mark: mark.onset):
+    for mark in sorted(
+        (mark for mark in clip.marks if isinstance(mark.note, tuple)), key=lambda mark: mark.onset
+    ):
         number, each = mark.note
         layer = layers[number]
         if each is None:
@@ -70,7 +75,8 @@ def marked_document(original: Document, clip: Clip, own_labels: set[str], record
     if at is None:
         layers.insert(0, events_annotation(clip))
     else:
-        layers[at] = _with_events(layers[at], clip, own_labels)
+        layers[at] = _with_events(layers[at], clip, own_labels, 0 if record.get("soft") else to_gain(ERASED))
+    layers[at or 0]["data"] += [observation(e.onset, e.offset - e.onset, e.label, UNKNOWN) for e in unknown]
     metadata = {"jams_version": JAMS_VERSION} | original.get("file_metadata", {})
     return {
         "annotations": layers,
@@ -87,14 +93,14 @@ def _events_layer(layers: Sequence[Document], labels: set[str]) -> int | None:
     return None
 
 
-def _with_events(layer: Document, clip: Clip, own_labels: set[str]) -> Document:
+def _with_events(layer: Document, clip: Clip, own_labels: set[str], faintest: float) -> Document:
     """Events know more than marks do: which were erased, and which a partner brought."""
     confidences = {(each["value"], round(each["time"], 6)): each["confidence"] for each in layer["data"]}
     data = []
     for event in clip.events:
-        if event.weight > to_gain(ERASED):
+        if event.weight > faintest:
             given = confidences.get((event.label, round(event.onset, 6)), 1.0)
-            confidence = given if event.weight == 1 else event.weight
+            confidence = given if event.weight == 1 and given != UNKNOWN else event.weight
             data.append(observation(event.onset, event.offset - event.onset, event.label, confidence))
     # A partner's class may be outside a closed vocabulary.
     is_own = all(each["value"] in own_labels for each in data)

@@ -3,23 +3,26 @@
 The writers return text, since they run once per generated clip.
 """
 
-import csv
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from posixpath import basename, normpath, splitext
 from typing import TypeVar
 
 from synthkit.clip import END_TOLERANCE, Event
 from synthkit.errors import SynthkitError, some_of, unknown
-from synthkit.formats.annotations import AUDIO_ENDING, Annotation, NotLabelsError, read_annotations
-from synthkit.formats.columns import ColumnChoice, mapping_columns
-from synthkit.formats.tables import Row, Table, read_table
+from synthkit.formats.annotations import AUDIO_ENDING, FORMATS, TOOL_ENDING, NotLabelsError, read_annotations
+from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
+from synthkit.formats.label_rows import Annotation, Annotations, Certainty
+from synthkit.formats.other_columns import check_other_columns
+from synthkit.formats.tables import Row, Table, quoted, read_table, spreadsheet_text
 from synthkit.plan import Seconds
 
 __all__ = [
+    "LABEL_SUFFIXES",
     "STRONG_HEADER",
     "WEAK_HEADER",
     "Annotation",
@@ -29,6 +32,7 @@ __all__ = [
     "label_lines",
     "match_recordings",
     "read_durations",
+    "read_label_files",
     "read_labels",
     "read_weak",
     "strong_rows",
@@ -41,47 +45,78 @@ Item = TypeVar("Item")
 STRONG_HEADER = "filename\tonset\toffset\tevent_label\n"
 WEAK_HEADER = "filename\tevent_labels\n"
 
-LABEL_SUFFIXES = (".txt", ".tsv", ".csv", ".ann", ".lab", ".jams")
-_NOT_LABELS = re.compile(r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e|credits)\.\w+$)", re.IGNORECASE)
-_RAVEN_ENDING = re.compile(r"(\.Table\.\d+)?\.selections$", re.IGNORECASE)
+LABEL_SUFFIXES = tuple(suffix for each in reversed(FORMATS) for suffix in each.suffixes)
+POINT: Seconds = 0.001
+"""The length that a point label gets as an event in audio. It then fills one frame of a model's targets."""
+
+_UNREAD_SUFFIXES = (
+    ".json",
+    ".jsonl",
+    ".xml",
+    ".eaf",
+    ".svl",
+    ".trs",
+    ".cha",
+    ".stm",
+    ".ctm",
+    ".srt",
+    ".vtt",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".mat",
+    ".aup",
+    ".aup3",
+    ".data",
+)
+_NOT_LABELS = re.compile(
+    r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e|credits|BirdNET_analysis_params|BirdNET_\w+\.list)\.\w+$)",
+    re.IGNORECASE,
+)
 _ANY_ENDING = re.compile(r"\.\w+$")
-_BREAKS_TSV = re.compile(r'[\t\n\r"]')
+# A spreadsheet may split a table with tabs at commas and semicolons too.
+_BREAKS_TSV = re.compile(r'[\t\n\r"]|[,;]\s*[-=+@]')
 _BREAKS_LIST = re.compile(r'[,\n\r"]')
+_INERT = re.compile(r"[-+](\d[\w.]*( \w+)?|[\w./-]+\.(wav|flac|ogg|mp3))")
+"""Such as -6, +3 dB and AudioSet's file names, which compute nothing, and which other tools must find unchanged."""
+
+Reader = Callable[[Path, str, ColumnMap], Annotations]
 
 
 @dataclass
 class LabelFiles:
-    labels: dict[str, list[Annotation]] = field(default_factory=dict)
+    labels: Annotations = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
     """Why each file of a folder was passed over that may hold labels, by its path there."""
 
 
-def read_labels(
-    path: Path,
-    read: Callable[..., dict[str, list[Annotation]]] = read_annotations,
-    columns: ColumnChoice = None,
-) -> dict[str, list[Annotation]]:
-    """Read one table, or a folder of one file per recording, keyed by each recording's name as written."""
+def read_labels(path: Path, read: Reader = read_annotations, columns: ColumnChoice = None) -> Annotations:
+    """Read one label file, or a folder of them, keyed by each recording's name as written.
+
+    `columns` says what a table's columns hold, as in `{"path": "clip", "ignore": ["site"]}`. Times are seconds.
+    Points, soft labels and unknown spans are included; rows that say an event is absent are not.
+
+    Raises:
+        SynthkitError: If a file is malformed, or has a column that is not understood and could matter.
+    """
     return read_label_files(path, columns, read).labels
 
 
-def read_label_files(
-    path: Path,
-    columns: ColumnChoice = None,
-    read: Callable[..., dict[str, list[Annotation]]] = read_annotations,
-) -> LabelFiles:
+def read_label_files(path: Path, columns: ColumnChoice = None, read: Reader = read_annotations) -> LabelFiles:
+    """As `read_labels`, with the files of a folder that were not read."""
     with mapping_columns(columns, path) as mapping:
         if not path.is_dir():
-            return LabelFiles(read(path, _recording_name(path.name), mapping))
+            return LabelFiles(read(path, recording_name(path.name), mapping))
         names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
-        names = [
-            name for name in names if name.lower().endswith(LABEL_SUFFIXES) and not _NOT_LABELS.search(name)
-        ]
-        tables = {_recording_name(name) for name in names if not name.lower().endswith(".jams")}
-        result = LabelFiles()
+        names = [name for name in names if not _NOT_LABELS.search(name)]
+        unread = (name for name in names if name.lower().endswith(_UNREAD_SUFFIXES))
+        result = LabelFiles(unread={name: f"{splitext(name)[1]} files are not read" for name in unread})
+        names = [name for name in names if name.lower().endswith(LABEL_SUFFIXES)]
+        tables = {recording_name(name) for name in names if not name.lower().endswith(".jams")}
         origins: dict[str, str] = {}
         for name in names:
-            own = _recording_name(name)
+            own = recording_name(name)
             if name.lower().endswith(".jams") and own in tables:
                 continue  # Scaper and synthkit write each clip's labels in both forms
             try:
@@ -96,12 +131,16 @@ def read_label_files(
                     )
                 result.labels[recording] = annotations
         if not result.labels:
-            raise SynthkitError(f"{path}: holds no label files ({', '.join(LABEL_SUFFIXES)})")
+            passed = f". Not read: {some_of(map(': '.join, result.unread.items()), 3, '; ')}" * bool(
+                result.unread
+            )
+            raise NotLabelsError(f"{path}: holds no label files ({', '.join(LABEL_SUFFIXES)}){passed}")
     return result
 
 
-def _recording_name(label_file: str) -> str:
-    return unicodedata.normalize("NFC", _RAVEN_ENDING.sub("", splitext(label_file)[0]))
+def recording_name(label_file: str) -> str:
+    """The recording that a label file belongs to by its name, without the audio's ending."""
+    return unicodedata.normalize("NFC", TOOL_ENDING.sub("", splitext(label_file)[0]))
 
 
 def _spellings(name: str, ending: re.Pattern[str]) -> tuple[str, str, str, str]:
@@ -163,13 +202,17 @@ def match_recordings(
 
 
 def events_within(annotations: Iterable[Annotation], duration: Seconds, cut: bool = False) -> list[Event]:
-    """The events of a recording, cut at its end. Unless `cut`, passing it by more than rounding is an error."""
+    """The events of a recording, with their weights, cut at its end. Unknown spans are left out.
+
+    Unless `cut`, passing the end by more than rounding is an error.
+    """
     events, late = [], []
     for annotation in annotations:
         if annotation.offset > duration + END_TOLERANCE and not cut:
             late.append(annotation)
-        elif annotation.onset < duration:
-            events.append(Event(annotation.label, annotation.onset, min(annotation.offset, duration)))
+        elif annotation.onset < duration and not annotation.unknown:
+            offset = annotation.offset if annotation.offset > annotation.onset else annotation.onset + POINT
+            events.append(Event(annotation.label, annotation.onset, min(offset, duration), annotation.weight))
     if late:
         rows = (
             f"{each.where}: {each.label!r} runs from {each.onset:g} to {each.offset:g} s" for each in late
@@ -181,22 +224,32 @@ def events_within(annotations: Iterable[Annotation], duration: Seconds, cut: boo
     return events
 
 
-def read_weak(path: Path) -> dict[str, list[str]]:
+def read_weak(path: Path, columns: ColumnChoice = None) -> dict[str, list[str]]:
     """Each recording's classes, joined by commas in one row or given in several."""
-    table = read_table(path, ("path", "label"))
-    classes: dict[str, dict[str, None]] = {}
+    return {name: list(weights) for name, weights in read_weak_weights(path, columns).items()}
+
+
+def read_weak_weights(path: Path, columns: ColumnChoice = None) -> dict[str, dict[str, float]]:
+    """As `read_weak`, with each class's weight, which is 1 unless the table gives one."""
+    table = read_table(path, ("path", "label"), columns)
+    table.said["label"] = "labels"
+    certainty = Certainty(table)
+    check_other_columns(table, certainty.columns)
+    classes: dict[str, dict[str, float]] = {}
     for row in table.rows:
-        try:
-            listed = next(csv.reader([row.cells["label"]], skipinitialspace=True))
-        except csv.Error:
-            raise SynthkitError(f"{table.where(row)}: join the classes by commas, on one line") from None
-        classes.setdefault(_recording(table, row), {}).update(dict.fromkeys(map(str.strip, listed)))
-    return {name: [label for label in found if label] for name, found in classes.items()}
+        own, labels = classes.setdefault(_recording(table, row), {}), table.labels(row)
+        weight, is_unknown = certainty.of(row) if labels else (0, False)
+        if is_unknown:
+            raise SynthkitError(
+                f"{table.where(row)}: a weak label cannot be unknown; leave the recording out"
+            )
+        own.update({label: weight for label in labels if weight > own.get(label, 0)})
+    return classes
 
 
-def read_durations(path: Path) -> dict[str, float]:
+def read_durations(path: Path, columns: ColumnChoice = None) -> dict[str, float]:
     """Each recording's length in seconds."""
-    table = read_table(path, ("path", "duration"))
+    table = read_table(path, ("path", "duration"), columns)
     durations: dict[str, float] = {}
     for row in table.rows:
         name, duration = _recording(table, row), table.number(row, "duration")
@@ -215,15 +268,16 @@ def _recording(table: Table, row: Row) -> str:
     return row.cells["path"]
 
 
-def _quoted(text: str, if_holding: re.Pattern[str] = _BREAKS_TSV) -> str:
-    return '"' + text.replace('"', '""') + '"' if if_holding.search(text) else text
+@lru_cache(maxsize=4096)
+def _cell(text: str) -> str:
+    """Text that stays one cell, and that a spreadsheet will not run."""
+    text = text if _INERT.fullmatch(text) else spreadsheet_text(text)
+    return quoted(text) if _BREAKS_TSV.search(text) else text
 
 
 def tsv_row(*cells: object) -> str:
     """One line of tab-separated cells, quoted where needed. Floats get six decimals."""
-    return (
-        "\t".join(f"{cell:.6f}" if isinstance(cell, float) else _quoted(str(cell)) for cell in cells) + "\n"
-    )
+    return "\t".join(f"{cell:.6f}" if isinstance(cell, float) else _cell(str(cell)) for cell in cells) + "\n"
 
 
 def label_lines(events: Iterable[Event]) -> str:
@@ -232,15 +286,16 @@ def label_lines(events: Iterable[Event]) -> str:
 
 
 def _label_line(event: Event) -> str:
-    return f"{event.onset:.6f}\t{event.offset:.6f}\t{_quoted(event.label)}\n"
+    return f"{event.onset:.6f}\t{event.offset:.6f}\t{_cell(event.label)}\n"
 
 
 def strong_rows(filename: str, events: Iterable[Event]) -> str:
     """A clip's rows under `STRONG_HEADER`. A clip with no event is one row with three empty fields."""
-    name = _quoted(filename)
+    name = _cell(filename)
     return "".join([f"{name}\t{_label_line(event)}" for event in events]) or f"{name}\t\t\t\n"
 
 
 def weak_row(filename: str, labels: Iterable[str]) -> str:
     """A clip's row under `WEAK_HEADER`: each class once, in the order given."""
-    return tsv_row(filename, ",".join(_quoted(label, _BREAKS_LIST) for label in dict.fromkeys(labels)))
+    listed = (quoted(label) if _BREAKS_LIST.search(label) else label for label in dict.fromkeys(labels))
+    return tsv_row(filename, ",".join(listed))

@@ -6,15 +6,27 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.columns import CANONICAL, ColumnChoice, ColumnMap, canonical_columns, mapping_columns
+from synthkit.formats.columns import (
+    CANONICAL,
+    TIMES,
+    ColumnChoice,
+    ColumnMap,
+    advice,
+    claims,
+    mapping_columns,
+    named_by,
+    stated_unit,
+    words_in,
+)
 from synthkit.formats.files import write_whole
+from synthkit.formats.summary_rows import summary_rows
 from synthkit.formats.text import read_text
 
 DELIMITERS = "\t;,"
@@ -24,11 +36,15 @@ _MAYBE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_COMMA = re.compile(r"[-+]?(\d*|\d{1,3}([.\s]\d{3})+),\d+([eE][-+]?\d+)?")
 _GROUPED_BY_COMMAS = re.compile(r"[-+]?\d{1,3}(,\d{3})+\.\d+")
 _CODE_FENCE = re.compile(r"(`{3,}|~{3,}) ?([\w-]*|\{.*\})")
-_SUMMARY = re.compile(
-    r"(?!.*\.\w+$)\**((grand |sub[ -]?)?totals?(:? [^/]*)?|sum|count|mean|average|median|min(imum)?|max(imum)?)"
-    r"[ :*]*",
-    re.IGNORECASE,
+_FORMULA = re.compile(r"'*\s*[-=+@]")
+_ESCAPED = re.compile(r"'+\s*[-=+@]")
+# Audacity and Raven quote nothing. So between tabs, a quote opens a quoted cell only if another closes that
+# cell before the next row of times.
+_OPENS_WITH_QUOTE = re.compile(
+    r'(?<![^\t\n]) *+(?:("(?:(?!\n[^\n"]*\d\t[-.\d])[^"]|"")*+") *(?![^\t\n])|("[^\t\n]*))'
 )
+_RAVEN_ROUNDING = 0.01
+_LIST_HEADERS = ("labels", "classes", "tags")
 
 
 @dataclass(slots=True)
@@ -46,6 +62,15 @@ class Table:
     delimiter: str = ","
     renamed: dict[str, str] = field(default_factory=dict)
     """From a lower-cased header as written to its name in `columns`."""
+    written: dict[str, str] = field(default_factory=dict)
+    """Each column's header as written or, where it has none, its number."""
+    said: dict[str, str] = field(default_factory=dict)
+    """What the user or the file's format says that a column holds, which may be `ignore`."""
+    rivals: dict[str, str] = field(default_factory=dict)
+    """Columns whose name claims what another column holds, best claim first."""
+    per_second: dict[str, float] = field(default_factory=dict)
+    """For times that are not in seconds. 0 for samples at an unknown rate."""
+    _separators: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
     _commas: dict[str, bool] = field(default_factory=dict, repr=False, compare=False)
 
     def column(self, name: str) -> str:
@@ -57,7 +82,7 @@ class Table:
         return f"{self.path}:{row.line}"
 
     def number(self, row: Row, column: str) -> float:
-        """A finite number, written with a decimal point or, where that is unambiguous, a comma."""
+        """A finite number, written with a decimal point or, where that is unambiguous, a comma. Times are seconds."""
         written = text = row.cells[column]
         if "," in text or (self.delimiter != "," and self._has_decimal_commas(column)):
             if _MAYBE_THOUSANDS.fullmatch(text) and ("," in text) != self._has_decimal_commas(column):
@@ -76,24 +101,56 @@ class Table:
         if not math.isfinite(value) or "_" in text:
             cause = f"is {written!r}, which is not a number like 12.5" if written else "is empty"
             raise SynthkitError(f"{self.where(row)}: {column} {cause}")
-        return value
+        if not (per_second := self.per_second.get(column, 1)):
+            raise SynthkitError(
+                f"{self.path}: {self.written[column]!r} does not count seconds; say how many make a second, "
+                f"with your own rate in {advice(**{column: self.written[column]}, unit='RATEHz')}"
+            )
+        return value / per_second
 
     def labels(self, row: Row, column: str = "label") -> list[str]:
         """The classes in a cell: one, or several where the column holds lists."""
-        return [row.cells[column]] if row.cells[column] else []
+        if column not in self._separators:
+            self._separators[column] = self._list_separator(column)
+        if not (separator := self._separators[column]):
+            return [row.cells[column]] if row.cells[column] else []
+        try:
+            listed = next(csv.reader([row.cells[column]], delimiter=separator, skipinitialspace=True))
+        except csv.Error:
+            raise SynthkitError(f"{self.where(row)}: join the classes by commas, on one line") from None
+        return list(dict.fromkeys(filter(None, map(str.strip, listed))))
+
+    def _list_separator(self, column: str) -> str:
+        words, said = words_in(self.written.get(column, column)), self.said.get(column)
+        if words[:1] == ["event"]:  # DESED's tables and ours, where a class may hold any mark
+            return "," if words[-1] == "labels" or said == "labels" else ""
+        cells = {row.cells[column] for row in self.rows}
+        if said == "labels" or (words and words[-1] in _LIST_HEADERS):
+            return next((mark for mark in ",;|" if any(mark in cell for cell in cells)), ",")
+        # "Bell,Alarm" beside "Bell" is a list, but a comma with a space is punctuation: "Air horn, truck horn".
+        lists = (cell.split(",") for cell in cells if "," in cell and ", " not in cell)
+        has_header = bool(words) and not words[0].isdigit()
+        return "," if has_header and not said and any(cells.intersection(each) for each in lists) else ""
+
+    def take_units(self, mapping: ColumnMap) -> None:
+        """A column's name may state its unit. If it does not, or says samples, the user may."""
+        given = mapping.unit_for(self.written.values())
+        for column in set(TIMES).intersection(self.columns):
+            stated = stated_unit(self.written[column])
+            self.per_second[column] = stated or given or (1 if stated is None else 0)
 
     def drop_summary_rows(self) -> None:
-        """A spreadsheet's `Total` would else pass for one more recording."""
-        rest = [row for row in self.rows if not _SUMMARY.fullmatch(row.cells.get("path", ""))]
-        if len(rest) == len(self.rows):
+        if "path" not in self.columns:
             return
-        if rest and all("." in row.cells["path"] for row in rest):
-            self.rows = rest
-        elif last := next((row for row in self.rows if not rest or row.line > rest[-1].line), None):
+        summaries, unsure = summary_rows([row.cells for row in self.rows])
+        if unsure is not None:
+            row = self.rows[unsure]
             raise SynthkitError(
-                f"{self.where(last)}: {last.cells['path']!r} could be a recording or a summary "
-                "of the rows above; delete the row, or name the recording with its ending, such as .wav"
+                f"{self.where(row)}: {row.cells['path']!r} could be a recording or a summary "
+                "of the other rows; delete the row, or name the recording with its ending, such as .wav"
             )
+        if summaries:
+            self.rows = [row for at, row in enumerate(self.rows) if at not in summaries]
 
     def _has_decimal_commas(self, column: str) -> bool:
         if column not in self._commas:
@@ -117,11 +174,16 @@ def table_text(path: Path) -> str:
 
 def records(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The line and the stripped cells of every row that holds more than a Markdown code fence."""
+    if delimiter == "\t" and '"' in text:
+        text = _OPENS_WITH_QUOTE.sub(lambda cell: cell[1] or quoted(cell[2]), text)
+    may_be_escaped = "'" in text
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     line, fences = 1, 0
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
+            if may_be_escaped:
+                cells = [cell[1:].strip() if _ESCAPED.match(cell) else cell for cell in cells]
             if cells and cells[0].startswith(("`", "~")) and _CODE_FENCE.fullmatch(" ".join(cells).strip()):
                 fences += 1
             elif any(cells):
@@ -145,19 +207,19 @@ class Header:
     delimiter: str
     cells: list[str]
     columns: list[str]
+    timed: bool = False
 
 
-def find_header(path: Path, text: str, required: Sequence[str], mapping: ColumnMap | None = None) -> Header:
+def find_header(path: Path, text: str, required: Sequence[str], roles: Mapping[str, str]) -> Header:
     """The early row, and the delimiter, that give the most of the columns that we know."""
-    found = []
+    found, timed = [], "onset" in required
     for delimiter in DELIMITERS:
         # Quotes look misplaced under the wrong delimiter; under the right one, reading the rows reports them.
         with suppress(SynthkitError):
             for line, cells in islice(records(path, text, delimiter), _HEADER_WITHIN_ROWS):
-                found.append(
-                    Header(line, delimiter, cells, canonical_columns(cells, "onset" in required, mapping))
-                )
-                if len(set(found[-1].columns) & CANONICAL) > 2 and set(required) <= set(found[-1].columns):
+                names = named_by(cells, claims(cells, timed, roles))
+                found.append(Header(line, delimiter, cells, names, timed))
+                if len(set(names) & CANONICAL) > 2 and set(required) <= set(names):
                     return found[-1]
 
     def merit(header: Header) -> tuple[int, int, int, int]:
@@ -168,43 +230,50 @@ def find_header(path: Path, text: str, required: Sequence[str], mapping: ColumnM
 
 
 def read_table(path: Path, required: Sequence[str], columns: ColumnChoice = None) -> Table:
-    """Read a table with a header. `start` and `end` mean onset and offset only if `onset` is required."""
+    """Read a table with a header, which must have the `required` columns once the user's `columns` are applied.
+
+    `start` and `end` mean onset and offset only if `onset` is required.
+    """
     text = table_text(path)
     with mapping_columns(columns, path) as mapping:
-        header = find_header(path, text, required, mapping)
-    if not header.columns:
-        next(records(path, text, ","), None)
-        raise SynthkitError(f"{path}: the table is empty; it needs a header row: {', '.join(required)}")
-    written = [cell.lower() for cell in header.cells]
-    if missing := [name for name in required if name not in header.columns and name not in written]:
-        raise SynthkitError(
-            f"{path}:{header.line}: no column named {' or '.join(map(repr, missing))}; the header has "
-            f"{some_of(repr(cell[:40]) for cell in header.cells)}, split at tabs, commas or semicolons"
-        )
-    return table_under(path, text, header)
+        # One mapping may serve several tables, and this one's `recording` is then not another's path.
+        roles = {
+            name: role for name, role in mapping.by_name.items() if name in CANONICAL or name not in required
+        }
+        header = find_header(path, text, required, roles)
+        if not header.columns:
+            next(records(path, text, ","), None)
+            raise SynthkitError(f"{path}: the table is empty; it needs a header row: {', '.join(required)}")
+        written = [cell.lower() for cell in header.cells]
+        known = {*header.columns, *(set(written) - CANONICAL)}
+        if missing := [name for name in required if name not in known]:
+            raise SynthkitError(
+                f"{path}:{header.line}: no column named {' or '.join(map(repr, missing))}; the header has "
+                f"{some_of(repr(cell[:40]) for cell in header.cells)}, split at tabs, commas or semicolons. "
+                f"If one of them is meant, name it in {advice(**dict.fromkeys(missing, 'NAME'))}"
+            )
+        return table_under(path, text, header, mapping, roles)
 
 
-def _distinct_columns(path: Path, header: Header) -> list[str]:
+def _distinct_columns(path: Path, header: Header, columns: list[str]) -> list[str]:
     """A column that we read must be there once. Any other repeat gets a number: `notes 2`."""
     seen: Counter[str] = Counter()
     names = []
-    for name in header.columns:
+    for name in columns:
         seen[name] += 1
         if seen[name] > 1 and name in CANONICAL:
-            pairs = zip(header.cells, header.columns, strict=True)
+            pairs = zip(header.cells, columns, strict=True)
             rivals = some_of(repr(cell) for cell, own in pairs if own == name)
             raise SynthkitError(
                 f"{path}:{header.line}: the columns {rivals} could each be {name!r}; "
-                "give that name to the right one only"
+                f"name the right one in {advice(**{name: 'NAME'})}"
             )
         names.append(f"{name} {seen[name]}" if name and seen[name] > 1 else name)
     return names
 
 
-def table_under(path: Path, text: str, header: Header) -> Table:
-    names = _distinct_columns(path, header)
-    rows = []
-    width = len(names)
+def _body(path: Path, text: str, header: Header) -> list[tuple[int, list[str]]]:
+    width, body = len(header.cells), []
     for line, cells in records(path, text, header.delimiter):
         if line <= header.line or cells == header.cells:
             continue
@@ -215,17 +284,48 @@ def table_under(path: Path, text: str, header: Header) -> Table:
                 f"{path}:{line}: {len(cells)} cells under a header of {width}; "
                 f"put quotes around a cell that holds {header.delimiter!r}"
             )
+        body.append((line, cells))
+    return body
+
+
+def table_under(path: Path, text: str, header: Header, mapping: ColumnMap, roles: Mapping[str, str]) -> Table:
+    body, written = _body(path, text, header), list(header.cells)
+    empty = {place for place in range(len(written)) if not any(cells[place] for _, cells in body)}
+    for place, cell in enumerate(header.cells):
+        # A first column of numbers with no name is the index that pandas and R write.
+        if not (cell or place in empty or (not place and all(cells[0].isdigit() for _, cells in body))):
+            written[place] = str(place + 1)
+            roles = {
+                **roles,
+                **{name: role for name, role in mapping.roles.items() if name == written[place]},
+            }
+    found = claims(written, header.timed, roles, empty)
+    names = _distinct_columns(path, header, named_by(written, found))
+    rows = []
+    for line, cells in body:
         named = dict(zip(names, cells, strict=False))
         named.pop("", None)
         if "path" in named:
             named["path"] = named["path"].replace("\\", "/")
         rows.append(Row(line, named))
-    renamed = {cell.lower(): name for cell, name in zip(header.cells, header.columns, strict=True)}
-    table = Table(path, [name for name in names if name], rows, header.delimiter, renamed)
+    table = Table(path, [name for name in names if name], rows, header.delimiter)
+    table.written = {name: cell for name, cell in zip(names, written, strict=True) if name}
+    table.renamed = {
+        cell.lower(): name for name, cell in reversed(table.written.items()) if cell.lower() not in names
+    }
+    table.said = {name: role for name, cell in table.written.items() if (role := mapping.role_of(cell))}
+    for place, claim in sorted(found.items(), key=lambda item: item[1].rank):
+        if claim.role not in (names[place], "ignore"):
+            table.rivals[names[place]] = claim.role
+    table.take_units(mapping)
     table.drop_summary_rows()
-    if {"selection", "onset", "offset"} <= set(names):
+    if is_raven(table.columns):
         _tidy_raven(table)
     return table
+
+
+def is_raven(columns: Collection[str]) -> bool:
+    return "selection" in columns and "onset" in columns and ("offset" in columns or "duration" in columns)
 
 
 def _tidy_raven(table: Table) -> None:
@@ -237,12 +337,24 @@ def _tidy_raven(table: Table) -> None:
             first = selections.setdefault(key, row)
             first.cells.update({name: text for name, text in row.cells.items() if not first.cells[name]})
         table.rows = list(selections.values())
-    if "file offset (s)" in table.columns and "path" in table.columns:
+    for column in (
+        name for name, role in table.rivals.items() if role == "label" and "label" not in table.said
+    ):
+        for row in table.rows:
+            row.cells["label"] = row.cells["label"] or row.cells[column]
+    if "file offset (s)" in table.columns and "file offset (s)" not in table.said:
+        end = "offset" if "offset" in table.columns else "onset"
         times = [
-            [table.number(row, name) for name in ("file offset (s)", "onset", "offset")] for row in table.rows
+            [table.number(row, name) for name in ("file offset (s)", "onset", end)] for row in table.rows
         ]
-        for row, (start, begin, end) in zip(table.rows, times, strict=True):
-            row.cells.update(onset=f"{start:.9f}", offset=f"{start + end - begin:.9f}")
+        for row, (start, begin, stop) in zip(table.rows, times, strict=True):
+            if "path" in table.columns:
+                row.cells.update({end: f"{start + (stop - begin):.9f}", "onset": f"{start:.9f}"})
+            elif abs(start - begin) > _RAVEN_ROUNDING:
+                raise SynthkitError(
+                    f"{table.where(row)}: 'File Offset (s)' shows that the table covers several files; "
+                    "add Raven's measurement 'Begin Path' and save the table again"
+                )
     elif "path" in (table.column("begin file"), table.column("begin path")):
         for row in table.rows:
             if row.cells["path"] != table.rows[0].cells["path"]:
@@ -252,9 +364,13 @@ def _tidy_raven(table: Table) -> None:
                 )
 
 
+def quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
+
+
 def spreadsheet_text(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
-    return f"'{text}" if text.startswith(("\t", "\r")) or text.lstrip().startswith(tuple("=+-@")) else text
+    """Text that a spreadsheet will not run as a formula. Our readers take the added apostrophe off again."""
+    return f"'{text}" if text.startswith(("\t", "\r")) or _FORMULA.match(text) else text
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

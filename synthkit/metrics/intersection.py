@@ -32,13 +32,15 @@ class _Index(NamedTuple):
 
 def count_intersections(reference: Spans, estimate: Spans, criteria: Criteria = DCASE) -> Counts:
     """Overlapping spans of one class are merged first."""
-    reference, estimate = as_targets(reference, criteria.merge_references), estimate.merged()
+    reference, estimate = as_targets(reference, criteria.merge_references), as_targets(estimate, True)
     relevant = is_covered(estimate, reference, criteria.dtc)
     hit = is_covered(reference, estimate.take(relevant), criteria.gtc)
     return Counts.of(reference, estimate, hits=hit, misses=~hit, false_alarms=~relevant)
 
 
 def as_targets(reference: Spans, merge: bool) -> Spans:
+    """Without points, of which no share can be covered. psds_eval leaves them out too."""
+    reference = reference.without_points()
     return reference.merged() if merge else reference.sorted()
 
 

@@ -50,7 +50,7 @@ def psds_of_operating_points(
         raise SynthkitError("PSDS needs at least one operating point")
     classes = sorted(labels_in(references, *operating_points))
     truth = Truth(references, durations, classes, provenance, resamples)
-    points = [truth.numbered(point).merged() for point in operating_points]
+    points = [as_targets(truth.numbered(point), True) for point in operating_points]
     result = _score(truth, partial(Detections.from_operating_points, points), settings)
     return result | {"operating_points": len(points)} | truth.describe()
 
@@ -74,8 +74,8 @@ def always_on_psds(truth: Truth, settings: PsdsSettings) -> float:
 
 def _score(truth: Truth, detections_of: Callable[[int], Detections], settings: PsdsSettings) -> Json:
     assert truth.durations is not None
-    if not len(truth.spans):
-        raise SynthkitError("PSDS needs at least one reference event")
+    if truth.spans.is_point.all():
+        raise SynthkitError("PSDS needs at least one reference event with a length")
     roc = PsdRoc(truth.spans, truth.durations, len(truth.classes), truth.resampler, detections_of, settings)
     replicates = truth.resampler.replicate(roc.areas)
     rates = np.linspace(0, settings.max_efpr, _CURVE_POINTS)

@@ -25,9 +25,9 @@ def segments_until(time: Floats, segment: Seconds) -> Floats:
 
 
 def on_grid(spans: Spans, segment: Seconds, durations: Floats | None) -> Spans:
-    """The active stretches, merged, with times in segments."""
+    """The active stretches, merged, with times in segments. As in sed_eval, a point on an edge is in neither."""
     first = segment_at(spans.onset, segment)
-    end = np.maximum(segments_until(spans.offset, segment), first + 1)
+    end = np.maximum(segments_until(spans.offset, segment), first + ~spans.is_point)
     if durations is not None:
         end = np.minimum(end, segments_until(durations, segment)[spans.clip])
     inside = first < end

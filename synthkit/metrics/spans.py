@@ -76,6 +76,14 @@ class Spans:
     def duration(self) -> Floats:
         return self.offset - self.onset
 
+    @property
+    def is_point(self) -> Flags:
+        """A label with no length is held as the shortest span that floats allow."""
+        return self.offset <= np.nextafter(self.onset, np.inf)
+
+    def without_points(self) -> "Spans":
+        return self.take(~points) if (points := self.is_point).any() else self
+
     def take(self, rows: Flags | Integers) -> "Spans":
         return Spans(self.clip[rows], self.label[rows], self.onset[rows], self.offset[rows])
 

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from synthkit.clip import Supervision
+from synthkit.formats.column_setting import ColumnsSetting
 from synthkit.settings import BadKeyError, Name, PathSetting, Settings
 
 
@@ -15,14 +16,17 @@ class RecordingsSettings(Settings):
     """A recording, or a folder of them."""
     labels: PathSetting | None = None
     """A table of events or a folder of one label file per recording; for weak labels, a table of classes."""
+    columns: ColumnsSetting = Field(default_factory=dict)
+    """What the columns of the label tables hold, as in `{path: clip, label: name, ignore: [site], unit: ms}`."""
     supervision: Supervision = "none"
     """`strong` labels tell times, and `weak` ones only classes. By default `strong` with `labels`, else `none`."""
     split: Name = "train"
     """The split that they belong to."""
     share: float = Field(0.25, gt=0, le=1)
     """Their share of each training batch; synthetic clips fill the rest."""
-    reviewed: PathSetting | None = None
-    """The spans that were labelled, in any form of strong labels; the rest is masked. By default everything."""
+    reviewed: Literal["all"] | PathSetting | None = None
+    """The spans that were labelled, in any form of strong labels, or `all`; the rest is masked. By default
+    everything is scored, and training masks audio that is far from a recording's labels."""
     unreviewed_labels: tuple[Name, ...] = ()
     """Labels, such as `unsure`, that mark a span to be masked rather than an event."""
     unlisted: Literal["error", "empty", "skip"] = "error"

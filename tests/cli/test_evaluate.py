@@ -163,3 +163,72 @@ def test_the_table_shows_labels_as_they_are(run):
     )
     assert labels[0] in text and labels[1] in text and r"owl\x1b[2J" in text
     assert "1.000" in text and "Segments of 1 s" in text
+
+
+def counts(result, section="event"):
+    return [result[section][key] for key in ("hits", "misses", "false_alarms")]
+
+
+def test_detections_in_the_wrong_recordings_score_nothing(run):
+    files = {
+        "r.csv": "take,start,end,class\n1,1,2,dog\n2,5,6,cat\n",
+        "e.csv": "wav,start,end,what\n2,1,2,dog\n1,5,6,cat\n",
+    }
+    with pytest.raises(SynthkitError, match="--column path=take"):
+        run("r.csv e.csv", files)
+    result = run("r.csv e.csv --column path=take --column label=what --json", files)
+    assert (result["clips"], counts(result)) == (2, [0, 2, 2])
+
+
+def test_a_unit_is_only_that_of_the_table_whose_times_are_named(run):
+    files = {"e.csv": "filename,from,to,label\na.wav,8000,24000,dog\n"}
+    result = run("ref.tsv e.csv --column onset=from --column offset=to --column unit=8000Hz --json", files)
+    assert counts(result) == [1, 1, 0]
+
+
+def test_unknown_spans_are_neither_events_nor_errors(run, tmp_path):
+    reference = "Audiofilename,Starttime,Endtime,Q\na.wav,1,2,POS\na.wav,4,6,UNK\na.wav,7,8,NEG\n"
+    files = {
+        "r.csv": reference,
+        "e.csv": "Audiofilename,Starttime,Endtime\na.wav,1,2\na.wav,4,5\na.wav,7,8\n",
+    }
+    (tmp_path / "s").mkdir()
+    values = np.array([[0.1, 0.5, 0.1, 0.1, 0.9, 0.9, 0.1, 0.1]]).T
+    write_scores(tmp_path / "s/a.tsv", FrameScores.regular(values, 1, ["Q"]))
+    result = run("r.csv e.csv --scores s --json", files)
+    assert counts(result) == counts(result, "segment") == [1, 0, 1]
+    assert result["segment"]["roc_area"]["value"] == result["psds1"]["value"] == 1
+    assert "not scored: e.csv:3." in " ".join(result["notes"])
+
+
+def test_soft_labels_count_from_a_half_and_a_detectors_rows_always(run):
+    files = {"soft.txt": "1\t3\tdog\t0.9\n4\t6\tcat\t0.2\n", "hard.txt": "1\t3\tdog\n4\t6\tcat\n"}
+    files["scored.txt"] = "onset,offset,label,score\n1,3,dog,0.9\n4,6,cat,0.2\n"
+    for arguments, expected in {
+        "soft.txt soft.txt": [1, 0, 0],
+        "soft.txt hard.txt": [1, 0, 1],
+        "hard.txt soft.txt": [1, 1, 0],
+        "hard.txt soft.txt --threshold 0.1": [2, 0, 0],
+        "hard.txt scored.txt": [2, 0, 0],
+        "hard.txt scored.txt --threshold 0.5": [1, 1, 0],
+        "scored.txt scored.txt": [1, 0, 0],
+    }.items():
+        assert counts(run(f"{arguments} --json", files)) == expected, arguments
+
+
+def test_points_are_left_out_of_intersection_and_psds(run):
+    files = {"p.tsv": REFERENCE + "a.wav\t0\t0\tdog\nb.wav\t3.5\t3.5\tdog\n"}
+    result = run("p.tsv p.tsv --durations durations.tsv --operating-point p.tsv --json", files)
+    assert (counts(result), counts(result, "intersection"), result["psds1"]["value"]) == (
+        [4, 0, 0],
+        [2, 0, 0],
+        1,
+    )
+    assert "2 of the references have no length" in " ".join(result["notes"])
+
+
+def test_whole_paths_match_a_table_of_names(run):
+    files = {
+        "e.csv": "Start (s),End (s),Common name,Confidence,File\n1,3,dog,0.3,D:\\x\\a.wav\n0,3,nocall,1,D:\\x\\b.wav\n"
+    }
+    assert counts(run("ref.tsv e.csv --json", files)) == [1, 1, 0]

@@ -72,7 +72,7 @@ def test_a_window_of_an_hour_long_file_takes_little_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (len(windows), last.events) == (360, [Event("owl", 5, 6)])
-    np.testing.assert_allclose(last.audio, 59 / 64, atol=0.01)
+    np.testing.assert_allclose(last.audio, (59 - 29.5) / 64, atol=0.01)  # less the mean of the file
     assert peak < 8e6  # the whole file is 115 MB
 
 

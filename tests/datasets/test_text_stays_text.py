@@ -15,6 +15,7 @@ from synthkit.datasets.to_scaper import to_scaper
 from synthkit.formats.labels import read_labels, read_weak
 
 LABELS = {"dog/cat", "../x", "a\tb", "a,b", "=1+1", "犬", 'say "hi"', "NA", "007"}
+WRITTEN = LABELS - {"=1+1"} | {"'=1+1"}
 FILES = ["dog/cat", "x..", "a\tb", "a,b", "=1+1", "犬", 'say "hi"', "NA", "v1.2"]
 
 
@@ -31,8 +32,8 @@ def table(path, delimiter="\t"):
 def assert_labels_survive(strong, texts):
     rows = table(strong)[1:]
     assert {len(row) for row in rows} == {4}
-    assert {row[3] for row in rows} == LABELS
-    assert {row[2] for file in texts.rglob("*.txt") for row in table(file)} == LABELS
+    assert {row[3] for row in rows} == WRITTEN
+    assert {row[2] for file in texts.rglob("*.txt") for row in table(file)} == WRITTEN
     for labels in (strong, texts):
         assert {row.label for rows in read_labels(labels).values() for row in rows} == LABELS
 
@@ -98,7 +99,8 @@ def test_through_augment(sounds, tmp_path):
     augment_files(steps, folder, folder / "labels.csv", out)
     assert_labels_survive(out / "metadata/labels.tsv", out / "annotations")
     assert labels_in_jams(out) == LABELS
-    assert sorted((row[0], row[3]) for row in table(out / "metadata/labels.tsv")[1:]) == rows
+    found = read_labels(out / "metadata/labels.tsv")
+    assert sorted((name, row.label) for name, own in found.items() for row in own) == rows
     assert not outside(tmp_path, "in", "out")
     again = augment_files(steps, out / "audio", out / "annotations", tmp_path / "again")
     assert again.events == len(LABELS)

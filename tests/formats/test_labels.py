@@ -103,7 +103,6 @@ def test_sparse_files(saved, text, expected):
     ("text", "message"),
     [
         ("1\t2\tx\n5\t4\tx\n", "a.txt:2: the offset, 4.0 s, is before the onset"),
-        ("1\t1\tx\n", "a.txt:1: .* has no length"),
         ("-3\t1\tx\n", "a.txt:1: .* outside any recording"),
         ("1\t2\tx\n3\t4\t\n", "a.txt:2: the event has no label"),
         ("1\t2\tx\n3\tinf\tx\n", "a.txt:2: offset is 'inf'"),
@@ -218,14 +217,15 @@ def test_matching_mistakes(names, message):
 def test_awkward_text_survives_our_readers_and_pandas(saved, label):
     events, name = [Event(label, 0.25, 1), Event("plain", 2, 3)], 'a "b",\t.wav'
     expected = [(0.25, 1, label), (2, 3, "plain")]
+    shown = "'=1+1" if label == "=1+1" else label
     as_text = {"sep": "\t", "dtype": str, "keep_default_na": False}
     path = saved(labels.label_lines(events))
     assert plain(read_labels(path)) == {"a": expected}
-    assert pd.read_csv(path, header=None, **as_text).iloc[0].tolist() == ["0.250000", "1.000000", label]
+    assert pd.read_csv(path, header=None, **as_text).iloc[0].tolist() == ["0.250000", "1.000000", shown]
     path = saved(labels.STRONG_HEADER + labels.strong_rows(name, events) + labels.strong_rows("none.wav", []))
     assert plain(read_labels(path)) == {name: expected, "none.wav": []}
     assert pd.read_csv(path, **as_text).iloc[::2].to_numpy().tolist() == [
-        [name, "0.250000", "1.000000", label],
+        [name, "0.250000", "1.000000", shown],
         ["none.wav", "", "", ""],
     ]
     path = saved(
@@ -268,7 +268,7 @@ def test_any_file_gives_valid_events_or_our_error(tmp_path_factory, file):
     path.write_bytes(file[1])
     with suppress(SynthkitError):
         for annotations in read_labels(path).values():
-            assert all(each.label and 0 <= each.onset < each.offset < math.inf for each in annotations)
+            assert all(each.label and 0 <= each.onset <= each.offset < math.inf for each in annotations)
     for read in (labels.read_weak, labels.read_durations):
         with suppress(SynthkitError):
             assert all(read(path))

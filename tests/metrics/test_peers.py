@@ -5,6 +5,8 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
+from synthkit.experiments.evaluate import evaluate_files
+from synthkit.formats.labels import tsv_row
 from synthkit.formats.scores import read_scores, write_scores
 from synthkit.metrics import PSDS1, PSDS2, Criteria, PsdsSettings, evaluate, psds, psds_of_operating_points
 from tests.metrics.cases import crowded_events, random_case, rows
@@ -36,6 +38,17 @@ def score_case(seed):
 
 def operating_points(case):
     return [case.detect(threshold) for threshold in (0.5, 0.85, 0.7, 0.6, 0.35)]
+
+
+def with_points(seed):
+    """A third have no length, and a quarter of those lie on the edge of a segment."""
+    rng = np.random.default_rng(seed)
+
+    def row():
+        onset = int(rng.integers(80)) / 4
+        return onset, onset + int(rng.integers(3)) / 4, ("cat", "dog")[rng.integers(2)]
+
+    return {f"{clip}.wav": [row() for _ in range(25)] for clip in "abcd"}
 
 
 def documented_differences():
@@ -76,6 +89,9 @@ def peers(peers_python, folder):
         jobs |= {(tool, seed): job | {"tool": tool} for tool in ("psds_eval", "scores_psds")}
         if seed < 4:
             jobs["scores_ranking", seed] = job | {"tool": "scores_ranking"}
+    references, estimates = with_points(0), with_points(1)
+    jobs["points"] = {"tool": "sed_eval", "references": references, "estimates": estimates}
+    jobs["points"] |= {"durations": None, "classes": ["cat", "dog"]}
     (folder / "ours").mkdir()
     write_scores(folder / "ours/clip.tsv", random_case(0).scores["clip00000"])
     jobs["files"] = {"tool": "scores_files", "read": str(folder / "ours"), "write": str(folder / "theirs")}
@@ -153,3 +169,15 @@ def test_score_files_pass_through_sed_scores_eval(peers, folder):
     assert read.classes == written.classes
     np.testing.assert_allclose(read.values, written.values, rtol=1e-8)
     np.testing.assert_allclose(read.edges, written.edges)
+
+
+def test_files_with_points_score_as_in_sed_eval(peers, tmp_path):
+    for seed, scene in enumerate((["street"], [])):
+        lines = (tsv_row(name, *scene, *row) for name, own in with_points(seed).items() for row in own)
+        (tmp_path / f"{seed}.txt").write_text("".join(lines))
+    result = evaluate_files(tmp_path / "0.txt", tmp_path / "1.txt", resamples=0)
+    for section, theirs in peers["points"].items():
+        assert result[section]["hits"] > 0
+        for values in theirs["overall"].values():
+            for name, value in values.items():
+                assert result[section][SED_EVAL_NAMES.get(name, name)] == close(value), (section, name)

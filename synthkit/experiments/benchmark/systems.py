@@ -12,6 +12,8 @@ from synthkit.clip import END_TOLERANCE, Clip, Event
 from synthkit.datasets.layout import INDEX
 from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
+from synthkit.formats.columns import ColumnChoice
+from synthkit.formats.label_rows import detections
 from synthkit.formats.labels import events_within, match_recordings, read_labels
 from synthkit.formats.python_file import Defined
 from synthkit.formats.scores import FrameScores, read_scores
@@ -113,11 +115,11 @@ def _event(given: Any, clip: Clip, where: str) -> Event:
 class Tables:
     """An outside system's events for exported clips: a table, or a folder of label files, for each condition.
 
-    A folder `NAME.scores` beside it may hold the clips' frame scores.
+    A folder `NAME.scores` beside it may hold the clips' frame scores. `columns` says what the tables' columns hold.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: str | os.PathLike[str], columns: ColumnChoice = None) -> None:
+        self.folder, self._columns = Path(folder), columns
         self.name = f"the tables in {self.folder.resolve().name}"
         if not self.folder.is_dir():
             raise SynthkitError(f"{folder}: no such folder of tables")
@@ -133,10 +135,10 @@ class Tables:
             raise SynthkitError(f"{some_of(there)} are for one condition; keep only one")
         if (there[0] / INDEX).exists():
             raise SynthkitError(f"{there[0]} holds the exported clips and their true labels, not a system's")
-        clips, labels = condition.clips, read_labels(there[0])
+        clips, labels = condition.clips, read_labels(there[0], columns=self._columns)
         files = [f"{clip_id(clips.split, index)}.{clips.recipe.output.format}" for index in range(len(clips))]
         named = match_recordings(labels, files, there[0]) if any(labels.values()) else {}
-        rows = [named.get(file, []) for file in files]
+        rows = [detections(named.get(file, [])) for file in files]
         scores_folder = self.folder / f"{condition.file_name}.scores"
 
         def listen(heard: Iterator[Clip]) -> Iterator[Heard]:
