@@ -20,6 +20,8 @@ _RECORDING_COLUMN = re.compile(
 )
 _OR_A_COLLECTION = ("src", "source", "orig", "original", "raw", "sourcename", "parent")
 """These may say `Freesound` just as well, so only the names of audio files count in them."""
+_BLANKS = ("", "NA", "NaN", "nan")
+"""As a spreadsheet, R and pandas write them."""
 _UNKNOWN = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?"}
 _PIECES = re.compile(r"0*(\d+)|([^\W\d_]+)")
 _NOT_LETTERS = re.compile(r"[\W_]+")
@@ -95,7 +97,9 @@ def _cells(index: BankIndex, column: str, strict: bool) -> Iterable[str]:
         yield from (recording.columns[column] for recording in index.recordings)
         return
     cells = {row.line: row.cells[column] for row in table.rows}
-    if _is_merged(list(cells.values())):
+    # A column that the recipe does not name must not fail its folds on a guess; `_add_columns` then joins the rows.
+    may_fill = strict or not (index.settings.split.folds or "columns" in index.settings.ungroup)
+    if may_fill and _is_merged(["" if cell in _BLANKS else cell for cell in cells.values()]):
         cells = _filled_down(cells)
     for recording in index.recordings:
         first, *others = [row for row in recording.rows if cells[row.line]] or recording.rows
@@ -120,9 +124,9 @@ def _filled_down(cells: dict[int, str]) -> dict[int, str]:
     """Below a value that was written out for several rows, a blank means that it is not known."""
     filled, above, carried = {}, "", ""
     for line, cell in cells.items():
-        if cell:
+        if cell not in _BLANKS:
             carried = "" if cell == above else cell
-        filled[line], above = cell or carried, cell
+        filled[line], above = carried if cell in _BLANKS else cell, cell
     return filled
 
 

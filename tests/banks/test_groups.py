@@ -172,13 +172,22 @@ def test_cells_that_name_no_recording(studio, column, cells, expected):
 @pytest.mark.parametrize(("column", "bank"), [("group", ""), ("fsID", ""), ("site", "group: site")])
 def test_merged_cells_give_the_splits_of_a_filled_column(studio, column, bank):
     found = []
-    for blank in (False, True):
-        table(studio, column, ["" if blank and at % 3 else f"Site{at // 3}" for at in range(30)])
+    for blank in (None, "", "NA"):
+        table(
+            studio, column, [blank if blank is not None and at % 3 else f"Site{at // 3}" for at in range(15)]
+        )
         found.append(
             {each.file: unit.split for each, unit in studio.catalog(f"{TABLE}, {bank}").units.items()}
         )
-        assert len(together(studio.catalog(f"{TABLE}, {bank}"))) == 10
-    assert found[0] == found[1]
+        assert len(together(studio.catalog(f"{TABLE}, {bank}"))) == 5
+    assert found[0] == found[1] == found[2]
+
+
+def test_blanks_that_only_look_merged_do_not_fail_stated_folds(studio):
+    table(studio, "recording,fold", ["a,1", ",2", "b,1", ",2", "c,1"])
+    folds = f"{TABLE}, split: {{by: fold, train: 1, test: 2}}"
+    assert together(studio.catalog(folds, splits="train test")) == ["1", "3", "4"]
+    assert len(studio.catalog(f"{folds}, ungroup: {{columns: '*'}}", splits="train test").units) == 5
 
 
 def test_a_stated_group_with_a_stray_blank_is_refused(studio):

@@ -99,12 +99,12 @@ def grouped_files(bank: Bank, catalog: Catalog) -> dict[str, list[list[str]]]:
 def grouping_lines(grouped: dict[str, list[list[str]]]) -> Iterator[str]:
     """What was grouped, why, and how to undo it."""
     for bond, units in grouped.items():
-        example = some_of(max(units, key=len), 3)
+        largest = max(units, key=len)
         line = f"{sum(map(len, units)):,} files count as {len(units):,} recording(s), since {_BONDS[bond]}"
         undo = (
             f' If that is wrong, list them, or "*" for all, under the bank\'s `ungroup: {{{bond}: [...]}}`.'
         )
-        yield f"{line}, as with {example}.{undo if bond in _INFERRED else ''}"
+        yield f"{line}, as with {some_of(largest, 3)}.{undo if bond in _INFERRED else ''}"
 
 
 def withheld(bank: Bank, negatives: bool) -> Iterator[Finding]:
