@@ -37,6 +37,17 @@ def copies_among(files: Sequence[Heard], workers: Workers) -> list[tuple[int, in
     return [(first, second, shift) for first, second, shift in orjson.loads(found)]
 
 
+def families(files: Sequence[Heard], workers: Workers) -> list[list[int]]:
+    """The places in the list of each set of files that copies connect."""
+    found: dict[int, list[int]] = {}
+    for first, second, _ in copies_among(files, workers):
+        small, large = sorted((found.setdefault(at, [at]) for at in (first, second)), key=len)
+        if small is not large:
+            large += small
+            found |= dict.fromkeys(small, large)
+    return [sorted(family) for at, family in sorted(found.items()) if at == family[0]]
+
+
 def _search(workers: Workers, files: Sequence[Heard]) -> bytes:
     prints = fingerprints(files, workers)
     # In an order of their own, so that the result does not depend on the files' names.

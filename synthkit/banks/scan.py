@@ -30,6 +30,10 @@ class Heard(NamedTuple):
     parts: tuple[tuple[Seconds, Seconds], ...] | None = None
     """By default all of it."""
 
+    @classmethod
+    def of(cls, location: str) -> "Heard":
+        return cls(location, file_stamp(location))
+
 
 def file_stamp(location: str) -> str:
     """Changes whenever the file does, even if its size and modification time are put back."""
@@ -84,7 +88,7 @@ def _fingerprint(file: Heard) -> bytes:
 
 
 def _stored_file(keep: bool, file: tuple[str, bool]) -> bytes:
-    heard, prints = Heard(file[0], file_stamp(file[0])), list[bytes]()
+    heard, prints = Heard.of(file[0]), list[bytes]()
     stored = _stored(partial(examine_file, keep=keep, prints=prints), file)
     if not prints or isinstance(stored, Passing):
         return stored

@@ -13,6 +13,7 @@ the others are left out.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.copies import Copy, copies_in
@@ -29,7 +30,6 @@ _HELD_OUT_SHARE = 0.2
 _TIME_GAP: Seconds = 1.0
 _TIME_GAP_SHARE = 0.05
 _RANKS = {"train": 0, "test": 2}
-_ALL_CORES = Workers()
 Stratum = tuple[str, ...]
 Parts = dict[str, dict[str, tuple[float, float]]]
 """The `shares` of each bank."""
@@ -46,12 +46,26 @@ def shares(bank: Bank, splits: Sequence[str]) -> dict[str, tuple[float, float]]:
     for split in splits:
         if split not in fractions:
             raise SettingError((*bank.index.key, "split", "fractions"), f"gives split {split!r} no share")
+    fractions = fractions | dict.fromkeys(_official(bank), 0.0)
+    if not any(fractions.values()):
+        raise SettingError((*bank.index.key, "split", "official"), "leaves no split for the other files")
     # In a fixed order, so that rewriting the recipe's lines moves no file.
     fractions = dict(sorted(fractions.items(), key=lambda share: (_RANKS.get(share[0], 1), share[0])))
     parts, start = {}, 0.0
     for split, fraction in fractions.items():
         parts[split] = (start, start := round(start + fraction / sum(fractions.values()), 12))
     return parts
+
+
+def _official(bank: Bank) -> dict[str, list[str]]:
+    """The patterns of each official split that the bank has."""
+    found: dict[str, list[str]] = {}
+    for split, patterns in bank.settings.split.official.items():
+        for pattern in patterns:
+            with suppress(SettingError):
+                matching([recording.file for recording in bank.index.recordings], [pattern], ())
+                found.setdefault(split, []).append(pattern)
+    return found
 
 
 def time_part(share: tuple[float, float], duration: Seconds) -> tuple[Seconds, Seconds]:
@@ -64,9 +78,7 @@ def _gap(duration: Seconds) -> Seconds:
     return min(_TIME_GAP, _TIME_GAP_SHARE * duration)
 
 
-def divide(
-    banks: Sequence[Bank], splits: Sequence[str], workers: Workers = _ALL_CORES
-) -> dict[Recording, Unit]:
+def divide(banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> dict[Recording, Unit]:
     """Give each recording its unit. A unit's split binds its recordings, but for shared and time-split ones."""
     methods = {bank.name: bank.settings.split.by for bank in banks}
     turns = {bank.name: bank.settings.split.rotate * _HELD_OUT_SHARE for bank in banks}
@@ -78,8 +90,7 @@ def divide(
         _refuse_leaks(recordings, methods, stated, parts)
     claims = [(recording, split) for recording, split in stated.items() if recording in units]
     left_out: dict[Recording, str] = {}
-    for copy in copies:
-        claims += _claims_by_time(copy, methods, parts, left_out)
+    claims += _claims_by_time(copies, methods, parts, left_out)
     _settle(claims, units, left_out)
     by_name = {bank.name: bank for bank in banks}
     for recording, cause in left_out.items():
@@ -98,31 +109,28 @@ def divide(
 
 
 def _claims_by_time(
-    copy: Copy, methods: dict[str, str], parts: Parts, left_out: dict[Recording, str]
-) -> list[tuple[Recording, str]]:
-    """A copy of a part of a recording that is divided by time can only be in that part's split."""
-    if (methods[copy.second.bank] == "time", copy.durations[1]) > (
-        methods[copy.first.bank] == "time",
-        copy.durations[0],
-    ):
-        copy = Copy(copy.second, copy.first, -copy.shift, copy.durations[::-1])
-    whole, cut, shift, (length, cut_length) = copy
-    if methods[whole.bank] != "time" or methods[cut.bank] == "shared":
-        return []
-    met = []
-    for split, share in parts[whole.bank].items():
-        start, end = time_part(share, length)
-        if max(start, shift) < min(end, shift + cut_length):
-            met.append(split)
-    if methods[cut.bank] == "time":
-        apart = max(abs(shift), abs(shift + cut_length - length))
-        if parts[cut.bank] != parts[whole.bank] or apart > _gap(cut_length):
+    copies: list[Copy], methods: dict[str, str], parts: Parts, left_out: dict[Recording, str]
+) -> Iterator[tuple[Recording, str]]:
+    """A cut from a recording that is divided by time can only be in the split of the part that it came from."""
+    cuts = []
+    for first, second, shift, (one, other) in copies:
+        # The whole is the one that is divided by time; of two, the longer.
+        swap = (methods[second.bank] == "time", other) > (methods[first.bank] == "time", one)
+        whole, cut = (second, first) if swap else (first, second)
+        length, start, end = (other, -shift, one - shift) if swap else (one, shift, other + shift)
+        if methods[whole.bank] != "time" or methods[cut.bank] == "shared":
+            continue
+        if methods[cut.bank] != "time":
+            cuts.append((whole, cut, length, start, end))
+        elif parts[cut.bank] != parts[whole.bank] or max(abs(start), abs(end - length)) > _gap(end - start):
             left_out[cut] = f"shares audio with {whole.path}, which is divided by time at other moments"
-    elif len(met) > 1:
-        left_out[cut] = f"shares audio with the parts of {whole.path} that are in {met[0]!r} and {met[1]!r}"
-    else:
-        return [(cut, split) for split in met]
-    return []
+    for whole, cut, length, start, end in (each for each in cuts if each[0] not in left_out):
+        times = {split: time_part(share, length) for split, share in parts[whole.bank].items()}
+        met = [split for split, (low, high) in times.items() if max(low, start) < min(high, end)]
+        if len(met) > 1:
+            left_out[cut] = f"shares audio with the parts of {whole.path} in {met[0]!r} and {met[1]!r}"
+        elif met:
+            yield cut, met[0]
 
 
 def _settle(
@@ -174,17 +182,18 @@ def _distance(position: float, share: tuple[float, float]) -> float:
 
 def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[Recording, str]]:
     settings, key = bank.settings.split, (*bank.index.key, "split")
-    if not (settings.pin or settings.folds):
+    if not (settings.pin or settings.official or settings.folds):
         return
     by_file = {recording.file: recording for recording in bank.index.recordings}
     pinned: dict[str, str] = {}
-    for split, patterns in settings.pin.items():
-        if split not in {*splits, "train", "validate", "test"}:
-            raise SettingError((*key, "pin", split), unknown("split", split, splits))
-        for file in sorted(matching(by_file, patterns, (*key, "pin", split))):
-            if pinned.setdefault(file, split) != split:
-                raise SettingError((*key, "pin", split), f"{file} is also pinned to {pinned[file]!r}")
-            yield by_file[file], split
+    for name, pins in (("pin", settings.pin), ("official", _official(bank))):
+        for split, patterns in pins.items():
+            if split not in {*splits, "train", "validate", "test"}:
+                raise SettingError((*key, name, split), unknown("split", split, splits))
+            for file in sorted(matching(by_file, patterns, (*key, name, split))):
+                if pinned.setdefault(file, split) != split:
+                    raise SettingError((*key, name, split), f"{file} is also pinned to {pinned[file]!r}")
+                yield by_file[file], split
     if not settings.folds:
         return
     column = bank.index.column(settings.by, (*key, "by"))

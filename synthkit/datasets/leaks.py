@@ -7,9 +7,12 @@ from functools import cache
 from pathlib import Path
 
 from synthkit.banks.catalog import Catalog
+from synthkit.banks.copies import families, heard_in
+from synthkit.banks.scan import Heard
 from synthkit.datasets.recordings import Recordings
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, open_audio, read_frames
+from synthkit.workers import Workers
 
 _GLIMPSE, _BLOCK = 4096, 1 << 20
 """In samples: how much of a file is compared first, and how much of it is held at a time."""
@@ -20,6 +23,8 @@ class _Use:
     path: Path
     info: AudioInfo
     split: str
+    heard: Heard | None
+    """None if the recipe exempts it from the search for copies."""
     bank: str | None = None
 
     def __str__(self) -> str:
@@ -28,11 +33,12 @@ class _Use:
 
 
 def _bank_uses(catalog: Catalog) -> Iterator[_Use]:
+    heard = heard_in(catalog.banks.values())
     for name, bank in catalog.banks.items():
         sources = [source for of_role in bank.sources.values() for source in of_role]
         for split in catalog.splits:
-            probes = dict.fromkeys(source.span.probe for source in catalog.in_split(sources, split))
-            yield from (_Use(probe.path, probe.info, split, name) for probe in probes)
+            for recording in dict.fromkeys(source.recording for source in catalog.in_split(sources, split)):
+                yield _Use(recording.path, bank.probes[recording].info, split, heard.get(recording), name)
 
 
 def _decoded_hash(path: Path, whole: bool) -> bytes:
@@ -54,19 +60,35 @@ def _suspects(groups: Iterable[list[_Use]], key: Callable[[_Use], Hashable]) -> 
 
 
 def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> None:
-    """Refuse a recording that another split uses too, itself or as a lossless copy, in a bank or not."""
-    uses = [_Use(file.path, file.info, each.settings.split) for each in sets for file in each]
+    """Refuse a recording that another split uses too, itself or as a copy of any part, in a bank or not."""
+    uses = [
+        _Use(file.path, file.info, each.settings.split, Heard.of(str(file.path)))
+        for each in sets
+        for file in each
+    ]
     if uses and catalog:
         uses += _bank_uses(catalog)
+    if len({use.split for use in uses}) < 2:
+        return
     decoded_hash = cache(_decoded_hash)
     # From the cheapest test to the dearest, so that only true copies are ever decoded whole.
     groups = _suspects([uses], lambda use: use.info)
     groups = _suspects(groups, lambda use: decoded_hash(use.path, False))
     for group in groups:
-        for first, *others in _suspects([group], lambda use: decoded_hash(use.path, True)):
-            other = next(use for use in others if use.split != first.split)
-            raise SynthkitError(
-                f"splits may not share audio, but {first}, and {other}"
-                f"{'' if first.path == other.path else ', and they sound the same sample for sample'}; "
-                "leave it out of one of them"
-            )
+        for same in _suspects([group], lambda use: decoded_hash(use.path, True)):
+            raise _leak(same, "they sound the same sample for sample")
+    heard = list(dict.fromkeys(use.heard for use in uses if use.heard))
+    family_of: dict[Heard | None, int] = {
+        heard[at]: family[0] for family in families(heard, Workers()) for at in family
+    }
+    for copies in _suspects([[u for u in uses if u.heard in family_of]], lambda use: family_of[use.heard]):
+        raise _leak(copies, "one holds a copy of the other's audio")
+
+
+def _leak(uses: list[_Use], cause: str) -> SynthkitError:
+    first = uses[0]
+    other = next(use for use in uses if use.split != first.split)
+    return SynthkitError(
+        f"splits may not share audio, but {first}, and {other}"
+        f"{'' if first.path == other.path else f', and {cause}'}; leave it out of one of them"
+    )
