@@ -19,6 +19,7 @@ scenes:  # a third of the clips each; only the onsets differ
         count: {integers: [1, 9]}
         onset: {uniform: [0, 10]}
         duration: {uniform: [0.5, 4]}
+        excerpt: start
         snr: {uniform: [6, 30]}
         pitch: {uniform: [-3, 3]}
         stretch: {uniform: [0.8, 1.2]}

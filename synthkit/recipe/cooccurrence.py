@@ -15,7 +15,7 @@ from synthkit.settings import BadKeyError, Name, Settings, Weight, Weights, also
 MOST_EVENTS = 100_000
 Count = Annotated[Distribution, Within(0, MOST_EVENTS, whole_numbers=True)]
 _DESED_KEY = "co-occurences"  # spelled so
-_DESED_NAMES = {"weight": "proba", "others": "classes and probas", "count": "max_events and mean_events"}
+_DESED_NAMES = {"weight": "proba", "others": "classes and probas", "count": "max_events"}
 
 
 class Lead(Settings):
@@ -36,10 +36,8 @@ def _from_desed(row: dict[str, Any]) -> dict[str, Any]:
     others = dict(zip(inner["classes"], inner["probas"], strict=True))
     lead = {"weight": row["proba"], "others": others if any(others.values()) else None}
     if most := inner.get("max_events"):
-        mean = inner.get("mean_events")
-        lead["count"] = (
-            {"poisson": {"mean": mean, "min": 1, "max": most}} if mean else {"integers": [1, most]}
-        )
+        # DESED's files also give `mean_events`, which its generator never reads.
+        lead["count"] = {"integers": [1, most]}
     return lead
 
 

@@ -8,7 +8,7 @@ from synthkit.errors import Key, SettingError
 from synthkit.plan import Seconds
 from synthkit.recipe.scenes import Scene
 from synthkit.scenes.pools import PoolPlanner
-from synthkit.scenes.sounds import edge_of
+from synthkit.scenes.sounds import LEAST_INSIDE, edge_of
 
 _ROUNDING = 1e-9
 
@@ -66,7 +66,9 @@ def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
     for label, sources in planner.sources.items():
         length = min(source.duration for source in sources)
         setting = "whole" if planner.sounds.plays_whole(label) else "duration"
-        if setting == "duration":
+        if setting == "duration" and pool.overhang:
+            length = min(length, LEAST_INSIDE)
+        elif setting == "duration":
             length = min(length, pool.duration.support[0] if pool.duration else length)
         length *= pool.stretch.support[0]
         if pool.steps:

@@ -11,7 +11,7 @@ from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, fixed
 from synthkit.plan import Seconds, Step
 from synthkit.recipe.scenes import Bout
-from synthkit.scenes.sounds import Fractions, Pin, Sound, SoundPlanner, edge_of
+from synthkit.scenes.sounds import Fractions, Pin, Sound, SoundPlanner
 
 
 @dataclass(slots=True)
@@ -89,9 +89,9 @@ class PoolPlanner:
                 sounds, wanted = [(0, sound)] if sound else [], 1
             unplaced += wanted - len(sounds)
             if sounds:
-                first = sounds[0][1].source
-                used.add(first)
-                items.append(Item(sounds, self.pool.pin or edge_of(first), drawn))
+                first = sounds[0][1]
+                used.add(first.source)
+                items.append(Item(sounds, first.pin, drawn))
         return items, unplaced
 
     def _steps(self, rng: np.random.Generator) -> tuple[Step, ...]:

@@ -17,6 +17,10 @@ Pin = Literal["start", "end", "both"] | None
 _DEFAULT_SNR = between(6, 30)
 _DEFAULT_LOUDNESS = fixed(-30)
 _ATTACK_FADE: Seconds = 0.0005
+LEAST_INSIDE: Seconds = 0.25
+"""How much of a sound that overhangs the clip is within it."""
+_MIDDLE_SHARE = 0.25
+"""Of the sounds that last three clips or more, so many overhang at both ends."""
 _KEPT_END: dict[Pin, float] = {"start": 1.0, "end": 0.0}
 """Where the excerpt lies: a sound recorded without its onset keeps its own end, and the other way round."""
 
@@ -40,6 +44,7 @@ class Sound(NamedTuple):
     event: EventPlan
     source: Source
     samples: int
+    pin: Pin
 
 
 class SoundPlanner:
@@ -86,8 +91,15 @@ class SoundPlanner:
         longest = (within + 0.49) / growth / rate
         if within < 1 or not (source := self._source(label, turn, drawn.source, longest, used)):
             return None
-        fills = "both" in (pool.pin, edge_of(source)) and not self.plays_whole(label)
-        if (duration := source.duration if fills else self._duration(source, drawn, longest)) is None:
+        edge, whole = edge_of(source), self.plays_whole(label)
+        duration: Seconds | None = source.duration
+        if pool.overhang and not whole:
+            edge, duration = _overhanging(source, drawn, longest)
+        elif not whole:
+            duration = self._duration(source, drawn, longest)
+        if fills := "both" in (pool.pin, edge) and not whole:
+            duration = source.duration
+        if duration is None:
             return None
 
         # One that fills the clip takes a sample too many, since a stretch can skip the exact length.
@@ -103,7 +115,10 @@ class SoundPlanner:
             return None
         samples, duration = min(samples, within), excerpt / rate
 
-        start = source.excerpt_start(duration, _KEPT_END.get(edge_of(source), drawn.excerpt))
+        if pool.excerpt == "start":
+            start = source.start
+        else:
+            start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt))
         fade = min(pool.fade, samples / rate / 4)
         event = EventPlan(
             label=self.class_of(label),
@@ -125,7 +140,7 @@ class SoundPlanner:
             steps=steps,
             loop_to=most / rate if loops else 0.0,
         )
-        return Sound(event, source, samples)
+        return Sound(event, source, samples, pool.pin or edge)
 
     def _source(
         self, label: str, turn: Source | None, fraction: float, longest: Seconds, used: Collection[Source]
@@ -146,7 +161,7 @@ class SoundPlanner:
     def _duration(self, source: Source, drawn: Fractions, longest: Seconds) -> Seconds | None:
         """Seconds of source, or None if no duration that the pool allows would fit."""
         asked = self.pool.duration
-        if not asked or self.plays_whole(source.label):
+        if not asked:
             return source.duration
         # In a bout, the next repeat cuts the sound short; elsewhere the bound truncates the draw.
         high = longest if source.duration > longest and not self.pool.bout else math.inf
@@ -173,6 +188,20 @@ def edge_of(source: Source) -> Pin:
     if recording.lacks_onset:
         return "both" if recording.lacks_offset else "start"
     return "end" if recording.lacks_offset else None
+
+
+def _overhanging(source: Source, drawn: Fractions, longest: Seconds) -> tuple[Pin, Seconds]:
+    """The edge of the clip that cuts a sound off, if any, and the seconds of source that are left inside."""
+    edge, length = edge_of(source), source.duration
+    most = min(length, longest) if edge else longest
+    inside = min(LEAST_INSIDE + drawn.duration * (most - LEAST_INSIDE), most)
+    if edge:
+        return edge, inside
+    if length <= longest:
+        return ("end", inside) if inside < length else (None, length)
+    # An edge fixes its onset, so that draw is free to choose the edge.
+    middle = _MIDDLE_SHARE * (length >= 3 * longest)
+    return ("both" if drawn.onset < middle else "start" if drawn.onset < (1 + middle) / 2 else "end"), inside
 
 
 def _opens_on_attack(source: Source, start: Seconds, sample_rate: int) -> bool:

@@ -84,6 +84,7 @@ def test_urban_sed():
     assert {len(plan.events) for plan in drawn} == set(range(1, 10))
     assert all(len({event.source for event in plan.events}) == len(plan.events) for plan in drawn)
     events = [event for plan in drawn for event in plan.events]
+    assert {event.source_time for event in events} == {0}
     for field, bounds in {
         "level": (6, 30),
         "pitch": (-3, 3),
@@ -151,6 +152,44 @@ def test_desed():
         for label in DESED_CLASSES:
             for one, other in pairwise(event for event in clip.events if event.label == label):
                 assert other.onset - one.offset > 0.1499 and other.onset - one.onset > 0.3999
+
+
+def test_desed_keeps_its_official_validation_files_and_whole_sessions():
+    def write(part, first, backgrounds):
+        bank = Path(f"desed/audio/{part}/soundbank")
+        for at, label in enumerate(DESED_CLASSES):
+            for number in range(3):
+                write_noise(
+                    bank / f"foreground/{label}/{first + 10 * at + number}.wav", 12 if at == 1 else 0.3
+                )
+        for name in backgrounds:
+            write_noise(bank / f"background/{name}.wav")
+
+    def sins(sessions):
+        return [f"sins/DevNode{node}_ex{s}_{part}" for s in sessions for node in (1, 2) for part in (1, 2)]
+
+    def used():
+        recipe = load_recipe("desed", {"scenes.home.events.1": None})
+        drawn = {split: plans(recipe, split, 400) for split in recipe.splits}
+        return drawn, {
+            split: {s.file for plan in own for s in plan.sources()} for split, own in drawn.items()
+        }
+
+    tut = [f"tut-scenes-2017-dev/b{100 + at}_{start}_{start + 10}" for at in range(6) for start in (0, 10)]
+    write("train", 1000, sins(range(8)) + tut)
+    write("eval", 2000, ["youtube/a", "youtube/b"])
+    sessions = [set(re.findall(r"ex\d+_|/b\d+_", " ".join(files))) for files in used()[1].values()]
+    assert sessions[0] and sessions[1] and not sessions[0] & sessions[1]
+
+    write("validation", 3000, sins([87]))
+    drawn, files = used()
+    for split, folder in {"train": "train", "validate": "validation", "test": "eval"}.items():
+        everything = Path("desed/audio").glob(f"{folder}/**/*.wav")
+        assert files[split] == {path.relative_to("desed/audio").as_posix() for path in everything}
+    counts = [len(plan.events) for own in drawn.values() for plan in own if plan.events[0].label == "Dog"]
+    assert max(counts) == 14 and np.mean(counts) == pytest.approx(7.5, abs=1)
+    for event in (event for plan in drawn["train"] for event in plan.events if event.label == "Blender"):
+        assert event.source_time == 0 or event.source_time + event.duration == pytest.approx(12, abs=1e-3)
 
 
 def test_joint_scenes_has_the_published_table(shared):

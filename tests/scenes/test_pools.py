@@ -38,13 +38,14 @@ def test_a_lead_class_brings_only_its_company(tones):
 
 
 def test_cooccurrence_from_deseds_json(tones, tmp_path):
-    row = {"max_events": 3, "mean_events": 2, "classes": ["middle", "high"], "probas": [0.8, 0.2]}
+    row = {"max_events": 3, "mean_events": 1, "classes": ["middle", "high"], "probas": [0.8, 0.2]}
     (tmp_path / "desed.json").write_text(json.dumps({"low": {"proba": 1, "co-occurences": row}}))
     drawn = plans(tones, {"events": {"cooccurrence": str(tmp_path / "desed.json")}}, clips=600)
     counts = Counter(event.label for plan in drawn for event in plan.events)
     assert counts["low"] == 600
     assert counts["middle"] / (counts["middle"] + counts["high"]) == pytest.approx(0.8, abs=0.05)
-    assert {len(plan.events) for plan in drawn} == {1, 2, 3}
+    sizes = Counter(len(plan.events) for plan in drawn)
+    assert sorted(sizes) == [1, 2, 3] and all(170 < count < 230 for count in sizes.values())
 
 
 def test_distractors_sound_without_a_label_also_in_empty_clips(tones):
@@ -153,6 +154,41 @@ def test_deseds_folder_suffixes_pin_sounds_and_keep_their_real_edge(tmp_path):
         kept = rising[RATE:] if event.label == "a" else rising[:RATE]
         assert np.corrcoef(audio[0, :RATE], kept)[0, 1] > 0.99
     assert seen == {("a", 0, 1), ("b", 4, 5), ("c", 0, 5)}
+
+
+def test_overhanging_sounds_keep_an_onset_or_an_offset_as_in_desed(tmp_path):
+    lengths = {"short": 1, "long": 6, "endless": 13, "begun_nOn": 3}
+    sounds = bank(tmp_path, RATE, {name: hiss(seconds, RATE) for name, seconds in lengths.items()})
+    shapes, inside = {}, {}
+    for plan in plans(sounds, {"events": {"overhang": True, "count": 20}}, duration=4, clips=200):
+        for event in plan.events:
+            length = lengths.get(event.label, 3)
+            opens, closes = event.source_time < 1e-3, event.source_time + event.duration > length - 1e-3
+            assert (opens or event.onset == 0) and (
+                closes or event.onset + event.duration == pytest.approx(4)
+            )
+            shapes.setdefault(event.label, []).append((opens, closes))
+            inside.setdefault(event.label, []).append(event.duration)
+
+    def shares(label):
+        return {shape: count / len(shapes[label]) for shape, count in Counter(shapes[label]).items()}
+
+    onset, offset = (True, False), (False, True)
+    assert shares("long") == pytest.approx({onset: 0.5, offset: 0.5}, abs=0.05)
+    assert shares("endless") == pytest.approx({onset: 0.375, offset: 0.375, (False, False): 0.25}, abs=0.05)
+    # An onset from 0 to 3.75 s is after 3 s in a fifth of the draws.
+    assert shares("short") == pytest.approx({onset: 0.2, (True, True): 0.8}, abs=0.05)
+    assert np.percentile(inside["long"], [0, 50, 100]) == pytest.approx([0.25, 2.125, 4], abs=0.2)
+    assert np.percentile(inside["begun"], [0, 50, 100]) == pytest.approx([0.25, 1.625, 3], abs=0.2)
+
+
+def test_an_excerpt_may_begin_at_its_sources_start(tmp_path):
+    late = np.concatenate([np.zeros(RATE), hiss(2, RATE)])
+    pool = {"excerpt": "start", "duration": {"uniform": [0.5, 2]}}
+    clips = list(rendered(bank(tmp_path, RATE, {"late": late}), {"events": pool}, duration=3, clips=12))
+    assert {event.source_time for clip in clips for event in clip.plan.events} == {0}
+    # Those of under a second hold nothing, and get no label.
+    assert {(bool(clip.events), bool(clip.audio.any())) for clip in clips} == {(True, True), (False, False)}
 
 
 @pytest.mark.parametrize("vary", [False, True])
