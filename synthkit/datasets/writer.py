@@ -24,7 +24,7 @@ from synthkit.progress import progress_bar
 from synthkit.recipe import Recipe
 from synthkit.workers import Workers, in_parallel, worker_count
 
-MOST_CLIPS, MOST_TARS = 100_000_000, 1_000_000
+MOST_TARS = 1_000_000
 
 
 def generate(
@@ -112,14 +112,13 @@ def refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None = None, overwr
     if not any(recipe.splits.values()):
         with recipe.locating_errors():
             raise SettingError(("splits",), "every split has 0 clips, so there is nothing to write")
-    clips, per_tar = sum(map(recipe.clips_in, recipe.splits)), recipe.output.clips_per_tar
-    if clips > MOST_CLIPS or (per_tar and clips > MOST_TARS * per_tar):
-        cause = (
-            f"a dataset may have at most {MOST_CLIPS:,} clips and {MOST_TARS:,} tars, and this one has "
-            f"{clips:,} clips; write several with other seeds, or train on clips that are made on the fly"
-        )
+    if (per_tar := recipe.output.clips_per_tar) and sum(
+        map(recipe.clips_in, recipe.splits)
+    ) > MOST_TARS * per_tar:
         with recipe.locating_errors():
-            raise SettingError(("splits", max(recipe.splits, key=recipe.clips_in)), cause)
+            raise SettingError(
+                ("output", "clips_per_tar"), f"a dataset may have at most {MOST_TARS:,} tars; raise it"
+            )
     if recipe.output.parquet:
         require_pyarrow()
 

@@ -73,6 +73,7 @@ class Course:
 
 def plan_course(recipe: Recipe, data: Path | None = None, module: EncoderFactory | None = None) -> Course:
     """`data` is a generated dataset that takes the place of the recipe's clips."""
+    recipe.refuse_mistakes()
     settings = recipe.train
     with recipe.locating_errors():
         if settings.module and module is None:

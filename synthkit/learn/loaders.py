@@ -15,6 +15,7 @@ from synthkit.distributions import random_stream, stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.learn.batches import Item, collate
 from synthkit.learn.data import SoundscapeDataset
+from synthkit.recipe.schema import MOST_CLIPS
 
 Key = TypeVar("Key")
 
@@ -39,6 +40,10 @@ class RankSampler(DistributedSampler[Key]):
 
 def shuffled(items: int, *stream: object) -> NDArray[np.intp]:
     """The indices in a random order, the same in every version of NumPy."""
+    if items > MOST_CLIPS:
+        raise SynthkitError(
+            f"at most {MOST_CLIPS:,} clips can be shuffled, not {items:,}; lower the split's count"
+        )
     return random_stream("order", *stream).random(items).argsort(kind="stable")
 
 

@@ -31,6 +31,7 @@ from synthkit.settings import ALL_MISTAKES, BadKeyError, Name, OneOrMore, Settin
 
 MOST_SAMPLES = 1_000_000_000
 """In one clip, over all channels: 4 GB in memory."""
+MOST_CLIPS = 100_000_000
 _MISTAKES_SHOWN = 20
 _DEFAULT_SPLITS = {"train": 600, "validate": 200, "test": 200}
 _SPLIT_NAME = re.compile(r"\w[\w.-]{0,63}")
@@ -151,9 +152,19 @@ class Recipe(Settings):
         return self.from_document(self._present_document(), self._origin, overrides, self._files)
 
     def refuse_mistakes(self) -> None:
-        """Raise `SynthkitError` for a value that came from `model_copy`, which checks none."""
+        """Before all its clips are written or trained on.
+
+        Raises `SynthkitError` for too many of them, and for a bad value from `model_copy`, which checks none.
+        """
         if self._document and (document := self._present_document()) is not self._document:
             self.from_document(document, self._origin)
+        if (clips := sum(map(self.clips_in, self.splits))) > MOST_CLIPS:
+            cause = (
+                f"a dataset may have at most {MOST_CLIPS:,} clips, and this one has {clips:,}; "
+                "write several with other seeds. Training needs fewer, since each pass draws new clips"
+            )
+            with self.locating_errors():
+                raise SettingError(("splits", max(self.splits, key=self.clips_in)), cause)
 
     def _present_document(self) -> Any:
         """The document as it was written, but for the keys whose values a copy or an assignment has changed."""

@@ -84,3 +84,29 @@ def test_overwriting_keeps_what_the_user_added(run, tmp_path):
     assert run("--overwrite") is None
     assert set(contents(tmp_path)) == names
     assert {path.read_text() for path in theirs} == {"mine"}
+
+
+def invoke(*words):
+    assert CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).exit_code == 0
+
+
+def test_export_does_not_replace_its_model(inputs, tmp_path):
+    invoke("train", inputs / "recipe.yaml", "-o", tmp_path, "-j1")
+    before = contents(tmp_path)
+    for name in ("model.safetensors", "model"):  # the second writes model.json beside it
+        with pytest.raises(sk.SynthkitError, match="is an input of this command"):
+            invoke("export", tmp_path, "-o", tmp_path / name, "--overwrite")
+    assert contents(tmp_path) == before
+
+
+def test_run_does_not_cover_a_report_of_the_users(inputs, tmp_path):
+    invoke("generate", inputs / "recipe.yaml", "-o", tmp_path / "data", "-j1")
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(sk.SynthkitError, match=r"did not write.*report\.html"):
+        invoke("run", inputs / "recipe.yaml", "-o", tmp_path, "-j1", "--overwrite")
+    assert (tmp_path / "report.html").read_text() == "mine"
+
+
+def test_training_refuses_too_many_clips(inputs, tmp_path):
+    with pytest.raises(sk.SynthkitError, match="at most 100,000,000 clips"):
+        invoke("train", inputs / "recipe.yaml", "-o", tmp_path, "--set", "splits.train=1000000000")

@@ -180,12 +180,14 @@ def test_a_part_that_nfs_once_missed_is_still_found(tiny, tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "changes", [{"splits.train": 10**9}, {"splits.train": 10**7, "output.clips_per_tar": 1}], ids=str
+    ("changes", "message"),
+    [
+        ({"splits.train": 10**9}, r"splits\.train: .* at most 100,000,000 clips"),
+        ({"splits.train": 10**7, "output.clips_per_tar": 1}, "clips_per_tar: .* at most 1,000,000 tars"),
+    ],
 )
-def test_too_many_clips_are_refused(tiny, tmp_path, changes):
-    with pytest.raises(
-        sk.SynthkitError, match=r"splits\.train: a dataset may have at most 100,000,000 clips"
-    ):
+def test_too_many_clips_are_refused(tiny, tmp_path, changes, message):
+    with pytest.raises(sk.SynthkitError, match=message):
         sk.generate(tiny.with_overrides(changes), tmp_path / "out", jobs=1)
     assert not (tmp_path / "out").exists()
 

@@ -85,3 +85,12 @@ def test_a_seed_that_a_copy_was_given_is_checked_too(path, tmp_path):
 def test_numbers_are_among_the_choices(path):
     with pytest.raises(sk.SynthkitError, match=r"choose from 16, 24, float$"):
         sk.load_recipe(path, {"output.bit_depth": 32})
+
+
+def test_the_torch_dataset_agrees_with_soundscapes(path):
+    from synthkit.learn import SoundscapeDataset
+
+    copy = sk.load_recipe(path).model_copy(update={"seed": 99})
+    assert np.array_equal(
+        SoundscapeDataset(copy, "train")[0]["audio"], sk.Soundscapes(copy, "train")[0].audio
+    )
