@@ -100,6 +100,8 @@ class Bank:
         return {file: seconds for file, seconds in lengths if seconds > 0}
 
     def _all_reviewed(self, recording: Recording) -> bool:
+        if recording.file in self.index.unread and not recording.has_label_file:
+            return False
         if self.settings.reviewed == "all" or not (self.index.annotated or self.settings.reviewed):
             return True
         return recording.has_label_file and not recording.annotations and not recording.reviewed

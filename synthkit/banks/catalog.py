@@ -66,12 +66,14 @@ class Catalog:
         self, banks: Mapping[str, BankSettings], uses: Iterable[Use], splits: Sequence[str], workers: Workers
     ) -> None:
         roles: dict[str, set[Role]] = {}
+        columns: dict[str, set[str]] = {}
         for selection, role, key in uses:
             if selection.bank not in banks:
                 raise SettingError((*key, "bank"), unknown("bank", selection.bank, banks))
             roles.setdefault(selection.bank or "", set()).add(role)
+            columns.setdefault(selection.bank or "", set()).update(selection.where)
         self.splits = list(splits)
-        indexes = [BankIndex(name, banks[name]) for name in sorted(roles)]
+        indexes = [BankIndex(name, banks[name], columns[name]) for name in sorted(roles)]
         add_groups(indexes)
         self.banks = {index.name: Bank(index, roles[index.name], workers) for index in indexes}
         self.units = divide(list(self.banks.values()), self.splits, workers)

@@ -7,35 +7,24 @@ from itertools import pairwise
 from posixpath import basename
 
 from synthkit.banks.families import Named, common_name, recording_names
-from synthkit.banks.index import BankIndex, Kin, Recording, same_value
+from synthkit.banks.index import BankIndex, Kin, Recording, names_recordings, same_value
 from synthkit.banks.listing import AUDIO_SUFFIXES, composed
 from synthkit.banks.settings import GroupSettings
 from synthkit.errors import SettingError, SynthkitError
 
 _DEFAULT_GROUPS = ("group", "recording")
-_RECORDING_COLUMN = re.compile(
-    r"(group|recording|rec|fs|freesound|yt|youtube|video|xc|xenocanto)(id|name|no|nr|number)|group|recording"
-    r"|recording(file|filename|path)"
-    r"|(src|source|orig|original|parent|raw)((recording|audio|sound|wav|clip|video)?(file)?(id|name|path)?)"
-)
-_OR_A_COLLECTION = ("src", "source", "orig", "original", "raw", "sourcename", "parent")
+_OR_A_COLLECTION = ("src", "source", "orig", "original", "raw", "source_name", "source name", "parent")
 """These may say `Freesound` just as well, so only the names of audio files count in them."""
 _BLANKS = ("", "NA", "NaN", "nan")
 """As a spreadsheet, R and pandas write them."""
 _UNKNOWN = {"", "na", "n/a", "nan", "none", "null", "unknown", "-", "?"}
 _PIECES = re.compile(r"0*(\d+)|([^\W\d_]+)")
-_NOT_LETTERS = re.compile(r"[\W_]+")
 
 
 def group_value(cell: str) -> str:
     """One spelling for `007` and `7.0`, or for `Site 3` and `site03`."""
     text = same_value(cell).casefold()
     return " ".join(number or word for number, word in _PIECES.findall(text)) or text
-
-
-def names_recordings(column: str) -> bool:
-    """Whether a column's name says that it holds the recording which a file was cut from."""
-    return bool(_RECORDING_COLUMN.fullmatch(_NOT_LETTERS.sub("", column)))
 
 
 def add_groups(indexes: Sequence[BankIndex]) -> None:
@@ -154,9 +143,7 @@ def _add_columns(index: BankIndex) -> None:
         if column == stated and all(recording.group for recording in index.recordings):
             continue
         cells = _filled_down({row.line: row.cells[column] for row in table.rows})
-        kin_of = {
-            cell: _kin(cell, _NOT_LETTERS.sub("", column), _table_name(index)) for cell in set(cells.values())
-        }
+        kin_of = {cell: _kin(cell, column, _table_name(index)) for cell in set(cells.values())}
         for recording in index.recordings:
             if recording.file not in apart:
                 own = dict.fromkeys(kin for row in recording.rows if (kin := kin_of[cells[row.line]]))

@@ -13,12 +13,17 @@ from synthkit.banks.place import locate_bank
 from synthkit.banks.settings import BankSettings, Evidence, Where
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.formats.annotations import annotations_in, read_annotations
-from synthkit.formats.columns import ColumnChoice, mapping_columns
-from synthkit.formats.labels import Annotation, match_recordings, read_labels
+from synthkit.formats.columns import ColumnMap, mapping_columns
+from synthkit.formats.labels import Annotation, Spellings, match_recordings, read_label_files, recording_name
 from synthkit.formats.tables import Row, Table, read_table
 
 Columns = dict[str, str]
 _WHOLE_AS_FLOAT = re.compile(r"\d{1,15}\.0+|\d(\.\d+)?[eE]\+\d\d?")
+_RECORDING_COLUMN = re.compile(
+    r"(group|recording|rec|fs|freesound|yt|youtube|video|xc|xenocanto)(id|name|no|nr|number)|group|recording"
+    r"|recording(file|filename|path)"
+    r"|(src|source|orig|original|parent|raw)((recording|audio|sound|wav|clip|video)?(file)?(id|name|path)?)"
+)
 
 
 class Kin(NamedTuple):
@@ -66,12 +71,20 @@ def same_value(cell: str) -> str:
     return f"{float(cell):.0f}" if _WHOLE_AS_FLOAT.fullmatch(cell) and float(cell).is_integer() else cell
 
 
+def names_recordings(column: str) -> bool:
+    """Whether a column's name says that it holds the recording which a file was cut from."""
+    return bool(_RECORDING_COLUMN.fullmatch(re.sub(r"[\W_]+", "", column)))
+
+
 class BankIndex:
-    def __init__(self, name: str, settings: BankSettings) -> None:
-        self.name = name
+    def __init__(self, name: str, settings: BankSettings, selected_by: Collection[str] = ()) -> None:
+        """`selected_by` has the columns that pools and backgrounds name in their `where`."""
+        self.name, self._selected_by = name, selected_by
         self.settings = settings
         self.key: Key = ("banks", name)
         self.folder, table_path = locate_bank(settings, self.key)
+        self.unread: dict[str, Path] = {}
+        """For each recording whose only label file may be one that cannot be read, that file."""
         with mapping_columns(settings.columns, self.folder) as self._mapping:
             self.table = read_table(table_path, ("path",), self._mapping) if table_path else None
             self._has_region_rows = self.table is not None and {"onset", "offset"} <= set(self.table.columns)
@@ -200,13 +213,23 @@ class BankIndex:
     def _labelled(self, path: Path, besides: object = None) -> list[tuple[Recording, list[Annotation]]]:
         """The recordings that a label table or folder names. It may hold `besides`, which is something else."""
 
-        def read(file: Path, recording: str, columns: ColumnChoice) -> dict[str, list[Annotation]]:
+        def read(file: Path, recording: str, columns: ColumnMap) -> dict[str, list[Annotation]]:
             is_other = file != path and besides != path and besides in (file, *file.parents)
             return {} if is_other else read_annotations(file, recording, columns)
 
         by_file = {recording.file: recording for recording in self.recordings}
         files = sorted({*audio_files(self.folder), *by_file})
-        labels = match_recordings(read_labels(path, read, self._mapping), files, path)
+        found = read_label_files(path, self._mapping, read)
+        labels, spellings = found.labels, Spellings(files if found.unread else ())
+        if path == self.settings.reviewed and len(files) == 1 and [*labels] == [recording_name(path.name)]:
+            labels = {
+                files[0]: labels.popitem()[1]
+            }  # the spans of the only recording, whatever their file is called
+        labels = match_recordings(labels, files, path)
+        for name in found.unread:
+            for file in spellings.files_for(recording_name(name)):
+                if file in by_file and file not in labels:
+                    self.unread[file] = path / name
         return [(by_file[file], annotations) for file, annotations in labels.items() if file in by_file]
 
     def _regions(
@@ -222,7 +245,16 @@ class BankIndex:
         ]
         columns = table.columns if column == "label" else [*table.columns, "label"]
         cells = {table.where(row): row.cells for row in rows}
-        for file, annotations in annotations_in(replace(table, columns=columns, rows=rows), "").items():
+        settings = self.settings
+        named = (
+            *settings.where,
+            *self._selected_by,
+            settings.split.by,
+            settings.group and settings.group.column,
+        )
+        understood = [column, *filter(names_recordings, columns), *map(table.column, filter(None, named))]
+        regions = replace(table, columns=columns, rows=rows)
+        for file, annotations in annotations_in(regions, "", understood).items():
             yield from ((by_file[file], each, cells[each.where]) for each in annotations)
 
     def _keep_wanted_rows(self) -> None:

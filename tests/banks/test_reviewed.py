@@ -76,6 +76,21 @@ def test_reviewed_spans_bound_backgrounds_and_decoys(studio, path, text):
     assert len(studio.sources(bank)) == 23
 
 
+def test_labels_that_cannot_be_read_leave_their_recording_unreviewed(studio):
+    night(studio, "a", slice(None), seconds=9)
+    night(studio, "b", None, seconds=9)
+    studio.write("b.wav.json", "{}")
+    assert not any(map(holds_a_call, studio.sources(f"{BANK}, reviewed: all", BACKGROUNDS)))
+
+
+def test_the_only_recording_takes_the_only_file_of_spans(studio):
+    night(studio, "a", slice(1), seconds=9)
+    studio.write("../done.txt", "0\t3.5\n")
+    assert [each.ref.region for each in studio.sources(f"{BANK}, reviewed: done.txt", BACKGROUNDS)] == [
+        (1.6, 3.5)
+    ]
+
+
 def test_a_bank_with_nothing_reviewed_says_how_to_go_on(studio):
     night(studio, "a", slice(1))
     assert "`reviewed: all`" in studio.mistake(BANK, BACKGROUNDS)

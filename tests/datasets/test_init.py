@@ -234,6 +234,20 @@ def test_spellings_of_one_label_are_one_class():
     assert len({file for split in draft.splits for file in files(split, "Dog Bark")}) == 5
 
 
+def test_a_list_of_labels_gives_each_of_them():
+    write_bank(SOUNDS, {"audio": 8})
+    cells = ["Bell", '"Bell,Alarm"']
+    (SOUNDS / "dev.csv").write_text("fname,labels\n" + "".join(f"{n},{cells[n % 2]}\n" for n in range(8)))
+    assert init(SOUNDS).classes == ["Alarm", "Bell"]
+    for clip in Soundscapes(load_recipe("recipe.yaml"), "train")[:8]:
+        listed = any(int(Path(event.source.file).stem) % 2 for event in clip.plan.events)
+        assert ("Alarm" in {event.label for event in clip.events}) == listed
+    alone = Soundscapes(
+        load_recipe("recipe.yaml", {"banks.sounds.overlaps": "skip", "banks.sounds.split": "shared"}), "train"
+    )
+    assert alone.classes == ["Bell"]
+
+
 def test_scapers_layout_gives_backgrounds():
     write_bank(SOUNDS / "foreground", {"dog": 3, "cat": 3})
     write_bank(SOUNDS / "background", {"park": 1}, seconds=30)

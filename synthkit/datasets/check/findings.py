@@ -6,6 +6,7 @@ Kind = Literal[
     "event_and_background",
     "overlapped",
     "unreviewed",
+    "unread",
     "left_out",
     "spellings",
     "borrowed",

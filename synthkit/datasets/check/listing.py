@@ -137,6 +137,9 @@ def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Re
     about = f"bank {bank.name!r}"
     for each in (*withheld(bank, bool(bank.sources.keys() & {"backgrounds", "decoys"})), *unused_times(bank)):
         yield replace(each, message=f"{about}: {each.message}")
+    if unread := bank.index.unread:
+        message = f"{some_of(unread.values(), 3)} may hold labels, but cannot be read; save them as a table"
+        yield Finding("unread", f"{about}: {message}", list(unread))
     for alike in spelled_alike(listing.holdings.get("events", ())):
         message = (
             f"{' and '.join(map(repr, alike))} are different labels; if they are one, join them by `rename`"

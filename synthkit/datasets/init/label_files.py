@@ -7,18 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename, splitext
 
-from synthkit.banks.groups import names_recordings
+from synthkit.banks.index import names_recordings
 from synthkit.banks.listing import AUDIO_SUFFIXES, composed, files_in
 from synthkit.datasets.check.listing import unused_time_columns
 from synthkit.datasets.init.survey import SPLIT_COLUMNS, BankData
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.annotations import NotLabelsError
+from synthkit.formats.annotations import TOOL_ENDING, NotLabelsError
 from synthkit.formats.columns import ColumnMap
 from synthkit.formats.labels import LABEL_SUFFIXES, Spellings, match_recordings, read_labels
 from synthkit.formats.tables import Table, read_table
 
 _NEVER_LABELS = re.compile(
-    r"(readme|licen[cs]e|credits|copying|attribution)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
+    r"(readme|licen[cs]e|credits|copying|attribution|birdnet_analysis_params)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
     r"|\.(png|jpe?g|gif|svg|tiff?|pdf|md|rst|html?|docx?|ya?ml|py|ipynb|r|m|sh|log|asd|pkf?|reapeaks|sfk)$"
 )
 
@@ -93,7 +93,7 @@ def _survey(folder: Path, files: list[str], columns: ColumnMap, besides: Sequenc
             continue
         try:
             labels = read_labels(path, columns=columns)
-            if not (own or lower.endswith(".selections.txt")):
+            if not (own or TOOL_ENDING.search(path.stem)):
                 match_recordings(labels, files, path)
             (found.timed if any(labels.values()) else found.empty).append(path)
         except SynthkitError as error:
