@@ -11,7 +11,6 @@ from synthkit.banks.cache import entry_name
 from synthkit.banks.inventory import checksum
 from synthkit.datasets.augment_job import Job, augment_recordings, bank_split
 from synthkit.datasets.identity import deciding_settings
-from synthkit.datasets.layout import RECIPE
 from synthkit.datasets.listed_output import Task, refuse_clashes, write_listed
 from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.errors import SettingError, SynthkitError
@@ -75,9 +74,17 @@ def augment_files(
         )
         for index, each in enumerate(recordings)
     ]
-    tables, work = {RECIPE: recipe.to_yaml()} | job.tables, partial(augment_recordings, job)
+    work, inputs = partial(augment_recordings, job), [*recipe.paths(), *(each.path for each in recordings)]
     counts = write_listed(
-        folder / "augment.json", _identity(job, workers), tables, tasks, work, overwrite, workers
+        folder / "augment.json",
+        _identity(job, workers),
+        job.tables,
+        tasks,
+        work,
+        overwrite,
+        workers,
+        inputs=inputs,
+        recipe=recipe,
     )
     return Augmented(len(recordings), **counts)
 

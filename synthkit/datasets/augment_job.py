@@ -148,20 +148,25 @@ def _augment_recording(job: Job, augmenter: Augmenter, index: int) -> list[Outco
     return outputs
 
 
+def _weighed(filename: str, events: Sequence[Event], unknown: Sequence[Event]) -> tuple[str, str]:
+    """A recording's own label file and its rows of the table, with a last column of weights."""
+    pairs = [*((each, each.weight) for each in events), *((each, UNKNOWN) for each in unknown)]
+    pairs.sort(key=lambda pair: pair[0].onset)
+    rows = [(float(event.onset), float(event.offset), event.label, weight) for event, weight in pairs]
+    in_table = "".join(tsv_row(filename, *row) for row in rows) or tsv_row(filename, "", "", "", "")
+    return "".join(tsv_row(*row) for row in rows), in_table
+
+
 def _write(job: Job, name: str, clip: Clip, recording: Recording, document: dict[str, Any]) -> Outcome:
     audio, text, jams = job.files(name)
     filename, events = audio.removeprefix("audio/"), clip.events if job.is_soft else table_events(clip.events)
     doubts = [mark for mark in clip.marks if isinstance(mark.note, str) and mark.onset < mark.offset]
     unknown = merge_overlaps(Event(mark.note, mark.onset, mark.offset) for mark in doubts)
-    lines, strong = label_lines(events), strong_rows(filename, events)
-    if job.has_weight_column:
-        weighed = [*((each, each.weight) for each in events), *((each, UNKNOWN) for each in unknown)]
-        cells = sorted(
-            ((float(e.onset), float(e.offset), e.label, weight) for e, weight in weighed),
-            key=lambda row: row[:3],
-        )
-        lines = "".join(tsv_row(*row) for row in cells)
-        strong = "".join(tsv_row(filename, *row) for row in cells or [("",) * 4])
+    lines, strong = (
+        _weighed(filename, events, unknown)
+        if job.has_weight_column
+        else (label_lines(events), strong_rows(filename, events))
+    )
     record = {
         "filename": filename,
         "recording": recording.name,
@@ -174,12 +179,9 @@ def _write(job: Job, name: str, clip: Clip, recording: Recording, document: dict
         "labels": clip.events,
     } | ({"soft": True} if job.is_soft else {})
     own_labels = {event.label for event in recording.events}
-    if not (path := job.folder / audio).exists():
-        write_audio(path, clip.audio, clip.sample_rate, job.recipe.output.bit_depth)
-    if not (path := job.folder / text).exists():
-        write_whole(path, lines.encode())
-    if not (path := job.folder / jams).exists():
-        write_whole(path, orjson.dumps(marked_document(document, clip, own_labels, record, unknown)))
+    write_audio(job.folder / audio, clip.audio, clip.sample_rate, job.recipe.output.bit_depth)
+    write_whole(job.folder / text, lines.encode())
+    write_whole(job.folder / jams, orjson.dumps(marked_document(document, clip, own_labels, record, unknown)))
     rows = (
         strong,
         weak_row(filename, sorted({event.label for event in events if event.weight >= LIKELY})),

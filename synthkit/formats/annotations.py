@@ -191,9 +191,10 @@ class FewShot(Format):
     """DCASE's few-shot task: a column for each class, which holds POS, NEG or UNK."""
 
     _MARKS = frozenset(("POS", "NEG", UNKNOWN))
+    _VERDICTS = ("present", "presence", "status", "result", "verdict")
 
     def _classes(self, table: Table) -> list[str]:
-        free = (key for key in table.columns if key not in {*CANONICAL, *table.said, "present"})
+        free = (key for key in table.columns if key not in {*CANONICAL, *table.said, *self._VERDICTS})
         return [key for key in free if any(row.cells[key].upper() in self._MARKS for row in table.rows)]
 
     def claims(self, file: LabelFile) -> bool:

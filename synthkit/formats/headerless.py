@@ -14,6 +14,7 @@ from synthkit.formats.tables import DELIMITERS, Row, Table, find_header, records
 _AUDACITY_BAND = "\\"
 _PRESENCE = {"POS", "NEG", UNKNOWN, "PRESENT", "NOT_PRESENT"}
 _LONG_FRACTION = re.compile(r"0[.,]\d{2,}")
+_SIX_DECIMALS = re.compile(r"\d+[.,]\d{6}")
 _MOST_CELLS = 1000
 
 
@@ -123,7 +124,9 @@ def _named(table: Table, body: list[tuple[int, list[str]]], mapping: ColumnMap) 
         elif names[place] in taken:
             names[place] = number
     if len(set(names)) < len(names) or "onset" not in names or not {"offset", "duration"} & set(names):
-        raise SynthkitError(f"{table.path}: with the user's columns, the cells would be {', '.join(names)}")
+        raise SynthkitError(
+            f"{table.path}: as the columns are mapped, a row would hold {', '.join(names)}; it needs two times"
+        )
     table.columns, table.written = names, dict(zip(names, numbers, strict=True))
     for line, cells in body:
         named = dict(zip(names, cells + [""] * len(names), strict=False))
@@ -133,10 +136,22 @@ def _named(table: Table, body: list[tuple[int, list[str]]], mapping: ColumnMap) 
     return table
 
 
+def _is_audacitys(table: Table) -> bool:
+    """Its times have six decimals, as ours have, and whatever follows them is a label."""
+    return table.columns[0] == "onset" and all(
+        _SIX_DECIMALS.fullmatch(row.cells["onset"]) for row in table.rows
+    )
+
+
 def _refuse_other_orders(table: Table) -> None:
     """With no class after the times, a word before them may be the class, and a fraction after them a score."""
     labels = {row.cells.get("label", "") for row in table.rows} - {""}
-    if labels and "label" not in table.said and all(map(_LONG_FRACTION.fullmatch, labels)):
+    if (
+        labels
+        and "label" not in table.said
+        and not _is_audacitys(table)
+        and all(map(_LONG_FRACTION.fullmatch, labels))
+    ):
         number = table.written["label"]
         raise SynthkitError(
             f"{table.path}: column {number} holds only fractions; if they are scores, add {advice(weight=number)}; "

@@ -157,7 +157,12 @@ class _Column:
         ways += ["if it changes the times, work that into them: seconds from the start of the file"] * (
             "times" in roles
         )
-        ways += [f"only if every row means the same without it, add {advice(ignore=self.name)}"] * ignorable
+        harmless = "every row means the same without it"
+        if "label" in roles and "label" not in self.table.columns:
+            harmless = "all rows are of one class" + " and one recording" * ("path" in roles)
+        elif "path" in roles and "path" not in self.table.columns:
+            harmless = "all rows are of one recording"
+        ways += [f"only if {harmless}, add {advice(ignore=self.name)}"] * ignorable
         return SynthkitError(
             f"{self.table.path}: the column {self.name!r} is not understood, and could change what the rows mean "
             f"(it holds {some_of((repr(value[:40]) for value in sorted(self.values)), 4)}):\n  "
@@ -210,7 +215,9 @@ def _doubt(column: _Column, has_recordings: bool, has_classes: bool) -> Synthkit
         if not has_paths:
             return column.refuse("path", ignorable=column.is_unique and not column.names_files)
         is_source = "source" in words or (column.is_unique and "id" in words and column.is_whole)
-        return None if column.is_one_per_recording or is_source else column.refuse("path", "folder")
+        if column.is_one_per_recording or is_source:
+            return None
+        return column.refuse("path" if column.names_files else "folder")
     if column.counts_rows:
         return None
     if column.is_flag:

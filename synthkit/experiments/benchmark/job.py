@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from synthkit.datasets import generate
 from synthkit.datasets.identity import deciding_settings, refuse_different
-from synthkit.datasets.output import claimed_folder, half_written, remove_own
+from synthkit.datasets.layout import RECIPE
+from synthkit.datasets.output import claimed_folder, half_written, is_own_recipe, remove_own
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.experiments.benchmark.cells import fill_cell, read_cell
 from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
@@ -45,6 +46,7 @@ def benchmark(
     `module`. By default, models are trained as the recipe says. Finished cells are kept unless `overwrite`.
     """
     folder, workers = Path(out), Workers(jobs, progress)
+    is_own_recipe(folder / RECIPE, recipe)  # raises now, if a changed recipe would replace its own file
     with recipe.locating_errors():
         seeds = () if system is not None else settings_of(recipe).seeds
         if system is not None:

@@ -10,6 +10,7 @@ import orjson
 
 from synthkit import __version__
 from synthkit.datasets.layout import RECIPE
+from synthkit.datasets.output import write_recipe
 from synthkit.errors import some_of
 from synthkit.experiments.benchmark.cells import Cell
 from synthkit.experiments.benchmark.comparison import METRICS, compare
@@ -122,7 +123,7 @@ def write_results(folder: Path, recipe: Recipe, results: Json) -> None:
         for metric in results["metrics"]
     ]
     write_csv(folder / TABLE, header, rows)
-    write_whole(folder / RECIPE, recipe.to_yaml().encode())
+    write_recipe(folder / RECIPE, recipe)
     write_json(folder / RESULTS, results)
     write_whole(folder / PAGE, benchmark_page(results, recipe.to_yaml()).encode())
 
