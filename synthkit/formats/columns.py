@@ -161,7 +161,8 @@ def claims(
     header: Sequence[str], timed: bool, roles: Mapping[str, str], empty: Collection[int] = ()
 ) -> dict[int, Claim]:
     """By place in the header. `roles` are the user's. A column that is `empty` gives way to any other."""
-    words = [words_in(cell) for cell in header]
+    # Most rows that are tried as a header are rows of times, and no name that we know starts with a digit.
+    words = [[] if cell[:1].isdigit() else words_in(cell) for cell in header]
     known = _TIMED if timed else _RAVEN if ["begin", "time", "s"] in words else _PLAIN
     found = {}
     for place, (cell, own) in enumerate(zip(header, words, strict=True)):

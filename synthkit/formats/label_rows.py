@@ -132,7 +132,7 @@ def annotations_in(
         annotations = found.setdefault(file or recording, [])
         if cells["onset"] in NO_VALUE and {label or "", cells.get("offset", "")} <= NO_VALUE:
             continue
-        weight, unknown = certainty.of(row)
+        weight, unknown = certainty.of(row) if certainty.columns else (1.0, False)
         if not weight:
             continue
         onset = table.number(row, "onset")

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 Cells = Mapping[str, str]
 
-_FILE_NAME = re.compile(r".*(\.[A-Za-z]\w{0,7}|\S/\S.*)", re.DOTALL)
+_ENDING = re.compile(r"\.[A-Za-z]\w{0,7}$|\S/\S")
 _FIGURE = re.compile(r"[-+]?\d+(?:[.,](\d+))?")
 _MOST_SUMMARIES = 8
 """Of different names. With more, the table just mixes two ways of naming recordings."""
@@ -15,10 +15,15 @@ _MOST_SUMMARIES = 8
 
 def summary_rows(rows: Sequence[Cells]) -> tuple[set[int], int | None]:
     """The places of the rows that sum up the others, and of the first that may or may not."""
-    odd = [at for at, row in enumerate(rows) if row["path"] and not _FILE_NAME.fullmatch(row["path"])]
+    names = {
+        name
+        for name in {row["path"] for row in rows}
+        if name and not (name.endswith(".wav") or _ENDING.search(name))
+    }
+    odd = [at for at, row in enumerate(rows) if row["path"] in names] if names else []
     if not odd:
         return set(), None
-    if len(odd) == len(rows) or len({rows[at]["path"] for at in odd}) > _MOST_SUMMARIES:
+    if len(odd) == len(rows) or len(names) > _MOST_SUMMARIES:
         return set(), len(rows) - 1 if odd[-1] == len(rows) - 1 and _may_be_total(rows) else None
     places = sorted(set(range(len(rows))).difference(odd))
     files = [rows[at] for at in places]
