@@ -110,6 +110,8 @@ class EventPlan:
     steps: tuple[Step, ...] = ()
     loop_to: Seconds = 0.0
     """If above 0, the excerpt is looped to this length before stretch, so as to fill the clip."""
+    calls: tuple[tuple[Seconds, Seconds], ...] | None = None
+    """Where it stands out from its source's ambience, timed as `co_labels` are. None if all of it counts."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -52,7 +52,7 @@ class Bank:
         self.probes: dict[Recording, Probe] = {}
         recordings = self.index.recordings
         files = [(each.location, any(self._is_whole(role, each) for role in roles)) for each in recordings]
-        for recording, probe in zip(recordings, probe_files(files, workers), strict=True):
+        for recording, probe in zip(recordings, probe_files(files, workers, "events" in roles), strict=True):
             if isinstance(probe, str):
                 self.problems[_printable(recording.path)] = probe
             elif not recording.file.isascii() and _printable(recording.file) != recording.file:

@@ -12,6 +12,7 @@ import numpy as np
 from synthkit.banks.cache import cached_array
 from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Probe, Scan, Span
 from synthkit.clip import Audio
+from synthkit.dsp.calls import Calls, band_powers, find_calls
 from synthkit.dsp.fingerprint import fingerprint
 from synthkit.dsp.offset import Moments, dc_offset, frame_moments
 from synthkit.formats.audio import (
@@ -40,11 +41,13 @@ _LOSSLESS = ("PCM_", "FLOAT", "DOUBLE")
 _COMPRESSED = ("FLAC", "OGG", "MP3")
 
 
-def examine_file(task: tuple[str, bool], keep: bool = False, prints: list[bytes] | None = None) -> Facts:
+def examine_file(
+    task: tuple[str, bool], keep: bool = False, prints: list[bytes] | None = None, calls: bool = False
+) -> Facts:
     """Given its location, and whether all of it is to be scanned.
 
     With `keep`, a short compressed file is left in the cache, to spare its first use the decoding.
-    The fingerprints of a scanned file's pieces are added to `prints`.
+    The fingerprints of a scanned file's pieces are added to `prints`. With `calls`, it is searched for those.
     """
     location, whole = task
     path, audio, content = Path(location), None, ""
@@ -81,7 +84,7 @@ def examine_file(task: tuple[str, bool], keep: bool = False, prints: list[bytes]
             if prints is not None:
                 pieces = range(0, frames, PIECE * rate)
                 prints += [_fingerprint(audio[:, at : at + PIECE * rate], rate, at / rate) for at in pieces]
-        facts, envelope = _measured(span, moments, audio)
+        facts, envelope = _measured(span, moments, audio, calls)
     except UnreadableAudioError:
         raise
     except UnusableAudioError as error:
@@ -156,7 +159,7 @@ def _read(
     return content.hexdigest(), np.concatenate(moments, axis=2)
 
 
-def _measured(span: Span, moments: Moments, audio: Audio | None = None) -> Facts:
+def _measured(span: Span, moments: Moments, audio: Audio | None = None, calls: bool = False) -> Facts:
     """A scan's fields from `channel` on. `audio` is the whole span, if it is at hand, and may be changed."""
     channels, powers, means = span.probe.info.channels, moments[0], moments[1]
     totals = powers.sum(axis=1).tolist()
@@ -177,4 +180,16 @@ def _measured(span: Span, moments: Moments, audio: Audio | None = None) -> Facts
     if peak <= 1e-8 * max(map(abs, offsets)) ** 2:
         raise UnusableAudioError(span.probe.path, SILENT)
     below = -10 * STEPS_PER_DECIBEL * np.log10(np.maximum(heard / peak, 1e-20))
-    return [channel, offsets, peak], np.minimum(np.rint(below), 255).astype(np.uint8).tobytes()
+    facts = [channel, offsets, peak, _calls(span, audio, channel, offsets) if calls else []]
+    return facts, np.minimum(np.rint(below), 255).astype(np.uint8).tobytes()
+
+
+def _calls(span: Span, audio: Audio | None, channel: int | None, offsets: Sequence[float]) -> Calls | None:
+    rate = span.probe.info.sample_rate
+    pieces = (
+        (span.read_piece(at, rate, offsets) for at in range(span.pieces(rate))) if audio is None else [audio]
+    )
+    heard = (
+        each.mean(axis=0) if channel is None and len(each) > 1 else each[channel or 0] for each in pieces
+    )
+    return find_calls(np.concatenate([band_powers(each, rate) for each in heard]), rate)

@@ -44,15 +44,20 @@ def file_stamp(location: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def probe_files(files: Sequence[tuple[str, bool]], workers: Workers) -> list[Probe | str]:
-    """For each file's location, and whether to scan all of it: its probe, or what is wrong with it."""
+def probe_files(
+    files: Sequence[tuple[str, bool]], workers: Workers, calls: bool = False
+) -> list[Probe | str]:
+    """For each file's location, and whether to scan all of it: its probe, or what is wrong with it.
+
+    With `calls`, the scans tell the calls from the ambience.
+    """
     stamps = [file_stamp(location) for location, _ in files]
     names = [
-        f"file {location} {stamp} {'whole' if whole else ''}".encode("utf-8", "surrogatepass")
+        f"file {location} {stamp} {whole} {whole and calls}".encode("utf-8", "surrogatepass")
         for (location, whole), stamp in zip(files, stamps, strict=True)
     ]
     keep = sum(int(stamp.partition(" ")[0] or 0) for stamp in stamps) <= _SMALL_BANK
-    results = cached_results("Scanning files", partial(_stored_file, keep), files, names, workers)
+    results = cached_results("Scanning files", partial(_stored_file, keep, calls), files, names, workers)
     probes: list[Probe | str] = []
     info_of = cache(AudioInfo)
     for (location, _), stamp, stored in zip(files, stamps, results, strict=True):
@@ -68,7 +73,7 @@ def probe_files(files: Sequence[tuple[str, bool]], workers: Workers) -> list[Pro
 
 def scan_regions(spans: Sequence[Span], workers: Workers) -> list[Scan | str]:
     """For each span, its scan or what is wrong with it."""
-    names = [os.fsencode(f"region {s.probe.location} {s.probe.stamp} {s.region} {s.band}") for s in spans]
+    names = [os.fsencode(f"part {s.probe.location} {s.probe.stamp} {s.region} {s.band}") for s in spans]
     results = cached_results("Scanning regions", partial(_stored, examine_region), spans, names, workers)
     parts = (stored.partition(b"\n") for stored in results)
     return [_scan(orjson.loads(text), envelope) for text, _, envelope in parts]
@@ -87,9 +92,9 @@ def _fingerprint(file: Heard) -> bytes:
     return fingerprint_parts(Path(file.location), file.parts or [(0.0, math.inf)])
 
 
-def _stored_file(keep: bool, file: tuple[str, bool]) -> bytes:
+def _stored_file(keep: bool, calls: bool, file: tuple[str, bool]) -> bytes:
     heard, prints = Heard.of(file[0]), list[bytes]()
-    stored = _stored(partial(examine_file, keep=keep, prints=prints), file)
+    stored = _stored(partial(examine_file, keep=keep, prints=prints, calls=calls), file)
     if not prints or isinstance(stored, Passing):
         return stored
     result = WithExtras(stored)

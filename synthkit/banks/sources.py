@@ -2,8 +2,10 @@
 
 import math
 import os
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Scan, Span
 from synthkit.clip import Audio, to_samples
 from synthkit.distributions import random_stream
 from synthkit.dsp.activity import FRAME_RATE, Envelope, runs
+from synthkit.dsp.calls import Calls
 from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted, resampled
@@ -26,6 +29,8 @@ _SOUND_WITHIN = 20
 """An excerpt holds sound if it comes within this many decibels of its source's loudest frame."""
 _SOUND_HELD: Seconds = 0.05
 """How much of that sound it holds at least, so that a fade cannot take it all."""
+_CALL_HELD = 0.9
+"""The share of a call that an excerpt holds, or fills. With less, the excerpt would be mostly ambience."""
 _PAUSE = 1e-6
 """A background that stays this far below its recording's greatest power is not worth raising to a level."""
 _TRIES = 16
@@ -69,9 +74,23 @@ class Source:
         times: NDArray[np.float64] = origin + np.array(found).reshape(-1, 2) / FRAME_RATE
         return times.clip(max=self.end)
 
-    def excerpt_start(self, duration: Seconds, fraction: float) -> Seconds:
-        """Of all the excerpts of this length that hold sound, the start of the one at `fraction`."""
-        return _start_holding(self.sounds, float(self.start), self.end - duration, duration, fraction)
+    def calls_within(self, start: Seconds, end: Seconds) -> Calls:
+        """Those of the recording's calls that sound between these times."""
+        calls = self.scan.calls or []
+        return calls[
+            bisect_right(calls, start, key=itemgetter(1)) : bisect_left(calls, end, key=itemgetter(0))
+        ]
+
+    @cached_property
+    def calls(self) -> NDArray[np.float64]:
+        """Where the source stands out from its ambience: rows of a start and an end."""
+        times = np.array([call[:2] for call in self.calls_within(self.start, self.end)], float)
+        return times.reshape(-1, 2).clip(self.start, self.end)
+
+    def excerpt_start(self, duration: Seconds, fraction: float, on_call: bool = False) -> Seconds:
+        """Of all the excerpts of this length that hold sound, or a call, the start of the one at `fraction`."""
+        sounds, share = (self.calls, _CALL_HELD) if on_call else (self.sounds, 0.0)
+        return _start_holding(sounds, share, float(self.start), self.end - duration, duration, fraction)
 
     def background_start(self, duration: Seconds, fraction: float) -> Seconds:
         """Anywhere but in a pause. Not near the loudest, as for an event: one slam would be in every clip."""
@@ -145,7 +164,12 @@ class Source:
 
 @kernel
 def _start_holding(
-    sounds: NDArray[np.float64], earliest: Seconds, latest: Seconds, duration: Seconds, fraction: float
+    sounds: NDArray[np.float64],
+    share: float,
+    earliest: Seconds,
+    latest: Seconds,
+    duration: Seconds,
+    fraction: float,
 ) -> Seconds:
     ranges = np.empty((len(sounds), 2))
     reached = -math.inf
@@ -153,7 +177,7 @@ def _start_holding(
     for at in range(len(sounds)):
         start, end = sounds[at, 0], sounds[at, 1]
         # A sound shorter than what must be held is held whole, and clear of the fades.
-        held = min(_SOUND_HELD, (duration + end - start) / 2)
+        held = max(min(_SOUND_HELD, (duration + end - start) / 2), share * min(duration, end - start))
         low = max(min(max(start + held - duration, earliest), latest), reached)
         reached = max(min(end - held, latest), low)
         ranges[at, 0], ranges[at, 1] = low, reached

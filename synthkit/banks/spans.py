@@ -14,6 +14,7 @@ import numpy as np
 from synthkit.banks.cache import array_path, entry_name
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import Envelope
+from synthkit.dsp.calls import Calls
 from synthkit.dsp.jit import kernel
 from synthkit.dsp.loudness import band_limited
 from synthkit.formats.audio import AudioInfo, read_span
@@ -37,13 +38,15 @@ class Scan:
     """The DC offset of each channel."""
     peak: float
     """The power of the loudest frame."""
+    calls: Calls | None
+    """As `find_calls` gives them. Only whole files of events are searched."""
     envelope: bytes
     """How far each 10 ms frame is below the loudest, in half decibels."""
 
     @classmethod
     def from_facts(cls, facts: Sequence[Any], envelope: bytes) -> "Scan":
-        checksum, content, channel, offsets, peak = facts
-        return cls(checksum, content, channel, offsets, peak, envelope)
+        checksum, content, channel, offsets, peak, calls = facts
+        return cls(checksum, content, channel, offsets, peak, calls, envelope)
 
     def powers(self, start: int, end: int) -> Envelope:
         return _powers(self.envelope[start:end], self.peak)

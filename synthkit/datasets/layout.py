@@ -18,7 +18,7 @@ from synthkit.formats.labels import STRONG_HEADER, WEAK_HEADER
 from synthkit.formats.text import read_json
 from synthkit.plan import clip_id
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INDEX = "dataset.json"
 RECIPE = "recipe.yaml"
 CREDITS = "CREDITS.csv"

@@ -142,7 +142,7 @@ def _read(name: str, path: Path, origins: Origins, workers: Workers) -> _Theirs 
     document = read_json(path)
     if plan := stored_plan(path, document):
         task = _Ours(name, plan, origins.recipe_for(path))
-        origins.check(path, plan, task.recipe, workers)
+        origins.check(path, plan, task.recipe, workers, document["sandbox"]["synthkit"]["format_version"])
         return task
     scene, files = scaper_scene(path, document), []
     if scene.duration * scene.sr * scene.n_channels > MOST_SAMPLES:

@@ -83,6 +83,8 @@ class Soundscapes(PlannedClips):
 
     `stems` keeps each source by itself in `Clip.stems`; by default, as the recipe's `output` says.
     With `planning=False`, a split for which no clip can be planned may still render stored plans.
+    `stored` is the dataset's split that they come from. It gives the plans of their mixing partners, for which
+    another version of synthkit might draw other sounds.
     """
 
     def __init__(
@@ -94,10 +96,11 @@ class Soundscapes(PlannedClips):
         catalog: Catalog | None = None,
         workers: Workers | None = None,
         planning: bool = True,
+        stored: PlannedClips | None = None,
     ) -> None:
         if split not in recipe.splits:
             raise SynthkitError(unknown("split", split, recipe.splits))
-        self.recipe, self.split = recipe, split
+        self.recipe, self.split, self._stored = recipe, split, stored
         self.catalog = catalog or open_catalog(recipe, workers)
         self.scenes = list(recipe.scenes)
         self._stems = recipe.output.stems if stems is None else stems
@@ -168,6 +171,11 @@ class Soundscapes(PlannedClips):
         clip = self._augmenter.apply(clip, plan.steps, _Partners(self, plan.epoch, stems, shrink), samples)
         return cleaned_up(clip if self._stems else clip.changed(stems=()), self.recipe.labels)
 
+    def _original(self, index: int, epoch: int) -> Plan:
+        if self._stored and not epoch:
+            return self._stored.plan(index * (1 + self._copies))
+        return self.planner.plan(index, epoch)
+
     def _placed_recordings(self, index: int) -> list[tuple[str, str]]:
         return self.recordings_in(self.planner.plan(index // (1 + self._copies), 0))
 
@@ -188,6 +196,6 @@ class _Partners(LazyClips):
         return self._owner.recipe.splits[self._owner.split]
 
     def clip(self, index: int) -> Clip:
-        plan = self._owner.planner.plan(index, self._epoch)
+        plan = self._owner._original(index, self._epoch)
         length = math.ceil(to_samples(plan.duration, plan.sample_rate) / self._shrink)
         return self._owner._renderer.render(plan, self._stems, length)

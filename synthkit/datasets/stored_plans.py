@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from synthkit.datasets.identity import deciding_settings
-from synthkit.datasets.layout import INDEX, RECIPE, read_index, refuse_newer
-from synthkit.datasets.reader import plan_in
+from synthkit.datasets.layout import FORMAT_VERSION, INDEX, RECIPE, read_index, refuse_newer
+from synthkit.datasets.reader import Dataset, StoredClips, plan_in
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.errors import SynthkitError, first_problem, some_of
 from synthkit.plan import Plan
@@ -33,6 +33,14 @@ def stored_plan(path: Path, document: Any) -> Plan | None:
         return plan_in(record)
     except ValidationError as error:
         raise SynthkitError(f"{path}: its plan is damaged: {first_problem(error)}") from None
+
+
+def stored_beside(recipe: Path, split: str) -> StoredClips | None:
+    """A split of the dataset that a recipe lies in, if it lies in a whole one."""
+    try:
+        return Dataset(recipe.parent).split(split)
+    except SynthkitError:
+        return None
 
 
 @dataclass
@@ -75,23 +83,35 @@ class Origins:
                 f"move each with --set banks.{names[0]}.path=FOLDER"
             )
         bank, root = recipe.banks[names[0]], self.roots[role][0].absolute()
-        places = {"path": bank.path, "table": bank.table, "annotations": bank.annotations}
+        places = {
+            "path": bank.path,
+            "table": bank.table,
+            "annotations": bank.annotations,
+            "reviewed": bank.reviewed,
+        }
         return {
             f"banks.{names[0]}.{key}": str(root / place.relative_to(bank.path))
             for key, place in places.items()
-            if place and bank.path and place.is_relative_to(bank.path)
+            if isinstance(place, Path) and bank.path and place.is_relative_to(bank.path)
         }
 
     def clips(self, path: Path, split: str, workers: Workers) -> Soundscapes:
         if (path, split) not in self._splits:
             catalog = next((clips.catalog for (own, _), clips in self._splits.items() if own == path), None)
             self._splits[path, split] = Soundscapes(
-                self.recipe(path), split, catalog=catalog, workers=workers
+                self.recipe(path),
+                split,
+                catalog=catalog,
+                workers=workers,
+                planning=False,
+                stored=stored_beside(path, split),
             )
         return self._splits[path, split]
 
-    def check(self, jams: Path, plan: Plan, path: Path, workers: Workers) -> None:
-        """Refuse a plan that the recipe or its banks cannot render."""
+    def check(
+        self, jams: Path, plan: Plan, path: Path, workers: Workers, version: int = FORMAT_VERSION
+    ) -> None:
+        """Refuse a plan that the recipe or its banks cannot render. `version` is that of its format."""
         recipe = self.recipe(path)
         scene = recipe.scenes.get(plan.scene)
         if (
@@ -101,6 +121,12 @@ class Origins:
             or (plan.steps and not recipe.augment.covers(plan.split))
         ):
             raise SynthkitError(f"{jams}: was made by another recipe than {path}")
+        mixes = any("partner" in step.drawn for step in plan.steps)
+        if mixes and version < FORMAT_VERSION and not stored_beside(path, plan.split):
+            raise SynthkitError(
+                f"{jams}: mixes in another clip, whose plan is in its dataset; give the {RECIPE} of the whole "
+                "dataset as --recipe"
+            )
         catalog = self.clips(path, plan.split, workers).catalog
         try:
             list(recipe.augment.chain.resolve(plan.steps))

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from synthkit.settings import BadKeyError, Name, Settings, Weight, also_as
 
 Threshold = Annotated[float, Field(gt=0, le=120)]
+Ambience = Literal["auto", "labelled", "unlabelled"]
 
 
 class CleanUp(Settings):
@@ -35,6 +36,8 @@ class ClassLabelSettings(Settings):
     """What of an excerpt is labelled. By default as in `labels`."""
     threshold: Threshold | None = None
     """Decibels under the excerpt's loudest frame that still sound. By default as in `labels`."""
+    ambience: Ambience | None = None
+    """Whether the steady part of a source belongs to the event. By default as in `labels`."""
     min_gap: Weight | None = None
     """Seconds. Shorter silences stay labelled. By default as in `labels`."""
     clean_up: CleanUpSetting | None = None
@@ -48,6 +51,8 @@ class LabelSettings(Settings):
     """`activity` labels where the excerpt sounds; `extent` labels all of it, as Scaper does."""
     threshold: Threshold = 40
     """Decibels. A 10 ms frame sounds if it is within this of the excerpt's loudest."""
+    ambience: Ambience = "auto"
+    """Whether the steady part of a source belongs to the event. `auto`: only if most files of its label are steady."""
     min_gap: Weight = 0.15
     """Seconds. Shorter silences inside an event stay labelled."""
     clean_up: CleanUpSetting | None = None

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from synthkit.augment import Context
 from synthkit.augment.timeline import fit
 from synthkit.clip import ERASED, Audio, Clip, Event, to_gain, to_samples
-from synthkit.dsp.activity import Envelope, active_spans, envelope
+from synthkit.dsp.activity import FRAME_RATE, Envelope, active_spans, envelope
 from synthkit.dsp.mix import LOOP_CROSSFADE, fade, looped
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import fitted
@@ -72,9 +74,25 @@ def _recorded_power(event: EventPlan, source: Readable) -> float:
 
 def _spans(event: EventPlan, power: Envelope, duration: Seconds, rules: LabelSettings) -> list[Span]:
     own = [(0.0, duration)]
+    if event.calls == ():
+        return []
     if event.labelling == "activity":
-        own = active_spans(power, rules.threshold, rules.min_gap)
+        own = active_spans(_in_calls(event, power), rules.threshold, rules.min_gap)
     label = _UNLABELLED if event.labelling == "none" else event.label
     spans = [(label, onset, offset) for onset, offset in own]
-    spans += [(other, start * event.stretch, end * event.stretch) for other, start, end in event.co_labels]
+    for other, start, end in event.co_labels:
+        # The further labels of a whole file have no times of their own.
+        times = [(start * event.stretch, end * event.stretch)] if event.source.region else own
+        spans += [(other, onset, offset) for onset, offset in times]
     return [(name, onset, min(offset, duration)) for name, onset, offset in spans if onset < duration]
+
+
+def _in_calls(event: EventPlan, power: Envelope) -> Envelope:
+    """The envelope, with silence in place of the source's ambience."""
+    if event.calls is None:
+        return power
+    kept, scale = np.zeros(len(power)), event.stretch * FRAME_RATE
+    for onset, offset in event.calls:
+        frames = slice(round(onset * scale), max(round(offset * scale), round(onset * scale) + 1))
+        kept[frames] = power[frames]
+    return kept

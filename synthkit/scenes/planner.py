@@ -17,6 +17,7 @@ from synthkit.plan import EventPlan, Plan, Position, Seconds
 from synthkit.recipe import Recipe
 from synthkit.rooms.pool import RoomPool
 from synthkit.scenes.backgrounds import LayerPlanner
+from synthkit.scenes.calls import Ambiences
 from synthkit.scenes.classes import pool_choices
 from synthkit.scenes.coverage import Turns
 from synthkit.scenes.crowding import refuse_crowding
@@ -43,12 +44,14 @@ class ScenePlanner:
         self.layers: list[LayerPlanner] = []
         for at, layer in enumerate(scene.background):
             use = Use(layer, "backgrounds", (*key, "background", at))
-            sources = catalog.choices(use, split).weighted() if layer.bank else None
-            self.layers.append(LayerPlanner(layer, sources, noise_seed, rate))
+            offered = catalog.choices(use, split).weighted() if layer.bank else None
+            self.layers.append(LayerPlanner(layer, offered, noise_seed, rate))
         self.pools: list[PoolPlanner] = []
         for at, pool in enumerate(scene.events):
             choices = pool_choices(pool, (*key, "events", at), catalog, split, classes)
-            sounds = SoundPlanner(pool, at, choices.sources, classes, recipe.labels, bool(self.layers), rate)
+            ambiences = Ambiences(catalog.banks[pool.bank].sources.get("events", ()), recipe.labels)
+            sources = ambiences.usable(choices.sources, pool, (*key, "events", at), split)
+            sounds = SoundPlanner(pool, at, sources, classes, ambiences, bool(self.layers), rate)
             self.pools.append(PoolPlanner(sounds, choices.weights, context))
         self.rooms = scene.room and RoomPool(
             scene.room, (*key, "room"), catalog, split, recipe.seed, recipe.audio.channels

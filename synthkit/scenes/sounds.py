@@ -8,8 +8,8 @@ from synthkit.banks.sources import Source
 from synthkit.clip import to_samples
 from synthkit.distributions import between, fixed
 from synthkit.plan import EventPlan, Seconds, Step
-from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.scenes import Pool
+from synthkit.scenes.calls import Ambiences, with_calls
 
 DECOY = "decoy"
 Pin = Literal["start", "end", "both"] | None
@@ -56,12 +56,12 @@ class SoundPlanner:
         number: int,
         sources: dict[str, list[Source]],
         classes: Collection[str],
-        labelling: LabelSettings,
+        ambiences: Ambiences,
         has_background: bool,
         sample_rate: int,
     ) -> None:
         self.pool, self.number, self.sources, self.sample_rate = pool, number, sources, sample_rate
-        self._classes, self._labelling = set(classes), labelling
+        self._classes, self._ambiences, self._labelling = set(classes), ambiences, ambiences.labelling
         relative = has_background and pool.loudness is None
         self._level = (pool.snr or _DEFAULT_SNR) if relative else (pool.loudness or _DEFAULT_LOUDNESS)
         self._level_by: Literal["loudness", "rms", "absolute"] = pool.snr_by if relative else "absolute"
@@ -115,10 +115,11 @@ class SoundPlanner:
             return None
         samples, duration = min(samples, within), excerpt / rate
 
+        on_call = self._ambiences.left_out(source, self.class_of(label))
         if pool.excerpt == "start":
-            start = source.start
+            start = source.excerpt_start(duration, 0.0, on_call) if on_call else source.start
         else:
-            start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt))
+            start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt), on_call)
         fade = min(pool.fade, samples / rate / 4)
         event = EventPlan(
             label=self.class_of(label),
@@ -140,6 +141,8 @@ class SoundPlanner:
             steps=steps,
             loop_to=most / rate if loops else 0.0,
         )
+        if on_call:
+            event = with_calls(event, source, rate)
         return Sound(event, source, samples, pool.pin or edge)
 
     def _source(

@@ -59,6 +59,9 @@ def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], wor
             for layout, (found, record, digest) in dataset.checked_clips(split, audit, workers.jobs):
                 if record and digest:
                     uses.add(digest, "the same audio", split, found.clip)
+                if replay and record and not record.plan.steps:
+                    with found.reading():
+                        replay.check_sources(found, record.plan, record.labels)
                 if replay and record and record.plan.index in chosen:
                     replay.check(found, record, layout, dataset.promises)
                 audit.add(found)
@@ -151,7 +154,8 @@ class _Generated:
             audio = read_shaped(layout.audio(split, index), self._rate, self._channels, samples)
             check_clipping(found, audio, self._rate)
             if self._has_stems:
-                stems = stems_in(layout.stems(split, index), plan, samples)
+                own = layout.stem_files(split, index, record.data)
+                stems = stems_in(layout.stems(split, index), own, plan, samples)
                 self.promises.check(found, plan, record.labels, record.gain, audio, stems)
         if audio is None:
             return found, None, None

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from synthkit.clip import ERASED, Audio, Clip, Event
-from synthkit.datasets.audit.clip_checks import read_shaped
+from synthkit.datasets.audit.clip_checks import read_shaped, spelled
 from synthkit.datasets.audit.findings import Findings
 from synthkit.datasets.audit.stems import (
     Foreground,
@@ -48,11 +49,13 @@ def stems_of(clip: Clip) -> Stems:
     return stems
 
 
-def stems_in(folder: Path, plan: Plan, samples: int) -> Stems:
-    """Steps may add stems to those of the plan."""
+def stems_in(folder: Path, own: Sequence[Path], plan: Plan, samples: int) -> Stems:
+    """`own` are the files of the folder that synthkit wrote. Steps may add stems to those of the plan."""
     stems: Stems = {role: [] for role in _ROLES}
     for role, least in zip(_ROLES, (len(plan.backgrounds), len(plan.events), 0), strict=True):
-        files = {path.name.partition("_")[0]: path for path in folder.glob(f"{role}[0-9]*_*.wav")}
+        files = {
+            path.name.partition("_")[0]: path for path in own if path.name.startswith(role) and path.is_file()
+        }
         for number in range(max(least, len(files))):
             if not (path := files.get(f"{role}{number}")):
                 raise SynthkitError(f"{folder}: the stem {role}{number} is missing")
@@ -127,7 +130,25 @@ class Promises:
             # Cleaning up joins the labels of several sources under the first one's name.
             labelled_within=-math.inf if settings.clean_up else settings.threshold - leeway,
             tail=(plan.room.rt60 or math.inf) if plan.room else 0.0,
+            calls=None if event.calls is None else _calls_of(event),
         )
+
+
+def _calls_of(event: EventPlan) -> list[tuple[Seconds, Seconds]]:
+    """Timed from the clip's start."""
+    return [(event.onset + a * event.stretch, event.onset + b * event.stretch) for a, b in event.calls or ()]
+
+
+def check_calls(found: Findings, event: EventPlan, labels: Sequence[Event], labelling: LabelSettings) -> None:
+    """`event` has the calls that its source holds, and `labels` are the event's own."""
+    settings, calls = labelling.of(event.label), _calls_of(event)
+    for label in () if settings.clean_up else labels:
+        inside = [(onset, offset) for onset, offset in calls if onset < label.offset and label.onset < offset]
+        edges = [label.onset, *chain.from_iterable(inside), label.offset]
+        longest = max(end - start for start, end in zip(edges[::2], edges[1::2], strict=True))
+        if longest > settings.min_gap + _GAP_MARGIN:
+            cause = f"holds {longest:.2f} s in which {event.source.file} has only its ambience"
+            found.breach("labels", f"the label {spelled(label)} {cause}")
 
 
 def _placed(event: EventPlan, plan: Plan, gain: float) -> Placed:

@@ -54,6 +54,8 @@ class Rules:
     """Sound as loud as this must have a label."""
     tail: Seconds = 0.0
     """After a label, for so long, it may be a room's."""
+    calls: Sequence[tuple[Seconds, Seconds]] | None = None
+    """If the source has an ambience, where it has more. Only sound in these spans needs a label."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +139,11 @@ def _check_labels(found: Findings, source: Foreground, rules: Rules, rate: int) 
     power = envelope(source.audio, rate)
     below = 10 * np.log10(max(power.max(), 1e-30) / np.maximum(power, 1e-60))
     unlabelled = below < rules.labelled_within
+    if rules.calls is not None:
+        calling = np.zeros_like(unlabelled)
+        for onset, offset in rules.calls:
+            calling[_frames(onset, offset)] = True
+        unlabelled &= calling
     for label in source.labels:
         own = below[_frames(label.onset, label.offset)]
         found.labelled += label.offset - label.onset
