@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from synthkit.banks.copies import heard_in
+from synthkit.banks.scan import Heard
 from synthkit.clip import to_samples
 from synthkit.datasets.audit.clip_checks import SAME_TIME, check_clipping, read_shaped, spelled
 from synthkit.datasets.audit.findings import Audit, Breach, Findings
@@ -16,10 +18,12 @@ from synthkit.datasets.audit.sharing import Uses
 from synthkit.datasets.audit.tars import batches
 from synthkit.datasets.index import Index, layout_of
 from synthkit.datasets.layout import CREDITS, INDEX, PARQUET, RECIPE, Layout, read_index
+from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.text import taking_apart
 from synthkit.plan import BackgroundPlan, EventPlan, clip_id
 from synthkit.progress import progress_bar
+from synthkit.recipe import load_recipe
 from synthkit.recipe.labels import LabelSettings
 from synthkit.workers import Workers, in_parallel
 
@@ -67,8 +71,20 @@ def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], wor
                 audit.add(found)
                 advance(1)
     audit.breaches += uses.breaches()
+    if sample and dataset.keeps_splits_apart:
+        audit.breaches += uses.copy_breaches(_bank_files(folder, overrides, workers), workers)
     audit.notes += dataset.notes()
     return audit
+
+
+def _bank_files(folder: Path, overrides: Mapping[str, Any], workers: Workers) -> dict[tuple[str, str], Heard]:
+    """By bank and name, the files that one split must have alone. None if the banks are no longer there."""
+    try:
+        banks = open_catalog(load_recipe(folder / RECIPE, overrides), workers).banks.values()
+    except SynthkitError:
+        return {}
+    heard = heard_in([bank for bank in banks if bank.settings.split.by not in ("shared", "time")])
+    return {(recording.bank, recording.file): file for recording, file in heard.items()}
 
 
 def _spread(count: int, wanted: int) -> set[int]:

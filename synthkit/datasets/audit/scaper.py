@@ -12,6 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from synthkit.banks.inventory import checksum
+from synthkit.banks.scan import Heard
 from synthkit.clip import Audio, Event
 from synthkit.datasets.audit.clip_checks import (
     check_clipping,
@@ -131,7 +132,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
         )
     audit, uses, identity = Audit("scaper", len(tree.jams)), Uses(), cache(_identity)
     audit.not_applicable.add("replay")
-    splits, reverberant = [], 0
+    splits, reverberant, files = [], 0, dict[str, Heard]()
     try:
         for each in workers.map("Auditing", partial(_check_clip, tree), tree.jams, threads=True):
             audit.add(each.found)
@@ -140,6 +141,8 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
                 splits.append(each.split)
                 for source in (placed.value.source_file for placed in each.scene.data):
                     uses.add(identity(source), source, each.split, each.found.clip)
+                    if identity(source) not in files and identity(source) != source:
+                        files[identity(source)] = Heard.of(os.path.realpath(source))
     except _FromSynthkitError:
         raise SynthkitError(
             f"{folder} holds synthkit's clips; name the folder that has their {INDEX}"
@@ -147,6 +150,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
     audit.breaches += uses.breaches()
     if len(set(splits)) > 1:
         audit.checked["splits"] = len(splits)
+        audit.breaches += uses.copy_breaches(files, workers)
     else:
         audit.not_applicable.add("splits")
         audit.notes.append(
