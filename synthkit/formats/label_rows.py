@@ -77,7 +77,7 @@ class Certainty:
         self._present = next((free[name] for name in _PRESENT if name in free), None)
         self._weight = next((free[name] for name in _SOFT + _SCORES if name in free), None)
         self.columns = [column for column in (self._present, self._weight) if column]
-        self.scored = self._weight is not None and self._written(self._weight).lower() in _SCORES
+        self.scored = self._weight in _SCORES
 
     def of(self, row: Row) -> tuple[float, bool]:
         """The weight, which is 0 if the event is not there, and whether that is unknown."""

@@ -272,7 +272,8 @@ def _distinct_columns(path: Path, header: Header, columns: list[str]) -> list[st
     return names
 
 
-def _body(path: Path, text: str, header: Header) -> list[tuple[int, list[str]]]:
+def _body(path: Path, text: str, header: Header) -> list[tuple[int, tuple[str, ...]]]:
+    """As tuples, which the garbage collector need not walk again and again."""
     width, body = len(header.cells), []
     for line, cells in records(path, text, header.delimiter):
         if line <= header.line or cells == header.cells:
@@ -284,7 +285,7 @@ def _body(path: Path, text: str, header: Header) -> list[tuple[int, list[str]]]:
                 f"{path}:{line}: {len(cells)} cells under a header of {width}; "
                 f"put quotes around a cell that holds {header.delimiter!r}"
             )
-        body.append((line, cells))
+        body.append((line, tuple(cells)))
     return body
 
 
@@ -295,10 +296,10 @@ def table_under(path: Path, text: str, header: Header, mapping: ColumnMap, roles
         # A first column of numbers with no name is the index that pandas and R write.
         if not (cell or place in empty or (not place and all(cells[0].isdigit() for _, cells in body))):
             written[place] = str(place + 1)
-            roles = {
-                **roles,
-                **{name: role for name, role in mapping.roles.items() if name == written[place]},
-            }
+    roles = {
+        **roles,
+        **{name: role for name, role in mapping.roles.items() if name.isdigit() and name in written},
+    }
     found = claims(written, header.timed, roles, empty)
     names = _distinct_columns(path, header, named_by(written, found))
     rows = []

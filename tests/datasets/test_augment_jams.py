@@ -117,8 +117,8 @@ def test_an_erased_event_goes_and_a_partners_comes(tmp_path):
         tmp_path / "in", tmp_path / "out", {"low_pass": {"cutoff": 800}}, {"mixup": {"weight": 0.75}}
     )
     assert [(each.value, each.confidence) for each in jam.annotations[0].data] == [
-        ("low", 0.75),
-        ("siren", 0.25),
+        ("low", 0.01 * 0.75),
+        ("siren", 0.01 * 0.25),
     ]
     assert rows(jam, "beat") == LAYERS["beat"]
     assert jams.load(str(tmp_path / "out/annotations/other.jams")).annotations[0].namespace == "tag_open"

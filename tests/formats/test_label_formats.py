@@ -161,6 +161,14 @@ def test_formats(read, name, text, expected):
     assert read(text, name) == expected
 
 
+def test_every_selection_that_a_detector_wrote_for_raven_is_an_event(read):
+    text = f"{RAVEN}\tAnnotation\tScore\tMax Freq (Hz)\n1\tS\t1\t1\t2\t0\t9\towl\t0.2\t0.5\n"
+    assert read(text) == [("a", 1, 2, "owl")]
+    for name, cell in ("Valid (0/1)", "0"), ("Gültig (ja/nein)", "nein"):
+        with pytest.raises(SynthkitError, match="not understood"):
+            read(f"{RAVEN}\tSpecies\t{name}\n1\tS\t1\t1\t2\t0\t9\towl\t{cell}\n")
+
+
 def test_confidence_in_jams_is_a_weight(read):
     def tags(*confidences):
         data = [{"time": 1, "duration": 1, "value": "dog", "confidence": each} for each in confidences]
