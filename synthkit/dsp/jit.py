@@ -1,9 +1,11 @@
 """The one way in which hot loops are compiled."""
 
 from collections.abc import Callable
+from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from synthkit.cache_place import cache_folder
@@ -11,17 +13,29 @@ from synthkit.cache_place import cache_folder
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _MendingCache(FunctionCache):  # type: ignore[misc]
+    """What `cache=True` gives, but code whose file a power cut has left short or zeroed is compiled again."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except (EOFError, UnpicklingError):
+            self.flush()
+            return None
+
+
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk and release the GIL.
 
     There is no fastmath: results would then depend on the CPU's vector width, and labels with them.
     """
-    compiler = numba.njit(cache=True, nogil=True, error_model="numpy")
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
     try:
-        return cast(Function, compiler(function))
+        compiled._cache = _MendingCache(function)
     except RuntimeError:  # Numba can write neither beside the package nor in the home folder
         numba.config.CACHE_DIR = str(cache_folder() / "compiled")
-        return cast(Function, compiler(function))
+        compiled._cache = _MendingCache(function)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:

@@ -236,3 +236,16 @@ def test_a_result_brings_its_extras_along():
 
     assert cached_results("", compute, [b"a"], [b"a"], Workers(1)) == [b"a"]
     assert cached_results("", None, [0, 0], [b"more of a", b"a"], Workers(1)) == [b"more", b"a"]
+
+
+@pytest.mark.parametrize("ending", ["nbi", "nbc"])
+def test_damaged_compiled_code_is_compiled_again(tmp_path, monkeypatch, ending):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (source := tmp_path / "loops.py").write_text("def double(x):\n    return 2 * x\n")
+    exec(compile(source.read_text(), source, "exec"), module := {"__name__": "builtins"})
+    for how in ("emptied", "cut", "zeroed"):
+        assert kernel(module["double"])(4) == 8
+        damage(next(tmp_path.rglob(f"*.{ending}")), how, np.random.default_rng(0))
+    assert kernel(module["double"])(4) == 8
+    assert (again := kernel(module["double"]))(4) == 8
+    assert again.stats.cache_hits
