@@ -85,8 +85,10 @@ def measure(paths: list[Path], source_of: dict[Path, str]) -> list[bytes]:
     for kind, copy in COPIES.items():
         found = matches(prints + [fingerprint(*copy(*sound)) for sound in sounds])
         own = sum(second - first == len(paths) for first, second, _ in found)
-        others = {frozenset((first % len(paths), second % len(paths))) for first, second, _ in found}
-        print(f"  {kind}: {own} of {len(paths)} found; {sum(len(pair) > 1 for pair in others)} other pairs")
+        pairs = {frozenset(paths[at % len(paths)].name for at in (a, b)) for a, b, _ in found}
+        print(
+            f"  {kind}: {own} of {len(paths)} found; other joins: {[sorted(p) for p in pairs if len(p) > 1]}"
+        )
     return prints
 
 

@@ -33,6 +33,10 @@ _STEADY = 0.6
 """A hum agrees as well out of step as in step. Copies must do no better out of step than this share."""
 _SPARSE, _DETUNED = 24, 0.15
 """Where there are so few peaks, this share may just miss. More do in two like whistles, but not in copies."""
+_TUNE = -1
+"""In place of a band: the index of the strongest bins of landmarks in a row."""
+_NOTES, _IN_TIME = 8, 5
+"""How many different notes of a tune must agree, and within how many milliseconds."""
 
 
 class _Marks(NamedTuple):
@@ -57,52 +61,62 @@ def matches(fingerprints: Sequence[bytes]) -> list[tuple[int, int, Seconds]]:
     found: dict[tuple[int, int], Seconds] = {}
     known = np.full((len(fingerprints), 16), -1, np.int32)
     # An index for every other band, since one part of the spectrum that a coder has left alone must be enough.
-    for band in range(0, BANDS, 2):
-        index = _entries(marks.peaks, band)
+    for band in (*range(0, BANDS, 2), _TUNE):
+        index = _entries(marks, band)
         index.sort()
-        for first, second, shift in _verified(index, marks, known):
+        for first, second, shift in _verified(index, band == _TUNE, marks, known):
             found.setdefault((first, second), shift / 1000)
     return [(*pair, shift) for pair, shift in sorted(found.items())]
 
 
 @kernel
-def _entries(peaks: Bytes, band: int) -> Integers:
-    """Four bands' peaks above each landmark's number, so that sorting brings like landmarks together."""
+def _entries(marks: _Marks, band: int) -> Integers:
+    """A key of four bytes above each landmark's number, so that sorting brings like landmarks together."""
+    peaks, mains = marks.peaks, marks.mains
     entries, count = np.empty(len(peaks), np.int64), 0
-    for at in range(len(peaks)):
+    for at in range(len(peaks) - 3 * (band == _TUNE)):
         key = 0
         for step in range(4):
-            key = key << 8 | peaks[at, (band + step) % BANDS]
-        if key >> 16:
+            byte = mains[at + step] if band == _TUNE else peaks[at, (band + step) % BANDS]
+            key = key << 8 | byte
+        if key >> 16 and (band != _TUNE or key >> 24 != key >> 16 & 255):
             entries[count], count = key << 31 | at, count + 1
     return entries[:count]
 
 
 @kernel
-def _verified(index: Integers, marks: _Marks, known: NDArray[np.int32]) -> list[tuple[int, int, int]]:
+def _verified(
+    index: Integers, by_tune: bool, marks: _Marks, known: NDArray[np.int32]
+) -> list[tuple[int, int, int]]:
     """`known` holds each fingerprint's latest matches, which need no second look."""
     found = [(0, 0, 0)][:0]
-    starts, times, peaks = marks.starts, marks.times, marks.peaks
+    starts, times, levels, _, peaks = marks
     for at in range(len(index)):
         for later in range(at + 1, min(at + 1 + _NEIGHBOURS, len(index))):
-            if index[later] >> 47 != index[at] >> 47:
+            # The keys' first two bytes must be the same, and of a tune the first three.
+            if (index[later] ^ index[at]) >> (39 if by_tune else 47):
                 break
             one, other = index[at] & 2**31 - 1, index[later] & 2**31 - 1
             one, other = min(one, other), max(one, other)
-            same, own, theirs = _in_common(peaks, one, other)
-            if same < _FEW or 2 * same < _ALIKE * (own + theirs):
+            shift, gain = np.int64(times[one]) - times[other], np.int64(levels[one]) - levels[other]
+            if by_tune:
+                if abs(np.int64(times[one + 1]) - times[other + 1] - shift) > _IN_TIME:
+                    continue
+            elif not _alike(*_in_common(peaks, one, other)):
                 continue
             first, second = (
                 _last_until(starts, 0, len(starts), one),
                 _last_until(starts, 0, len(starts), other),
             )
-            if first != second and known[first, second % known.shape[1]] != second:
-                shift = np.int64(times[one]) - np.int64(times[other])
-                if _same_audio(
-                    marks, first, second, shift, np.int64(marks.levels[one]) - marks.levels[other]
-                ):
-                    known[first, second % known.shape[1]] = second
-                    found.append((first, second, shift))
+            if first == second or known[first, second % known.shape[1]] == second:
+                continue
+            if (
+                _same_tune(marks, first, second, shift, gain)
+                if by_tune
+                else _same_audio(marks, first, second, shift, gain)
+            ):
+                known[first, second % known.shape[1]] = second
+                found.append((first, second, shift))
     return found
 
 
@@ -116,6 +130,14 @@ def _last_until(values: NDArray[np.integer], start: int, end: int, limit: int) -
 
 
 @inlined
+def _overlap(marks: _Marks, own: int, theirs: int, later: int) -> tuple[int, int]:
+    """The range of one fingerprint's landmarks that another spans, in which they are so much later."""
+    times, start, end = marks.times, marks.starts[own], marks.starts[own + 1]
+    first, last = times[marks.starts[theirs]] - later, times[marks.starts[theirs + 1] - 1] - later
+    return _last_until(times, start, end, first), _last_until(times, start, end, last + _SAME_MOMENT) + 1
+
+
+@inlined
 def _in_common(peaks: Bytes, one: int, other: int) -> tuple[int, int, int]:
     """How many peaks two landmarks share, and how many each has."""
     same = own = theirs = 0
@@ -124,6 +146,12 @@ def _in_common(peaks: Bytes, one: int, other: int) -> tuple[int, int, int]:
             a, b = peaks[one, band] & half, peaks[other, band] & half
             same, own, theirs = same + ((a == b) & (a > 0)), own + (a > 0), theirs + (b > 0)
     return same, own, theirs
+
+
+@inlined
+def _alike(same: int, own: int, theirs: int) -> bool:
+    """Where only one of them has a peak, it may be a coder's noise, or too faint for the coder."""
+    return same >= 2 and same >= _ALIKE * min(own, theirs)
 
 
 @kernel
@@ -139,8 +167,7 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
     for own, theirs, later, louder in ((first, second, -shift, -gain), (second, first, shift, gain)):
         start, end, count, loudest = starts[theirs], starts[theirs + 1], 0, -128
         foreign = shared = -256
-        low = _last_until(times, starts[own], starts[own + 1], times[start] - later)
-        high = _last_until(times, starts[own], starts[own + 1], times[end - 1] - later + _SAME_MOMENT) + 1
+        low, high = _overlap(marks, own, theirs, later)
         stride = (high - low) // _SAMPLED + 1
         for place in range(low, high, stride):
             one = place
@@ -158,7 +185,7 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
             same, mine, yours = _in_common(peaks, one, other)
             together = abs(times[other] - moment) <= _SAME_MOMENT
             as_loud = abs(level - levels[other]) <= _SAME_LEVEL
-            alike = together and as_loud and 2 * same >= _ALIKE * (mine + yours) > 0
+            alike = together and as_loud and _alike(same, mine, yours)
             pair, main = peaks[other, mains[one] // BINS], mains[one] % BINS + 1
             compared[count, 0], compared[count, 1] = levels[one], alike
             compared[count, 2] = as_loud and min(abs((pair & 15) - main), abs((pair >> 4) - main)) <= 1
@@ -188,3 +215,26 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
         for peak in range(1, BINS + 1):
             evidence += seen[band, peak]
     return evidence >= _EVIDENCE and out_of_step < _STEADY * in_step and detuned < _DETUNED * in_step
+
+
+@kernel
+def _same_tune(marks: _Marks, first: int, second: int, shift: int, gain: int) -> bool:
+    """Whether two whistles, which have too few peaks to tell by, rise and fall exactly alike."""
+    starts, times, levels, mains, _ = marks
+    low, high = _overlap(marks, first, second, -shift)
+    notes = np.zeros(BANDS * BINS, np.bool_)
+    compared = agreed = different = turns = last = direction = 0
+    for one in range(low, high, (high - low) // _SAMPLED + 1):
+        moment = times[one] - shift
+        other = _last_until(times, starts[second], starts[second + 1], moment + _IN_TIME)
+        main, level = np.int64(mains[one]), levels[one] - gain
+        compared += 1
+        if (
+            abs(times[other] - moment) <= _IN_TIME
+            and abs(levels[other] - level) <= 2
+            and mains[other] == main
+        ):
+            agreed, different, notes[main] = agreed + 1, different + (not notes[main]), True
+            if abs(main - last) > 2:
+                turns, direction, last = turns + ((main - last) * direction < 0), main - last, main
+    return 2 * agreed >= compared and different >= _NOTES and turns >= _NOTES // 2

@@ -80,6 +80,15 @@ def test_tones_beeps_hums_clicks_and_silence_are_not_joined():
     assert matches(prints(sounds)) == []
 
 
+def test_a_whistled_tune_is_told_by_its_notes():
+    rng, time = np.random.default_rng(0), np.arange(1200) / 8000
+    tunes = [
+        np.concatenate([np.hanning(1200) * np.sin(2 * np.pi * note * time) for note in notes])
+        for notes in rng.uniform(300, 2500, (20, 14))
+    ]
+    assert [pair[:2] for pair in matches(prints([*tunes, tunes[3][333:] / 5]))] == [(3, 20)]
+
+
 def test_a_shared_jingle_or_ambience_does_not_make_copies(studio):
     jingle, ambience = studio.noise(1, "jingle"), studio.noise(4, level=1e-3)
     sounds = [np.concatenate([jingle, studio.noise(6, name)]) for name in "ab"]
