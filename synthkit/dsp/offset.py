@@ -28,10 +28,27 @@ def recording_offsets(read: Callable[[int, int], Audio], samples: int, rate: int
         blocks = [read(start, start + size) for start in starts]
     moments = [_powers_and_means(np.ascontiguousarray(block), rate / FRAME_RATE) for block in blocks]
     powers, means = np.concatenate(moments, axis=2)
+    return [_offset_while_recording(*channel) for channel in zip(powers, means, strict=True)]
+
+
+def _offset_while_recording(powers: Envelope, means: Envelope) -> float:
     # Whoever uses the audio reports samples that are not finite, and where they are.
-    return [
-        dc_offset(*row) if math.isfinite(row[0].sum()) else 0.0 for row in zip(powers, means, strict=True)
-    ]
+    if not math.isfinite(powers.sum()):
+        return 0.0
+    if not (offset := dc_offset(powers, means)):
+        # Wind swings the means of short frames to both sides of zero, but not those of longer blocks.
+        whole = len(means) - len(means) % _FRAMES_IN_BLOCK
+        return dc_offset(
+            *(each[:whole].reshape(-1, _FRAMES_IN_BLOCK).mean(axis=1) for each in (powers, means))
+        )
+    # A recorder that hangs may repeat its last sample. That looks like a pause, but lies far from the rest.
+    repeats = np.diff(means, prepend=np.nan) == 0
+    moving = ~(repeats | np.roll(repeats, -1))
+    if moving.any() and not moving.all():
+        low, high = np.percentile(means[moving], [25, 75])
+        if not 2 * low - high <= offset <= 2 * high - low:
+            return dc_offset(powers[moving], means[moving])
+    return offset
 
 
 def frame_moments(audio: Audio, rate: int) -> Moments:

@@ -20,6 +20,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.audio import audio_info, fitted, read_span, resampled, with_channels, without_offsets
 from synthkit.formats.scores import FrameScores
 from synthkit.learn.detector import Design, Detector
+from synthkit.learn.dropouts import BACKGROUND, without_dropouts
 from synthkit.plan import Seconds
 
 OVERLAP = 0.25
@@ -77,6 +78,8 @@ class _Window:
     """Of the whole recording."""
     start: int
     audio: Audio
+    sounding: NDArray[np.bool_]
+    """False for the frames in which nothing was recorded."""
 
 
 def predict(
@@ -90,6 +93,7 @@ def predict(
             if not heard:
                 total = np.zeros((window.frames, values.shape[1]), np.float32)
                 weights = np.zeros((window.frames, 1), np.float32)
+            values[~window.sounding, : len(classes)] = 0
             # Frames near a window's edge lack context, so they count for least.
             ramp = np.arange(1, len(values) + 1, dtype=np.float32)[:, None]
             taper, end = np.minimum(ramp, ramp[::-1]), window.start + len(values)
@@ -113,6 +117,7 @@ def majority(scores: NDArray[np.float32], names: list[str]) -> str | None:
 def _windows(model: Detector, sounds: Iterable[Sound]) -> Iterator[_Window]:
     rate, hop = model.design.sample_rate, model.hop_samples
     length = math.ceil(to_samples(model.design.window, rate) / hop)
+    context = math.ceil(BACKGROUND / model.hop)
     for number, sound in enumerate(sounds):
         samples = max(to_samples(sound.duration, rate), 1)
         frames = math.ceil(samples / hop)
@@ -122,14 +127,18 @@ def _windows(model: Detector, sounds: Iterable[Sound]) -> Iterator[_Window]:
         held, first, stop = np.empty((model.design.channels, 0), np.float32), 0, 0
         for start in (*range(0, last, max(round(length * (1 - OVERLAP)), 1)), last):
             end = min(start + length, frames)
-            if end > stop:
+            begin, needed = max(start - context, 0), min(end + context, frames)
+            if needed > stop:
                 # What the last window heard is kept, so that nothing is decoded or resampled twice.
-                more = min(max(end - stop, ahead), frames - stop)
+                more = min(max(needed - stop, ahead), frames - stop)
                 fresh = _finite(sound, stop * hop, more * hop, rate)
-                held = np.concatenate((held[:, (start - first) * hop :], fresh), axis=1)
-                first, stop = start, stop + more
-            audio = held[:, (start - first) * hop : (end - first) * hop]
-            yield _Window(number, sound.duration, frames, start, audio)
+                held = np.concatenate((held[:, (begin - first) * hop :], fresh), axis=1)
+                first, stop = begin, stop + more
+            around = held[:, (begin - first) * hop : (needed - first) * hop]
+            recorded = min(needed * hop, samples) - begin * hop
+            window = slice((start - begin) * hop, (end - begin) * hop)
+            audio, sounding = without_dropouts(around, recorded, window, rate, hop)
+            yield _Window(number, sound.duration, frames, start, audio, sounding)
 
 
 def _finite(sound: Sound, first: int, count: int, rate: int) -> Audio:
@@ -153,7 +162,9 @@ def _scored(model: Detector, windows: Iterator[_Window]) -> Iterator[tuple[_Wind
 
 
 def probabilities(model: Detector, audio: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Of events and of scenes. Digital silence has no level to be relative to, and holds no event."""
+    """Of events and of scenes. A constant signal has no level to be relative to, and holds no event."""
     logits = model(audio)
-    sounding = (audio.abs().amax(dim=(1, 2), keepdim=True) > 0).float()
+    sounding = (
+        (audio.amax(dim=2, keepdim=True) - audio.amin(dim=2, keepdim=True)).amax(dim=1, keepdim=True) > 0
+    ).float()
     return logits.events.sigmoid() * sounding, logits.scenes.softmax(dim=2)
