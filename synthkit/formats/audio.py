@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from subprocess import list2cmdline
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, TypeAlias
 
 import numpy as np
 import soundfile
@@ -106,7 +106,7 @@ class MendedFile:
         return np.concatenate(pieces, axis=1)
 
 
-AudioFile = soundfile.SoundFile | MendedFile
+AudioFile: TypeAlias = soundfile.SoundFile | MendedFile
 
 
 @contextmanager

@@ -69,7 +69,8 @@ def _next_frame(file: BinaryIO, at: int, end: int) -> int:
     skipped = at
     for start in places_of(file, _MPEG_SYNC, at, min(past_id3(file, at) + _LONGEST_JUNK, end)):
         if start >= skipped and (skipped := past_id3(file, start)) == start:
-            forms, place = [], start
+            forms: list[tuple[int, int, bool]] = []
+            place = start
             while len(forms) < 4 and (frame := _frame_in(read_at(file, place, 4))):
                 forms.append(frame.form)
                 place += frame.size
