@@ -86,7 +86,8 @@ class Reference:
 
         unknown = Spans.of(map(unknown_in, clips), classes).merged()
         true = Spans.of((self.events.get(clip, ()) for clip in clips), classes).merged()
-        return np.logical_and(is_covered(spans, unknown, _ON_UNKNOWN), overlap(spans, true) == 0)
+        on_nothing: Flags = overlap(spans, true) == 0
+        return is_covered(spans, unknown, _ON_UNKNOWN) & on_nothing
 
     def _events(self, annotations: Annotations, side: str) -> Labels:
         points = [row for row in _rows(annotations) if row.onset == row.offset]
