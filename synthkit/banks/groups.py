@@ -1,6 +1,7 @@
 """Which files come from one recording or place: as the recipe states, and as their columns and names show."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
@@ -23,7 +24,7 @@ _PIECES = re.compile(r"0*(\d+)|([^\W\d_]+)")
 
 def group_value(cell: str) -> str:
     """One spelling for `007` and `7.0`, or for `Site 3` and `site03`."""
-    text = same_value(cell).casefold()
+    text = same_value(unicodedata.normalize("NFKC", cell)).casefold()
     return " ".join(number or word for number, word in _PIECES.findall(text)) or text
 
 
