@@ -16,4 +16,8 @@ def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) ->
             plan_run(recipe)
         except SynthkitError as error:
             report.run_refusal = str(error)
+        except Exception as error:
+            if not recipe.train.module:
+                raise
+            report.run_refusal = f"{recipe.train.module.file} fails with {error!r}"
     return report

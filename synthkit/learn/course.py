@@ -20,7 +20,15 @@ from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.detector import Design, Detector, EncoderFactory
 from synthkit.learn.features import filled_bands
-from synthkit.learn.held_out import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
+from synthkit.learn.held_out import (
+    TRAIN,
+    VALIDATE,
+    HeldOut,
+    RealSet,
+    held_out_sets,
+    synthetic_splits,
+    usual_duration,
+)
 from synthkit.learn.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
 from synthkit.recipe.batch_steps import BatchSteps
@@ -85,6 +93,8 @@ def plan_course(recipe: Recipe, data: Path | None = None, module: EncoderFactory
         model = _new_model(recipe, design, module)
         held_out = held_out_sets(recipe, named.classes, data)
         _check_budget(recipe, held_out[VALIDATE])
+        if design.classes:
+            _check_events(held_out[VALIDATE])
         pairs = recipe_datasets(
             recipe,
             TRAIN,
@@ -140,6 +150,17 @@ def _check_splits(recipe: Recipe, data: Path | None) -> None:
         if split not in have:
             cause = f"training needs a split named {split!r} {use}, but has {some_of(sorted(have)) or 'none'}"
             raise SettingError(("splits",), cause) if data is None else SynthkitError(f"{data}: {cause}")
+
+
+def _check_events(validate: HeldOut) -> None:
+    if isinstance(validate, RealSet):
+        found = any(file.events for _, file, _, _ in validate.spans)
+    else:
+        plans = map(validate.clips.plan, range(len(validate)))
+        found = any(event.labelling != "none" for plan in plans for event in plan.events)
+    if not found:
+        cause = f"the split {VALIDATE!r} has no labelled event, so no checkpoint could be chosen on it"
+        raise SettingError(("recordings" if isinstance(validate, RealSet) else "splits",), cause)
 
 
 def _check_budget(recipe: Recipe, validate: HeldOut) -> None:

@@ -108,7 +108,8 @@ def score(model: Detector, held_out: HeldOut, heard: Heard) -> Json:
                 {known.name: known.events for known in labels},
                 dict(zip(names, events, strict=True)),
                 {name: float(each.edges[-1]) for name, each in zip(names, scores, strict=True)},
-                scores=dict(zip(names, scores, strict=True)),
+                # Audio with no event shows false alarms, but it has no PSDS.
+                scores=dict(zip(names, scores, strict=True)) if any(k.events for k in labels) else None,
                 classes=classes,
                 provenance=provenance,
             )

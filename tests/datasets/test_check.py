@@ -103,6 +103,7 @@ def test_stated_folds_that_share_a_recording_neither_fail_nor_leak():
         ("splits.run=1", "keep the name 'run'"),
         ("train.tasks=scenes", "two or more"),
         ("train.tune.false_alarms_per_hour=1", "hours of validation"),
+        ("scenes.park.empty=1", "has no labelled event"),
         ("train.start_from=gone", "gone"),
         ("recordings.own.audio=gone", "no such recording"),
         ("seed=2", None),
@@ -116,6 +117,21 @@ def test_a_recipe_is_ready_to_run_only_if_run_takes_it(settings, cause):
     if cause:
         refusal = CliRunner().invoke(app, f"run {options} -o out")
         assert cause in result.stdout and cause in refusal.stderr + str(refusal.exception)
+
+
+def test_a_test_recording_without_events_is_scored_for_its_false_alarms():
+    from synthkit.experiments.run import run
+
+    write_bank(SOUNDS, {"dog": 3})
+    write_noise(Path("quiet/a.wav"), 2)
+    Path("quiet/a.txt").touch()
+    overrides = {
+        "splits": {"train": 2, "validate": 1, "test": 0},
+        "recordings.quiet": {"audio": "quiet", "labels": "quiet", "split": "test"},
+        "train": {"steps": 1, "batch_size": 2, "workers": 0},
+    }
+    scores = run(load_recipe("r.yaml", overrides), "out", jobs=1)
+    assert "psds1" in scores["validate"] and "psds1" not in scores["test"] and scores["test"]["clips"] == 1
 
 
 def test_missing_extras_are_found(monkeypatch):
