@@ -22,7 +22,7 @@ class RecordingsSettings(Settings):
     """`strong` labels tell times, and `weak` ones only classes. By default `strong` with `labels`, else `none`."""
     split: Name = "train"
     """The split that they belong to."""
-    share: float = Field(0.25, gt=0, le=1)
+    share: float = Field(0.25, ge=1e-6, le=1)
     """Their share of each training batch; synthetic clips fill the rest."""
     reviewed: Literal["all"] | PathSetting | None = None
     """The spans that were labelled, in any form of strong labels, or `all`; the rest is masked. By default

@@ -250,7 +250,7 @@ def test_an_outside_system_scores_the_same_through_files(recipe, tmp_path):
         (tmp_path / "mapped").mkdir(exist_ok=True)
         (tmp_path / "mapped" / path.name).write_text(path.read_text().replace("filename", "clip"))
     mapped = Tables(tmp_path / "mapped", {"path": "clip"})
-    assert benchmark(recipe(), tmp_path / "out", mapped)["factors"] == outside["factors"]
+    assert benchmark(recipe(), tmp_path / "again", mapped)["factors"] == outside["factors"]
 
     (table,) = (tmp_path / "tables").glob("snr_20_*")
     table.write_text("filename,onset,offset,event_label\ntest_000000.wav,0,1,Low\n")
