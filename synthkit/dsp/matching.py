@@ -110,11 +110,12 @@ def _verified(
             )
             if first == second or known[first, second % known.shape[1]] == second:
                 continue
-            if (
-                _same_tune(marks, first, second, shift, gain)
-                if by_tune
-                else _same_audio(marks, first, second, shift, gain)
-            ):
+            if by_tune:
+                same = _same_tune(marks, first, second, shift, gain)
+                same = same and _same_tune(marks, second, first, -shift, -gain)
+            else:
+                same = _same_audio(marks, first, second, shift, gain)
+            if same:
                 known[first, second % known.shape[1]] = second
                 found.append((first, second, shift))
     return found
@@ -224,7 +225,12 @@ def _same_tune(marks: _Marks, first: int, second: int, shift: int, gain: int) ->
     low, high = _overlap(marks, first, second, -shift)
     notes = np.zeros(BANDS * BINS, np.bool_)
     compared = agreed = different = turns = last = direction = 0
+    loudest = -128
+    for one in range(low, high, (high - low) // (8 * _SAMPLED) + 1):
+        loudest = max(loudest, levels[one])
     for one in range(low, high, (high - low) // _SAMPLED + 1):
+        if levels[one] < loudest - _ANOTHER_SOUND:
+            continue
         moment = times[one] - shift
         other = _last_until(times, starts[second], starts[second + 1], moment + _IN_TIME)
         main, level = np.int64(mains[one]), levels[one] - gain
