@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
-from synthkit.augment.stems import processed
+from synthkit.augment.checked import applied, processed
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import Use
 from synthkit.clip import Audio, Clip
@@ -89,7 +89,7 @@ class Transform(Settings):
 
     def may_erase(self, drawn: Drawn) -> bool:
         """Whether an event could be lost to the step, which is surest to tell from its stem."""
-        return self.linear
+        return self.linear or type(self).apply is Transform.apply
 
     def joined(self, drawn: Drawn, following: "Transform", its_drawn: Drawn) -> Drawn | None:
         """Parameters with which this step also does the one that follows, if it can."""
@@ -116,7 +116,11 @@ class Transform(Settings):
         if rng.random() >= self.p:
             return clip
         drawn = self.draw(rng, context)
-        return self.apply(clip, drawn, context).changed(steps=[*clip.steps, Step(self.name, drawn)])
+        return self._checked_apply(clip, drawn, context).changed(steps=[*clip.steps, Step(self.name, drawn)])
+
+    def _checked_apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        result = self.apply(clip, drawn, context)
+        return result if self.apply.__module__.startswith("synthkit.") else applied(clip, result, self.name)
 
     def _check_call(self, clip: object, rng: object) -> None:
         if not (isinstance(clip, Clip) and hasattr(rng, "random")):
@@ -139,7 +143,7 @@ class Transform(Settings):
                 work.append((transform, drawn))
         history = [*clip.steps, *steps]
         for transform, drawn in work:
-            clip = transform.apply(clip, drawn, context)
+            clip = transform._checked_apply(clip, drawn, context)
         return clip.changed(steps=history)
 
     def resolve(self, steps: Sequence[Step]) -> Iterator[tuple["Transform", Drawn]]:

@@ -1,16 +1,17 @@
 """Taking labels off sounds that a step has removed.
 
-An event is compared with itself before the step: in its own stem if the clip has stems, and else in the mix,
-over the frames that it has to itself, less the level of the unlabelled frames. Without stems, an event that
-others overlap from end to end cannot be told from them, and keeps its label as long as they do.
+An event is compared with itself before the step: in its own stem if the clip has stems, and else in the mix. There
+its level decides if it is clearly louder than its surroundings, before and after. Otherwise it is followed band by band.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from synthkit.augment.standing_out import Followed, Follower
 from synthkit.clip import ERASED, Clip, Event, Stem
 from synthkit.dsp.activity import FRAME_RATE, Envelope, envelope, runs
 from synthkit.dsp.jit import kernel
@@ -26,24 +27,27 @@ _SHORTEST_REST = 3
 """Frames. A tone's edges click, and a click passes any filter."""
 _DRIFT = 2
 """Frames by which a stretch may move a sound."""
+_AROUND = 50
+"""Frames."""
 
 
-def without_erased(before: Clip, after: Clip, stretch: float | None = None, by_stems: bool = True) -> Clip:
-    """`after`, less the events and the parts of them that are gone. Its events are already at their new times."""
+def without_erased(before: Clip, after: Clip, stretch: float | None = None, ratio: float = 1.0) -> Clip:
+    """`after`, less the events and the parts of them that are gone. Its events are already at their new times.
+
+    The step multiplied times by `stretch` and frequencies by `ratio`. It may have changed the sample rate.
+    """
     if not after.events or after.supervision != "strong":
         return after
     rate, count = after.sample_rate, math.ceil(after.duration * FRAME_RATE)
-    pairs = zip(before.stems, after.stems, strict=False) if by_stems else ()
+    pairs = zip(before.stems, after.stems, strict=False)
     stems = {new.origin: (old, new) for old, new in pairs if new.origin is not None}
-    frames = [
-        (math.floor(e.onset * FRAME_RATE), min(math.ceil(e.offset * FRAME_RATE), count)) for e in after.events
-    ]
-    mix = _aligned(envelope(before.audio, rate), envelope(after.audio, rate), count, stretch or 0.0)
+    frames = _frames(after.events, count)
+    mix = _aligned(
+        envelope(before.audio, before.sample_rate), envelope(after.audio, rate), count, stretch or 0.0
+    )
     sounding, *floors = _occupancy(*mix, np.array(frames))
-    # A sound that fell no further than its background did is heard as well as before.
-    fall = floors[1] / floors[0] if floors[0] else 1.0
-    allowance = min(max(_KEPT_POWER / (0.1 * fall + 1e-12), 1), _KEPT_POWER / _INAUDIBLE)
-    events, erased = [], 0
+    allowance = _allowance(floors[1] / floors[0] if floors[0] else 1.0)
+    rests, follower = [], None
     judged: dict[int | None, tuple[Envelope, Envelope]] = {}
     for event, (start, end) in zip(after.events, frames, strict=True):
         least = _KEPT_POWER / event.remaining / allowance
@@ -52,18 +56,78 @@ def without_erased(before: Clip, after: Clip, stretch: float | None = None, by_s
                 old, new = (_stem_envelope(stem, rate) for stem in stems[event.origin])
                 judged[event.origin] = _aligned(old, new, count, stretch or 0.0)
             kept, cuts = _losses(*judged[event.origin], sounding[:0], 0.0, 0.0, start, end, least)
-        else:
+        elif not event.band and _is_clear(*mix, sounding, start, end):
             kept, cuts = _losses(*mix, sounding, floors[0], floors[1], start, end, least)
-        if (
-            kept
-            and abs((left := min(event.remaining * kept * allowance, 1.0)) - event.remaining)
-            > 0.1 * event.remaining
-        ):
-            event = replace(event, remaining=float(f"{left:.2g}"))
-        rest = [] if not kept else _rest(event, cuts) if cuts else [event]
-        events += rest
-        erased += not rest
-    return after.changed(events=events, erased=after.erased + erased)
+        else:
+            follower = follower or Follower(before, after, _sounding(before), ratio)
+            box = event.band and (event.band[0] / ratio, event.band[1] / ratio)
+            was = Event(event.label, event.onset / (stretch or 1), event.offset / (stretch or 1), band=box)
+            kept, cuts = _band_losses(follower.follow(was, event), start, end, least, False)
+        rests.append(_rest(event, kept * allowance, cuts))
+    return _with_rests(after, rests)
+
+
+def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event | None]) -> Clip:
+    """The same after a step that may have done anything: added noise, or changed the pitch.
+
+    `origins` has each event as it was before the step, or None for one that cannot be traced.
+    """
+    if after.supervision != "strong":
+        return after
+    follower, rests = Follower(before, after, _sounding(before)), []
+    # After a residual, a stem is no longer what is heard of its source.
+    is_heard = not any(stem.role == "residual" for stem in before.stems)
+    stems = {stem.origin: stem for stem in before.stems if is_heard and stem.origin is not None}
+    frames = _frames(after.events, math.ceil(after.duration * FRAME_RATE))
+    for old, event, (start, end) in zip(origins, after.events, frames, strict=True):
+        if old is None or old.remaining != event.remaining:
+            rests.append([event])
+            continue
+        followed = follower.follow(old, event, stems.get(old.origin))
+        allowance = _allowance(followed.fall)
+        kept, cuts = _band_losses(followed, start, end, _KEPT_POWER / event.remaining / allowance, True)
+        if event.band and followed.elsewhere.sum() > followed.new.sum():
+            event = replace(event, band=None)
+        rests.append(_rest(event, min(kept * allowance, 1.0), cuts))
+    return _with_rests(after, rests)
+
+
+def _with_rests(clip: Clip, rests: list[list[Event]]) -> Clip:
+    events = [event for rest in rests for event in rest]
+    return clip.changed(events=events, erased=clip.erased + rests.count([]))
+
+
+def _frames(events: Sequence[Event], count: int) -> list[tuple[int, int]]:
+    return [(math.floor(e.onset * FRAME_RATE), min(math.ceil(e.offset * FRAME_RATE), count)) for e in events]
+
+
+def _sounding(clip: Clip) -> Counts:
+    sounding = np.zeros(math.ceil(clip.duration * FRAME_RATE), np.int64)
+    for start, end in _frames(clip.events, len(sounding)):
+        sounding[start:end] += 1
+    return sounding
+
+
+def _allowance(fall: float) -> float:
+    """A sound that fell no further than its background did is heard as well as before."""
+    return min(max(_KEPT_POWER / (0.1 * fall + 1e-12), 1), _KEPT_POWER / _INAUDIBLE)
+
+
+def _band_losses(
+    followed: Followed, start: int, end: int, least: float, may_move: bool
+) -> tuple[float, list[tuple[int, int]]]:
+    """As `_losses`. With `may_move`, sound that has appeared in other bands counts as the event's."""
+    old, new = followed.old, followed.new + followed.elsewhere if may_move else followed.new
+    had, has = old.sum(), new.sum()
+    if not had:
+        return 1.0, []
+    # Noise that the step added is no rest of the event.
+    if has < least * had or has < min(2 * followed.ambience, 0.03 * min(followed.fall, 1) * had):
+        return 0.0, []
+    least, scale = min(least, _KEPT_POWER), (end - start) / len(old)
+    gone = ((old > 1e-3 * old.max()) & (new < least * old)) | (followed.overall < _INAUDIBLE**2)
+    cuts = [(start + round(first * scale), start + round(last * scale)) for first, last in runs(gone, 1.0)]
+    return has / had, [(first, last) for first, last in cuts if last - first >= _SHORTEST_CUT]
 
 
 def _stem_envelope(stem: Stem, sample_rate: int) -> Envelope:
@@ -71,7 +135,14 @@ def _stem_envelope(stem: Stem, sample_rate: int) -> Envelope:
     return np.concatenate([lead, envelope(stem.audio, sample_rate)])
 
 
-def _rest(event: Event, cuts: list[tuple[int, int]]) -> list[Event]:
+def _rest(event: Event, kept: float, cuts: list[tuple[int, int]]) -> list[Event]:
+    """What is left of an event that has kept this share of its power."""
+    if not kept:
+        return []
+    if abs((left := min(event.remaining * kept, 1.0)) - event.remaining) > 0.1 * event.remaining:
+        event = replace(event, remaining=float(f"{left:.2g}"))
+    if not cuts:
+        return [event]
     edges = [event.onset, *(frame / FRAME_RATE for cut in cuts for frame in cut), event.offset]
     parts = zip(edges[::2], edges[1::2], strict=True)
     return [event.moved(a, b) for a, b in parts if (b - a) * FRAME_RATE >= _SHORTEST_REST]
@@ -98,6 +169,24 @@ def _occupancy(before: Envelope, after: Envelope, events: Counts) -> tuple[Count
         for frame in range(events[index, 0], events[index, 1]):
             sounding[frame] += 1
     return sounding, _typical(before, sounding), _typical(after, sounding)
+
+
+@kernel
+def _is_clear(before: Envelope, after: Envelope, sounding: Counts, start: int, end: int) -> bool:
+    """Whether an event is well above the nearest unlabelled frames on each side, before the step and after it."""
+    for power in (before, after):
+        own = 0.0
+        for frame in range(start, end):
+            own += power[frame] / (end - start)
+        for first, step in ((start - 1, -1), (end, 1)):
+            around, seen, frame = 0.0, 0, first
+            while 0 <= frame < len(power) and seen < _AROUND and abs(frame - first) < 100 * _AROUND:
+                if sounding[frame] == 0:
+                    around, seen = around + power[frame], seen + 1
+                frame += step
+            if own * seen < 8 * around:
+                return False
+    return True
 
 
 @kernel

@@ -13,7 +13,6 @@ from synthkit.augment.erasure import without_erased
 from synthkit.clip import Audio, Clip, Stem, to_gain
 from synthkit.dsp.loudness import rms
 from synthkit.dsp.mix import peak
-from synthkit.errors import SynthkitError
 from synthkit.plan import Decibels
 
 CEILING = 0.99
@@ -81,24 +80,3 @@ def filtered(
 
     changed = clip.changed(audio=process(clip.audio), stems=each_stem(clip.stems, follow))
     return without_erased(clip, changed) if may_erase else changed
-
-
-def processed(clip: Clip, process: Callable[[Audio], Audio], linear: bool, name: str) -> Clip:
-    """After a step of the user's own, which is held to its promise to keep the timing."""
-
-    def checked(audio: Audio) -> Audio:
-        view = audio.view()
-        view.flags.writeable = False
-        result = np.array(process(view), np.float32, order="C", ndmin=2)
-        if result.shape != audio.shape:
-            raise SynthkitError(
-                f"the step {name!r} turned audio shaped {audio.shape} into {result.shape}; "
-                "labels can only follow a change of length if the transform defines `apply`"
-            )
-        if not np.isfinite(peak(result)):
-            raise SynthkitError(f"the step {name!r} gave NaN or infinite samples")
-        return result
-
-    if linear:
-        return filtered(clip, checked, clip.samples)
-    return without_erased(clip, with_residual(clip, checked(clip.audio), name), by_stems=False)

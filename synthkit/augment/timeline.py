@@ -119,6 +119,18 @@ def fit(clip: Clip, samples: int) -> Clip:
     return window(clip, 0, samples)
 
 
+def reversed_clip(clip: Clip) -> Clip:
+    """Played backwards."""
+    end = clip.duration
+    return clip.changed(
+        audio=clip.audio[:, ::-1].copy(),
+        events=[e.moved(max(end - e.offset, 0.0), end - e.onset) for e in reversed(clip.events)],
+        unreviewed=[(end - offset, end - onset) for onset, offset in reversed(clip.unreviewed)],
+        marks=[m._replace(onset=end - m.offset, offset=end - m.onset) for m in reversed(clip.marks)],
+        stems=each_stem(clip.stems, lambda stem: (stem.audio[:, ::-1].copy(), clip.samples - stem.end)),
+    )
+
+
 def rescaled(clip: Clip, audio: Audio, stems: Sequence[Stem], ratio: float = 1.0) -> Clip:
     """With audio that is the clip's own at another pace, and at `ratio` times its frequencies."""
     factor, duration = audio.shape[1] / clip.samples, audio.shape[1] / clip.sample_rate

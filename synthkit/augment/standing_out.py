@@ -1,0 +1,207 @@
+"""Following an event through a step band by band, where its level alone cannot tell it from its ambience.
+
+The event is what stands out above the ambience on both sides of it, inside its box if it has one. Each such
+frame and band is then compared with itself after the step.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synthkit.clip import Clip, Event, Stem
+from synthkit.dsp.activity import FRAME_RATE
+from synthkit.dsp.bands import Values, band_edges, band_powers, frame_length
+from synthkit.dsp.jit import inlined, kernel
+from synthkit.plan import Band, Seconds
+
+_CLEARANCE = 3
+"""Frames beside a label that may still hold its sound."""
+_AMBIENCE_FRAMES, _FEWEST = 16, 4
+"""On each side."""
+_STRIDE = 4
+_SPREADS = 2.0
+"""A sound stands out if it passes the ambience by so many times the ambience's own spread."""
+_FAINTEST = 1e-8
+"""Of the strongest band's power."""
+_CHANCE, _CERTAIN = 0.25, 20
+"""A band is taken for a gust if it has less than this share of the greatest prominence, and not so many times enough."""
+
+
+class Followed(NamedTuple):
+    """An event's power in each of its frames, which divide it evenly."""
+
+    old: Values
+    new: Values
+    elsewhere: Values
+    """In bands that did not have it before, as after a change of pitch."""
+    overall: Values
+    """The gain of the whole frame."""
+    ambience: float
+    """How much of the sum of `new` the ambience would give by itself."""
+    fall: float
+    """The gain of the ambience, or of the band that lost least if that is lower."""
+
+
+class Follower:
+    """`sounding` counts the events in each 10 ms frame of `before`. The step multiplied frequencies by `ratio`."""
+
+    def __init__(self, before: Clip, after: Clip, sounding: NDArray[np.int64], ratio: float = 1.0) -> None:
+        self._before, self._after, self._sounding, self._ratio = before, after, sounding, ratio
+        self._edges = band_edges(before.sample_rate)
+        self._bins = np.diff(self._edges) * frame_length(before.sample_rate)
+        self._free = _free_frames(sounding)
+
+    def follow(self, old: Event, new: Event, stem: Stem | None = None) -> Followed:
+        """`old` is the event before the step, and `stem` its sound then, if that is known."""
+        before, after, rate = self._before, self._after, self._before.sample_rate
+        length = old.offset - old.onset
+        count = math.ceil(length / frame_length(rate) * 1.25)
+        times, left, alone = _times(self._sounding, self._free, old.onset, old.offset, count)
+        mix = band_powers(before.audio, rate, times, self._edges)
+        moved = new.onset + (times - old.onset) * ((new.offset - new.onset) / length)
+        result = band_powers(after.audio, after.sample_rate, moved, self._edges * self._ratio)
+        if stem:
+            own = band_powers(stem.audio, rate, times[:count] - stem.start / rate, self._edges)
+            shares = np.minimum(own / (mix[:count] + 1e-300), 1)
+        else:
+            shares = _shares(mix, count, left, alone | bool(old.band), self._bins, *self._bands_in(old.band))
+        return Followed(*_compared(mix, result, shares))
+
+    def _bands_in(self, box: Band | None) -> tuple[int, int]:
+        """Those that lie wholly inside, or else the one around its middle."""
+        last = len(self._edges) - 1
+        if box is None:
+            return 0, last
+        low, high = int(self._edges.searchsorted(box[0])), int(self._edges.searchsorted(box[1], "right")) - 1
+        middle = min(int(self._edges.searchsorted(sum(box) / 2)), last)
+        return (low, high) if low < high else (middle - 1, middle)
+
+
+@kernel
+def _free_frames(sounding: NDArray[np.int64]) -> NDArray[np.int64]:
+    free = np.ones(len(sounding), np.bool_)
+    for frame in range(len(sounding)):
+        if sounding[frame] or frame == 0 or frame == len(sounding) - 1:
+            free[max(frame - _CLEARANCE, 0) : frame + _CLEARANCE + 1] = False
+    return np.nonzero(free)[0]
+
+
+@kernel
+def _times(
+    sounding: NDArray[np.int64], free: NDArray[np.int64], onset: Seconds, offset: Seconds, count: int
+) -> tuple[Values, int, NDArray[np.bool_]]:
+    """Of the event's frames, then of the ambience's; how many of those come before it; where it sounds alone."""
+    times, alone = np.empty(count + 2 * _AMBIENCE_FRAMES), np.empty(count, np.bool_)
+    for at in range(count):
+        times[at] = onset + (at + 0.5) * (offset - onset) / count
+        alone[at] = sounding[min(int(times[at] * FRAME_RATE), len(sounding) - 1)] <= 1
+    if alone.sum() < max(_FEWEST, count / 3):
+        # The events that cover it are its ambience.
+        alone[:] = True
+        first, last, reach = int(onset * FRAME_RATE), int(offset * FRAME_RATE), _AMBIENCE_FRAMES * _STRIDE
+        near = [0][:0]
+        for frame in range(max(first - reach, _CLEARANCE), min(last + reach, len(sounding) - _CLEARANCE)):
+            if not first - _CLEARANCE <= frame <= last + _CLEARANCE:
+                near.append(frame)
+        free = np.array(near)
+    low, high = 0, len(free)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if free[middle] < onset * FRAME_RATE else (low, middle)
+    stride, done, left = min(len(free) // (2 * _AMBIENCE_FRAMES) + 1, _STRIDE), count, 0
+    for side in (-1, 1):
+        left = done - count
+        for step in range(_AMBIENCE_FRAMES):
+            at = low + side * step * stride - (side < 0)
+            if 0 <= at < len(free):
+                times[done] = (free[at] + 0.5) / FRAME_RATE
+                done += 1
+    return times[:done], left, alone
+
+
+@inlined
+def _quantile(values: Values, share: float) -> float:
+    """Of a few values; 0 of none."""
+    for value in values:
+        below = equal = 0
+        for other in values:
+            below, equal = below + (other < value), equal + (other == value)
+        if below <= int(len(values) * share) < below + equal:
+            return float(value)
+    return 0.0
+
+
+@kernel
+def _shares(
+    mix: Values, count: int, left: int, alone: NDArray[np.bool_], bins: Values, low: int, high: int
+) -> Values:
+    """How much of each frame and band is the event. `bins` is each band's width in bins of the spectrum."""
+    shares, prominence = np.zeros((count, len(bins))), np.zeros(len(bins))
+    faintest, below, most = 1e-300, 0.0, 0.0
+    for band in range(len(bins)):
+        for frame in range(count):
+            faintest = max(faintest, _FAINTEST * mix[frame, band])
+    for band in range(len(bins)):
+        own, around = mix[:count, band], mix[count:, band]
+        # What is labelled from end to end has no ambience, and all of it stands out.
+        level = spread = 0.0
+        for side in (around, around[:left], around[left:]):
+            if len(side) >= _FEWEST:
+                level = max(level, _quantile(side, 0.5))
+        if len(around) >= _FEWEST:
+            spread = _quantile(around, 0.8) - _quantile(around, 0.2)
+        # The band at a codec's upper edge flickers, far below the one under it.
+        level, below = max(level, faintest, below / (5 if bins[band] > 5 else 20)), level
+        spread = max(min(spread, 3 * level), 2 * level / math.sqrt(bins[band]))
+        for frame in range(count if low <= band < high else 0):
+            excess = (own[frame] - level) / spread - _SPREADS
+            if alone[frame] and excess > 0:
+                shares[frame, band] = 1 - level / own[frame]
+                prominence[band] += excess
+        most = max(most, prominence[band])
+    enough = 1 + math.sqrt(count) / 2
+    for band in range(low, high):
+        if most < enough:
+            # Nothing stands out, so the event may be in any band: each has the same weight.
+            total = 0.0
+            for frame in range(count):
+                total += mix[frame, band]
+            shares[:, band] = faintest / max(total, faintest)
+        elif prominence[band] < min(max(enough, _CHANCE * most), _CERTAIN * enough):
+            shares[:, band] = 0
+    return shares
+
+
+@kernel
+def _compared(
+    mix: Values, result: Values, shares: Values
+) -> tuple[Values, Values, Values, Values, float, float]:
+    count, bands = shares.shape
+    old, new, elsewhere, overall = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
+    floors, had, has = np.zeros(bands), np.zeros(bands), np.zeros(bands)
+    old_floor = new_floor = strongest = best = ambience = 0.0
+    for band in range(bands):
+        floors[band] = _quantile(result[count:, band], 0.5)
+        old_floor, new_floor = old_floor + _quantile(mix[count:, band], 0.5), new_floor + floors[band]
+        for frame in range(count):
+            had[band] += mix[frame, band]
+            has[band] += result[frame, band]
+        strongest = max(strongest, had[band])
+    for band in range(bands):
+        if had[band] > 1e-8 * strongest:
+            best = max(best, has[band] / had[band])
+    fall = min(new_floor / old_floor, best) if old_floor else best
+    for frame in range(count):
+        total = 1e-300
+        for band in range(bands):
+            share, now = shares[frame, band], result[frame, band]
+            old[frame] += share * mix[frame, band]
+            new[frame] += share * now
+            ambience += share * floors[band]
+            near = max(mix[max(frame - 1, 0), band], mix[frame, band], mix[min(frame + 1, count - 1), band])
+            elsewhere[frame] += max(now - 8 * (floors[band] + near * max(fall, 1.0)), 0.0)
+            total, overall[frame] = total + mix[frame, band], overall[frame] + now
+        overall[frame] = (overall[frame] + 1e-300) / total
+    return old, new, elsewhere, overall, ambience, fall
