@@ -13,7 +13,7 @@ from pydantic_core import CoreSchema, core_schema
 from synthkit.augment.checked import applied, processed
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import Use
-from synthkit.clip import Audio, Clip
+from synthkit.clip import MOST_SAMPLES, Audio, Clip
 from synthkit.distributions import Distribution
 from synthkit.errors import Key, SynthkitError, unknown
 from synthkit.plan import Drawn, Seconds, Step
@@ -53,6 +53,10 @@ class Context:
 
 ALONE = Context()
 """The context outside any recipe or dataset."""
+
+
+def is_built_in(class_or_method: object) -> bool:
+    return class_or_method.__module__.startswith("synthkit.")
 
 
 class Transform(Settings):
@@ -116,11 +120,12 @@ class Transform(Settings):
         if rng.random() >= self.p:
             return clip
         drawn = self.draw(rng, context)
+        _refuse_growth(clip, [(self, drawn)])
         return self._checked_apply(clip, drawn, context).changed(steps=[*clip.steps, Step(self.name, drawn)])
 
     def _checked_apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         result = self.apply(clip, drawn, context)
-        return result if self.apply.__module__.startswith("synthkit.") else applied(clip, result, self.name)
+        return result if is_built_in(self.apply) else applied(clip, result, self.name)
 
     def _check_call(self, clip: object, rng: object) -> None:
         if not (isinstance(clip, Clip) and hasattr(rng, "random")):
@@ -141,6 +146,7 @@ class Transform(Settings):
                 work[-1] = (work[-1][0], both)
             else:
                 work.append((transform, drawn))
+        _refuse_growth(clip, work)
         history = [*clip.steps, *steps]
         for transform, drawn in work:
             clip = transform._checked_apply(clip, drawn, context)
@@ -183,6 +189,17 @@ class Transform(Settings):
         return [(name, value) for name, value in values if isinstance(value, Distribution)]
 
 
+def _refuse_growth(clip: Clip, work: list[tuple[Transform, Drawn]]) -> None:
+    duration = clip.duration
+    most = max(MOST_SAMPLES / (clip.sample_rate * clip.channels), duration)
+    for transform, drawn in work:
+        if (duration := transform.duration_after(duration, drawn)) > most:
+            raise SynthkitError(
+                f"{transform.name}: would make a clip of {duration:g} s, which has over {MOST_SAMPLES:,} samples "
+                f"in {clip.channels} channel(s) at {clip.sample_rate} Hz"
+            )
+
+
 TRANSFORMS: dict[str, type[Transform]] = {}
 Registered = TypeVar("Registered", bound=type[Transform])
 
@@ -190,7 +207,7 @@ Registered = TypeVar("Registered", bound=type[Transform])
 def register(transform: Registered) -> Registered:
     """Make a transform usable from recipes, under its class's name in snake case."""
     taken = TRANSFORMS.get(transform.name, transform)
-    if taken.__module__.startswith("synthkit.") and taken is not transform:
+    if is_built_in(taken) and taken is not transform:
         raise SynthkitError(f"the name {transform.name!r} belongs to a built-in transform; rename the class")
     TRANSFORMS[transform.name] = transform
     return transform

@@ -113,15 +113,15 @@ def _followed(before: Clip, after: Clip, move: Move, name: str) -> Clip | None:
 
 
 def _exact_delay(before: Clip, after: Clip, delay: Seconds) -> int:
-    """In samples: within a frame of `delay`, where the loudest part of the waveform fits best."""
+    """In samples: within a frame of `delay`, where the waveform around the sharpest change fits best."""
     rough, reach = to_samples(delay, before.sample_rate), before.sample_rate // FRAME_RATE
     first, last = max(reach - rough, 0), min(before.samples, after.samples - rough - reach)
     if after.sample_rate != before.sample_rate or last - first < reach:
         return rough
-    block = 20 * reach
-    first += block * int(frame_energy(before.audio[:1, first:last], float(block)).argmax())
-    last = min(first + block, last)
-    fits = np.correlate(
-        after.audio[0, first + rough - reach : last + rough + reach], before.audio[0, first:last]
-    )
-    return rough - reach + int(np.abs(fits).argmax())
+    energy = frame_energy(before.audio[:1, first:last], float(reach))
+    centre = first + reach * int(np.abs(np.diff(energy, prepend=energy[0])).argmax())
+    first, last = max(centre - 10 * reach, first), min(centre + 10 * reach, last)
+    old = before.audio[0, first:last].astype(np.float64)
+    new = after.audio[0, first + rough - reach : last + rough + reach].astype(np.float64)
+    fits = np.correlate(new, old) ** 2 / (np.correlate(new**2, np.ones(len(old))) + 1e-300)
+    return rough - reach + int(fits.argmax()) if fits.any() else rough

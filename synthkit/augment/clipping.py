@@ -3,7 +3,7 @@ from typing import Annotated
 import numpy as np
 
 from synthkit.augment.base import Context, Transform, register
-from synthkit.augment.stems import with_residual
+from synthkit.augment.stems import about_offset, with_residual
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between
 from synthkit.dsp.mix import peak
@@ -20,6 +20,9 @@ class Clipping(Transform):
     """Bend the waveform towards that level along a tanh."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        return about_offset(clip, lambda sound: self._clipped(sound, drawn))
+
+    def _clipped(self, clip: Clip, drawn: Drawn) -> Clip:
         ceiling = np.float32(peak(clip.audio) * to_gain(drawn["level"]))
         if not self.soft or not ceiling:
             return with_residual(clip, clip.audio.clip(-ceiling, ceiling), self.name)

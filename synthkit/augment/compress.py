@@ -1,7 +1,7 @@
 from typing import Annotated
 
 from synthkit.augment.base import Context, Transform, register
-from synthkit.augment.stems import shaped
+from synthkit.augment.stems import about_offset, shaped
 from synthkit.clip import Clip
 from synthkit.distributions import Distribution, Within, between, fixed
 from synthkit.dsp.compressor import compressor_gains
@@ -22,4 +22,4 @@ class Compress(Transform):
     """Seconds: the time constant with which the gain recovers."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return shaped(clip, compressor_gains(clip.audio, clip.sample_rate, **drawn))
+        return about_offset(clip, lambda c: shaped(c, compressor_gains(c.audio, c.sample_rate, **drawn)))

@@ -1,11 +1,11 @@
 """Taking labels off sounds that a step has removed.
 
 An event is compared with itself before the step: in its own stem if the clip has stems, and else in the mix. There
-its level decides if it is clearly louder than its surroundings, before and after. Otherwise it is followed band by band.
+its level decides if it is clearly louder than its surroundings, before and after. Else it is followed band by band.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -65,6 +65,13 @@ def without_erased(before: Clip, after: Clip, stretch: float | None = None, rati
             kept, cuts = _band_losses(follower.follow(was, event), start, end, least, False)
         rests.append(_rest(event, kept * allowance, cuts))
     return _with_rests(after, rests)
+
+
+def after_resampling(clip: Clip, old_rate: int, original: Callable[[], Clip]) -> Clip:
+    """Less the events that lay above its Nyquist frequency. `original` gives it at `old_rate`, if that is needed."""
+    rate = clip.sample_rate
+    is_safe = rate >= old_rate or all(event.band and event.band[1] < 0.45 * rate for event in clip.events)
+    return clip if is_safe or clip.supervision != "strong" else without_erased(original(), clip)
 
 
 def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event | None]) -> Clip:

@@ -4,6 +4,7 @@ from synthkit.augment.base import Context, register
 from synthkit.augment.from_bank import BankOrPath, FromBank, as_json
 from synthkit.augment.noise import Snr
 from synthkit.augment.stems import with_noise
+from synthkit.banks.background_excerpts import MOSTLY, background_excerpt
 from synthkit.banks.sources import Source
 from synthkit.clip import Clip, to_samples
 from synthkit.distributions import Weighted, between
@@ -15,7 +16,7 @@ from synthkit.workers import Workers
 
 @register
 class RecordedNoise(FromBank):
-    """Add an excerpt of a background recording, looped if it is short. Annotated spans are avoided."""
+    """Add an excerpt of a background recording, looped if it is short. Pauses and annotated spans are avoided."""
 
     role = "backgrounds"
     bank: BankOrPath
@@ -37,15 +38,19 @@ class RecordedNoise(FromBank):
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         which = rng.random()
         source = as_json(self._sources(context).pick(which).ref)
-        return {"snr": self.snr.draw(rng), "source": source, "which": which, "place": rng.random()}
+        snr, place = self.snr.draw(rng), rng.random()
+        return {"snr": snr, "source": source, "which": which, "place": place, "least_sound": MOSTLY}
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         # Picked again, since in a split by time it is the split's part of the file that counts.
         source, rate = self._sources(context).pick(drawn["which"]), clip.sample_rate
         samples = max(min(clip.samples, int(source.duration * rate)), 1)
-        audio = source.read(
-            source.background_start(samples / rate, drawn["place"]), samples, rate, clip.channels
+        # A stored plan that names no share of sound took any excerpt that was not all pause.
+        start, length = background_excerpt(
+            source, samples / rate, drawn["place"], drawn.get("least_sound", 0)
         )
+        samples = max(to_samples(length, rate), 1)
+        audio = source.read(start, samples, rate, clip.channels)
         if samples < clip.samples:
             audio = looped(audio, clip.samples, to_samples(LOOP_CROSSFADE, rate), drawn["place"])
         return with_noise(clip, audio, drawn["snr"], source.label)

@@ -23,10 +23,11 @@ _AMBIENCE_FRAMES, _FEWEST = 16, 4
 _STRIDE = 4
 _SPREADS = 2.0
 """A sound stands out if it passes the ambience by so many times the ambience's own spread."""
+_CODEC_EDGE = (10_000, 24_001)
 _FAINTEST = 1e-8
 """Of the strongest band's power."""
 _CHANCE, _CERTAIN = 0.25, 20
-"""A band is taken for a gust if it has less than this share of the greatest prominence, and not so many times enough."""
+"""A band with less than this share of the greatest prominence is a gust, unless it has so many times enough."""
 
 
 class Followed(NamedTuple):
@@ -50,7 +51,6 @@ class Follower:
     def __init__(self, before: Clip, after: Clip, sounding: NDArray[np.int64], ratio: float = 1.0) -> None:
         self._before, self._after, self._sounding, self._ratio = before, after, sounding, ratio
         self._edges = band_edges(before.sample_rate)
-        self._bins = np.diff(self._edges) * frame_length(before.sample_rate)
         self._free = _free_frames(sounding)
 
     def follow(self, old: Event, new: Event, stem: Stem | None = None) -> Followed:
@@ -66,7 +66,7 @@ class Follower:
             own = band_powers(stem.audio, rate, times[:count] - stem.start / rate, self._edges)
             shares = np.minimum(own / (mix[:count] + 1e-300), 1)
         else:
-            shares = _shares(mix, count, left, alone | bool(old.band), self._bins, *self._bands_in(old.band))
+            shares = _shares(mix, count, left, alone | bool(old.band), self._edges, *self._bands_in(old.band))
         return Followed(*_compared(mix, result, shares))
 
     def _bands_in(self, box: Band | None) -> tuple[int, int]:
@@ -96,7 +96,9 @@ def _times(
     times, alone = np.empty(count + 2 * _AMBIENCE_FRAMES), np.empty(count, np.bool_)
     for at in range(count):
         times[at] = onset + (at + 0.5) * (offset - onset) / count
-        alone[at] = sounding[min(int(times[at] * FRAME_RATE), len(sounding) - 1)] <= 1
+        frame, alone[at] = int(times[at] * FRAME_RATE), True
+        for events in sounding[max(frame - _CLEARANCE, 0) : frame + _CLEARANCE + 1]:
+            alone[at] &= events <= 1
     if alone.sum() < max(_FEWEST, count / 3):
         # The events that cover it are its ambience.
         alone[:] = True
@@ -135,15 +137,15 @@ def _quantile(values: Values, share: float) -> float:
 
 @kernel
 def _shares(
-    mix: Values, count: int, left: int, alone: NDArray[np.bool_], bins: Values, low: int, high: int
+    mix: Values, count: int, left: int, alone: NDArray[np.bool_], edges: Values, low: int, high: int
 ) -> Values:
-    """How much of each frame and band is the event. `bins` is each band's width in bins of the spectrum."""
-    shares, prominence = np.zeros((count, len(bins))), np.zeros(len(bins))
-    faintest, below, most = 1e-300, 0.0, 0.0
-    for band in range(len(bins)):
+    """How much of each frame and band is the event."""
+    shares, prominence = np.zeros((count, mix.shape[1])), np.zeros(mix.shape[1])
+    faintest, most = 1e-300, 0.0
+    for band in range(mix.shape[1]):
         for frame in range(count):
             faintest = max(faintest, _FAINTEST * mix[frame, band])
-    for band in range(len(bins)):
+    for band in range(mix.shape[1]):
         own, around = mix[:count, band], mix[count:, band]
         # What is labelled from end to end has no ambience, and all of it stands out.
         level = spread = 0.0
@@ -152,18 +154,24 @@ def _shares(
                 level = max(level, _quantile(side, 0.5))
         if len(around) >= _FEWEST:
             spread = _quantile(around, 0.8) - _quantile(around, 0.2)
-        # The band at a codec's upper edge flickers, far below the one under it.
-        level, below = max(level, faintest, below / (5 if bins[band] > 5 else 20)), level
-        spread = max(min(spread, 3 * level), 2 * level / math.sqrt(bins[band]))
+        level = max(level, faintest)
+        # Even steady noise spreads, and the more so in a narrow band.
+        spread = max(
+            min(spread, 3 * level), level * math.sqrt(4 / 3 * edges[1] / (edges[band + 1] - edges[band]))
+        )
         for frame in range(count if low <= band < high else 0):
             excess = (own[frame] - level) / spread - _SPREADS
-            if alone[frame] and excess > 0:
+            # A codec's upper edge flickers, but never far above the band under it.
+            flickers = (
+                _CODEC_EDGE[0] < edges[band + 1] < _CODEC_EDGE[1] and own[frame] < 3 * mix[frame, band - 1]
+            )
+            if alone[frame] and excess > 0 and not flickers:
                 shares[frame, band] = 1 - level / own[frame]
                 prominence[band] += excess
         most = max(most, prominence[band])
     enough = 1 + math.sqrt(count) / 2
     for band in range(low, high):
-        if most < enough:
+        if most < max(enough, count / 4):
             # Nothing stands out, so the event may be in any band: each has the same weight.
             total = 0.0
             for frame in range(count):

@@ -11,11 +11,13 @@ import numpy as np
 
 from synthkit.augment.erasure import without_erased
 from synthkit.clip import Audio, Clip, Stem, to_gain
+from synthkit.dsp.jit import kernel
 from synthkit.dsp.loudness import rms
 from synthkit.dsp.mix import peak
 from synthkit.plan import Decibels
 
 CEILING = 0.99
+_BLOCKS, _PROBES = 8, 512
 
 
 def scaled(clip: Clip, gain: float) -> Clip:
@@ -40,10 +42,43 @@ def below_full_scale(clip: Clip) -> Clip:
     return scaled(clip, gain).changed(gain=clip.gain * gain)
 
 
+def centred(clip: Clip) -> Audio:
+    """The audio without its DC offset, which is no sound and must not count in a level. Mostly the audio itself."""
+    if clip.plan or not _may_lean(clip.audio):
+        return clip.audio
+    blocks = clip.audio[:, : clip.samples - clip.samples % _BLOCKS].reshape(clip.channels, _BLOCKS, -1)
+    means = blocks.mean(axis=2, dtype=np.float64)
+    offsets = np.median(means, axis=1, keepdims=True)
+    # A thump has a mean too, but not the same one all through.
+    is_steady = (np.abs(means - offsets) < np.abs(offsets) / 2).all(axis=1, keepdims=True)
+    return clip.audio - (offsets * is_steady).astype(np.float32) if is_steady.any() else clip.audio
+
+
+@kernel
+def _may_lean(audio: Audio) -> bool:
+    """Whether, by a few samples from all over it, a channel's mean is a hundredth of its power or more."""
+    for channel in audio:
+        total = energy = 0.0
+        for at in range(_PROBES):
+            value = channel[int((at * 40503 & 65535) / 65536 * len(channel))]
+            total, energy = total + value, energy + value * value
+        if total * total > 0.01 * _PROBES * energy and len(channel) >= _BLOCKS:
+            return True
+    return False
+
+
+def about_offset(clip: Clip, change: Callable[[Clip], Clip]) -> Clip:
+    """After a change that depends on level, made to the sound without its DC offset, which is then put back."""
+    if (audio := centred(clip)) is clip.audio:
+        return change(clip)
+    changed = change(with_residual(clip, audio, "offset"))
+    return with_residual(changed, changed.audio + (clip.audio - audio), "offset")
+
+
 def with_noise(clip: Clip, noise: Audio, snr: Decibels, label: str) -> Clip:
     """With more background, whose RMS is `snr` below the clip's. Mono noise goes to every channel."""
     level = rms(noise, clip.sample_rate)
-    gain = level and to_gain(-snr) * rms(clip.audio, clip.sample_rate) / level
+    gain = level and to_gain(-snr) * rms(centred(clip), clip.sample_rate) / level
     audio = gain * (noise if len(noise) == clip.channels else noise.repeat(clip.channels, axis=0))
     stems = [*clip.stems, Stem("background", label, 0, audio.copy())] if clip.stems else []
     audio += clip.audio

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from synthkit.clip import Clip
 from synthkit.dsp.activity import FRAME_RATE
-from synthkit.dsp.bands import band_edges, band_powers
+from synthkit.dsp.bands import Values, band_edges, band_powers
 from synthkit.dsp.jit import kernel
 from synthkit.plan import Seconds
 
@@ -23,7 +23,7 @@ _SLACK = 2
 """Frames by which a sound may move unnoticed."""
 _IN_PLACE = 0.75
 """An agreement that no move could beat by far."""
-_MARGIN = 0.4
+_MARGIN, _MISFIT = 0.4, 0.1
 _ENOUGH = 8.0
 """Standard errors. A weak agreement counts only if many frames share in it, since any onset resembles any other."""
 _FEWEST_FRAMES = 15
@@ -55,41 +55,61 @@ class Move(NamedTuple):
 
 def find_move(before: Clip, after: Clip) -> Move | None:
     """None if the sound is where it was, or if nothing shows where it went."""
-    levels, result = _levels(before, before.sample_rate), _rises(_levels(after, before.sample_rate))
-    rises = _rises(levels)
-    if min(len(rises), len(result)) < _FEWEST_FRAMES:
+    edges = band_edges(before.sample_rate)
+    old, new = _levels(before, edges), _levels(after, edges)
+    if min(len(old), len(new)) < _FEWEST_FRAMES:
         return None
+    rises, result = _rises(old), _rises(new)
     in_place, lag = max((_agreement(rises, result, lag), lag) for lag in range(-_SLACK, _SLACK + 1))
     if in_place > _IN_PLACE:
         return None
-    backwards, stretch = _rises(levels[::-1]), _best_stretch(rises, result)
+    stayed, misfit = _products(rises, result, 1.0, float(lag)), _misfit(old, new, Move(0, lag / FRAME_RATE))
+    backwards, stretch = _rises(old[::-1]), _best_stretch(rises, result)
+
+    def holds(move: Move, new: Features, result: Features) -> bool:
+        delay = move.delay * FRAME_RATE
+        moved = _products(backwards if move.is_reversed else rises, result, move.factor, delay)
+        return (
+            move.agreement > max(_IN_PLACE, in_place + _MARGIN)
+            or _evidence(moved, stayed, move.factor, delay, move.is_reversed) > _ENOUGH
+            # A few sounds in silence give little evidence, but then their whole shapes fit.
+            or (move.agreement > in_place and _misfit(old, new, move) < min(_MISFIT, misfit / 3))
+        )
+
     moves = [
         _best_delay(rises, result, _SLACK),
         _best_delay(backwards, result, -1)._replace(is_reversed=True),
         # Among so many stretches, one fits a plain delay a little better by chance.
         stretch._replace(agreement=stretch.agreement / 1.1),
     ]
-    stayed = _products(rises, result, 1.0, float(lag))
     for move in sorted(moves, reverse=True):
-        delay = move.delay * FRAME_RATE
-        moved = _products(backwards if move.is_reversed else rises, result, move.factor, delay)
-        is_plain = move.agreement > max(_IN_PLACE, in_place + _MARGIN)
-        if is_plain or _evidence(moved, stayed, move.factor, delay, move.is_reversed) > _ENOUGH:
+        if holds(move, new, result):
             return move
+    if stretch.agreement > 2 * in_place:
+        # Played at another speed, the sound is in other bands too.
+        new = _levels(after, edges / stretch.factor)
+        speed = _best_stretch(rises, result := _rises(new))
+        if math.isclose(speed.factor, stretch.factor, rel_tol=0.05) and holds(speed, new, result):
+            return speed
     return None
 
 
 def agreement(one: Clip, other: Clip) -> float:
     """From about 0 for unrelated clips to 1 for the same sound at the same times."""
-    return _agreement(*(_rises(_levels(clip, one.sample_rate)) for clip in (one, other)), 0)
+    return _agreement(*(_rises(_levels(clip, band_edges(one.sample_rate))) for clip in (one, other)), 0)
 
 
-def _levels(clip: Clip, sample_rate: int) -> Features:
-    """The logarithm of power in the bands of `sample_rate`, down to 40 dB under each band's loudest frame."""
+def _levels(clip: Clip, edges: Values) -> Features:
+    """The logarithm of power, down to 40 dB under each band's loudest frame."""
     times = (np.arange(math.floor(clip.duration * FRAME_RATE)) + 0.5) / FRAME_RATE
-    powers = band_powers(clip.audio, clip.sample_rate, times, band_edges(sample_rate))
+    powers = band_powers(clip.audio, clip.sample_rate, times, edges)
     powers /= powers.max(initial=0) or 1
-    return np.log(powers + (1e-4 * powers.max(axis=0, initial=0) + 1e-7), dtype=np.float32)
+    return np.log(powers + (1e-4 * powers.max(axis=0, initial=0) + 1e-9), dtype=np.float32)
+
+
+def _floors(levels: Features) -> Features:
+    """What `_levels` gives for silence."""
+    return np.log(1e-4 * np.exp(levels.max(axis=0)) + 1e-9)
 
 
 def _rises(levels: Features) -> Features:
@@ -106,6 +126,19 @@ def _rises(levels: Features) -> Features:
 def _agreement(old: Features, new: Features, lag: int) -> float:
     old, new = old[max(-lag, 0) :], new[max(lag, 0) :]
     return float(np.vdot(old[: len(new)], new[: len(old)]))
+
+
+def _misfit(old: Features, new: Features, move: Move) -> float:
+    """1 less the correlation of the levels under a move. What enters the clip is silence, or what has left it."""
+    frames = np.floor((np.arange(len(new)) + 0.5 - move.delay * FRAME_RATE) / move.factor).astype(np.int64)
+    turned = (old[::-1] if move.is_reversed else old)[frames % len(old)]
+    is_inside = (frames >= 0) & (frames < len(old))
+    new, best = new - new.mean(axis=0), 0.0
+    for expected in (np.where(is_inside[:, None], turned, _floors(old)), turned):
+        varying = expected - expected.mean(axis=0)
+        scale = max(float(np.linalg.norm(varying) * np.linalg.norm(new)), 1.0)
+        best = max(best, float(np.vdot(varying, new)) / scale)
+    return 1 - best
 
 
 def _best_delay(old: Features, new: Features, beyond: int) -> Move:

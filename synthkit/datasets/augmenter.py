@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from synthkit.augment import Context
-from synthkit.augment.shortest import refuse_late_crops
+from synthkit.augment.shortest import refuse_huge_clips, refuse_late_crops
 from synthkit.augment.stems import below_full_scale
 from synthkit.augment.timeline import fit
 from synthkit.banks.catalog import Catalog
@@ -25,7 +25,7 @@ Clips are drawn independently, so these are as good as any, and a split can grow
 class Augmenter:
     """Banks that the steps name are used in their part for `split`.
 
-    `shortest` is the least duration that it will be given; by default, that of the recipe's clips.
+    `shortest` and `longest` bound the durations that it will be given. Without `shortest`, the recipe's clips do.
     """
 
     def __init__(
@@ -36,11 +36,15 @@ class Augmenter:
         catalog: Catalog | None = None,
         workers: Workers | None = None,
         shortest: Seconds | None = None,
+        longest: Seconds = 0.0,
     ) -> None:
         self.chain = recipe.augment.chain
         leaves, workers = self.chain.located(("augment",)), workers or Workers()
         with recipe.locating_errors():
-            refuse_late_crops(self.chain, shortest or _shortest_clip(recipe), ("augment",))
+            least, most = (shortest, max(shortest, longest)) if shortest else _durations(recipe)
+            per_second = recipe.audio.sample_rate * recipe.audio.channels
+            refuse_late_crops(self.chain, least, ("augment",))
+            refuse_huge_clips(self.chain, most, per_second, ("augment",), rendered=not shortest)
             if catalog is None and any(transform.uses(key) for transform, key in leaves):
                 # With all the recipe's banks, since they decide each other's splits.
                 catalog = Catalog(recipe.banks, recipe.uses(), list(recipe.splits), workers)
@@ -86,6 +90,7 @@ class Augmenter:
         return below_full_scale(clip if samples is None or self.sets_duration(steps) else fit(clip, samples))
 
 
-def _shortest_clip(recipe: Recipe) -> Seconds:
-    durations = [scene.duration or recipe.audio.duration for scene in recipe.scenes.values() if scene.weight]
-    return min(each.support[0] for each in durations or [recipe.audio.duration])
+def _durations(recipe: Recipe) -> tuple[Seconds, Seconds]:
+    own = [scene.duration or recipe.audio.duration for scene in recipe.scenes.values() if scene.weight]
+    ends = [end for each in own or [recipe.audio.duration] for end in each.support]
+    return min(ends), max(ends)

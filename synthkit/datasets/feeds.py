@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from synthkit.augment import Context
+from synthkit.augment.erasure import after_resampling
 from synthkit.clip import Clip
 from synthkit.datasets import Dataset, Soundscapes
 from synthkit.datasets.augmenter import Augmenter
@@ -76,7 +77,8 @@ class Feed:
         if (clip.sample_rate, clip.channels) == (self.sample_rate, self.channels):
             return clip
         audio = resampled(with_channels(clip.audio, self.channels), clip.sample_rate, self.sample_rate)
-        return replace(clip, audio=audio, sample_rate=self.sample_rate, stems=())
+        converted = replace(clip, audio=audio, sample_rate=self.sample_rate, stems=())
+        return after_resampling(converted, clip.sample_rate, lambda: clip)
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
         epoch = epoch if self.fresh else 0

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from synthkit.banks.background_excerpts import background_excerpt
 from synthkit.banks.sources import Source
 from synthkit.clip import Audio, to_samples
 from synthkit.distributions import Weighted
@@ -32,7 +33,8 @@ class LayerPlanner:
             return BackgroundPlan(f"{drawn.colour}_noise", loudness, drawn)
         source = self.sources.pick(which)
         length = min(duration, max(math.floor(source.duration * rate), 1) / rate)
-        start = to_samples(source.background_start(length, where), rate) / rate
+        start, length = background_excerpt(source, length, where)
+        start = to_samples(start, rate) / rate
         phase = round(where, 6) if length < duration else 0.0
         return BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase)
 

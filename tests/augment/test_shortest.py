@@ -1,8 +1,9 @@
-"""A crop that could start past the end of a clip is refused before anything is written."""
+"""A crop past the end of a clip, or a clip past the size limit, is refused before anything is written."""
 
 import pytest
 
 import synthkit as sk
+from synthkit.augment import Compose, Pad, TimeStretch
 from synthkit.datasets.augment_files import augment_files
 from tests.small_runs import tiny_recipe
 
@@ -61,3 +62,26 @@ def test_recordings_are_judged_by_their_own_length(tiny, tmp_path):
         augment_files(tiny.with_overrides({"augment.steps": [crop(2)]}), *inputs, jobs=1)
     assert not (tmp_path / "out").exists()
     assert augment_files(tiny.with_overrides({"augment.steps": [crop(1)]}), *inputs, jobs=1).files == 5
+
+
+@pytest.mark.parametrize(
+    ("steps", "message"),
+    [
+        ([{"pad": {"duration": 14_000, "p": 0.01}}], r"steps.*pad.*can make a clip of 14000 s"),
+        ([{"time_stretch": {"factor": 10}}] * 4, r"steps.*3.*time_stretch.*can make"),
+        ([{"pad": {"duration": 1000}}, {"one_of": ["gain", {"speed": {"factor": 0.1}}]}], r"speed.*can make"),
+        ([{"speed": {"factor": 10}}] * 4, r"speed.*can need a clip of 6000 s"),
+    ],
+    ids=str,
+)
+def test_a_clip_past_the_size_limit_is_refused(tiny, tmp_path, steps, message):
+    recipe = tiny.with_overrides({"augment.steps": steps, "audio.sample_rate": 96_000, "audio.channels": 2})
+    with pytest.raises(sk.SynthkitError, match=f"{message}.*1,000,000,000 samples"):
+        sk.generate(recipe, tmp_path / "out", jobs=1)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("step", [Pad(duration=14_000), Compose([TimeStretch(factor=10)] * 4)])
+def test_so_it_is_in_python(step, rng):
+    with pytest.raises(sk.SynthkitError, match="over 1,000,000,000 samples"):
+        step(sk.Clip(rng.normal(size=(2, 96_000)), 96_000), rng)
