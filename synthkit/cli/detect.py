@@ -50,14 +50,22 @@ def detect(
     from synthkit.experiments.detect import set_threshold, write_detections
     from synthkit.learn.detection_tables import as_data
     from synthkit.learn.devices import device_named
-    from synthkit.learn.store import ModuleFile, load_model
+    from synthkit.learn.store import ModuleFile, load_model, model_files
 
-    detector = load_model(model, ModuleFile.parse(module) if module else None).to(device_named(device))
+    encoder = ModuleFile.parse(module) if module else None
+    detector = load_model(model, encoder).to(device_named(device))
     if threshold is not None:
         set_threshold(detector, threshold)
     tables = out or (None if as_json else sys.stdout)
     written = write_detections(
-        detector, audio, form, tables, scores=scores, overwrite=overwrite, progress=True
+        detector,
+        audio,
+        form,
+        tables,
+        scores=scores,
+        inputs=model_files(model, encoder),
+        overwrite=overwrite,
+        progress=True,
     )
     if as_json:
         print_json({name: as_data(found) for name, found in written})

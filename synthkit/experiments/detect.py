@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import replacing, write_whole
+from synthkit.formats.files import refuse_replacing, replacing, write_whole
 from synthkit.formats.scores import write_scores
 from synthkit.learn.detection import Detection, detect_files, named_files
 from synthkit.learn.detection_tables import ENDINGS, HEADERS, files_for, table_text
@@ -28,10 +28,14 @@ def write_detections(
     out: Path | TextIO | None,
     *,
     scores: Path | None = None,
+    inputs: Iterable[Path] = (),
     overwrite: bool = False,
     progress: bool = False,
 ) -> Iterator[tuple[str, Detection]]:
-    """Give each recording's detection once it is written. `out` is a folder if the form has a table for each."""
+    """Give each recording's detection once it is written. `out` is a folder if the form has a table for each.
+
+    Neither a recording nor one of the other `inputs`, such as the model's files, is ever replaced.
+    """
     design, files = detector.design, named_files(audio)
     path, stream = (out, None) if isinstance(out, Path) else (None, out)
     if form == "scenes" and not design.scenes:
@@ -44,6 +48,7 @@ def write_detections(
     score_files = files_for(files, scores, ".tsv") if scores else {}
     one_table = [path] if path and not own_tables else []
     written = [*one_table, *own_tables.values(), *score_files.values()]
+    refuse_replacing(written, [*files.values(), *inputs])
     check_free(written, overwrite)
     for folder in {file.parent for file in written}:
         folder.mkdir(parents=True, exist_ok=True)

@@ -16,6 +16,7 @@ from synthkit.datasets.feeds import recipe_recordings
 from synthkit.datasets.recordings import Recording
 from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SettingError
+from synthkit.formats.label_rows import LIKELY
 from synthkit.learn.detector import Design
 from synthkit.learn.inference import Sound
 from synthkit.metrics.intervals import sources_by_class
@@ -102,7 +103,7 @@ class RealSet:
         events = [
             Event(event.label, max(event.onset, start) - start, min(event.offset, end) - start)
             for event in file.events
-            if min(event.offset, end) - max(event.onset, start) > 1e-6
+            if event.weight >= LIKELY and min(event.offset, end) - max(event.onset, start) > 1e-6
         ]
         known = Labelled(f"{recording} from {start:.3f} s", merge_overlaps(events), file.scene, recording)
         return known, Sound.of_span(file.path, start, end, design)

@@ -148,6 +148,8 @@ def test_detect_names_what_is_wrong(run, tmp_path):
         ((run, one, tmp_path / "broken.wav", "-o", tmp_path / "out"), "broken.wav"),
         ((run, tmp_path / "nothing.wav"), "no such recording"),
         ((tmp_path, one), "not a trained model"),
+        ((run, one, "-o", one, "--overwrite"), "is an input of this command"),
+        ((run, one, "-o", run / "model/model.json", "--overwrite"), "is an input of this command"),
         ((run, one, "--threshold=nan"), "from 0 to 1"),
     ]:
         with pytest.raises(SynthkitError, match=cause):

@@ -21,6 +21,12 @@ def test_a_partner_too_faint_to_hear_is_no_reference():
     assert known.events == [Event("dog", 0, 0.5)]
 
 
+def test_an_unlikely_soft_label_is_no_reference():
+    file = SimpleNamespace(events=[Event("dog", 0, 1, 0.5), Event("cat", 0, 1, 0.4)], scene=None, path="")
+    known, _ = RealSet("test", [("a", file, 0, 2)], weak=False).example(0, SimpleNamespace(sample_rate=8000))
+    assert known.events == [Event("dog", 0, 1)]
+
+
 def test_each_check_hears_forty_minutes_from_all_over_a_long_recording():
     night = SimpleNamespace(
         events=[Event("owl", hour * 3600, hour * 3600 + 5) for hour in range(10)], scene=None, path=""
