@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from .workshop import bank, rendered
+from .workshop import WARPED, bank, rendered, runs
 
 KINDS = ("tone", "chirp", "harmonics", "rasp", "burst")
 _SLOPES = {"white": 0, "pink": 0.5, "brown": 1}
@@ -65,34 +65,67 @@ def calls_over(ambience, rate, rng, in_band):
 
 
 def call_truth(folder, ambiences, rate, files, in_band, seed=0):
-    """Label edges against the true ones, and excerpts against their calls, for `files` mixtures.
+    """Label edges against the true ones, and excerpts against their calls, for `files` mixtures."""
+    rng = np.random.default_rng(seed)
+    mixtures = [calls_over(ambiences[at % len(ambiences)], rate, rng, in_band) for at in range(files)]
+    return _judged(folder, [(audio, spans, spans) for audio, spans, _ in mixtures], rate, rng)
 
-    `ambiences` are at `rate`. Each mixture has a label to itself, so nothing is learnt from its neighbours.
+
+def recorded_call_truth(folder, calls, ambiences, rate, seed=0):
+    """The same for the recordings among `calls` that are clean, each 15 to 35 dB above an ambience.
+
+    Such a call dies away into the ambience. So an edge is right if it lies between where the clean call is 15 dB above
+    the ambience and where it is 40 dB under its own peak.
     """
-    rng, sounds, truth = np.random.default_rng(seed), {}, {}
-    for number in range(files):
-        name = f"call{number}"
-        sounds[name], truth[name], _ = calls_over(ambiences[number % len(ambiences)], rate, rng, in_band)
-    sounds, total = bank(folder, rate, sounds), Counter()
-    for name, spans in truth.items():
-        pool = {
-            "labels": [name],
-            "onset": 0,
-            "stretch": {"uniform": [0.8, 1.2]},
-            "pitch": {"uniform": [-3, 3]},
-        }
-        clip = rendered(sounds, {"events": pool}, rate=rate, duration=24, seed=int(rng.integers(2**31)))[0]
-        true = np.array(spans) * clip.plan.events[0].stretch
-        found = np.array([(label.onset, label.offset) for label in clip.events])
-        total["edges"] += true.size
-        total["near"] += np.count_nonzero(np.abs(found[:, None] - true).min(axis=0) <= 0.05)
-        total["labels"] += len(found)
-        total["false"] += sum(not np.any((on < true[:, 1]) & (true[:, 0] < off)) for on, off in found)
-        excerpts = rendered(
-            sounds, {"events": {"labels": [name], "duration": {"uniform": [0.5, 4]}}}, rate=rate
-        )
-        for event in (excerpts.plan(index).events[0] for index in range(10)):
-            start, end = event.source_time, event.source_time + event.source_duration
-            total["excerpts"] += 1
-            total["empty"] += not any(onset < end and start < offset for onset, offset in spans)
+    rng, mixtures = np.random.default_rng(seed), []
+    for number, clean in enumerate(calls * 3):
+        behind, clean = ambiences[number % len(ambiences)][: 9 * rate], np.r_[np.zeros(2 * rate), clean]
+        clean = np.pad(clean, (0, 9 * rate - len(clean)))
+        power = np.mean(clean.reshape(-1, rate // 100) ** 2, axis=1)
+        if np.mean(power[200:700] > power.max() * 1e-4) > 0.7:
+            continue
+        level = power[power > power.max() * 0.01].mean() / 10 ** rng.uniform(1.5, 3.5)
+        sure, possible = (_spans(power > least) for least in (level * 10**1.5, power.max() * 1e-4))
+        mixtures.append((clean + behind * level**0.5 / behind.std(), sure, possible))
+    return _judged(folder, mixtures, rate, rng)
+
+
+def _spans(sounding):
+    """Pauses under 0.2 s are closed."""
+    edges = runs(sounding) / 100
+    apart = edges[1:, 0] - edges[:-1, 1] >= 0.2
+    return np.c_[edges[np.r_[True, apart], 0], edges[np.r_[apart, True], 1]]
+
+
+def _judged(folder, mixtures, rate, rng):
+    """Each mixture is its audio, the spans that must have a label, and those that may.
+
+    Each has a label to itself, so nothing is learnt from its neighbours.
+    """
+    sounds, total = (
+        bank(folder, rate, {str(at): audio for at, (audio, _, _) in enumerate(mixtures)}),
+        Counter(),
+    )
+    for at, (_, sure, possible) in enumerate(mixtures):
+        alone, sure, possible = sounds | {"include": str(at)}, np.array(sure), np.array(possible)
+        clip = rendered(
+            alone, {"events": WARPED | {"onset": 0}}, rate=rate, duration=24, seed=int(rng.integers(1e9))
+        )[0]
+        stretch = clip.plan.events[0].stretch
+        found = np.array([(label.onset, label.offset) for label in clip.events]).reshape(-1, 2) / stretch
+        for onset, offset in sure:
+            first, last = next((span for span in possible if span[0] <= onset < span[1]), (onset, offset))
+            own = found[(found[:, 0] < offset) & (onset < found[:, 1])]
+            total["edges"] += 2
+            if len(own):
+                total["near"] += int(first - 0.05 / stretch <= own[0, 0] <= onset + 0.05 / stretch)
+                total["near"] += int(offset - 0.05 / stretch <= own[-1, 1] <= last + 0.05 / stretch)
+        excerpts = rendered(alone, {"events": {"duration": {"uniform": [0.5, 4]}}}, rate=rate, seed=at)
+        events = [excerpts.plan(index).events[0] for index in range(10)]
+        taken = [(event.source_time, event.source_time + event.source_duration) for event in events]
+        for count, astray, spans in (("labels", "false", found), ("excerpts", "empty", taken)):
+            total[count] += len(spans)
+            total[astray] += sum(
+                not np.any((on < possible[:, 1]) & (possible[:, 0] < off)) for on, off in spans
+            )
     return total

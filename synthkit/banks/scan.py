@@ -53,7 +53,7 @@ def probe_files(
     """
     stamps = [file_stamp(location) for location, _ in files]
     names = [
-        f"file {location} {stamp} {whole} {whole and calls}".encode("utf-8", "surrogatepass")
+        f"scan {location} {stamp} {whole} {whole and calls}".encode("utf-8", "surrogatepass")
         for (location, whole), stamp in zip(files, stamps, strict=True)
     ]
     keep = sum(int(stamp.partition(" ")[0] or 0) for stamp in stamps) <= _SMALL_BANK

@@ -83,8 +83,8 @@ class Source:
 
     @cached_property
     def calls(self) -> NDArray[np.float64]:
-        """Where the source stands out from its ambience: rows of a start and an end."""
-        times = np.array([call[:2] for call in self.calls_within(self.start, self.end)], float)
+        """Where the source stands out clearly from its ambience: rows of a start and an end."""
+        times = np.array([call[:2] for call in self.calls_within(self.start, self.end) if call[3]], float)
         return times.reshape(-1, 2).clip(self.start, self.end)
 
     def excerpt_start(self, duration: Seconds, fraction: float, on_call: bool = False) -> Seconds:

@@ -17,8 +17,11 @@ from synthkit.plan import Hertz, Seconds
 
 Values = NDArray[np.float32]
 Places = NDArray[np.int64]
-Calls = list[tuple[Seconds, Seconds, Hertz]]
-"""The onset and the offset of each call, and the lowest frequency at which it stands out."""
+Calls = list[tuple[Seconds, Seconds, Hertz, bool]]
+"""Each call's onset and offset, the lowest frequency at which it stands out, and whether it is among the clearest.
+
+The others could be sounds of the ambience, so no excerpt relies on them.
+"""
 
 
 def _ratio(decibels: float) -> float:
@@ -159,9 +162,11 @@ def find_calls(powers: Values, sample_rate: int) -> Calls | None:
         return None
     window, edges = _analysis(sample_rate)
     hertz = (edges * sample_rate // len(window)).tolist()
+    spans = runs(sounding, 1.0)
+    energies = np.add.reduceat(highest * sounding, [start for start, _ in spans])
     return [
-        ((first + start) / FRAME_RATE, (first + end) / FRAME_RATE, hertz[lowest[start:end].min()])
-        for start, end in runs(sounding, 1.0)
+        ((first + start) / FRAME_RATE, (first + end) / FRAME_RATE, hertz[lowest[start:end].min()], clear)
+        for (start, end), clear in zip(spans, (energies > energies.max() / 20).tolist(), strict=True)
     ]
 
 

@@ -52,7 +52,7 @@ class LabelSettings(Settings):
     threshold: Threshold = 40
     """Decibels. A 10 ms frame sounds if it is within this of the excerpt's loudest."""
     ambience: Ambience = "auto"
-    """Whether the steady part of a source belongs to the event. `auto`: only if most files of its label are steady."""
+    """Whether the steady part of a source belongs to the event. `auto`: only if many files of its label are steady."""
     min_gap: Weight = 0.15
     """Seconds. Shorter silences inside an event stay labelled."""
     clean_up: CleanUpSetting | None = None

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Literal
 
 from synthkit.banks.sources import Source
 from synthkit.dsp.mix import LOOP_CROSSFADE
@@ -23,14 +24,19 @@ class Ambiences:
     """Which sources of a bank have an ambience that is not part of the event.
 
     A knock over rain and rain with one loud drop are the same sound, and only the label tells them apart. So where
-    most files of a label are steady, the steady part is the event in all of them.
+    many files of a label are steady, the steady part is the event in all of them.
     """
 
     def __init__(self, sources: Iterable[Source], labelling: LabelSettings) -> None:
         self.labelling = labelling
         telling = (each for each in sources if each.duration >= _TELLING and each.scan.calls != [])
-        votes = Counter((each.label, each.scan.calls is None) for each in telling)
-        self._steady = {label for label, _ in votes if votes[label, True] >= max(votes[label, False], 2)}
+        votes = Counter((each.label, _kind(each)) for each in telling)
+        self._steady = {
+            label
+            for label, _ in votes
+            if votes[label, "steady"]
+            >= max(2, votes[label, "sparse"], (votes[label, "sparse"] + votes[label, "busy"]) / 2)
+        }
 
     def left_out(self, source: Source, name: str) -> bool:
         """Whether only the calls of a source count, in events of the class `name`."""
@@ -46,7 +52,9 @@ class Ambiences:
         kept = {}
         for label, own in sources.items():
             name = pool.rename.get(label, label)
-            kept[label] = [s for s in own if not self.left_out(s, name) or s.calls_within(s.start, s.end)]
+            kept[label] = [
+                s for s in own if s.duration == s.span.duration or not self.left_out(s, name) or len(s.calls)
+            ]
             if not kept[label]:
                 raise SettingError(
                     key,
@@ -56,13 +64,20 @@ class Ambiences:
         return kept
 
 
+def _kind(source: Source) -> Literal["steady", "sparse", "busy"]:
+    """A busy file counts for less than a sparse one, since an engine that revs is one too."""
+    if source.scan.calls is None:
+        return "steady"
+    return "busy" if sum(call[1] - call[0] for call in source.scan.calls) > source.duration / 4 else "sparse"
+
+
 def with_calls(event: EventPlan, source: Source, sample_rate: int) -> EventPlan:
     """The event, with those of its source's calls that lie in its excerpt and that pitch and resampling leave."""
     highest = _PASSBAND * sample_rate / 2 / max(pitch_ratio(event.pitch), 1)
     start, length = event.source_time, event.source_duration
     once = [
         (max(onset - start, 0.0), min(offset - start, length))
-        for onset, offset, lowest in source.calls_within(start, start + length)
+        for onset, offset, lowest, _ in source.calls_within(start, start + length)
         if lowest < highest
     ]
     period = length - min(LOOP_CROSSFADE, length / 4)
