@@ -250,7 +250,7 @@ class BankIndex:
             *settings.where,
             *self._selected_by,
             settings.split.by,
-            settings.group and settings.group.column,
+            settings.group.column if settings.group else None,
         )
         understood = [column, *filter(names_recordings, columns), *map(table.column, filter(None, named))]
         regions = replace(table, columns=columns, rows=rows)
