@@ -159,15 +159,16 @@ def _shares(
         spread = max(
             min(spread, 3 * level), level * math.sqrt(4 / 3 * edges[1] / (edges[band + 1] - edges[band]))
         )
+        # A codec's upper edge opens for moments, and then not far above the band under it.
+        may_flicker, heard = _CODEC_EDGE[0] < edges[band + 1] < _CODEC_EDGE[1], 0
         for frame in range(count if low <= band < high else 0):
             excess = (own[frame] - level) / spread - _SPREADS
-            # A codec's upper edge flickers, but never far above the band under it.
-            flickers = (
-                _CODEC_EDGE[0] < edges[band + 1] < _CODEC_EDGE[1] and own[frame] < 3 * mix[frame, band - 1]
-            )
-            if alone[frame] and excess > 0 and not flickers:
+            if alone[frame] and excess > 0 and not (may_flicker and own[frame] < 3 * mix[frame, band - 1]):
                 shares[frame, band] = 1 - level / own[frame]
                 prominence[band] += excess
+                heard += 1
+        if may_flicker and heard < count / 10:
+            prominence[band] = 0
         most = max(most, prominence[band])
     enough = 1 + math.sqrt(count) / 2
     for band in range(low, high):
