@@ -43,10 +43,10 @@ def write_clips(
         yield clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)
 
 
-def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> tuple[Clip, list[str]]:
-    """Give the clip without its sound, and the names of its stems."""
+def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> tuple[Clip, list[str] | None]:
+    """Give the clip without its sound, and the names of its stems if they are written."""
     assert clip.plan
-    place, names = (clip.plan.split, clip.plan.index), []
+    place, names = (clip.plan.split, clip.plan.index), None
     if stems:
         (folder := layout.stems(*place)).mkdir(parents=True, exist_ok=True)
         for name, stem in zip(names := stem_names(clip.stems), clip.stems, strict=True):
@@ -77,7 +77,7 @@ def write_tar(
         for clip in clips:
             plan = clip.plan
             assert plan
-            names = stem_names(clip.stems) if stems else []
+            names = stem_names(clip.stems) if stems else None
             record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
             name = f"{plan.id}.{layout.audio_format}"
             rows = _rows(name, clip, events, record)
@@ -87,7 +87,7 @@ def write_tar(
             add(f"{plan.id}.txt", label_lines(events).encode())
             add(f"{plan.id}.json", rows[PLANS])
             add(f"{plan.id}.jams", jams_bytes(clip, record))
-            for ending, stem in zip(names, clip.stems, strict=False):
+            for ending, stem in zip(names or (), clip.stems, strict=False):
                 alone = stem.padded(clip.samples)
                 add(f"{plan.id}.{ending}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
             yield clip, rows | {OFFSETS: f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()}
@@ -103,7 +103,7 @@ def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
     }
 
 
-def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str]) -> bytes:
+def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str] | None) -> bytes:
     """The plan, and what rendering it gave, as JSON."""
     record = {
         "format_version": FORMAT_VERSION,
@@ -114,6 +114,6 @@ def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str]) ->
         "labels": clip.events,
         "recordings": recordings,
         "scene_label": clip.scene,
-        "stems": stems,
+        **({} if stems is None else {"stems": stems}),
     }
     return orjson.dumps(record)

@@ -1,5 +1,7 @@
 """Every command that writes a folder takes the same care of it."""
 
+import shutil
+
 import pytest
 from typer.testing import CliRunner
 
@@ -110,3 +112,10 @@ def test_run_does_not_cover_a_report_of_the_users(inputs, tmp_path):
 def test_training_refuses_too_many_clips(inputs, tmp_path):
     with pytest.raises(sk.SynthkitError, match="at most 100,000,000 clips"):
         invoke("train", inputs / "recipe.yaml", "-o", tmp_path, "--set", "splits.train=1000000000")
+
+
+def test_a_benchmark_does_not_replace_its_recipe(inputs, tmp_path):
+    shutil.copy(inputs / "recipe.yaml", tmp_path)
+    (tmp_path / "benchmark.json").write_text('{"generator": "synthkit"}')
+    with pytest.raises(sk.SynthkitError, match="is an input of this command"):
+        invoke("benchmark", tmp_path / "recipe.yaml", "-o", tmp_path, "--overwrite", "--set", "seed=8")

@@ -128,7 +128,7 @@ def test_a_finished_run_is_left_alone_and_a_loss_is_named(data, tmp_path, run):
         run(data, out)
 
 
-@pytest.mark.parametrize("run", [replaying, replaying_scapers, exporting])
+@every_command
 @pytest.mark.parametrize("how", DAMAGES)
 def test_damaged_files_are_written_again(data, tmp_path, monkeypatch, run, how):
     summary, rng = run(data, out := tmp_path / "out"), np.random.default_rng(0)
@@ -150,6 +150,16 @@ def test_damaged_files_are_written_again(data, tmp_path, monkeypatch, run, how):
         damage(path, how, rng)
     assert run(data, out) == summary
     assert contents(out) == wanted
+
+
+def test_augmenting_never_rewrites_its_own_recipe(data, tmp_path):
+    augmenting(data, out := tmp_path / "out")
+    (stored := out / "recipe.yaml").write_text(text := f"# my note\n{stored.read_text()}")
+    again = (data / "audio/train", data / "metadata/train.tsv", out)
+    assert augment_files(sk.load_recipe(stored), *again, jobs=1, overwrite=True).files == 3
+    with pytest.raises(sk.SynthkitError, match="is an input of this command"):
+        augment_files(sk.load_recipe(stored, {"seed": 8}), *again, jobs=1, overwrite=True)
+    assert stored.read_text() == text
 
 
 def halve(path):
