@@ -12,7 +12,7 @@ import numpy as np
 from synthkit.banks.cache import cached_array
 from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Probe, Scan, Span
 from synthkit.clip import Audio
-from synthkit.dsp.calls import Calls, band_powers, find_calls
+from synthkit.dsp.calls import Calls, band_envelopes, find_calls
 from synthkit.dsp.fingerprint import fingerprint
 from synthkit.dsp.offset import Moments, dc_offset, frame_moments
 from synthkit.formats.audio import (
@@ -192,4 +192,4 @@ def _calls(span: Span, audio: Audio | None, channel: int | None, offsets: Sequen
     heard = (
         each.mean(axis=0) if channel is None and len(each) > 1 else each[channel or 0] for each in pieces
     )
-    return find_calls(np.concatenate([band_powers(each, rate) for each in heard]), rate)
+    return find_calls(np.concatenate([band_envelopes(each, rate) for each in heard]), rate)

@@ -17,7 +17,6 @@ from synthkit.banks.recent import Recent
 from synthkit.banks.scan import file_stamp
 from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Scan, Span
 from synthkit.clip import Audio, to_samples
-from synthkit.distributions import random_stream
 from synthkit.dsp.activity import FRAME_RATE, Envelope, runs
 from synthkit.dsp.calls import Calls
 from synthkit.dsp.jit import kernel
@@ -31,9 +30,6 @@ _SOUND_HELD: Seconds = 0.05
 """How much of that sound it holds at least, so that a fade cannot take it all."""
 _CALL_HELD = 0.9
 """The share of a call that an excerpt holds, or fills. With less, the excerpt would be mostly ambience."""
-_PAUSE = 1e-6
-"""A background that stays this far below its recording's greatest power is not worth raising to a level."""
-_TRIES = 16
 
 _mapped = Recent[Audio](256 << 20, min(os.sysconf("SC_OPEN_MAX") // 4, 1024) if os.name == "posix" else 256)
 """Each map holds a file open. Its pages are shared with every other process that reads them."""
@@ -91,15 +87,6 @@ class Source:
         """Of all the excerpts of this length that hold sound, or a call, the start of the one at `fraction`."""
         sounds, share = (self.calls, _CALL_HELD) if on_call else (self.sounds, 0.0)
         return _start_holding(sounds, share, float(self.start), self.end - duration, duration, fraction)
-
-    def background_start(self, duration: Seconds, fraction: float) -> Seconds:
-        """Anywhere but in a pause. Not near the loudest, as for an event: one slam would be in every clip."""
-        for _ in range(_TRIES):
-            start = self.start + fraction * max(self.duration - duration, 0)
-            if self.powers(start, duration).max(initial=0) > self.scan.peak * _PAUSE:
-                return start
-            fraction = random_stream(fraction).random()
-        return self.excerpt_start(duration, fraction)
 
     def powers(self, start: Seconds, duration: Seconds) -> Envelope:
         """The envelope's frames that lie within an excerpt, at the recording's own rate."""

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.dsp.activity import FRAME_RATE, runs
+from synthkit.dsp.bands import band_powers, frame_length
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Hertz, Seconds
 
@@ -28,7 +29,6 @@ def _ratio(decibels: float) -> float:
     return math.pow(10, decibels / 10)
 
 
-_WINDOW = 0.029
 _SHORTEST = 40
 """Frames. A shorter recording has no room for both a call and an ambience."""
 _FLOOR_REACH = _ratio(9)
@@ -68,55 +68,26 @@ class _Candidates(NamedTuple):
 
 
 @cache
-def _analysis(sample_rate: int) -> tuple[Values, Places]:
-    """The window, and the bins at which the bands begin and end."""
-    from scipy.fft import next_fast_len
-
-    size = next_fast_len(max(round(sample_rate * _WINDOW), 32), real=True)
-    edges = [1]
-    while (edge := max(edges[-1] + 2, round(edges[-1] * 1.125))) < size // 2:
+def _edges(sample_rate: int) -> NDArray[np.float64]:
+    """In hertz. The lowest bands are two bins wide, and the bin at 0 Hz is left out."""
+    step = 1 / frame_length(sample_rate)
+    edges = [step / 2]
+    while (edge := max(edges[-1] + 2 * step, edges[-1] * 1.125)) < sample_rate / 2:
         edges.append(edge)
-    return np.hanning(size + 1)[:-1].astype(np.float32), np.array(edges)
+    return np.array(edges)
 
 
-def band_powers(samples: Values, sample_rate: int) -> Values:
+def band_envelopes(samples: Values, sample_rate: int) -> Values:
     """The power of one channel, with a row for each 10 ms frame and a column for each band."""
-    from scipy.fft import rfft
-
-    window, edges = _analysis(sample_rate)
-    hop = sample_rate / FRAME_RATE
-    powers = np.zeros((math.ceil((len(samples) - 0.5) / hop), len(edges) - 1), np.float32)
-    # Few enough frames at a time that they stay in the CPU's cache.
-    for first in range(0, len(powers) * (len(samples) >= len(window)), 128):
-        rows = powers[first : first + 128]
-        _add_bins(rfft(_windowed(samples, window, hop, first, len(rows))), edges, rows)
-    return powers
-
-
-@kernel
-def _windowed(samples: Values, window: Values, hop: float, first: int, count: int) -> Values:
-    """A frame at either end is moved inwards, since the step to silence would show in every band."""
-    frames = np.empty((count, len(window)), np.float32)
-    for row in range(count):
-        start = min(max(int((first + row + 0.5) * hop) - len(window) // 2, 0), len(samples) - len(window))
-        part, frame = samples[start:], frames[row]
-        for at in range(len(window)):
-            frame[at] = part[at] * window[at]
-    return frames
-
-
-@kernel
-def _add_bins(spectra: NDArray[np.complex64], edges: Places, powers: Values) -> None:
-    for row in range(len(spectra)):
-        for band in range(len(edges) - 1):
-            bins, total = spectra[row, edges[band] : edges[band + 1]], np.float32(0)
-            for at in range(len(bins)):
-                total += bins[at].real * bins[at].real + bins[at].imag * bins[at].imag
-            powers[row, band] = total
+    duration, margin = len(samples) / sample_rate, 0.55 * frame_length(sample_rate)
+    times = (np.arange(math.ceil(round(duration * FRAME_RATE, 6))) + 0.5) / FRAME_RATE
+    # A frame at either end is moved inwards, since the step to silence would show in every band.
+    inside = times.clip(margin, duration - margin)
+    return band_powers(samples[None], sample_rate, inside, _edges(sample_rate)).astype(np.float32)
 
 
 def find_calls(powers: Values, sample_rate: int) -> Calls | None:
-    """The calls in a recording, from its `band_powers`.
+    """The calls in a recording, from its `band_envelopes`.
 
     The result is None for a steady sound, in which nothing stands out. It is empty if the recording has no ambience
     to leave out: it is short, its pauses are silent, or it has no pause.
@@ -160,9 +131,7 @@ def find_calls(powers: Values, sample_rate: int) -> Calls | None:
     least = _LEAST_ENERGY * len(powers) * min(max(len(powers) / (20 * FRAME_RATE), 1), 5)
     if crackles or highest[sounding].sum() < least:
         return None
-    window, edges = _analysis(sample_rate)
-    hertz = (edges * sample_rate // len(window)).tolist()
-    spans = runs(sounding, 1.0)
+    hertz, spans = _edges(sample_rate).round().tolist(), runs(sounding, 1.0)
     energies = np.add.reduceat(highest * sounding, [start for start, _ in spans])
     return [
         ((first + start) / FRAME_RATE, (first + end) / FRAME_RATE, hertz[lowest[start:end].min()], clear)
