@@ -102,8 +102,10 @@ def _followed(before: Clip, after: Clip, move: Move, name: str) -> Clip | None:
             pieces = [Piece(samples - turn, samples, 0), Piece(0, samples - turn, turn)]
             candidates.append(rearranged(clip, pieces, samples))
         scores = [agreement(each, after) for each in candidates]
-        if max(scores) > _CERTAIN:
-            return candidates[scores.index(max(scores))]
+        best = candidates[scores.index(max(scores))]
+        # If a part has gone elsewhere, a second move is left to find.
+        if max(scores) > _CERTAIN and not find_move(best, after):
+            return best
     if move.of_labels(before, after.duration) <= _SMEAR:
         return None
     raise SynthkitError(

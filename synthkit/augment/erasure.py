@@ -7,6 +7,7 @@ its level decides if it is clearly louder than its surroundings, before and afte
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,13 @@ from numpy.typing import NDArray
 from synthkit.augment.standing_out import Followed, Follower
 from synthkit.clip import ERASED, Clip, Event, Stem
 from synthkit.dsp.activity import FRAME_RATE, Envelope, envelope, runs
+from synthkit.dsp.bands import Values, band_edges
 from synthkit.dsp.jit import kernel
+from synthkit.plan import Band, Hertz
 
 Counts = NDArray[np.int64]
+Gains = Callable[[Values], Values]
+"""A step's factor of amplitude at each frequency in hertz."""
 
 _KEPT_POWER = 10 ** (ERASED / 10)
 _INAUDIBLE = 1e-5
@@ -27,14 +32,19 @@ _SHORTEST_REST = 3
 """Frames. A tone's edges click, and a click passes any filter."""
 _DRIFT = 2
 """Frames by which a stretch may move a sound."""
+_DEEP = 0.2
+"""Of amplitude."""
 _AROUND = 50
 """Frames."""
 
 
-def without_erased(before: Clip, after: Clip, stretch: float | None = None, ratio: float = 1.0) -> Clip:
+def without_erased(
+    before: Clip, after: Clip, stretch: float | None = None, ratio: float = 1.0, gains: Gains | None = None
+) -> Clip:
     """`after`, less the events and the parts of them that are gone. Its events are already at their new times.
 
     The step multiplied times by `stretch` and frequencies by `ratio`. It may have changed the sample rate.
+    Its `gains`, if they are known, spare the analysis by bands where it cuts nothing deeply.
     """
     if not after.events or after.supervision != "strong":
         return after
@@ -47,7 +57,7 @@ def without_erased(before: Clip, after: Clip, stretch: float | None = None, rati
     )
     sounding, *floors = _occupancy(*mix, np.array(frames))
     allowance = _allowance(floors[1] / floors[0] if floors[0] else 1.0)
-    rests, follower = [], None
+    rests, follower, cut = [], None, None
     judged: dict[int | None, tuple[Envelope, Envelope]] = {}
     for event, (start, end) in zip(after.events, frames, strict=True):
         least = _KEPT_POWER / event.remaining / allowance
@@ -56,15 +66,41 @@ def without_erased(before: Clip, after: Clip, stretch: float | None = None, rati
                 old, new = (_stem_envelope(stem, rate) for stem in stems[event.origin])
                 judged[event.origin] = _aligned(old, new, count, stretch or 0.0)
             kept, cuts = _losses(*judged[event.origin], sounding[:0], 0.0, 0.0, start, end, least)
-        elif not event.band and _is_clear(*mix, sounding, start, end):
-            kept, cuts = _losses(*mix, sounding, floors[0], floors[1], start, end, least)
-        else:
+            rests.append(_rest(event, kept * allowance, cuts))
+            continue
+        box = event.band and (event.band[0] / ratio, event.band[1] / ratio)
+        if by_bands := box or not _is_clear(*mix, sounding, start, end):
+            cut = _cut_frequencies(before.sample_rate, gains) if cut is None else cut
+            by_bands = _may_lie_in(cut, box, before.sample_rate)
+        if by_bands:
             follower = follower or Follower(before, after, _sounding(before), ratio)
-            box = event.band and (event.band[0] / ratio, event.band[1] / ratio)
             was = Event(event.label, event.onset / (stretch or 1), event.offset / (stretch or 1), band=box)
             kept, cuts = _band_losses(follower.follow(was, event), start, end, least, False)
+        elif box:
+            kept, cuts = 1 / allowance, []
+        else:
+            kept, cuts = _losses(*mix, sounding, floors[0], floors[1], start, end, least)
         rests.append(_rest(event, kept * allowance, cuts))
     return _with_rests(after, rests)
+
+
+def _cut_frequencies(sample_rate: int, gains: Gains | None) -> list[Hertz]:
+    frequencies = _probes(sample_rate)
+    return list((frequencies if gains is None else frequencies[gains(frequencies) < _DEEP]).tolist())
+
+
+@cache
+def _probes(sample_rate: int) -> Values:
+    """Six to the octave."""
+    return np.asarray(np.geomspace(sample_rate / 4096, sample_rate / 2, 67))
+
+
+def _may_lie_in(cut: list[Hertz], box: Band | None, sample_rate: int) -> bool:
+    """Without a box, it is not sought in the lowest bands, where ambience is loudest, or at the edge of hearing."""
+    if box:
+        return any(box[0] / 1.13 <= frequency <= box[1] * 1.13 for frequency in cut)
+    lowest = band_edges(sample_rate)[2]
+    return any(lowest < frequency and not 18_000 < frequency <= 24_000 for frequency in cut)
 
 
 def after_resampling(clip: Clip, old_rate: int, original: Callable[[], Clip]) -> Clip:

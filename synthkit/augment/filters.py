@@ -11,7 +11,9 @@ from synthkit.augment.base import Context, Transform, register
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Within, as_distribution, between, fixed
+from synthkit.dsp.bands import Values
 from synthkit.dsp.biquads import Sections, Shape, biquad, butterworth, filter_zero_phase, ringing
+from synthkit.dsp.jit import kernel
 from synthkit.plan import Decibels, Drawn, Hertz
 from synthkit.settings import BadKeyError, BandSetting
 
@@ -41,7 +43,23 @@ def through(clip: Clip, *branches: Sections) -> Clip:
             result += filter_zero_phase(audio, sections)
         return result
 
-    return filtered(clip, process, max(map(ringing, branches)) if clip.stems else 0)
+    def gains(frequencies: Values) -> Values:
+        angles = frequencies * (2 * math.pi / clip.sample_rate)
+        return np.asarray(sum(_zero_phase_gains(sections, angles) for sections in branches))
+
+    return filtered(clip, process, max(map(ringing, branches)) if clip.stems else 0, gains=gains)
+
+
+@kernel
+def _zero_phase_gains(sections: Sections, angles: Values) -> Values:
+    gains = np.ones(len(angles))
+    for at in range(len(angles)):
+        z = complex(math.cos(angles[at]), math.sin(angles[at]))
+        for row in sections:
+            gains[at] *= (
+                abs(row[0] + z * (row[1] + z * row[2])) / abs(row[3] + z * (row[4] + z * row[5]))
+            ) ** 2
+    return gains
 
 
 class _Filter(Transform):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from synthkit.augment.erasure import without_erased
+from synthkit.augment.erasure import Gains, without_erased
 from synthkit.clip import Audio, Clip, Stem, to_gain
 from synthkit.dsp.jit import kernel
 from synthkit.dsp.loudness import rms
@@ -106,6 +106,7 @@ def filtered(
     *,
     causal: bool = False,
     may_erase: bool = True,
+    gains: Gains | None = None,
 ) -> Clip:
     """After a linear, time-invariant step, which spreads a sound by at most `ringing` samples."""
 
@@ -114,4 +115,4 @@ def filtered(
         return process(np.pad(stem.audio, ((0, 0), (before, after)))), stem.start - before
 
     changed = clip.changed(audio=process(clip.audio), stems=each_stem(clip.stems, follow))
-    return without_erased(clip, changed) if may_erase else changed
+    return without_erased(clip, changed, gains=gains) if may_erase else changed

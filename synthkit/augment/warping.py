@@ -57,7 +57,8 @@ class Warping(Transform):
             clip, audio, each_stem(clip.stems, lambda stem: mapping.follow(stem.audio, stem.start)), ratio
         )
         if ratio != 1:
-            warped = without_erased(clip, warped, warped.samples / clip.samples, ratio)
+            highest, scale = clip.sample_rate / 2 / ratio, warped.samples / clip.samples
+            warped = without_erased(clip, warped, scale, ratio, lambda hertz: 1.0 * (hertz <= highest))
         if self.method == "splice":
             return warped
         # A phase vocoder is not linear, so the stems are those of the splice method.
