@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from synthkit.banks.cache import entry_name
 from synthkit.banks.inventory import checksum
+from synthkit.clip import MOST_SAMPLES
 from synthkit.datasets.augment_job import Job, augment_recordings, bank_split
 from synthkit.datasets.identity import deciding_settings
 from synthkit.datasets.listed_output import Task, refuse_clashes, write_listed
@@ -22,7 +23,6 @@ from synthkit.formats.labels import Spellings
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.recordings import RecordingsSettings
-from synthkit.recipe.schema import MOST_SAMPLES
 from synthkit.workers import Workers
 
 

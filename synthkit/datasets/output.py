@@ -96,7 +96,7 @@ def refuse_losses(folder: Path, own: Iterable[Path], is_lost: Callable[[Path], b
     """Of a complete output. Writing it again unasked would undo any corrections made to the files that are left."""
     if lost := some_of((path.relative_to(folder) for path in own if is_lost(path)), 5):
         raise SynthkitError(
-            f"{folder} has lost some of its files or parts of them ({lost}); "
+            f"{folder} has lost some of its files ({lost}), wholly or in part; "
             "pass --overwrite to write it all again"
         )
 

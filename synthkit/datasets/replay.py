@@ -12,7 +12,7 @@ from typing import Any
 from synthkit.banks.cache import entry_name
 from synthkit.banks.inventory import checksum
 from synthkit.banks.listing import FolderLabel
-from synthkit.clip import Clip, Event, table_events
+from synthkit.clip import MOST_SAMPLES, Clip, Event, table_events
 from synthkit.datasets.listed_output import Outcome, Task, refuse_clashes, write_listed
 from synthkit.datasets.stored_plans import Origins, stored_plan
 from synthkit.dsp.mix import peak
@@ -25,7 +25,7 @@ from synthkit.formats.scaper import ScaperScene, scaper_scene
 from synthkit.formats.text import read_json
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe.labels import LabelSettings
-from synthkit.recipe.schema import MOST_SAMPLES, OutputSettings
+from synthkit.recipe.schema import OutputSettings
 from synthkit.scenes.clean_up import cleaned_up
 from synthkit.scenes.from_scaper import scaper_clip
 from synthkit.workers import Workers

@@ -16,6 +16,7 @@ from ruamel.yaml import YAML
 from synthkit.augment import Compose
 from synthkit.augment.base import Steps
 from synthkit.banks.settings import BankSettings, Use
+from synthkit.clip import MOST_SAMPLES
 from synthkit.distributions import fixed
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, unknown
 from synthkit.formats.audio import AudioFormat, BitDepth, why_unwritable
@@ -29,8 +30,6 @@ from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.training import TrainSettings
 from synthkit.settings import ALL_MISTAKES, BadKeyError, Name, OneOrMore, Settings
 
-MOST_SAMPLES = 1_000_000_000
-"""In one clip, over all channels: 4 GB in memory."""
 MOST_CLIPS = 100_000_000
 _MISTAKES_SHOWN = 20
 _DEFAULT_SPLITS = {"train": 600, "validate": 200, "test": 200}
