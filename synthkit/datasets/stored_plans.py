@@ -1,5 +1,6 @@
 """The plans in our own JAMS files, and the recipes and banks that they need in order to be rendered."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,15 @@ def stored_beside(recipe: Path, split: str) -> StoredClips | None:
         return None
 
 
+def stored_recipe(path: Path, overrides: Mapping[str, Any]) -> Recipe:
+    """A dataset's recipe, with the meaning that it had. In format 1, all of a bank counted as reviewed."""
+    recipe = load_recipe(path, overrides)
+    if not (path.parent / INDEX).is_file() or read_index(path.parent)["format_version"] > 1:
+        return recipe
+    banks = {name: bank.model_copy(update={"reviewed": "all"}) for name, bank in recipe.banks.items()}
+    return recipe.model_copy(update={"banks": banks})
+
+
 @dataclass
 class Origins:
     """Recipes and their splits, opened once each."""
@@ -66,7 +76,7 @@ class Origins:
 
     def recipe(self, path: Path) -> Recipe:
         if path not in self._recipes:
-            recipe = load_recipe(path, self.overrides)
+            recipe = stored_recipe(path, self.overrides)
             moves = {key: place for role in _ROLES for key, place in self._moves(recipe, role).items()}
             self._recipes[path] = recipe.with_overrides(moves) if moves else recipe
         return self._recipes[path]

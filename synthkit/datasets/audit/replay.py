@@ -16,10 +16,9 @@ from synthkit.datasets.audit.stems import SAME_SAMPLE
 from synthkit.datasets.index import Index, describe
 from synthkit.datasets.layout import INDEX, RECIPE, Layout
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
-from synthkit.datasets.stored_plans import stored_beside
+from synthkit.datasets.stored_plans import stored_beside, stored_recipe
 from synthkit.errors import SynthkitError
 from synthkit.plan import Plan
-from synthkit.recipe import load_recipe
 from synthkit.scenes.calls import Ambiences, with_calls
 from synthkit.workers import Workers
 
@@ -33,7 +32,7 @@ class Replay:
     """Making one fails if the dataset's clips can no longer be rendered as they were."""
 
     def __init__(self, folder: Path, index: Index, overrides: Mapping[str, Any], workers: Workers) -> None:
-        recipe = load_recipe(folder / RECIPE, overrides)
+        recipe = stored_recipe(folder / RECIPE, overrides)
         catalog = open_catalog(recipe, workers)
         self._has_stems = recipe.output.stems
         self._splits = {
