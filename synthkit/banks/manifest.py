@@ -35,7 +35,7 @@ def _inside(path: str) -> str:
 
 
 def _folder_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name := as_text(name)):
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name := str(as_text(name))):
         raise ValueError(
             f"names a folder, so use up to 100 letters, digits, `_`, `-` and `.`, and no spaces; not {name!r:.60}"
         )
