@@ -99,7 +99,9 @@ class Source:
         """A read-only excerpt: with the file's channels if it has just `channels`, and else mono."""
         channels = channels if channels == self.span.probe.info.channels else 1
         first = max(to_samples(start, sample_rate) - to_samples(self.span.start, sample_rate), 0)
-        if (pieces := self.span.pieces(sample_rate)) > 1:
+        pieces = self.span.pieces(sample_rate)
+        # Mapping a file verifies all of it, which would cost more than a short excerpt does.
+        if pieces > 1 or self.span.duration * sample_rate > max(2**20, 4 * samples):
             return self._copied(first, samples, pieces, sample_rate, channels)
         audio = _mapped.get((self, sample_rate, channels), partial(self._whole, sample_rate, channels))
         return fitted(audio[:, first : first + samples], samples)
