@@ -124,6 +124,8 @@ class Clip:
     """Spans that nobody labelled, which training leaves out of the loss."""
     stems: Sequence[Stem] = ()
     marks: Sequence[Mark] = field(default=(), repr=False, kw_only=True)
+    isolated: bool = field(default=False, repr=False, kw_only=True)
+    """Whether it is one source alone, with no ambience or DC offset for a step to allow for."""
     steps: Sequence[Step] = ()
     """The augmentations applied so far, with what they drew."""
     gain: float = 1.0

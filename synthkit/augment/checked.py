@@ -18,7 +18,7 @@ from synthkit.plan import Seconds
 
 _CERTAIN = 0.6
 """The agreement with which a move is followed."""
-_SMEAR: Seconds = 0.1
+SMEAR: Seconds = 0.1
 """A room can make a sound seem so much later than it starts."""
 
 
@@ -106,7 +106,7 @@ def _followed(before: Clip, after: Clip, move: Move, name: str) -> Clip | None:
         # If a part has gone elsewhere, a second move is left to find.
         if max(scores) > _CERTAIN and not find_move(best, after):
             return best
-    if move.of_labels(before, after.duration) <= _SMEAR:
+    if move.of_labels(before, after.duration) <= SMEAR:
         return None
     raise SynthkitError(
         f"the step {name!r} has {move}, and left the labels where they were. Move time with a built-in step, "

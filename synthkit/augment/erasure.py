@@ -16,7 +16,7 @@ from synthkit.augment.standing_out import Followed, Follower
 from synthkit.clip import ERASED, Clip, Event, Stem
 from synthkit.dsp.activity import FRAME_RATE, Envelope, envelope, runs
 from synthkit.dsp.bands import Values, band_edges
-from synthkit.dsp.jit import kernel
+from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Band, Hertz
 
 Counts = NDArray[np.int64]
@@ -69,7 +69,7 @@ def without_erased(
             rests.append(_rest(event, kept * allowance, cuts))
             continue
         box = event.band and (event.band[0] / ratio, event.band[1] / ratio)
-        if by_bands := box or not _is_clear(*mix, sounding, start, end):
+        if by_bands := box or not (before.isolated or _is_clear(*mix, sounding, start, end)):
             cut = _cut_frequencies(before.sample_rate, gains) if cut is None else cut
             by_bands = _may_lie_in(cut, box, before.sample_rate)
         if by_bands:
@@ -120,7 +120,9 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
     follower, rests = Follower(before, after, _sounding(before)), []
     # After a residual, a stem is no longer what is heard of its source.
     is_heard = not any(stem.role == "residual" for stem in before.stems)
-    stems = {stem.origin: stem for stem in before.stems if is_heard and stem.origin is not None}
+    stems: dict[int | None, Stem] = {
+        stem.origin: stem for stem in before.stems if is_heard and stem.origin is not None
+    }
     frames = _frames(after.events, math.ceil(after.duration * FRAME_RATE))
     for old, event, (start, end) in zip(origins, after.events, frames, strict=True):
         if old is None or old.remaining != event.remaining:
@@ -216,20 +218,26 @@ def _occupancy(before: Envelope, after: Envelope, events: Counts) -> tuple[Count
 
 @kernel
 def _is_clear(before: Envelope, after: Envelope, sounding: Counts, start: int, end: int) -> bool:
-    """Whether an event is well above the nearest unlabelled frames on each side, before the step and after it."""
-    for power in (before, after):
-        own = 0.0
-        for frame in range(start, end):
-            own += power[frame] / (end - start)
-        for first, step in ((start - 1, -1), (end, 1)):
-            around, seen, frame = 0.0, 0, first
-            while 0 <= frame < len(power) and seen < _AROUND and abs(frame - first) < 100 * _AROUND:
-                if sounding[frame] == 0:
-                    around, seen = around + power[frame], seen + 1
-                frame += step
-            if own * seen < 8 * around:
-                return False
-    return True
+    """Whether an event is well above its surroundings before the step and after it, or has next to none."""
+    own = left = loudest = 0.0
+    for frame in range(start, end):
+        own, left, loudest = own + before[frame], left + after[frame], max(loudest, before[frame])
+    old, new = _surroundings(before, sounding, start, end), _surroundings(after, sounding, start, end)
+    return loudest > 5000 * old or (own >= 8 * old * (end - start) and left >= 8 * new * (end - start))
+
+
+@inlined
+def _surroundings(power: Envelope, sounding: Counts, start: int, end: int) -> float:
+    """The mean of the nearest unlabelled frames, on the side where that is higher."""
+    level = 0.0
+    for frame, step in ((start - 1, -1), (end, 1)):
+        around, seen, last = 0.0, 0, frame + 100 * _AROUND * step
+        while 0 <= frame < len(power) and seen < _AROUND and frame != last:
+            if sounding[frame] == 0:
+                around, seen = around + power[frame], seen + 1
+            frame += step
+        level = max(level, around / max(seen, 1))
+    return level
 
 
 @kernel

@@ -44,7 +44,7 @@ def below_full_scale(clip: Clip) -> Clip:
 
 def centred(clip: Clip) -> Audio:
     """The audio without its DC offset, which is no sound and must not count in a level. Mostly the audio itself."""
-    if clip.plan or not _may_lean(clip.audio):
+    if clip.plan or clip.isolated or not _may_lean(clip.audio):
         return clip.audio
     blocks = clip.audio[:, : clip.samples - clip.samples % _BLOCKS].reshape(clip.channels, _BLOCKS, -1)
     means = blocks.mean(axis=2, dtype=np.float64)

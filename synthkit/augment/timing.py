@@ -26,6 +26,8 @@ _IN_PLACE = 0.75
 _MARGIN, _MISFIT = 0.4, 0.1
 _ENOUGH = 8.0
 """Standard errors. A weak agreement counts only if many frames share in it, since any onset resembles any other."""
+_RANGE, _SILENCE = 1e-4, 1e-9
+"""Of the greatest power in a band, and in any."""
 _FEWEST_FRAMES = 15
 _STRETCHED_FRAMES = 2000
 _MOST_STRETCH = 4
@@ -96,7 +98,8 @@ def find_move(before: Clip, after: Clip) -> Move | None:
 
 def agreement(one: Clip, other: Clip) -> float:
     """From about 0 for unrelated clips to 1 for the same sound at the same times."""
-    return _agreement(*(_rises(_levels(clip, band_edges(one.sample_rate))) for clip in (one, other)), 0)
+    edges = band_edges(one.sample_rate)
+    return _agreement(_rises(_levels(one, edges)), _rises(_levels(other, edges)), 0)
 
 
 def _levels(clip: Clip, edges: Values) -> Features:
@@ -104,12 +107,13 @@ def _levels(clip: Clip, edges: Values) -> Features:
     times = (np.arange(math.floor(clip.duration * FRAME_RATE)) + 0.5) / FRAME_RATE
     powers = band_powers(clip.audio, clip.sample_rate, times, edges)
     powers /= powers.max(initial=0) or 1
-    return np.log(powers + (1e-4 * powers.max(axis=0, initial=0) + 1e-9), dtype=np.float32)
+    powers += _RANGE * powers.max(axis=0, initial=0) + _SILENCE
+    return np.asarray(np.log(powers, dtype=np.float32))
 
 
 def _floors(levels: Features) -> Features:
     """What `_levels` gives for silence."""
-    return np.log(1e-4 * np.exp(levels.max(axis=0)) + 1e-9)
+    return np.asarray(np.log(_RANGE * np.exp(levels.max(axis=0)) + _SILENCE))
 
 
 def _rises(levels: Features) -> Features:
@@ -146,7 +150,7 @@ def _best_delay(old: Features, new: Features, beyond: int) -> Move:
     from scipy import fft
 
     size = fft.next_fast_len(len(old) + len(new), real=True)
-    scores = fft.irfft(np.vecdot(fft.rfft(old.T, size), fft.rfft(new.T, size), axis=0), size)
+    scores = fft.irfft(np.vecdot(fft.rfft(old, size, axis=0), fft.rfft(new, size, axis=0)), size)
     scores[np.arange(-beyond, beyond + 1)] = 0
     lag = int(scores.argmax())
     return Move(float(scores[lag]), (lag if lag < len(new) else lag - size) / FRAME_RATE)

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from synthkit.augment.base import Context, Transform
@@ -58,7 +59,9 @@ class Warping(Transform):
         )
         if ratio != 1:
             highest, scale = clip.sample_rate / 2 / ratio, warped.samples / clip.samples
-            warped = without_erased(clip, warped, scale, ratio, lambda hertz: 1.0 * (hertz <= highest))
+            warped = without_erased(
+                clip, warped, scale, ratio, lambda hertz: np.where(hertz > highest, 0.0, 1.0)
+            )
         if self.method == "splice":
             return warped
         # A phase vocoder is not linear, so the stems are those of the splice method.

@@ -8,6 +8,7 @@ import soundfile
 import synthkit as sk
 from synthkit import augment as a
 from synthkit.augment.timeline import window
+from synthkit.datasets.audit import audit
 from tests.augment.bursts import OWN, RATE, assert_labels_true, assert_well_formed, burst_clip, tone
 
 
@@ -179,3 +180,20 @@ def test_in_a_recipe(beeps, place):
     for before, after in zip(plain, late, strict=True):
         onsets = [event.onset + 0.3 for event in before.events]
         assert [event.onset for event in after.events] == pytest.approx(onsets, abs=0.03)
+
+
+@pytest.mark.parametrize("stems", [True, False])
+def test_an_audit_finds_labels_that_a_step_left_behind(beeps, stems, tmp_path, monkeypatch):
+    recipe = sk.Recipe.model_validate(beeps).with_overrides(
+        {"augment.steps": ["late"], "output.stems": stems}
+    )
+    sk.generate(recipe, tmp_path / "right", jobs=1)
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr("synthkit.augment.checked.find_move", lambda before, after: None)
+        unchecked.setattr("synthkit.augment.checked.without_erased_by_unknown", lambda _, after, __: after)
+        sk.generate(recipe, tmp_path / "wrong", jobs=1)
+    assert audit(tmp_path / "right", jobs=1).passed
+    # Stems show it without rendering, so also where the step's module is not at hand.
+    breaches = audit(tmp_path / "wrong", sample=0 if stems else 4, jobs=1).breaches
+    assert len({breach.clip for breach in breaches}) == 4
+    assert not stems or all("300 ms later" in breach.cause for breach in breaches)

@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from synthkit.augment.checked import SMEAR
+from synthkit.augment.timing import find_move
 from synthkit.banks.copies import heard_in
 from synthkit.banks.scan import Heard
-from synthkit.clip import to_samples
+from synthkit.clip import Clip, to_samples
 from synthkit.datasets.audit.clip_checks import SAME_TIME, check_clipping, read_shaped, spelled
 from synthkit.datasets.audit.findings import Audit, Breach, Findings
-from synthkit.datasets.audit.promises import Promises, stems_in
+from synthkit.datasets.audit.promises import Promises, Stems, stems_in
 from synthkit.datasets.audit.records import Record, Tables, check_jams, check_text, read_records
 from synthkit.datasets.audit.replay import Replay
 from synthkit.datasets.audit.sharing import Uses
@@ -90,6 +92,13 @@ def _bank_files(folder: Path, overrides: Mapping[str, Any], workers: Workers) ->
 def _spread(count: int, wanted: int) -> set[int]:
     """Clips from all over a split. A fixed stride could meet only the originals among augmented copies."""
     return set(sorted(range(count), key=lambda index: index * 0.6180339887498949 % 1)[:wanted])
+
+
+def _check_timing(found: Findings, mix: Clip, stems: Stems) -> None:
+    """Labels are judged on the sources' stems, so the steps that left a residual must not have moved the sound."""
+    sources = mix.changed(audio=mix.audio - sum(stem.read() for stem in stems["residual"]))
+    if (move := find_move(sources, mix)) and move.of_labels(sources, mix.duration) > SMEAR:
+        found.breach("labels", f"a step has {move}, and left the labels where they were")
 
 
 class _Generated:
@@ -173,6 +182,8 @@ class _Generated:
                 own = layout.stem_files(split, index, record.data)
                 stems = stems_in(layout.stems(split, index), own, plan, samples)
                 self.promises.check(found, plan, record.labels, record.gain, audio, stems)
+                if stems["residual"] and record.labels:
+                    _check_timing(found, Clip(audio, self._rate).changed(events=record.labels), stems)
         if audio is None:
             return found, None, None
         may_recur = not audio.any() or "shared" in self._divided_by.values()
