@@ -233,7 +233,7 @@ def _same_tune(marks: _Marks, first: int, second: int, shift: int, gain: int) ->
             continue
         moment = times[one] - shift
         other = _last_until(times, starts[second], starts[second + 1], moment + _IN_TIME)
-        main, level = np.int64(mains[one]), levels[one] - gain
+        main, level = int(np.int64(mains[one])), levels[one] - gain
         compared += 1
         if (
             abs(times[other] - moment) <= _IN_TIME
