@@ -29,6 +29,8 @@ _FEW = 6
 """So many peaks in common say little."""
 _EVIDENCE = 26
 """How many different peaks must agree. A tone or a beep has fewer, however long it lasts."""
+_LAST_BIT = -88
+"""In decibels. Below it, the last bit of 16 flickers in a few ways that many recordings share."""
 _STEADY = 0.6
 """A hum agrees as well out of step as in step. Copies must do no better out of step than this share."""
 _SPARSE, _DETUNED = 24, 0.15
@@ -165,6 +167,7 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
     seen = np.zeros((BANDS, BINS + 1), np.bool_)
     compared = np.empty((_SAMPLED, 3), np.int64)
     in_step = out_of_step = detuned = 0
+    needed = _EVIDENCE
     for own, theirs, later, louder in ((first, second, -shift, -gain), (second, first, shift, gain)):
         start, end, count, loudest = starts[theirs], starts[theirs + 1], 0, -128
         foreign = shared = -256
@@ -204,6 +207,7 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
                 out_of_step += _in_common(peaks, one, beside)[0] * (beside != other)
         if foreign > shared:
             return False
+        needed = 4 * _EVIDENCE if loudest < _LAST_BIT else needed
         for test, depth in ((1, _AUDIBLE), (2, _LOUD)):
             passed = total = 0
             for at in range(count):
@@ -215,7 +219,7 @@ def _same_audio(marks: _Marks, first: int, second: int, shift: int, gain: int) -
     for band in range(BANDS):
         for peak in range(1, BINS + 1):
             evidence += seen[band, peak]
-    return evidence >= _EVIDENCE and out_of_step < _STEADY * in_step and detuned < _DETUNED * in_step
+    return evidence >= needed and out_of_step < _STEADY * in_step and detuned < _DETUNED * in_step
 
 
 @kernel

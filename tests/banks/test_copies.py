@@ -1,6 +1,7 @@
 """Copies are one recording, and sounds that are only alike are not."""
 
 import csv
+import io
 import itertools
 
 import numpy as np
@@ -113,6 +114,17 @@ def test_real_clips_join_only_where_their_waveforms_agree(shared, studio):
     ((first, second, _),) = matches(prints(sounds, RATE))
     a, b = sounds[first], sounds[second]
     assert np.abs(correlate(a, b)).max() > 0.4 * np.linalg.norm(a) * np.linalg.norm(b)
+
+
+def test_the_last_bit_of_two_fading_sounds_does_not_join_them(shared):
+    sounds = []
+    for name in ("2-118104-A.ogg", "5-221518-A.ogg"):
+        samples, rate = soundfile.read(next((shared / "data/esc10").glob(f"*/{name}")), dtype="float32")
+        soundfile.write(
+            file := io.BytesIO(), soxr.resample(samples, rate, 8000).clip(-1, 1), 8000, format="WAV"
+        )
+        sounds.append(soundfile.read(io.BytesIO(file.getvalue()))[0])
+    assert matches(prints(sounds)) == []
 
 
 def test_long_annotated_recordings_are_compared_where_they_are_used(studio, monkeypatch):
