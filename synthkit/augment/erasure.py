@@ -167,7 +167,7 @@ def _band_losses(
     if not had:
         return 1.0, []
     # Noise that the step added is no rest of the event.
-    if has < least * had or has < min(2 * followed.ambience, 0.03 * min(followed.fall, 1) * had):
+    if has < least * had or has < min(2 * followed.ambience, 0.01 * min(followed.fall, 1) * had):
         return 0.0, []
     least, scale = min(least, _KEPT_POWER), (end - start) / len(old)
     gone = ((old > 1e-3 * old.max()) & (new < least * old)) | (followed.overall < _INAUDIBLE**2)

@@ -68,7 +68,8 @@ def check_batch(user: str, features: Tensor, batch: Batch, needs: Sequence[str])
             raise SynthkitError(f"{wanted}, not {_form(value)}")
         for axis, size in zip(axes, value.shape, strict=True):
             expected, source = known.setdefault(axis, (size, repr(key)))
-            if size != expected:
+            # A model may tag clips with other classes than those that it finds in frames.
+            if size != expected and axis != "classes":
                 raise SynthkitError(f"{wanted}, not {_form(value)}: in {source}, {axis} is {expected}")
 
 
