@@ -129,7 +129,8 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
             rests.append([event])
             continue
         followed = follower.follow(old, event, stems.get(old.origin))
-        allowance = _allowance(followed.fall)
+        # What every band has lost is the step's gain, which erases nothing.
+        allowance = _allowance(min(followed.fall, followed.best * _KEPT_POWER * 10))
         kept, cuts = _band_losses(followed, start, end, _KEPT_POWER / event.remaining / allowance, True)
         if event.band and followed.elsewhere.sum() > followed.new.sum():
             event = replace(event, band=None)

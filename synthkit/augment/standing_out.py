@@ -43,6 +43,8 @@ class Followed(NamedTuple):
     """How much of the sum of `new` the ambience would give by itself."""
     fall: float
     """The gain of the ambience, or of the band that lost least if that is lower."""
+    best: float
+    """The gain of the band that lost least."""
 
 
 class Follower:
@@ -186,7 +188,7 @@ def _shares(
 @kernel
 def _compared(
     mix: Values, result: Values, shares: Values
-) -> tuple[Values, Values, Values, Values, float, float]:
+) -> tuple[Values, Values, Values, Values, float, float, float]:
     count, bands = shares.shape
     old, new, elsewhere, overall = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
     floors, had, has = np.zeros(bands), np.zeros(bands), np.zeros(bands)
@@ -213,4 +215,4 @@ def _compared(
             elsewhere[frame] += max(now - 8 * (floors[band] + near * max(fall, 1.0)), 0.0)
             total, overall[frame] = total + mix[frame, band], overall[frame] + now
         overall[frame] = (overall[frame] + 1e-300) / total
-    return old, new, elsewhere, overall, ambience, fall
+    return old, new, elsewhere, overall, ambience, fall, best

@@ -67,6 +67,7 @@ MOVES = {
 }
 HONEST = {
     "quiet": lambda x, rate: x / 100,
+    "quiet and dull": built_in(a.Compose([a.HighShelf(frequency=1500, db=-15), a.Gain(db=-15)])),
     "inverted": lambda x, rate: -x,
     "hiss": lambda x, rate: hiss(x, -10),
     "distortion": lambda x, rate: np.tanh(50 * x),
