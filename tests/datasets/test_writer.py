@@ -71,7 +71,7 @@ def test_the_layout(written):
     assert {name for name in digests(written) if not name.startswith("stems/")} == wanted
     assert soundfile.info(written / "audio/test/test_000000.wav").subtype == "PCM_16"
     index = json.loads((written / "dataset.json").read_text())
-    assert (index["format_version"], index["complete"]) == (1, True)
+    assert (index["format_version"], index["complete"]) == (2, True)
     assert index["classes"] == sorted(list(PITCHES)[:2])
     assert index["counts"] == {"train": 12, "test": 3, "spare": 0}
     assert index["bank_fingerprints"].keys() == {"sounds", "places"}
