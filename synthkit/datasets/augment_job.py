@@ -70,13 +70,18 @@ class Job:
 
     def augmenter(self, info: AudioInfo, workers: Workers) -> Augmenter:
         shortest = min(each.duration for each in self.recordings)
+        longest = max(
+            each.duration
+            for each in self.recordings
+            if (each.info.sample_rate, each.info.channels) == (info.sample_rate, info.channels)
+        )
 
         def for_channels(channels: int) -> Augmenter:
             form = self.recipe.audio.model_copy(
                 update={"sample_rate": info.sample_rate, "channels": channels}
             )
             recipe = self.recipe.model_copy(update={"audio": form})
-            return Augmenter(recipe, bank_split(recipe), workers=workers, shortest=shortest)
+            return Augmenter(recipe, bank_split(recipe), workers=workers, shortest=shortest, longest=longest)
 
         try:
             return for_channels(info.channels)

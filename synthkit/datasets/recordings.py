@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import ValidationError
 
+from synthkit.augment.erasure import after_resampling
 from synthkit.banks.listing import audio_files
 from synthkit.banks.regions import labelled_stretch
 from synthkit.clip import Clip, Event, NotFiniteError, Supervision, merge_overlaps
@@ -85,10 +86,13 @@ class Recording:
         spans = ((max(begin - start, 0.0), min(end - start, length)) for begin, end in self.unreviewed)
         unreviewed = [(begin, end) for begin, end in spans if end - begin > _ROUNDING]
         try:
-            return Clip(audio, sample_rate, events, self.scene, self.supervision, unreviewed)
+            clip = Clip(audio, sample_rate, events, self.scene, self.supervision, unreviewed)
         except NotFiniteError:
             cause = f"holds NaN or infinite samples between {start:.1f} and {start + duration:.1f} s"
             raise UnusableAudioError(self.path, cause) from None
+        return after_resampling(
+            clip, self.info.sample_rate, lambda: self.read(start, duration, None, channels)
+        )
 
 
 class Recordings:

@@ -212,7 +212,15 @@ def events_within(annotations: Iterable[Annotation], duration: Seconds, cut: boo
             late.append(annotation)
         elif annotation.onset < duration and not annotation.unknown:
             offset = annotation.offset if annotation.offset > annotation.onset else annotation.onset + POINT
-            events.append(Event(annotation.label, annotation.onset, min(offset, duration), annotation.weight))
+            events.append(
+                Event(
+                    annotation.label,
+                    annotation.onset,
+                    min(offset, duration),
+                    annotation.weight,
+                    band=annotation.band,
+                )
+            )
     if late:
         rows = (
             f"{each.where}: {each.label!r} runs from {each.onset:g} to {each.offset:g} s" for each in late

@@ -48,7 +48,7 @@ def dry_event(
         return None
     spans = _spans(event, power, audio.shape[1] / rate, labelling.of(event.label))
     if pool and event.steps:
-        alone = Clip(audio, rate, [Event(*span) for span in spans])
+        alone = Clip(audio, rate, [Event(*span) for span in spans], isolated=event.calls is None)
         alone = fit(pool.chain.replay(alone, event.steps, context), samples)
         audio, spans = alone.audio.copy(), [(each.label, each.onset, each.offset) for each in alone.events]
         # A step may have left noise or a tail running at the end.
