@@ -105,7 +105,7 @@ class Bank:
         """With every file's header and identity."""
         from synthkit.banks.bank import Bank
         from synthkit.banks.index import BankIndex
-        from synthkit.workers import Workers
+        from synthkit.runtime.workers import Workers
 
         bank = Bank(BankIndex("sounds", self._recipe(folder).banks["sounds"]), (), Workers(options.jobs))
         assert len(bank.probes) == options.size
@@ -113,7 +113,7 @@ class Bank:
     def scan(self, folder, options):
         """From nothing: it reuses none of what `list` found."""
         from synthkit.datasets.soundscapes import open_catalog
-        from synthkit.workers import Workers
+        from synthkit.runtime.workers import Workers
 
         open_catalog(self._recipe(folder), Workers(options.jobs))
 

@@ -12,17 +12,16 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from peer_tools import run_scaper, scaper_job
-
 import synthkit as sk
-from synthkit.formats.text import write_json
 from synthkit.learn import train
-from synthkit.learn.detector import Detector
 from synthkit.learn.devices import torch_threads
 from synthkit.learn.held_out import held_out_sets
-from synthkit.learn.scoring import hear, score
+from synthkit.learn.scoring import predict, score
 from synthkit.learn.tuning import tune
-from synthkit.workers import in_parallel, worker_count
+from synthkit.models.detector import Detector
+from synthkit.runtime.files import write_json
+from synthkit.runtime.workers import in_parallel, worker_count
+from testkit.peer_tools import run_scaper, scaper_job
 
 _SCAPER_CHUNK = 250
 _SIDES = ("ours", "ours_extent", "scaper")
@@ -84,9 +83,9 @@ def on_each_test(model: Detector, recipes: dict[str, sk.Recipe]) -> dict[str, di
     found = {}
     with torch_threads(1):
         sets = {name: held_out_sets(recipe, model.design.classes) for name, recipe in recipes.items()}
-        tests = {name: hear(model, each["test"]) for name, each in sets.items()}
+        tests = {name: predict(model, each["test"]) for name, each in sets.items()}
         for tuned_on, each in sets.items():
-            heard = hear(model, each["validate"])
+            heard = predict(model, each["validate"])
             references = [known.events for known in heard.labels]
             model.decisions = tune(heard.scores, references, model.hop, recipes[tuned_on].train.tune)
             for name, test in tests.items():

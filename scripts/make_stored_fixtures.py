@@ -17,9 +17,9 @@ import synthkit as sk
 from synthkit.banks.inventory import describe_bank
 from synthkit.banks.manifest import save_manifest
 from synthkit.banks.starter import write_starter_bank
-from synthkit.learn.detection import detect
-from synthkit.learn.store import DESCRIPTION, WEIGHTS
 from synthkit.learn.training import train
+from synthkit.models.detection import detect
+from synthkit.models.store import DESCRIPTION, WEIGHTS
 from synthkit.recipe import Recipe
 
 FOLDS = {"by": "fold", "train": [1, 2, 3], "validate": [4, 5]}

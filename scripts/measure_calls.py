@@ -15,8 +15,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
-from quality.calls import call_truth, coloured, recorded_call_truth
-from quality.workshop import rendered
+
+from testkit.calls import call_truth, coloured, recorded_call_truth
+from testkit.workshop import rendered
 
 RATE, FILES = 32000, 60
 PLAIN = {

@@ -8,12 +8,12 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from peer_tools import run_peer
-from quality.migration import error_level, label_error, loudness_errors
 
 from synthkit.banks.listing import audio_files
 from synthkit.datasets.replay import replay
 from synthkit.formats.audio import audio_info, read_span, write_audio
+from testkit.migration import error_level, label_error, loudness_errors
+from testkit.peer_tools import run_peer
 
 CASES = {
     "plain": {},

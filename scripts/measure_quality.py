@@ -9,9 +9,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from quality import files, rooms, truth, warping
-
 import synthkit as sk
+from testkit import files, rooms, truth, warping
 
 
 def print_warping(work: Path, rate: int) -> None:

@@ -5,8 +5,8 @@ import subprocess
 import sys
 import time
 
-from scripts.quality.files import digests
-from scripts.quality.workshop import bank, recipe, tone
+from testkit.files import digests
+from testkit.workshop import bank, recipe, tone
 
 RATE = 8000
 DAMAGES = ("emptied", "cut", "zeroed", "zeros in it")

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 import synthkit as sk
-from synthkit.cluster import connected
 from synthkit.errors import SynthkitError
+from synthkit.runtime.cluster import connected
 from tests.small_runs import contents, stamps, start, tiny_recipe, wait_for
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -20,7 +20,7 @@ def stored(request, tmp_path):
 
 
 def load_model(folder):
-    from synthkit.learn.store import load_model
+    from synthkit.models.store import load_model
 
     return load_model(folder)
 
@@ -60,7 +60,7 @@ def test_a_manifest_opens(stored):
 
 
 def test_a_model_gives_the_scores_that_it_gave(stored):
-    from synthkit.learn.detection import detect
+    from synthkit.models.detection import detect
 
     found = detect(load_model(stored / "model"), stored / "dataset/audio/validate/validate_000000.wav")
     np.testing.assert_allclose(

@@ -1,8 +1,8 @@
 import os
 from pathlib import Path
 
-from synthkit.cache_place import cache_folder
-from synthkit.workers import in_parallel
+from synthkit.runtime.cache_place import cache_folder
+from synthkit.runtime.workers import in_parallel
 
 
 def test_workers_follow_a_change_of_folder_or_cache(tmp_path, monkeypatch):

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from peer_tools import Peer
 
 import synthkit as sk
+from testkit.peer_tools import Peer
 
 Timer = Callable[[], float]
 """Does some work, and gives its seconds."""

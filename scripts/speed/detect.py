@@ -23,17 +23,18 @@ def _model(bench: Bench) -> Path:
     import torch
 
     from synthkit.learn import detect
-    from synthkit.learn.decisions import Decision
-    from synthkit.learn.detector import Design, Detector
-    from synthkit.learn.store import save_model
+    from synthkit.models.detector import Detector, ModelConfig
+    from synthkit.models.postprocessing import PostProcessing
+    from synthkit.models.store import save_model
 
     torch.manual_seed(0)
     clips, default = sk.Soundscapes(bench.recipe(), "train"), preset("crnn")
     parts = {name: getattr(default, name) for name in ("sample_rate", "features", "network")}
-    model = Detector(Design(classes=clips.classes, **parts))
+    model = Detector(ModelConfig(classes=clips.classes, **parts))
     thresholds = np.quantile(detect(model, clips[0]).scores.values, 0.9, axis=0).tolist()
     model.decisions = {
-        name: Decision(median=7, threshold=each) for name, each in zip(clips.classes, thresholds, strict=True)
+        name: PostProcessing(median=7, threshold=each)
+        for name, each in zip(clips.classes, thresholds, strict=True)
     }
     save_model(model, bench.folder / "model")
     return bench.folder / "model"

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
-from peer_tools import scaper_job, scaper_request
-
 import synthkit as sk
 from speed.bench import Bench, seconds
 from speed.figures import ANY_PEER, OTHER_GENERATION, Figure, Target
 from speed.workloads import SCAPER, WORKLOADS
+from testkit.peer_tools import scaper_job, scaper_request
 
 COMMAND, PYTHON = "Command", "Python"
 CLIPS, SCAPER_CLIPS, TRAINING_STEPS = 360, 9, 50
@@ -127,7 +126,7 @@ def preview(bench: Bench) -> Iterator[Figure]:
 
 def dataset(bench: Bench) -> Iterator[Figure]:
     from synthkit.datasets.audit import audit
-    from synthkit.datasets.to_scaper import to_scaper
+    from synthkit.datasets.replay.to_scaper import to_scaper
     from synthkit.experiments.evaluate import evaluate_files
 
     count = bench.size(CLIPS)

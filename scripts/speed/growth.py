@@ -4,10 +4,9 @@ import subprocess
 import sys
 from functools import partial
 
-from peer_tools import SCRIPTS
-
 from speed.bench import Bench, on_cores
 from speed.figures import Figure
+from testkit.peer_tools import ROOT
 
 SIZES = {"clips": 50_000, "bank": 10_000, "background": 7200, "long-clip": 3600}
 
@@ -15,7 +14,9 @@ SIZES = {"clips": 50_000, "bank": 10_000, "background": 7200, "long-clip": 3600}
 def _growth(bench: Bench, case: str) -> list[Figure]:
     with on_cores(2):
         for size in (bench.size(SIZES[case]) // 10, bench.size(SIZES[case])):
-            subprocess.run([sys.executable, SCRIPTS / "benchmark_growth.py", case, str(size)], check=True)
+            subprocess.run(
+                [sys.executable, ROOT / "scripts/benchmark_growth.py", case, str(size)], check=True
+            )
     return []
 
 

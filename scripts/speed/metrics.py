@@ -6,14 +6,14 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from peer_tools import PEERS_PYTHON
-from timing import median_seconds
 
 from speed.bench import Bench, seconds
 from speed.figures import METRICS, PSDS_FROM_SCORES, Figure, Target
 from synthkit import metrics
-from tests.metrics.cases import Case, random_case, rows
-from tests.metrics.run_peers import ask_peers
+from testkit.metric_cases import Case, random_case, rows
+from testkit.metric_peers import ask_peers
+from testkit.peer_tools import PEERS_PYTHON
+from testkit.timing import median_seconds
 
 DESED_VALIDATION_CLIPS = 1168
 THRESHOLDS = (0.55, 0.7, 0.85)

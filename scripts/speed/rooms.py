@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from quality.workshop import bank, hiss
 
 import synthkit as sk
 from speed.bench import Bench, per_index
 from speed.figures import ROOM_KIND, Figure
 from speed.workloads import POOL, SCENE
+from testkit.workshop import bank, hiss
 
 CLIPS, COLUMN = 72, "Python, a clip"
 

@@ -9,8 +9,8 @@ import synthkit as sk
 from speed.bench import Bench, seconds
 from speed.figures import Figure
 from speed.workloads import NO_ROOM, POOL, WORKLOADS, Workload
-from synthkit.datasets.clip_files import write_clips
-from synthkit.datasets.layout import Layout
+from synthkit.store.clip_files import write_clips
+from synthkit.store.layout import Layout
 
 RENDERING = {
     "Background": NO_ROOM | {f"{POOL}.count": 0},

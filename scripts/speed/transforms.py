@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-from timing import median_seconds
 
 import synthkit as sk
 from speed.bench import Bench
@@ -19,6 +18,7 @@ from synthkit import augment as a
 from synthkit.banks.listing import audio_files
 from synthkit.formats.audio import read_span
 from synthkit.rooms.statistical import statistical_response
+from testkit.timing import median_seconds
 
 RATE, NOISE_SECONDS = 16000, 60
 

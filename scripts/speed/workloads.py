@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from peer_tools import scaper_job, scaper_request
-
 import synthkit as sk
 from speed.bench import Bench, Timer, fresh_ranges
+from testkit.peer_tools import scaper_job, scaper_request
 
 SCENE, POOL = "scenes.street", "scenes.street.events.0"
 NO_ROOM = {f"{SCENE}.room": None}

@@ -12,13 +12,13 @@ from pydantic_core import CoreSchema, core_schema
 
 from synthkit.augment.checked import applied, processed
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.settings import Use
+from synthkit.banks.settings import BankUse
 from synthkit.clip import MOST_SAMPLES, Audio, Clip
 from synthkit.distributions import Distribution
 from synthkit.errors import Key, SynthkitError, unknown
 from synthkit.plan import Drawn, Seconds, Step
+from synthkit.runtime.workers import Workers
 from synthkit.settings import BadKeyError, Probability, Settings
-from synthkit.workers import Workers
 
 Resource = TypeVar("Resource")
 
@@ -99,7 +99,7 @@ class Transform(Settings):
         """Parameters with which this step also does the one that follows, if it can."""
         return None
 
-    def uses(self, key: Key) -> list[Use]:
+    def uses(self, key: Key) -> list[BankUse]:
         """The recipe's banks that the step draws from."""
         return []
 

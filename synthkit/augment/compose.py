@@ -1,7 +1,10 @@
-"""Transforms made of others."""
+"""Transforms made of other transforms, or of a plain function."""
 
+import random
+import threading
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import accumulate
 from typing import Annotated, Any, Self
@@ -10,10 +13,10 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from synthkit.augment.base import ALONE, Context, Steps, Transform, register
-from synthkit.clip import Clip
+from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Weighted, Within, fixed
 from synthkit.errors import Key
-from synthkit.plan import Step
+from synthkit.plan import Drawn, Step
 from synthkit.settings import BadKeyError, Weight
 
 
@@ -105,3 +108,39 @@ class ByCopy(_Combination):
 
     def _chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         return [context.copy % len(self.steps)]
+
+
+_global_generators = threading.Lock()
+
+
+class Wrap(Transform):
+    """Any function of `(samples, sample_rate)` that keeps the timing, such as an audiomentations transform.
+
+    It is given a copy, with one dimension if the clip is mono. Such functions draw from the global generators
+    of `random` and NumPy, so those are seeded for the call and put back after it, and the step replays.
+    """
+
+    function: Callable[[Audio, int], Any] = Field(exclude=True)
+
+    def __init__(self, function: Callable[[Audio, int], Any], **settings: Any) -> None:
+        super().__init__(function=function, **settings)  # type: ignore[call-arg]
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        return {"seed": int(rng.random() * 2**32)}
+
+    def process(self, audio: Audio, sample_rate: int, drawn: Drawn) -> Audio:
+        with _seeded_globals(drawn["seed"]):
+            return np.asarray(self.function((audio[0] if len(audio) == 1 else audio).copy(), sample_rate))
+
+
+@contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    with _global_generators:
+        python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002

@@ -9,10 +9,10 @@ from pydantic import BeforeValidator
 
 from synthkit.augment.base import Context, Transform
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.settings import BankSettings, Role, Selection, Use
+from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.errors import Key, SettingError, SynthkitError
+from synthkit.runtime.workers import Workers
 from synthkit.settings import as_text
-from synthkit.workers import Workers
 
 
 def as_json(part_of_plan: object) -> Any:
@@ -32,8 +32,8 @@ class FromBank(Transform, Selection):
     bank: BankOrPath | None = None
     """The bank's name under `banks`. In plain Python, a folder or a file."""
 
-    def uses(self, key: Key) -> list[Use]:
-        return [Use(self, self.role, key)] if self.bank else []
+    def uses(self, key: Key) -> list[BankUse]:
+        return [BankUse(self, self.role, key)] if self.bank else []
 
     def catalog(self, context: Context) -> Catalog | None:
         """The recipe's banks or, outside a recipe, the one folder."""

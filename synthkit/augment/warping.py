@@ -1,18 +1,19 @@
-"""What stretch, pitch and speed share: next to each other, they are one pass."""
+"""Time stretch, pitch shift and speed. Next to each other in a chain, they are one pass."""
 
 from abc import abstractmethod
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Context, Transform, register
 from synthkit.augment.erasure import without_erased
 from synthkit.augment.stems import each_stem, with_residual
 from synthkit.augment.timeline import rescaled
 from synthkit.clip import Clip
+from synthkit.distributions import Distribution, Within, between
 from synthkit.dsp.spectral import require_spectral, spectral_warp
-from synthkit.dsp.stretch import warp
+from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.plan import Drawn, Seconds
 
 _MOST = 16
@@ -68,3 +69,42 @@ class Warping(Transform):
         return with_residual(
             warped, spectral_warp(clip.audio, clip.sample_rate, warped.samples, ratio), "spectral"
         )
+
+
+Stretch = Annotated[Distribution, Within(0.1, 10)]
+
+
+@register
+class TimeStretch(Warping):
+    """Change the length and keep the pitch. In a recipe, the clip keeps its duration."""
+
+    factor: Stretch = between(0.8, 1.25)
+    """Above 1 is longer."""
+
+    def stretch_and_ratio(self, drawn: Drawn) -> tuple[float, float]:
+        return drawn["factor"], 1.0
+
+
+Semitones = Annotated[Distribution, Within(-36, 36)]
+
+
+@register
+class PitchShift(Warping):
+    """Change the pitch and keep the length. An event shifted past Nyquist loses its label."""
+
+    semitones: Semitones = between(-2, 2)
+    """Above 0 is higher."""
+
+    def stretch_and_ratio(self, drawn: Drawn) -> tuple[float, float]:
+        return 1.0, pitch_ratio(drawn["semitones"])
+
+
+@register
+class Speed(Warping):
+    """Play faster or slower, as a tape does: length and pitch change together."""
+
+    factor: Stretch = between(0.9, 1.1)
+    """Above 1 is faster, so shorter and higher."""
+
+    def stretch_and_ratio(self, drawn: Drawn) -> tuple[float, float]:
+        return 1 / drawn["factor"], drawn["factor"]

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synthkit.banks.cache import entry_name
-from synthkit.banks.examine import SILENT
 from synthkit.banks.index import BankIndex, Columns, Recording
 from synthkit.banks.listing import composed
 from synthkit.banks.regions import (
@@ -18,14 +17,14 @@ from synthkit.banks.regions import (
     overlapping,
     within,
 )
-from synthkit.banks.scan import probe_files, scan_regions
+from synthkit.banks.scan import SILENT, probe_files, scan_regions
 from synthkit.banks.settings import Role
 from synthkit.banks.sources import Source
 from synthkit.banks.spans import Probe, Scan, Span
 from synthkit.clip import END_TOLERANCE, to_samples
 from synthkit.formats.labels import Annotation
 from synthkit.plan import Seconds, SourceRef
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 _FEWEST_SAMPLES = 16
 """Of a sound. A click of 0.4 ms at 44.1 kHz is longer."""

@@ -1,4 +1,4 @@
-"""The cache on disk, and its arrays: files that processes map and so share.
+"""The cache on disk: its size limit, its arrays, which processes map and so share, and its database of small results.
 
 An entry's name covers everything that its value depends on, so entries never go stale, and any may be deleted.
 A power cut can leave an entry cut short or with zeros in it, so none is used before it has been verified.
@@ -8,24 +8,105 @@ the start of each block and at the end, and a hash of the entry's name and lengt
 """
 
 import hashlib
+import math
 import mmap
 import os
+import shutil
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 from io import FileIO
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.banks.cache_size import note_added
-from synthkit.cache_place import cache_folder
 from synthkit.clip import Audio
 from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import write_whole
+from synthkit.runtime.cache_place import cache_folder
+from synthkit.runtime.files import PARTIAL_SUFFIX, write_whole
+from synthkit.runtime.workers import Workers
+
+KINDS = {
+    "audio": "audio",
+    "rooms": "rooms",
+    "scans": "scans.sqlite*",
+    "starter": "starter-*",
+    "compiled": "compiled",
+}
+"""All that synthkit puts in the folder."""
+_LIMITED = ("audio", "rooms")
+_DEFAULT_GB = 20
+_SLACK = 0.1
+_LEDGER = "added"
+_DISK_BLOCK = 4096
+_ABANDONED = 3600
+"""Seconds after which a half-written file is taken for a killed process's."""
+
+
+def size_limit() -> int:
+    """In bytes, for decoded audio and room responses."""
+    text = os.environ.get("SYNTHKIT_CACHE_GB") or _DEFAULT_GB
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return round(float(text) * 1e9)
+    raise SynthkitError(
+        f"SYNTHKIT_CACHE_GB is {text!r}; it must be a number of gigabytes above 0, such as 20"
+    )
+
+
+def note_added(size: int) -> None:
+    """Trim the cache each time that a tenth of its limit has been added, by all processes together."""
+    ledger, limit = cache_folder() / _LEDGER, size_limit()
+    # The ledger's length is the count, since appending needs no lock.
+    with ledger.open("ab", buffering=0) as file:
+        file.write(bytes(math.ceil(size / _DISK_BLOCK)))
+        if file.tell() * _DISK_BLOCK < _SLACK * limit:
+            return
+        file.truncate(0)
+    _trim((1 - _SLACK) * limit)
+
+
+def _trim(most: float) -> None:
+    """Remove what was used longest ago. A process that has a file mapped keeps its content."""
+    kept = 0
+    files = [each for kind in _LIMITED for each in _files(kind)]
+    for path, status in sorted(files, key=lambda each: -each[1].st_mtime):
+        if path.name.endswith(PARTIAL_SUFFIX):
+            is_spare = status.st_mtime < time.time() - _ABANDONED
+        else:
+            kept += status.st_size
+            is_spare = kept > most
+        if is_spare:
+            with suppress(OSError):
+                path.unlink()
+
+
+def _files(kind: str) -> Iterator[tuple[Path, os.stat_result]]:
+    for top in cache_folder().glob(KINDS[kind]):
+        inside = (Path(folder, name) for folder, _, names in os.walk(top) for name in names)
+        for path in inside if top.is_dir() else [top]:
+            with suppress(FileNotFoundError):  # another process removed it
+                yield path, path.stat()
+
+
+def sizes() -> dict[str, int]:
+    """Bytes of each kind."""
+    return {kind: sum(status.st_size for _, status in _files(kind)) for kind in KINDS}
+
+
+def clear() -> None:
+    # First the mark of a whole starter bank, so that a kill cannot leave it on half of one.
+    for pattern in ("starter-*/finished", _LEDGER, *KINDS.values()):
+        for path in list(cache_folder().glob(pattern)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
 
 _RECENT = 60
 """Seconds within which another use of an entry is not worth noting."""
@@ -166,3 +247,101 @@ def _note_use(path: Path, status: os.stat_result) -> None:
     if status.st_mtime < time.time() - _RECENT:
         with suppress(OSError):
             os.utime(path)
+
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_RESULTS_PER_COMMIT = 64
+_NAMES_PER_QUERY = 500
+_WORTH_PROCESSES = 2000
+"""So many files are mostly short, and for those the time is spent in Python, which threads cannot share."""
+_DATABASE = "scans.sqlite"
+_DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError)
+"""The second comes of a message that quotes a damaged schema."""
+_NO_DAMAGE = ("SQLITE_BUSY", "SQLITE_FULL")
+
+
+class Passing(bytes):
+    """A result that may differ next time, and so is not kept."""
+
+
+class WithExtras(bytes):
+    """A result whose making gave others too, which are kept under their own names."""
+
+    extras: dict[bytes, bytes]
+
+
+def cached_results(
+    title: str,
+    compute: Callable[[Task], bytes],
+    tasks: Sequence[Task],
+    names: Sequence[bytes],
+    workers: Workers,
+) -> list[bytes]:
+    """One result per task. Missing ones are computed in parallel, and stored as they come."""
+    if not tasks:
+        return []
+    found = _in_database(partial(_read, names))
+    if missing := {name: task for name, task in zip(names, tasks, strict=True) if name not in found}:
+        threads = len(missing) < _WORTH_PROCESSES
+        computed = workers.map(title, compute, list(missing.values()), threads=threads)
+        results = zip(missing, computed, strict=True)
+        while batch := list(islice(results, _RESULTS_PER_COMMIT)):
+            _in_database(partial(_store, batch))
+            found.update((name, bytes(result)) for name, result in batch)  # without the extras
+    return [found[name] for name in names]
+
+
+def _read(names: Sequence[bytes], database: sqlite3.Connection) -> dict[bytes, bytes]:
+    found = {}
+    for start in range(0, len(names), _NAMES_PER_QUERY):
+        some = names[start : start + _NAMES_PER_QUERY]
+        query = f"SELECT name, result, crc FROM checked WHERE name IN ({','.join('?' * len(some))})"
+        for name, result, crc in database.execute(query, some):
+            if isinstance(name, bytes) and isinstance(result, bytes) and crc == _crc(name, result):
+                found[name] = result
+    return found
+
+
+def _store(results: Sequence[tuple[bytes, bytes]], database: sqlite3.Connection) -> None:
+    lasting = [(name, result) for name, result in results if not isinstance(result, Passing)]
+    lasting += [
+        pair for _, result in results if isinstance(result, WithExtras) for pair in result.extras.items()
+    ]
+    rows = [(name, result, _crc(name, result)) for name, result in lasting]
+    with database:
+        database.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?, ?)", rows)
+
+
+def _crc(name: bytes, result: bytes) -> int:
+    return zlib.crc32(result, zlib.crc32(name))
+
+
+def _in_database(action: Callable[[sqlite3.Connection], Result]) -> Result:
+    """If the database fails, an empty one takes its place."""
+    path = cache_folder() / _DATABASE
+
+    def attempt() -> Result:
+        with closing(sqlite3.connect(path, timeout=600)) as database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute(
+                "CREATE TABLE IF NOT EXISTS checked (name BLOB PRIMARY KEY, result BLOB, crc INT)"
+            )
+            return action(database)
+
+    with naming_the_cache():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(*_DAMAGE):
+            return attempt()
+        from filelock import FileLock
+
+        with FileLock(f"{path}.lock"):
+            try:
+                return attempt()  # another process may have replaced it by now
+            except _DAMAGE as error:
+                if getattr(error, "sqlite_errorname", None) in _NO_DAMAGE:
+                    raise
+            for name in (f"{_DATABASE}-journal", _DATABASE):
+                path.with_name(name).unlink(missing_ok=True)
+            return attempt()

@@ -9,13 +9,13 @@ from itertools import compress
 from synthkit.banks.bank import Bank
 from synthkit.banks.groups import add_groups
 from synthkit.banks.index import BankIndex
-from synthkit.banks.settings import BankSettings, Role, Use
+from synthkit.banks.settings import BankSettings, BankUse, Role
 from synthkit.banks.sources import Source
 from synthkit.banks.splits import divide, shares, time_part
 from synthkit.distributions import Weighted
 from synthkit.errors import SettingError, SynthkitError, some_of, unknown
 from synthkit.plan import SourceRef
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 _WAYS_OUT = (
     "Add recordings, or set `split: time` (divide each file) or `split: shared` (let splits share files)"
@@ -63,7 +63,11 @@ def _without_collections() -> Iterator[None]:
 class Catalog:
     @_without_collections()
     def __init__(
-        self, banks: Mapping[str, BankSettings], uses: Iterable[Use], splits: Sequence[str], workers: Workers
+        self,
+        banks: Mapping[str, BankSettings],
+        uses: Iterable[BankUse],
+        splits: Sequence[str],
+        workers: Workers,
     ) -> None:
         roles: dict[str, set[Role]] = {}
         columns: dict[str, set[str]] = {}
@@ -138,7 +142,7 @@ class Catalog:
                 parts.append(part)
         return parts
 
-    def selected(self, use: Use) -> dict[str, list[Source]]:
+    def selected(self, use: BankUse) -> dict[str, list[Source]]:
         """A selection's sources by label, in all splits."""
         selection, role, key = use
         bank = self.banks[selection.bank or ""]
@@ -158,7 +162,7 @@ class Catalog:
         weights = selection.labels or dict.fromkeys(by_label, 1.0)
         return {label: by_label[label] for label in sorted(weights) if weights[label] > 0}
 
-    def _by_label(self, bank: Bank, use: Use) -> dict[str, list[Source]]:
+    def _by_label(self, bank: Bank, use: BankUse) -> dict[str, list[Source]]:
         """Kept, since every pool and split asks several times."""
         if (name := repr((bank.name, use.role, use.selection.where))) not in self._selected:
             sources = bank.sources[use.role]
@@ -169,7 +173,7 @@ class Catalog:
             self._selected[name] = by_label
         return self._selected[name]
 
-    def choices(self, use: Use, split: str, classes: Mapping[str, str] | None = None) -> Choices:
+    def choices(self, use: BankUse, split: str, classes: Mapping[str, str] | None = None) -> Choices:
         """A selection's sources in one split, which must have every class that is asked for.
 
         `classes` gives the class of each label that is needed; by default, of each that the selection names.
@@ -188,13 +192,13 @@ class Catalog:
             raise self._missing(use, "the bank", [s for own in everywhere.values() for s in own], split)
         return Choices(sources, {label: (use.selection.labels or {}).get(label, 1.0) for label in sources})
 
-    def _require_folds(self, use: Use, split: str) -> None:
+    def _require_folds(self, use: BankUse, split: str) -> None:
         bank = self.banks[use.selection.bank or ""]
         if (folds := bank.settings.split.folds) and split not in folds:
             cause = f"lists no {bank.settings.split.by} for the split {split!r}, only for {some_of(folds)}"
             raise SettingError((*bank.index.key, "split"), cause)
 
-    def _missing(self, use: Use, what: str, sources: Sequence[Source], split: str) -> SettingError:
+    def _missing(self, use: BankUse, what: str, sources: Sequence[Source], split: str) -> SettingError:
         bank = self.banks[use.selection.bank or ""]
         count = len({self.units[s.recording] for s in sources if s.recording in self.units})
         cause = f"{what} has no recording in the split {split!r}"

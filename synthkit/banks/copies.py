@@ -8,12 +8,12 @@ from typing import NamedTuple
 import orjson
 
 from synthkit.banks.bank import Bank
+from synthkit.banks.cache import cached_results
 from synthkit.banks.index import Recording
-from synthkit.banks.results import cached_results
-from synthkit.banks.scan import Heard, fingerprints
+from synthkit.banks.scan import FingerprintedFile, fingerprints
 from synthkit.dsp.matching import matches
 from synthkit.plan import Seconds
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 _OPENING: Seconds = 30.0
 _MARGIN: Seconds = 1.0
@@ -27,7 +27,7 @@ class Copy(NamedTuple):
     durations: tuple[Seconds, Seconds]
 
 
-def copies_among(files: Sequence[Heard], workers: Workers) -> list[tuple[int, int, Seconds]]:
+def copies_among(files: Sequence[FingerprintedFile], workers: Workers) -> list[tuple[int, int, Seconds]]:
     """Pairs of places in the list, and when the second starts in the first. Of many copies, enough to connect them."""
     if len(files) < 2:
         return []
@@ -37,7 +37,7 @@ def copies_among(files: Sequence[Heard], workers: Workers) -> list[tuple[int, in
     return [(first, second, shift) for first, second, shift in orjson.loads(found)]
 
 
-def families(files: Sequence[Heard], workers: Workers) -> list[list[int]]:
+def families(files: Sequence[FingerprintedFile], workers: Workers) -> list[list[int]]:
     """The places in the list of each set of files that copies connect."""
     found: dict[int, list[int]] = {}
     for first, second, _ in copies_among(files, workers):
@@ -48,7 +48,7 @@ def families(files: Sequence[Heard], workers: Workers) -> list[list[int]]:
     return [sorted(family) for at, family in sorted(found.items()) if at == family[0]]
 
 
-def _search(workers: Workers, files: Sequence[Heard]) -> bytes:
+def _search(workers: Workers, files: Sequence[FingerprintedFile]) -> bytes:
     prints = fingerprints(files, workers)
     # In an order of their own, so that the result does not depend on the files' names.
     order = sorted(range(len(prints)), key=prints.__getitem__)
@@ -56,7 +56,7 @@ def _search(workers: Workers, files: Sequence[Heard]) -> bytes:
     return orjson.dumps([(order[first], order[second], shift) for first, second, shift in found])
 
 
-def heard_in(banks: Collection[Bank]) -> dict[Recording, Heard]:
+def heard_in(banks: Collection[Bank]) -> dict[Recording, FingerprintedFile]:
     """What is compared of each recording, but for those that the recipe exempts.
 
     Of a recording that is read by seeking, that is its opening and the regions in use. No other part can leak.
@@ -71,7 +71,7 @@ def heard_in(banks: Collection[Bank]) -> dict[Recording, Heard]:
         for recording, probe in bank.probes.items():
             if recording.file not in exempt:
                 parts = None if probe.whole else _around(regions.get(recording, ()))
-                heard[recording] = Heard(probe.location, probe.stamp, parts)
+                heard[recording] = FingerprintedFile(probe.location, probe.stamp, parts)
     return heard
 
 

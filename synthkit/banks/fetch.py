@@ -1,14 +1,23 @@
 """Getting the bank that a manifest describes: by download, or from a copy that the user has."""
 
 import re
-from collections.abc import Sequence
+import shutil
+import stat
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, BinaryIO
 
 from filelock import FileLock
 
-from synthkit.banks.archives import unpack
-from synthkit.banks.download import download
+from synthkit import __version__
 from synthkit.banks.inventory import checksum, verify_bank
 from synthkit.banks.manifest import (
     BankLocation,
@@ -21,8 +30,130 @@ from synthkit.banks.manifest import (
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.labels import tsv_row
 from synthkit.formats.tables import read_table
-from synthkit.progress import progress_bar
-from synthkit.workers import in_parallel
+from synthkit.runtime.files import PARTIAL_SUFFIX
+from synthkit.runtime.progress import progress_bar
+from synthkit.runtime.workers import in_parallel
+
+_MAX_GROWTH = 1000
+"""Unpacked size over packed size. Audio stays far below it."""
+
+Member = tuple[str, int, IO[bytes] | None]
+"""Name, size, and contents unless it is a link or a device."""
+
+
+def _members(archive: Path) -> Iterator[Member]:
+    if tarfile.is_tarfile(archive):
+        with tarfile.open(archive) as tarred:
+            for member in tarred:
+                if not member.isdir():
+                    yield member.name, member.size, tarred.extractfile(member) if member.isfile() else None
+        return
+    with zipfile.ZipFile(archive) as zipped:
+        for entry in zipped.infolist():
+            if not entry.is_dir():
+                is_link = stat.S_ISLNK(entry.external_attr >> 16)
+                yield entry.filename, entry.file_size, None if is_link else zipped.open(entry)
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Replace `folder` with the archive's plain files, all or none."""
+    allowance = _MAX_GROWTH * archive.stat().st_size
+    with TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:
+        staged = Path(scratch, "files")
+        staged.mkdir()
+        try:
+            for name, size, contents in _members(archive):
+                if not stays_inside(name):
+                    raise SynthkitError(
+                        f"{archive}: refused, since its member {name!r} points outside the folder"
+                    )
+                if contents is None:
+                    raise SynthkitError(
+                        f"{archive}: refused, since its member {name!r} is a link or a device"
+                    )
+                if (allowance := allowance - size) < 0:
+                    raise SynthkitError(
+                        f"{archive}: refused, since it unpacks to over {_MAX_GROWTH} times its size"
+                    )
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                with contents, (staged / name).open("wb") as file:
+                    shutil.copyfileobj(contents, file)
+        except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise SynthkitError(f"{archive}: not a whole tar or zip file: {error}") from None
+        shutil.rmtree(folder, ignore_errors=True)
+        staged.replace(folder)
+
+
+RETRY_WAITS = (1.0, 2.0, 4.0)
+"""Seconds before each new attempt. An attempt that gets further starts the list again."""
+TIMEOUT = 30.0
+"""Seconds for which a server may be silent before the attempt is given up."""
+_HEADERS = {"Accept-Encoding": "identity", "User-Agent": f"synthkit/{__version__}"}
+"""Some archives, such as Zenodo, have refused the User-Agent that `requests` sends."""
+_WORTH_RETRYING = {408, 416, 429, 500, 502, 503, 504}
+
+
+@dataclass
+class _Appender:
+    """What pooch writes to."""
+
+    file: BinaryIO
+    report: Callable[[int], None]
+
+    def start(self, response: Any, **_: object) -> None:
+        # Start again if the server ignores the range or refuses it.
+        if response.status_code in (HTTPStatus.OK, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE):
+            self.file.seek(0)
+            self.file.truncate()
+
+    def write(self, chunk: bytes) -> None:
+        self.file.write(chunk)
+        self.report(self.file.tell())
+
+    def flush(self) -> None:
+        self.file.flush()
+
+
+def download(url: str, expected: str, path: Path, report: Callable[[int], None] = lambda size: None) -> None:
+    """Make `path` hold the file with the `expected` checksum. `report` is told the bytes held so far."""
+    if path.is_file() and checksum(path, expected) == expected:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    with partial.open("ab") as file:
+        _complete(url, _Appender(file, report))
+    if (found := checksum(partial, expected)) != expected:
+        partial.unlink()
+        raise SynthkitError(
+            f"{url}: the download has checksum {found}, not the manifest's {expected}, so it was deleted; "
+            "if that happens again, the server's file has changed"
+        )
+    partial.replace(path)
+
+
+def _complete(url: str, appender: _Appender) -> None:
+    from pooch import HTTPDownloader
+
+    waits, furthest = iter(RETRY_WAITS), appender.file.tell()
+    while True:
+        held = appender.file.tell()
+        headers = _HEADERS | ({"Range": f"bytes={held}-"} if held else {})
+        try:
+            HTTPDownloader(
+                chunk_size=1 << 16, headers=headers, timeout=TIMEOUT, hooks={"response": appender.start}
+            )(url, appender, None)
+            return
+        except OSError as error:  # the errors of requests are among these
+            if appender.file.tell() > furthest:
+                waits, furthest = iter(RETRY_WAITS), appender.file.tell()
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            wait = next(waits, None)
+            if wait is None or (status and status not in _WORTH_RETRYING):
+                raise SynthkitError(
+                    f"{url}: the download failed ({error}); run the command again to carry on from here"
+                ) from None
+            time.sleep(wait)
+
 
 _CONNECTIONS = 4
 _CELL = re.compile(r"\{([^{}]+)\}")

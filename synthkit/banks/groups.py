@@ -1,17 +1,210 @@
-"""Which files come from one recording or place: as the recipe states, and as their columns and names show."""
+"""Which files come from one recording or place: as the recipe states, and as their columns and names show.
+
+Each rule cuts a mark off a name, and what is left names the recording. A word such as `part` is proof enough.
+A bare number or letter is not, since `dog_001` to `dog_040` are forty recordings, so its family must show more.
+"""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import pairwise
 from posixpath import basename
+from typing import NamedTuple
 
-from synthkit.banks.families import Named, common_name, recording_names
 from synthkit.banks.index import BankIndex, Kin, Recording, names_recordings, same_value
 from synthkit.banks.listing import AUDIO_SUFFIXES, composed
 from synthkit.banks.settings import GroupSettings
 from synthkit.errors import SettingError, SynthkitError
+
+_GAP = r"[\s_.,#@()\[\]-]"
+_GAPS = rf"(?<!{_GAP}){_GAP}+"
+_WORD_START = rf"(?:^|{_GAPS}|(?<=\d))"
+_NUMBER = r"\d+(?:\.\d+)?"
+_UNIT = r"(?:s|secs?|ms)"
+_NAME_PIECES = (
+    r"part|pt|take|tk|seg|segm|segment|slice|chunk|excerpt|piece|frag|fragment|snippet|teil|partie|parte"
+)
+_MAYBE_PIECES = r"clip|cut|split|section|sel|selection|win|window|ch|chan|channel|mic|tr|v|start|offset|at|t"
+_CHANGES = (
+    r"copy|kopie|kopia|copie|c[oó]pia|копия|副本|のコピー|aug|augmented|edit|edited|trim|trimmed|cropped|norm|"
+    r"normali[sz]ed|denoised|cleaned|filtered|resampled|mono|stereo|lr|\d+(?:\.\d+)?\s?khz|\d\d?k"
+)
+_DATE = r"(?:0[1-9]|1[0-2])[_.-]?(?:0[1-9]|[12]\d|3[01])"
+_ENDS_IN_DATE = re.compile(
+    rf"(?<!\d)(?:(?:19|20)\d\d(?:[_.-]?{_DATE}|[_.-]\d\d?(?:[_.-]\d\d?)?)?|\d\d?[_.-]\d\d?[_.-](?:19|20)\d\d)$"
+)
+_ENDS_IN_SHORT_DATE = re.compile(rf"(?<![\d_-])[_-]?\d\d{_DATE}$")
+_STOCK_WORDS = r"new|untitled|recording|rec|audio|sound|sample|voice|memo|file|clip|track|take|event|call"
+_STOCK_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*")
+_COMMON_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*(?:[a-z]?\d{{1,3}})?")
+_ANY_GAP = re.compile(_GAP)
+_ZEROS = str.maketrans("123456789", "0" * 9)
+
+
+class Named(NamedTuple):
+    """An audio file."""
+
+    place: str
+    """Its folder, from the name of the bank's own on."""
+    stem: str
+    """Its name without the ending, in lower case."""
+    label: str
+
+
+class _Family(NamedTuple):
+    """The files that a rule leaves with one name."""
+
+    base: str
+    marks: list[re.Match[str]]
+    is_class: bool
+    """Whether its name is just the class, or a word such as `recording`."""
+    fills_class: bool
+    """Whether a class has no other files, and no other family is named in this way."""
+
+
+def _always(_: _Family) -> bool:
+    return True
+
+
+def _not_a_date(family: _Family) -> bool:
+    return not _ENDS_IN_DATE.search(family.base)
+
+
+def _has_own_name(family: _Family) -> bool:
+    """Windows renames a whole folder to `dog (1)`, `dog (2)` and so on."""
+    return not (family.is_class or family.fills_class)
+
+
+def _counts_slices(family: _Family) -> bool:
+    """In `100032_0` or `dog_017_b`, the recording has the long number; in `site3_001`, it has not."""
+    digits = len(family.base) - len(family.base.rstrip("0123456789"))
+    width = min(len(mark["count"]) if mark["count"].isdigit() else 0 for mark in family.marks)
+    most = 4 if re.fullmatch(r"(xc|ml)?\d{5,}", family.base) else 2
+    return _has_own_name(family) and _not_a_date(family) and width < digits and width <= most
+
+
+def _holds_times(family: _Family) -> bool:
+    """Whether two bare numbers are stretches that follow each other, and not a date or more numbering."""
+    times = sorted({(int(mark["start"]), int(mark["end"])) for mark in family.marks})
+    steps = [
+        10 * (start - before) >= until - before and end > until
+        for (before, until), (start, end) in pairwise(times)
+    ]
+    dated = all(
+        _ENDS_IN_DATE.search(name) or _ENDS_IN_SHORT_DATE.search(name)
+        for mark in family.marks
+        for name in [mark.string[: mark.end("start")]]
+    )
+    return (
+        not (dated or family.is_class)
+        and _not_a_date(family)
+        and all(start < end for start, end in times)
+        and sum(steps) >= 0.8 * len(steps)
+    )
+
+
+def _rule(mark: str, holds: Callable[[_Family], bool]) -> tuple[re.Pattern[str], Callable[[_Family], bool]]:
+    return re.compile(mark), holds
+
+
+# A mark may tell digits from letters, but not one digit from another: see `_next_rule`.
+_RULES = (
+    # ESC-50, UrbanSound8K and Freesound's downloads, which all hold Freesound's number
+    _rule(r"^\d-(?P<base>\d{3,})-[a-z](?:-\d+)?$", _always),
+    _rule(r"^(?P<base>\d{3,})-\d-\d+-\d+$", _not_a_date),
+    _rule(r"^(?P<base>\d{3,})__.+__.+$", _not_a_date),
+    # The TAU scenes: scene, city, location, segment and device
+    _rule(r"^(?P<base>[a-z_]+-[a-z]+-\d+)-\d+(?:-\d)?-(?:[a-z]|s\d+)$", _always),
+    # BirdNET's segments start with a confidence and a rank
+    _rule(rf"^\d\.\d{{3}}_\d+_(?P<base>.+)_{_NUMBER}s_{_NUMBER}s$", _always),
+    _rule(r"^copy (?:\(\d+\) )?of (?P<base>.+)$", _always),
+    _rule(rf"(?:{_GAPS}(?:{_CHANGES})(?:{_GAP}*\d{{1,3}})?)+\)?$", lambda family: not family.is_class),
+    _rule(r"\s?\(\d{1,3}\)$", _has_own_name),
+    _rule(
+        rf"{_GAPS}(?:start|from)?{_GAP}?(?:\d+\.\d+{_UNIT}?|\d+{_UNIT})(?:{_GAP}|to|end)+{_NUMBER}{_UNIT}?[)\]]?$"
+        rf"|{_GAPS}(?:start|from)?{_GAP}?\d+(?:{_GAP}+\d+(?:\.\d+{_UNIT}?|{_UNIT})|{_GAP}*(?:to|end){_GAP}*\d+)[)\]]?$"
+        rf"|(?:{_GAPS}(?:\d+h)?\d+m\d+s?){{2}}$",
+        _always,
+    ),
+    _rule(rf"{_WORD_START}(?:{_NAME_PIECES})(?:{_GAP}?\d+(?:{_GAP}?of{_GAP}?\d+)?\D*|{_GAP}[a-z])$", _always),
+    _rule(rf"^(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?P<base>.+)$", _has_own_name),
+    _rule(rf"{_WORD_START}(?:(?:{_MAYBE_PIECES}){_GAP}?\d+|\d+{_GAP}?of{_GAP}?\d+)\)?$", _has_own_name),
+    _rule(rf"{_GAPS}{_NUMBER}{_UNIT}$", _has_own_name),
+    _rule(r"[\s_-](?P<start>\d{1,12})[_-](?P<end>\d{1,12})$", _holds_times),
+    _rule(r"(?<=\d)[\s_.-]?(?P<count>(?<!\d)\d{1,4}|[a-z])$", _counts_slices),
+)
+
+
+def common_name(name: str) -> bool:
+    """Whether unrelated recordings often have this name, as with `7` or `rec01`."""
+    return bool(_COMMON_NAME.fullmatch(name))
+
+
+def recording_names(files: Sequence[Named]) -> dict[int, str]:
+    """By place in `files`, the recording of each file that shares one with another file."""
+    bases = _bases(files)
+    if not bases:
+        return {}
+    members: dict[str, list[int]] = {}
+    for at, base in bases.items():
+        members.setdefault(base, []).append(at)
+    originals: dict[str, list[int]] = {}
+    for at, file in enumerate(files):
+        if file.stem in members and at not in bases:
+            originals.setdefault(file.stem, []).append(at)
+    names = {}
+    for base, own in members.items():
+        own += originals.get(base, ())
+        # Where folders repeat each other's numbers, `dog/01_part1` and `cat/01_part1` are two recordings.
+        repeats = len({files[at].stem for at in own}) < len(own)
+        by_folder = not base or len(originals.get(base, ())) > 1 or (repeats and common_name(base))
+        for at in own:
+            if base or files[at].place.rpartition("/")[2].casefold() != files[at].label.casefold():
+                names[at] = f"{files[at].place}/{base}" if by_folder else base
+    sizes = Counter(names.values())
+    return {at: name for at, name in names.items() if sizes[name] > 1}
+
+
+def _bases(files: Sequence[Named]) -> dict[int, str]:
+    """What is left of each name that has marks."""
+    next_rule = cache(_next_rule)
+    waiting: list[list[int]] = [[] for _ in _RULES]
+    for at, file in enumerate(files):
+        if (rule := next_rule(file.stem.translate(_ZEROS), 0)) is not None:
+            waiting[rule].append(at)
+    class_sizes, bases = Counter(file.label for file in files), dict[int, str]()
+    for rule, (pattern, holds) in enumerate(_RULES):
+        found: dict[str, dict[int, re.Match[str]]] = {}
+        for at in waiting[rule]:
+            mark = pattern.search(name := bases.get(at, files[at].stem))
+            assert mark
+            base = mark["base"] if "base" in pattern.groupindex else name[: mark.start()]
+            found.setdefault(base, {})[at] = mark
+        # Six digits are a day only if all such numbers are, since one in 27 could be by chance.
+        dated = holds is _counts_slices and all(map(_ENDS_IN_SHORT_DATE.search, filter(_six_digits, found)))
+        for base, marks in found.items():
+            label = files[next(iter(marks))].label
+            words = _ANY_GAP.sub("", base).replace(_ANY_GAP.sub("", label.casefold()), "", 1)
+            fills = len(found) == 1 and len(marks) >= max(class_sizes[label], 6)
+            family = _Family(base, list(marks.values()), bool(_STOCK_NAME.fullmatch(words)), fills)
+            if holds(family) and not (dated and _ENDS_IN_SHORT_DATE.search(base)):
+                bases.update(dict.fromkeys(marks, base))
+        for at in waiting[rule]:
+            if (later := next_rule(bases.get(at, files[at].stem).translate(_ZEROS), rule + 1)) is not None:
+                waiting[later].append(at)
+    return bases
+
+
+def _six_digits(base: str) -> bool:
+    return base[-6:].isdigit() and not base[-7:-6].isdigit()
+
+
+def _next_rule(shape: str, first: int) -> int | None:
+    """The next rule that fits a name. A bank's names have few shapes once all digits are 0, so this is cached."""
+    return next((rule for rule in range(first, len(_RULES)) if _RULES[rule][0].search(shape)), None)
+
 
 _DEFAULT_GROUPS = ("group", "recording")
 _OR_A_COLLECTION = ("src", "source", "orig", "original", "raw", "source_name", "source name", "parent")

@@ -11,7 +11,7 @@ from synthkit.banks.manifest import MANIFEST_FORMAT, Manifest, ManifestFile, sta
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.labels import match_recordings
 from synthkit.formats.tables import MEASURES, read_table
-from synthkit.workers import in_parallel
+from synthkit.runtime.workers import in_parallel
 
 Rows = dict[str, list[dict[str, str]]]
 """A table's rows by audio file."""

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, some_of, unknown
 from synthkit.formats.labels import Spellings, in_other_folder
 from synthkit.formats.tables import Row, Table
-from synthkit.formats.text import read_json
+from synthkit.runtime.files import read_json
 
 _READABLE = "wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 aif aiff aifc au snd caf sph nist voc"
 _UNREADABLE = "m4a aac wma mp4 webm ape wv amr 3gp wac w4v"

@@ -14,8 +14,7 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from synthkit.errors import SynthkitError, first_problem, unknown
 from synthkit.formats.bundled import bundled
-from synthkit.formats.files import write_whole
-from synthkit.formats.text import read_json, read_text
+from synthkit.runtime.files import read_json, read_text, write_whole
 from synthkit.settings import Settings, as_text
 
 MANIFEST_FORMAT = 1

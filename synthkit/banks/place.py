@@ -6,9 +6,9 @@ from pathlib import Path
 
 from synthkit.banks.cache import naming_the_cache
 from synthkit.banks.settings import BankSettings
-from synthkit.cache_place import cache_folder
 from synthkit.errors import Key, SettingError, SynthkitError
-from synthkit.formats.files import write_whole
+from synthkit.runtime.cache_place import cache_folder
+from synthkit.runtime.files import write_whole
 
 
 def locate_bank(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:

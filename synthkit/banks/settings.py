@@ -177,7 +177,7 @@ class CooccurringSelection(Selection):
     labels_key: ClassVar[str] = "cooccurrence"
 
 
-class Use(NamedTuple):
+class BankUse(NamedTuple):
     """A selection, what it is for, and where the recipe names it."""
 
     selection: Selection

@@ -9,24 +9,13 @@ from typing import Annotated
 import typer
 
 from synthkit import __version__
-from synthkit.cli.audit import audit
-from synthkit.cli.augment import augment
-from synthkit.cli.banks import fetch, manifest
-from synthkit.cli.benchmark import benchmark
-from synthkit.cli.cache import cache
-from synthkit.cli.check import check
-from synthkit.cli.detect import detect
-from synthkit.cli.evaluate import evaluate
-from synthkit.cli.export import export
-from synthkit.cli.generate import generate
-from synthkit.cli.init import init
-from synthkit.cli.preview import preview
-from synthkit.cli.replay import replay, to_scaper
-from synthkit.cli.run import run
-from synthkit.cli.schema import schema
-from synthkit.cli.train import train
+from synthkit.cli.banks import cache, fetch, manifest
+from synthkit.cli.datasets import audit, augment, generate, replay, to_scaper
+from synthkit.cli.models import detect, export, run, train
+from synthkit.cli.recipes import check, init, preview, schema
+from synthkit.cli.scoring import benchmark, evaluate
 from synthkit.errors import SynthkitError
-from synthkit.workers import collect_garbage_rarely
+from synthkit.runtime.workers import collect_garbage_rarely
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from synthkit.augment import Context
-from synthkit.augment.shortest import refuse_huge_clips, refuse_late_crops
+from synthkit.augment.durations import refuse_huge_clips, refuse_late_crops
 from synthkit.augment.stems import below_full_scale
 from synthkit.augment.timeline import fit
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import Clip
 from synthkit.plan import Seconds, Step
 from synthkit.recipe import Recipe
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 NEIGHBOURS = 100
 """A generated clip's partner is among so many: those that end with it, or else the split's first.

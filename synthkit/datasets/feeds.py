@@ -142,7 +142,7 @@ def _ordered(kind: str, asked: Sequence[str] | None, found: Sequence[str]) -> li
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DatasetOptions:
     """What a caller asks of a feed, as `SoundscapeDataset` describes. None leaves it to the source."""
 
     sample_rate: int | None = None
@@ -154,7 +154,7 @@ class Wishes:
     fresh: bool | None = None
     seed: int | None = None
 
-    def after(self, recipe: Recipe) -> "Wishes":
+    def after(self, recipe: Recipe) -> "DatasetOptions":
         """With what is left open taken from a recipe, but for the duration."""
         classes, scenes = self.classes, self.scenes
         if classes is None or scenes is None:
@@ -165,7 +165,7 @@ class Wishes:
 
 
 def open_feed(
-    source: Recipe | Recordings | Path, split: str | None, recipe: Recipe | None, wishes: Wishes
+    source: Recipe | Recordings | Path, split: str | None, recipe: Recipe | None, options: DatasetOptions
 ) -> Feed:
     """`recipe` is one that a folder or recordings should be made to fit."""
     if split is None:
@@ -173,19 +173,19 @@ def open_feed(
     if isinstance(source, Recipe):
         recipe = source
     elif recipe is not None:
-        wishes = wishes.after(recipe)
+        options = options.after(recipe)
     fresh = (
         _is_for_training(split, list(recipe.splits if recipe else ()))
-        if wishes.fresh is None
-        else wishes.fresh
+        if options.fresh is None
+        else options.fresh
     )
-    seed = (recipe.seed if recipe else 0) if wishes.seed is None else wishes.seed
-    wishes = replace(wishes, fresh=fresh, seed=seed)
+    seed = (recipe.seed if recipe else 0) if options.seed is None else options.seed
+    options = replace(options, fresh=fresh, seed=seed)
     if isinstance(source, Recipe):
-        return _from_recipe(source, split, wishes)
+        return _from_recipe(source, split, options)
     if isinstance(source, Recordings):
-        return _from_recordings(source, split, recipe, wishes)
-    return _from_folder(source, split, recipe, wishes)
+        return _from_recordings(source, split, recipe, options)
+    return _from_folder(source, split, recipe, options)
 
 
 def _feed(
@@ -194,13 +194,13 @@ def _feed(
     classes: Sequence[str],
     scenes: Sequence[str],
     form: tuple[int, int],
-    wishes: Wishes,
+    options: DatasetOptions,
     steps_of: Recipe | None = None,
 ) -> Feed:
     if not len(clips):
         raise SynthkitError(f"the split {split!r} has no clips")
-    names = _ordered("classes", wishes.classes, classes), _ordered("scenes", wishes.scenes, scenes)
-    feed = Feed(clips, split, *names, *form, bool(wishes.fresh), wishes.seed or 0, wishes.transform)
+    names = _ordered("classes", options.classes, classes), _ordered("scenes", options.scenes, scenes)
+    feed = Feed(clips, split, *names, *form, bool(options.fresh), options.seed or 0, options.transform)
     if steps_of is None or not steps_of.augment.covers(split):
         return feed
     return replace(
@@ -215,38 +215,40 @@ def _in_form(
     return recipe.with_overrides({key: value for key, value in asked.items() if value is not None})
 
 
-def _from_recipe(recipe: Recipe, split: str, wishes: Wishes) -> Feed:
-    recipe = _in_form(recipe, wishes.sample_rate, wishes.channels, wishes.duration)
+def _from_recipe(recipe: Recipe, split: str, options: DatasetOptions) -> Feed:
+    recipe = _in_form(recipe, options.sample_rate, options.channels, options.duration)
     clips = Soundscapes(recipe, split, stems=False)
     return _feed(
-        clips, split, clips.classes, clips.scenes, (recipe.audio.sample_rate, recipe.audio.channels), wishes
+        clips, split, clips.classes, clips.scenes, (recipe.audio.sample_rate, recipe.audio.channels), options
     )
 
 
-def _from_recordings(recordings: Recordings, split: str, recipe: Recipe | None, wishes: Wishes) -> Feed:
+def _from_recordings(
+    recordings: Recordings, split: str, recipe: Recipe | None, options: DatasetOptions
+) -> Feed:
     settings = recordings.settings
     if split != settings.split:
         raise SynthkitError(
             f"{settings.audio}: these recordings are in the split {settings.split!r}, not {split!r}; "
             "give each split its own, with `split`"
         )
-    if wishes.classes is not None:
-        recordings.check_classes(wishes.classes)
+    if options.classes is not None:
+        recordings.check_classes(options.classes)
     # `recipe_recordings` checks the recipe's own.
     if recipe and settings not in recipe.recordings.values():
         _check_beside(recipe, [recordings, *map(Recordings, recipe.recordings.values())])
     usual = recipe.audio.duration.at(0.5) if recipe else DEFAULT_WINDOW
-    window = usual if wishes.duration is None else wishes.duration
-    form = wishes.sample_rate or recordings.sample_rate, wishes.channels or 1
-    heard = recordings.for_training() if wishes.fresh else recordings
-    clips = RecordingWindows(heard, window, *form, random=bool(wishes.fresh), seed=wishes.seed or 0)
+    window = usual if options.duration is None else options.duration
+    form = options.sample_rate or recordings.sample_rate, options.channels or 1
+    heard = recordings.for_training() if options.fresh else recordings
+    clips = RecordingWindows(heard, window, *form, random=bool(options.fresh), seed=options.seed or 0)
     # A place that the model is not asked to recognise is an unknown scene, not a mistake.
-    scenes = recordings.scenes if wishes.scenes is None else ()
-    return _feed(clips, split, recordings.classes, scenes, form, wishes, recipe)
+    scenes = recordings.scenes if options.scenes is None else ()
+    return _feed(clips, split, recordings.classes, scenes, form, options, recipe)
 
 
-def _from_folder(folder: Path, split: str, recipe: Recipe | None, wishes: Wishes) -> Feed:
-    if wishes.duration is not None:
+def _from_folder(folder: Path, split: str, recipe: Recipe | None, options: DatasetOptions) -> Feed:
+    if options.duration is not None:
         raise SynthkitError(f"{folder}: a dataset's clips keep their length; leave out `duration`")
     if not folder.is_dir():
         raise SynthkitError(
@@ -256,5 +258,5 @@ def _from_folder(folder: Path, split: str, recipe: Recipe | None, wishes: Wishes
     dataset = Dataset(folder)
     if recipe and recipe.augment.covers(split) and load_recipe(dataset.recipe_path).augment.covers(split):
         recipe = None  # its clips were augmented when they were written
-    form = wishes.sample_rate or dataset.sample_rate, wishes.channels or dataset.channels
-    return _feed(dataset.split(split), split, dataset.classes, dataset.scenes, form, wishes, recipe)
+    form = options.sample_rate or dataset.sample_rate, options.channels or dataset.channels
+    return _feed(dataset.split(split), split, dataset.classes, dataset.scenes, form, options, recipe)

@@ -11,22 +11,23 @@ from synthkit import __version__
 from synthkit.banks.cache import entry_name
 from synthkit.clip import Event, table_events
 from synthkit.datasets.augmenter import NEIGHBOURS
-from synthkit.datasets.damage import is_damaged
-from synthkit.datasets.identity import deciding_settings, refuse_different
-from synthkit.datasets.layout import FORMAT_VERSION, INDEX, RECIPE, STEM_NAME, Layout, read_index, stem_names
-from synthkit.datasets.output import (
+from synthkit.datasets.soundscapes import Soundscapes
+from synthkit.formats.labels import label_lines
+from synthkit.recipe import Recipe
+from synthkit.runtime.files import write_json
+from synthkit.store.layout import FORMAT_VERSION, INDEX, RECIPE, STEM_NAME, Layout, read_index, stem_names
+from synthkit.store.output import (
+    deciding_settings,
     half_written,
+    is_damaged,
     is_own_recipe,
+    refuse_different,
     refuse_losing_inputs,
     refuse_losses,
     refuse_to_cover,
     remove_own,
 )
-from synthkit.datasets.parts import Parts
-from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.formats.labels import label_lines
-from synthkit.formats.text import write_json
-from synthkit.recipe import Recipe
+from synthkit.store.parts import Parts
 
 Index = dict[str, Any]
 
@@ -63,7 +64,9 @@ def parts_of(folder: Path, index: Index) -> Parts:
     return Parts(layout_of(folder, index), entry_name(identity))
 
 
-def make_room(folder: Path, index: Index, splits: Mapping[str, Soundscapes], overwrite: bool) -> Index:
+def prepare_output_dir(
+    folder: Path, index: Index, splits: Mapping[str, Soundscapes], overwrite: bool
+) -> Index:
     """Make the claimed folder ready for the dataset of these splits, and give its index as it stands there.
 
     An incomplete one has `kept`: the counts, the summary and the table sizes from before a count was raised.

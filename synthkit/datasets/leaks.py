@@ -8,11 +8,11 @@ from pathlib import Path
 
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.copies import families, heard_in
-from synthkit.banks.scan import Heard
+from synthkit.banks.scan import FingerprintedFile
 from synthkit.datasets.recordings import Recordings
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, open_audio, read_frames
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 _GLIMPSE, _BLOCK = 4096, 1 << 20
 """In samples: how much of a file is compared first, and how much of it is held at a time."""
@@ -23,7 +23,7 @@ class _Use:
     path: Path
     info: AudioInfo
     split: str
-    heard: Heard | None
+    heard: FingerprintedFile | None
     """None if the recipe exempts it from the search for copies."""
     bank: str | None = None
 
@@ -62,7 +62,7 @@ def _suspects(groups: Iterable[list[_Use]], key: Callable[[_Use], Hashable]) -> 
 def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> None:
     """Refuse a recording that another split uses too, itself or as a copy of any part, in a bank or not."""
     uses = [
-        _Use(file.path, file.info, each.settings.split, Heard.of(str(file.path)))
+        _Use(file.path, file.info, each.settings.split, FingerprintedFile.of(str(file.path)))
         for each in sets
         for file in each
     ]
@@ -78,7 +78,7 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
         for same in _suspects([group], lambda use: decoded_hash(use.path, True)):
             raise _leak(same, "they sound the same sample for sample")
     heard = list(dict.fromkeys(use.heard for use in uses if use.heard))
-    family_of: dict[Heard | None, int] = {
+    family_of: dict[FingerprintedFile | None, int] = {
         heard[at]: family[0] for family in families(heard, Workers()) for at in family
     }
     for copies in _suspects([[u for u in uses if u.heard in family_of]], lambda use: family_of[use.heard]):

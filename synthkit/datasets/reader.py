@@ -11,12 +11,12 @@ import soundfile
 from pydantic import TypeAdapter
 
 from synthkit.clip import Audio, Clip, Event
-from synthkit.datasets.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
-from synthkit.formats.text import taking_apart
 from synthkit.plan import Plan
+from synthkit.runtime.files import taking_apart
+from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 
 _PLANS = TypeAdapter(Plan)
 

@@ -16,11 +16,11 @@ from synthkit.datasets.mixing import mixed_by
 from synthkit.errors import SettingError, SynthkitError, unknown
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe
+from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import find_classes
 from synthkit.scenes.clean_up import cleaned_up
 from synthkit.scenes.planner import Planner
 from synthkit.scenes.render import KeptStems, Renderer
-from synthkit.workers import Workers
 
 _PLANNED_AHEAD = 32
 

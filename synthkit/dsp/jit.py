@@ -8,7 +8,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
-from synthkit.cache_place import cache_folder
+from synthkit.runtime.cache_place import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -6,12 +6,19 @@ from pathlib import Path
 from typing import TextIO
 
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import refuse_replacing, replacing, write_whole
 from synthkit.formats.scores import write_scores
-from synthkit.learn.detection import Detection, detect_files, named_files
-from synthkit.learn.detection_tables import ENDINGS, HEADERS, files_for, table_text
-from synthkit.learn.detector import Detector
-from synthkit.learn.store import check_free
+from synthkit.models.detection import (
+    ENDINGS,
+    HEADERS,
+    Detection,
+    detect_files,
+    files_for,
+    named_files,
+    table_text,
+)
+from synthkit.models.detector import Detector
+from synthkit.models.store import check_free
+from synthkit.runtime.files import refuse_replacing, replacing, write_whole
 
 
 def set_threshold(detector: Detector, threshold: float) -> None:

@@ -1,4 +1,4 @@
-"""The main job: a dataset, a detector, its scores and a report."""
+"""The main job: a dataset, a detector, its scores and a report. And checking a recipe for it."""
 
 import os
 from dataclasses import replace
@@ -7,19 +7,20 @@ from typing import Any
 
 from synthkit import __version__
 from synthkit.datasets import Dataset, generate
-from synthkit.datasets.layout import INDEX, RECIPE
-from synthkit.datasets.output import claimed_folder, is_own_recipe, refuse_to_cover, remove_own
-from synthkit.datasets.writer import refuse_mistakes
-from synthkit.errors import SettingError
-from synthkit.formats.files import write_whole
-from synthkit.formats.text import read_json, write_json
+from synthkit.datasets.check import Report
+from synthkit.datasets.check import check as check_dataset
+from synthkit.datasets.generation import refuse_mistakes
+from synthkit.errors import SettingError, SynthkitError
 from synthkit.learn.checkpoint import read_log
-from synthkit.learn.course import Course, plan_course
 from synthkit.learn.held_out import held_out_sets
-from synthkit.learn.outcomes import OUTCOMES, excerpt_of
+from synthkit.learn.scoring import OUTCOMES, excerpt_of
+from synthkit.learn.setup import TrainingSetup, plan_course
 from synthkit.learn.training import SETTINGS, Trained, check_room, train_course
 from synthkit.recipe import Recipe
 from synthkit.report.run_page import Evidence, in_reading_order, run_page
+from synthkit.runtime.files import read_json, write_json, write_whole
+from synthkit.store.layout import INDEX, RECIPE
+from synthkit.store.output import claimed_folder, is_own_recipe, refuse_to_cover, remove_own
 
 ABOUT = "run"
 """The one key of the results that is not a split's name."""
@@ -41,9 +42,9 @@ def run(
     data, model, results_file, page = (
         folder / name for name in ("data", "model", "results.json", "report.html")
     )
-    course = plan_run(recipe)
+    setup = plan_run(recipe)
     with claimed_folder(folder, [f"data/{INDEX}", f"model/{SETTINGS}"]):
-        check_room(course, model, overwrite)
+        check_room(setup, model, overwrite)
         is_own_recipe(data / RECIPE, recipe)
         theirs = (
             path for path in (results_file, page) if path.exists() and b"synthkit" not in path.read_bytes()
@@ -53,8 +54,8 @@ def run(
             remove_own([results_file, page])
         summary = generate(recipe, data, jobs=jobs, overwrite=overwrite, progress=progress)
         # Training draws its clips from the recipe, the first pass being the dataset's. Scores are of the files.
-        course = replace(course, held_out=held_out_sets(recipe, Dataset(data).classes, data))
-        trained = train_course(course, model, jobs=jobs, overwrite=overwrite, progress=progress)
+        setup = replace(setup, held_out=held_out_sets(recipe, Dataset(data).classes, data))
+        trained = train_course(setup, model, jobs=jobs, overwrite=overwrite, progress=progress)
         about = {
             "recipe": recipe.name,
             "synthkit": __version__,
@@ -64,30 +65,47 @@ def run(
             "decisions": {name: decision.model_dump() for name, decision in trained.model.decisions.items()},
         }
         write_json(results_file, trained.scores | {ABOUT: about})
-        write_whole(page, run_page(trained.scores, about, _evidence(course, trained, data, model)).encode())
+        write_whole(page, run_page(trained.scores, about, _evidence(setup, trained, data, model)).encode())
     return trained.scores | {ABOUT: about}
 
 
-def plan_run(recipe: Recipe) -> Course:
+def plan_run(recipe: Recipe) -> TrainingSetup:
     """The training of a run. Raises `SynthkitError` for a recipe that cannot be run."""
     refuse_mistakes(recipe)
-    course = plan_course(recipe)
+    setup = plan_course(recipe)
     with recipe.locating_errors():
-        if ABOUT in course.held_out:
+        if ABOUT in setup.held_out:
             raise SettingError(
                 ("splits",), f"the results keep the name {ABOUT!r} for themselves; rename that split"
             )
-    return course
+    return setup
 
 
-def _evidence(course: Course, trained: Trained, data: Path, model: Path) -> Evidence:
+def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -> Evidence:
     outcomes, design = read_json(model / OUTCOMES), trained.model.design
     # Audio is most of the page's size, so only the leading set of real audio and that of synthetic have any.
     leading: dict[str, str] = {}
     for name in filter(outcomes.get, in_reading_order(trained.scores)):
         leading.setdefault(trained.scores[name]["audio"], name)
     excerpts = {
-        name: [excerpt_of(course.held_out[name], design, worst) for worst in outcomes[name]["worst"]]
+        name: [excerpt_of(setup.held_out[name], design, worst) for worst in outcomes[name]["worst"]]
         for name in leading.values()
     }
     return Evidence(Dataset(data), design.classes, read_log(model), outcomes, excerpts)
+
+
+def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) -> Report:
+    """As `synthkit.datasets.check.check`, and with `Report.run_refusal` filled in. It needs the `train` extra."""
+    from synthkit.experiments.run import plan_run
+
+    report = check_dataset(recipe, jobs=jobs, progress=progress)
+    if not (report.errors or report.run_refusal):
+        try:
+            plan_run(recipe)
+        except SynthkitError as error:
+            report.run_refusal = str(error)
+        except Exception as error:
+            if not recipe.train.module:
+                raise
+            report.run_refusal = f"{recipe.train.module.file} fails with {error!r}"
+    return report

@@ -22,8 +22,8 @@ from synthkit.formats.label_rows import (
 )
 from synthkit.formats.other_columns import AUDIO_ENDING, NUMBER
 from synthkit.formats.tables import Header, Row, Table, find_header, is_raven, table_text, table_under
-from synthkit.formats.text import read_json, taking_apart
 from synthkit.formats.textgrid import read_tiers
+from synthkit.runtime.files import read_json, taking_apart
 
 __all__ = [
     "AUDIO_ENDING",

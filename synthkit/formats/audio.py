@@ -26,8 +26,8 @@ from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio_parts import Part, View, WrongLengthError, past_id3, read_at
 from synthkit.formats.audio_sizes import CONTAINERS, sized_parts
 from synthkit.formats.audio_streams import flac_parts, mpeg_parts, ogg_parts
-from synthkit.formats.files import let_go, writing
 from synthkit.plan import Seconds
+from synthkit.runtime.files import let_go, writing
 
 AudioFormat = Literal["wav", "flac"]
 BitDepth = Literal[16, 24, "float"]

@@ -1,11 +1,18 @@
-"""Writing a rendered clip as JAMS. The JSON is built here, since the jams library takes longer than a render."""
+"""Writing JAMS: a rendered clip, or a user's file taken through augmentation."""
 
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import orjson
 
-from synthkit.clip import Clip
+from synthkit.clip import END_TOLERANCE, ERASED, Clip, Event, Mark, to_gain
+from synthkit.formats.annotations import TAG_NAMESPACES
+from synthkit.formats.label_rows import UNKNOWN
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds
+from synthkit.runtime.files import read_json, taking_apart
 
 JAMS_VERSION = "0.3.5"
 _TOOL = {"annotation_tools": "synthkit"}
@@ -109,3 +116,125 @@ def _event(event: EventPlan, plan: Plan) -> dict[str, Any]:
         "time_stretch": event.stretch,
     }
     return observation(event.onset, event.duration, value)
+
+
+Document = dict[str, Any]
+
+_NOTE = re.compile(r"([A-G])([b#]*)")
+_NOTES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
+
+
+def read_marks(path: Path, duration: Seconds) -> tuple[Document, list[Mark]]:
+    """The file, and a mark for each observation within the audio. A mark's note is its layer and itself.
+
+    A layer that covers only part of the audio also has a mark for that part, with no observation.
+    """
+    document, marks = read_json(path), []
+    with taking_apart(path, "a valid JAMS file"):
+        for key in ("file_metadata", "sandbox"):
+            document[key] = dict(document.get(key) or {})
+        for number, layer in enumerate(document["annotations"]):
+            start = float(layer.get("time") or 0)
+            end = min(start + float(layer.get("duration") or duration), duration)
+            if start < end < start + duration - END_TOLERANCE:
+                marks.append(Mark(start, end, (number, None)))
+            for each in _observations(layer["data"]):
+                onset = float(each["time"])
+                offset = min(onset + float(each["duration"]), duration)
+                # Tried now, so that a value of the wrong form does not stop the work halfway.
+                _changed_value(layer["namespace"], each["value"], Mark(0, 0, None, 2, 2))
+                if 0 <= onset <= offset:
+                    marks.append(Mark(onset, offset, (number, each)))
+    return document, marks
+
+
+def _observations(data: Any) -> Iterator[dict[str, Any]]:
+    """Dense namespaces, such as `pitch_contour`, are stored by column."""
+    if isinstance(data, dict):
+        yield from (dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True))
+    else:
+        yield from data
+
+
+def marked_document(
+    original: Document, clip: Clip, own_labels: set[str], record: Document, unknown: Sequence[Event]
+) -> Document:
+    """`original`, which may be empty, as it describes the augmented clip."""
+    layers = [
+        layer | {"data": [], "time": 0.0, "duration": clip.duration}
+        for layer in original.get("annotations", ())
+    ]
+    covered: dict[int, Seconds] = {}
+    for mark in sorted(
+        (mark for mark in clip.marks if isinstance(mark.note, tuple)), key=lambda mark: mark.onset
+    ):
+        number, each = mark.note
+        layer = layers[number]
+        if each is None:
+            start = covered.setdefault(number, mark.onset)
+            layer.update(time=start, duration=mark.offset - start)
+            continue
+        value = _changed_value(layer["namespace"], each["value"], mark)
+        layer["data"].append(observation(mark.onset, mark.offset - mark.onset, value, each.get("confidence")))
+    at = _events_layer(original.get("annotations", ()), own_labels)
+    if at is None:
+        layers.insert(0, events_annotation(clip))
+    else:
+        layers[at] = _with_events(layers[at], clip, own_labels, 0 if record.get("soft") else to_gain(ERASED))
+    layers[at or 0]["data"] += [observation(e.onset, e.offset - e.onset, e.label, UNKNOWN) for e in unknown]
+    metadata = {"jams_version": JAMS_VERSION} | original.get("file_metadata", {})
+    return {
+        "annotations": layers,
+        "file_metadata": metadata | {"duration": clip.duration},
+        "sandbox": original.get("sandbox", {}) | {"synthkit": record},
+    }
+
+
+def _events_layer(layers: Sequence[Document], labels: set[str]) -> int | None:
+    """The first layer of tags, if it is the one that the recording's events were read from."""
+    for number, layer in enumerate(layers):
+        if layer["namespace"].startswith(TAG_NAMESPACES):
+            return number if labels <= {str(each["value"]) for each in _observations(layer["data"])} else None
+    return None
+
+
+def _with_events(layer: Document, clip: Clip, own_labels: set[str], faintest: float) -> Document:
+    """Events know more than marks do: which were erased, and which a partner brought."""
+    confidences = {(each["value"], round(each["time"], 6)): each["confidence"] for each in layer["data"]}
+    data = []
+    for event in clip.events:
+        if event.weight > faintest:
+            given = confidences.get((event.label, round(event.onset, 6)), 1.0)
+            confidence = given if event.weight == 1 and given != UNKNOWN else event.weight
+            data.append(observation(event.onset, event.offset - event.onset, event.label, confidence))
+    # A partner's class may be outside a closed vocabulary.
+    is_own = all(each["value"] in own_labels for each in data)
+    return layer | {"data": data, "namespace": layer["namespace"] if is_own else "tag_open"}
+
+
+def _changed_value(namespace: str, value: Any, mark: Mark) -> Any:
+    if namespace == "tempo":
+        return value / mark.stretch
+    if mark.ratio == 1:
+        return value
+    semitones = round(12 * math.log2(mark.ratio), 9)
+    match namespace:
+        case "pitch_hz" | "note_hz":
+            return value * mark.ratio
+        case "pitch_midi" | "note_midi":
+            return value + semitones
+        case "pitch_contour":
+            return value | {"frequency": value["frequency"] * mark.ratio}
+        case "key_mode" | "chord" | "chord_harte":
+            return _transposed(value, round(semitones))
+        case "chord_roman" | "pitch_class":
+            return value | {"tonic": _transposed(value["tonic"], round(semitones))}
+    return value
+
+
+def _transposed(name: str, semitones: int) -> str:
+    """A chord, key or note such as `Bb:min7`. `N` and `X`, for none and unknown, stay."""
+    if not (note := _NOTE.match(name)) or not semitones % 12:
+        return name
+    pitch = _NOTES.index(note[1]) + note[2].count("#") - note[2].count("b")
+    return _NOTES[(pitch + semitones) % 12] + name[note.end() :]

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.annotations import SCAPER_NAMESPACES
-from synthkit.formats.text import taking_apart
 from synthkit.plan import Seconds
+from synthkit.runtime.files import taking_apart
 
 _LONGEST: Seconds = 24 * 3600
 _Time = Annotated[float, Field(ge=0, le=_LONGEST)]

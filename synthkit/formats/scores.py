@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.files import replacing
 from synthkit.formats.labels import tsv_row
 from synthkit.formats.tables import records, table_text
 from synthkit.plan import Seconds
+from synthkit.runtime.files import replacing
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -25,9 +25,8 @@ from synthkit.formats.columns import (
     stated_unit,
     words_in,
 )
-from synthkit.formats.files import write_whole
 from synthkit.formats.summary_rows import summary_rows
-from synthkit.formats.text import read_text
+from synthkit.runtime.files import read_text, write_whole
 
 DELIMITERS = "\t;,"
 _HEADER_WITHIN_ROWS = 30
@@ -222,11 +221,11 @@ def find_header(path: Path, text: str, required: Sequence[str], roles: Mapping[s
                 if len(set(names) & CANONICAL) > 2 and set(required) <= set(names):
                     return found[-1]
 
-    def merit(header: Header) -> tuple[int, int, int, int]:
+    def header_score(header: Header) -> tuple[int, int, int, int]:
         names = set(header.columns) - {""}
         return len(names.intersection(required)), len(names & CANONICAL), len(names), -header.line
 
-    return max(found, key=merit, default=Header(0, ",", [], []))
+    return max(found, key=header_score, default=Header(0, ",", [], []))
 
 
 def read_table(path: Path, required: Sequence[str], columns: ColumnChoice = None) -> Table:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synthkit.errors import SynthkitError
-from synthkit.formats.text import read_text, taking_apart
 from synthkit.plan import Seconds
+from synthkit.runtime.files import read_text, taking_apart
 
 _TOKEN = re.compile(r'"((?:[^"]|"")*+)"|![^\n]*|(?<![^\s=])([-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?)(?!\S)')
 _TIMES_PER_ENTRY = {"IntervalTier": 2, "TextTier": 1}

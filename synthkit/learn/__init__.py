@@ -9,11 +9,10 @@ if find_spec("torch") is None:
 
 from synthkit.learn.batches import Batch, collate
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
-from synthkit.learn.detection import Detection, detect
-from synthkit.learn.endless import endless_batches
-from synthkit.learn.loaders import make_loader
-from synthkit.learn.store import load_model
+from synthkit.learn.loaders import endless_batches, make_loader
 from synthkit.learn.training import Trained, train
+from synthkit.models.detection import Detection, detect
+from synthkit.models.store import load_model
 
 __all__ = [
     "Batch",

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from synthkit.formats.tables import write_csv
-from synthkit.formats.text import read_text
-from synthkit.learn.detector import Detector
-from synthkit.learn.store import read_tensors, write_tensors
+from synthkit.models.detector import Detector
+from synthkit.models.store import read_tensors, write_tensors
+from synthkit.runtime.files import read_text
 
 if TYPE_CHECKING:
     from lightning.fabric.plugins.precision.precision import Precision

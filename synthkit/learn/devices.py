@@ -10,7 +10,7 @@ import torch
 
 from synthkit.errors import SynthkitError
 from synthkit.recipe.training import TrainSettings
-from synthkit.workers import worker_count
+from synthkit.runtime.workers import worker_count
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 _MOST_WORKERS = 16

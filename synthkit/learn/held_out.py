@@ -17,9 +17,9 @@ from synthkit.datasets.recordings import Recording
 from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SettingError
 from synthkit.formats.label_rows import LIKELY
-from synthkit.learn.detector import Design
-from synthkit.learn.inference import Sound
 from synthkit.metrics.intervals import sources_by_class
+from synthkit.models.detector import ModelConfig
+from synthkit.models.inference import Sound
 from synthkit.plan import Plan, Seconds, clip_id
 from synthkit.recipe import Recipe
 
@@ -57,7 +57,7 @@ class SyntheticSet:
     def seconds(self) -> Seconds:
         return len(self) * self.duration
 
-    def example(self, index: int, design: Design) -> tuple[Labelled, Sound]:
+    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, Sound]:
         clip, name = self.clips[index], clip_id(self.split, index)
         sources = sources_by_class(self.clips.recordings(index))
         recording = (clip.plan and _background_of(self.clips.scene_plan(clip.plan))) or name
@@ -98,7 +98,7 @@ class RealSet:
         ]
         return replace(self, spans=pieces)
 
-    def example(self, index: int, design: Design) -> tuple[Labelled, Sound]:
+    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, Sound]:
         recording, file, start, end = self.spans[index]
         events = [
             Event(event.label, max(event.onset, start) - start, min(event.offset, end) - start)

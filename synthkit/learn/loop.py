@@ -1,5 +1,8 @@
 """The training loop, on Lightning Fabric.
 
+Muon makes each matrix's momentum nearly orthogonal before the step, so that weak directions learn as fast as
+strong ones. That costs a few matrix products and saves many steps. torch's own takes no convolutions.
+
 Clips, augmentations, dropout and the learning rate are functions of the step. So a training that resumes from
 its checkpoint ends with the weights that it would have had anyway.
 """
@@ -8,33 +11,125 @@ import gc
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
 from torch import Tensor, nn
+from torch.nn import functional
 
 from synthkit.distributions import stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.batches import Batch, Item, collate
 from synthkit.learn.checkpoint import State
-from synthkit.learn.course import Course
-from synthkit.learn.detector import Detector, Logits
 from synthkit.learn.devices import Hardware, quiet_lightning, torch_threads
-from synthkit.learn.endless import endless_batches
-from synthkit.learn.features import LogMel
 from synthkit.learn.held_out import VALIDATE
-from synthkit.learn.losses import LOSSES, losses
-from synthkit.learn.optimiser import Optimiser
-from synthkit.learn.scoring import Heard, merit, watched_examples
-from synthkit.progress import progress_bar
+from synthkit.learn.loaders import endless_batches
+from synthkit.learn.scoring import Predictions, validation_metric, watched_examples
+from synthkit.learn.setup import TrainingSetup
+from synthkit.models.detector import Detector, Logits
+from synthkit.models.features import LogMel
 from synthkit.recipe.models import preset
+from synthkit.runtime.progress import progress_bar
+
+LOSSES = ("strong", "weak", "scene", "consistency")
+
+
+def _mean_where(values: Tensor, known: Tensor) -> Tensor:
+    """The mean of the rows that are known, and 0 if there are none. The host never waits for the device."""
+    return (values * known[..., None]).sum() / (known.sum() * values.shape[-1]).clamp_min(1)
+
+
+def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None = None) -> Tensor:
+    """The unweighted values of `LOSSES`."""
+    found = dict.fromkeys(LOSSES, logits.events.new_zeros(()))
+    mask = batch["mask"]
+    if model.design.classes:
+        frames = functional.binary_cross_entropy_with_logits(
+            logits.events, batch["targets"], reduction="none"
+        )
+        found["strong"] = _mean_where(frames, batch["strong_known"])
+        tags = model.pooled(logits, mask).clamp(1e-6, 1 - 1e-6)
+        clips = -(batch["weak"] * tags.log() + (1 - batch["weak"]) * (-tags).log1p())
+        found["weak"] = _mean_where(clips, batch["weak_known"] & ~batch["strong_known"].any(dim=1))
+        if teacher is not None:
+            by_frame = _mean_where((logits.events.sigmoid() - teacher.events.sigmoid()).square(), mask)
+            found["consistency"] = by_frame + functional.mse_loss(tags, model.pooled(teacher, mask))
+    if model.design.scenes:
+        scene = batch["scene"][:, None, None].expand(-1, mask.shape[1], 1)
+        surprise = -logits.scenes.log_softmax(dim=2).gather(2, scene.clamp_min(0))
+        found["scene"] = _mean_where(surprise, mask & (scene[..., 0] >= 0))
+    return torch.stack(list(found.values()))
+
+
+_MOMENTUM = 0.9
+_QUINTIC = 3.4445, -4.7750, 2.0315
+"""Five rounds of this odd polynomial bring singular values from above 0.002 to between about 0.7 and 1.2."""
+_SMALLEST_SIDE = 32
+_ADAM_RMS = 0.2
+"""The usual size of AdamW's update (Liu et al., 2025). Matching it lets one learning rate serve both."""
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = _QUINTIC
+    matrix = matrix / matrix.norm().clamp_min(1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(
+            matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
+        )
+    return matrix
+
+
+class Optimiser(torch.optim.AdamW):
+    """`muon` is the module whose matrices Muon steps, working in `dtype`."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        weight_decay: float,
+        muon: nn.Module | None,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        hidden = {
+            each
+            for each in (muon.parameters() if muon else ())
+            if each.ndim > 1 and min(len(each), each[0].numel()) >= _SMALLEST_SIDE
+        }
+        rest = [each for each in model.parameters() if each not in hidden]
+        groups: list[dict[str, Any]] = [
+            {"params": [each for each in model.parameters() if each in hidden]},
+            {"params": [each for each in rest if each.ndim > 1]},
+            {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0},
+        ]
+        super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, foreach=True)
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        group = self.param_groups[0]
+        for weights in (each for each in group["params"] if each.grad is not None):
+            state = self.state[weights]
+            if not state:  # AdamW expects a count in any state that it loads.
+                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weights))
+            ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
+            update = orthogonalised(ahead.flatten(1).to(self.dtype))
+            weights.mul_(1 - group["lr"] * group["weight_decay"])
+            weights.sub_(
+                update.reshape(weights.shape), alpha=group["lr"] * _ADAM_RMS * math.sqrt(max(update.shape))
+            )
+            weights.grad = None  # so that AdamW passes it over
+        super().step(closure)
+
 
 _WARM_UP, _TEACHER_RAMP = 0.05, 0.25
 """Shares of the steps."""
@@ -58,7 +153,7 @@ class _Student(nn.Module):
         return self.model.from_log_mel(heard.levels)
 
 
-def fit(course: Course, folder: Path, hardware: Hardware, progress: bool) -> None:
+def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
     """Train until the checkpoint in `folder` is the last one."""
     with quiet_lightning(), _errors_of_other_processes(), torch.random.fork_rng(hardware.gpus):
         fabric = Fabric(
@@ -70,7 +165,7 @@ def fit(course: Course, folder: Path, hardware: Hardware, progress: bool) -> Non
             plugins=LightningEnvironment(),
         )
         fabric.launch(
-            partial(_fit_and_leave, course=course, folder=folder, hardware=hardware, progress=progress)
+            partial(_fit_and_leave, setup=setup, folder=folder, hardware=hardware, progress=progress)
         )
 
 
@@ -85,8 +180,10 @@ def _errors_of_other_processes() -> Iterator[None]:
         raise
 
 
-def _fit_and_leave(fabric: Fabric, course: Course, folder: Path, hardware: Hardware, progress: bool) -> None:
-    _fit_on_device(fabric, course, folder, hardware, progress)
+def _fit_and_leave(
+    fabric: Fabric, setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool
+) -> None:
+    _fit_on_device(fabric, setup, folder, hardware, progress)
     if hardware.devices > 1:
         # Gloo's threads abort the process if they still hold tensors when Python exits. They are joined once
         # nothing refers to their group, and the DDP wrapper does, from within a cycle.
@@ -102,19 +199,21 @@ def _with_levels(log_mel: LogMel, pool: int, items: list[Item]) -> Batch:
     return batch
 
 
-def _fit_on_device(fabric: Fabric, course: Course, folder: Path, hardware: Hardware, progress: bool) -> None:
-    settings, leads = course.recipe.train, fabric.is_global_zero
-    lessons = _Lessons(fabric, course, hardware)
-    state = lessons.state
+def _fit_on_device(
+    fabric: Fabric, setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool
+) -> None:
+    settings, leads = setup.recipe.train, fabric.is_global_zero
+    stepper = _Stepper(fabric, setup, hardware)
+    state = stepper.state
     state.resume(folder)
-    watched = watched_examples(course.held_out[VALIDATE], course.design) if leads else []
+    watched = watched_examples(setup.held_out[VALIDATE], setup.design) if leads else []
     model, on_cpu = state.student, hardware.accelerator == "cpu"
     loader = endless_batches(
-        course.sources,
+        setup.sources,
         settings.batch_size,
         state.step,
         hardware.workers,
-        seed=stable_hash(course.recipe.seed, settings.seed),
+        seed=stable_hash(setup.recipe.seed, settings.seed),
         pin_memory=not on_cpu,
         persistent_workers=False,
         collate_fn=partial(_with_levels, model.log_mel, model.pool) if on_cpu else collate,
@@ -131,14 +230,16 @@ def _fit_on_device(fabric: Fabric, course: Course, folder: Path, hardware: Hardw
             began = ready = time.perf_counter()
             for step, batch in enumerate(islice(batches, count), first):
                 waited += time.perf_counter() - ready
-                total += lessons.teach(step, fabric.to_device(batch))
+                total += stepper.training_step(step, fabric.to_device(batch))
                 advance(1)
                 ready = time.perf_counter()
             if not total.isfinite().all():
                 raise SynthkitError(
                     f"the loss is no longer finite by step {first + count}; lower train.learning_rate"
                 )
-            validation = merit(state.average, Heard.of(state.average, watched)) if leads else 0.0
+            validation = (
+                validation_metric(state.average, Predictions.of(state.average, watched)) if leads else 0.0
+            )
             state.record(
                 {
                     "step": first + count,
@@ -148,7 +249,7 @@ def _fit_on_device(fabric: Fabric, course: Course, folder: Path, hardware: Hardw
                         f"{name}_loss": loss / count
                         for name, loss in zip(LOSSES, total.tolist(), strict=True)
                     },
-                    "learning_rate": lessons.learning_rate(first + count - 1),
+                    "learning_rate": stepper.learning_rate(first + count - 1),
                     "clips_per_second": count * settings.batch_size * fabric.world_size / (ready - began),
                     "waiting_share": waited / (ready - began),
                 }
@@ -157,13 +258,13 @@ def _fit_on_device(fabric: Fabric, course: Course, folder: Path, hardware: Hardw
                 state.save(folder)
 
 
-class _Lessons:
-    def __init__(self, fabric: Fabric, course: Course, hardware: Hardware) -> None:
-        self.fabric, self.course, self.settings = fabric, course, course.recipe.train
+class _Stepper:
+    def __init__(self, fabric: Fabric, setup: TrainingSetup, hardware: Hardware) -> None:
+        self.fabric, self.setup, self.settings = fabric, setup, setup.recipe.train
         chosen = preset(self.settings.model)
         self.peak_rate = self.settings.learning_rate or chosen.learning_rate
-        self.transforms = batch_transforms(course.batch_steps)
-        model = course.new_model().to(fabric.device)
+        self.transforms = batch_transforms(setup.batch_steps)
+        model = setup.new_model().to(fabric.device)
         optimiser = Optimiser(
             model,
             self.settings.weight_decay,
@@ -178,18 +279,18 @@ class _Lessons:
         done = (step + 0.5) / self.settings.steps
         return self.peak_rate * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
 
-    def teach(self, step: int, batch: Batch) -> Tensor:
+    def training_step(self, step: int, batch: Batch) -> Tensor:
         """Take one step, and give its losses."""
         fabric, settings, model = self.fabric, self.settings, self.state.student
         torch.manual_seed(
-            stable_hash("step", self.course.recipe.seed, settings.seed, step, fabric.global_rank)
+            stable_hash("step", self.setup.recipe.seed, settings.seed, step, fabric.global_rank)
         )
         teacher = None
         with torch.no_grad():
-            levels = batch["levels"] if "levels" in batch else model.listen(batch["audio"])
+            levels = batch["levels"] if "levels" in batch else model.extract_features(batch["audio"])
             for transform in (each for each in self.transforms if each.moves_targets):
                 levels, batch = transform(levels, batch)
-            if self.course.has_teacher:
+            if self.setup.has_teacher:
                 with fabric.autocast():
                     teacher = self.state.average.from_log_mel(levels)
             for transform in (each for each in self.transforms if not each.moves_targets):

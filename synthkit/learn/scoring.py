@@ -1,21 +1,30 @@
-"""A model's scores on held-out audio."""
+"""A model's scores on held-out audio, and where it fails: by SNR, by polyphony, and clip by clip.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+Hits and false alarms are those of the `intersection` scores, event by event.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
+from synthkit.clip import Clip, Event, to_samples
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.decisions import decide
-from synthkit.learn.detector import Design, Detector
 from synthkit.learn.held_out import HeldOut, Labelled, RealSet
-from synthkit.learn.inference import Prediction, Sound, predict
-from synthkit.metrics import Provenance, evaluate, evaluate_scenes, evaluate_tags
-from synthkit.metrics.intervals import Json
+from synthkit.metrics import Provenance, Spans, count_intersections, evaluate, evaluate_scenes, evaluate_tags
+from synthkit.metrics.counts import FALSE_ALARMS, MISSES, ratio
+from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, estimate
 from synthkit.metrics.ranking import rank_segments
-from synthkit.metrics.truth import Truth
-from synthkit.plan import Seconds
-from synthkit.progress import progress_bar
+from synthkit.metrics.spans import Flags, Floats, Integers
+from synthkit.metrics.truth import GroundTruth
+from synthkit.models.detector import Detector, ModelConfig
+from synthkit.models.inference import Prediction, Sound, predict_frames
+from synthkit.models.postprocessing import decide
+from synthkit.plan import Decibels, Seconds
+from synthkit.runtime.progress import progress_bar
 
 _WATCHED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
@@ -23,14 +32,14 @@ _WATCHED_PIECE: Seconds = 60
 
 
 @dataclass(frozen=True)
-class Heard:
+class Predictions:
     """Labels and predictions, clip by clip."""
 
     labels: list[Labelled]
     predictions: list[Prediction]
 
     @classmethod
-    def of(cls, model: Detector, examples: Iterable[tuple[Labelled, Sound]]) -> "Heard":
+    def of(cls, model: Detector, examples: Iterable[tuple[Labelled, Sound]]) -> "Predictions":
         labels = []
 
         def sounds() -> Iterator[Sound]:
@@ -38,7 +47,7 @@ class Heard:
                 labels.append(known)
                 yield sound
 
-        return cls(labels, list(predict(model, sounds())))
+        return cls(labels, list(predict_frames(model, sounds())))
 
     @property
     def scores(self) -> list[FrameScores]:
@@ -51,7 +60,7 @@ class Heard:
         return [(known, found.scene) for known, found in pairs if known.scene]
 
 
-def hear(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Heard:
+def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Predictions:
     with progress_bar(title, len(held_out), progress) as advance:
 
         def examples() -> Iterator[tuple[Labelled, Sound]]:
@@ -59,10 +68,10 @@ def hear(model: Detector, held_out: HeldOut, title: str = "", progress: bool = F
                 yield held_out.example(index, model.design)
                 advance(1)
 
-        return Heard.of(model, examples())
+        return Predictions.of(model, examples())
 
 
-def watched_examples(held_out: HeldOut, design: Design) -> list[tuple[Labelled, Sound]]:
+def watched_examples(held_out: HeldOut, design: ModelConfig) -> list[tuple[Labelled, Sound]]:
     """An evenly spread part of a set, small enough to score often."""
     if isinstance(held_out, RealSet) and held_out.seconds > _WATCHED:
         held_out = held_out.in_pieces(_WATCHED_PIECE)
@@ -70,26 +79,26 @@ def watched_examples(held_out: HeldOut, design: Design) -> list[tuple[Labelled, 
     return [held_out.example(number * len(held_out) // count, design) for number in range(count)]
 
 
-def merit(model: Detector, heard: Heard) -> float:
+def validation_metric(model: Detector, heard: Predictions) -> float:
     """What checkpoints are compared by: segment mAP, scene accuracy or their mean. It needs no threshold."""
     parts = []
     if model.design.classes:
         references = {known.name: known.events for known in heard.labels}
         scores = dict(zip(references, heard.scores, strict=True))
-        ranked = rank_segments(Truth.for_scores(references, scores, None), scores, 1.0)
+        ranked = rank_segments(GroundTruth.for_scores(references, scores, None), scores, 1.0)
         parts.append(ranked["average_precision"]["value"] or 0.0)
     if model.design.scenes and heard.scenes:
         parts.append(np.mean([known.scene == found for known, found in heard.scenes]))
     return float(np.mean(parts)) if parts else 0.0
 
 
-def provenance_of(held_out: HeldOut, heard: Heard) -> Provenance:
+def provenance_of(held_out: HeldOut, heard: Predictions) -> Provenance:
     if held_out.audio == "real":
         return Provenance("real", recordings={known.name: known.recording for known in heard.labels})
     return Provenance("synthetic", sources={known.name: known.sources for known in heard.labels})
 
 
-def score(model: Detector, held_out: HeldOut, heard: Heard) -> Json:
+def score(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
     """The result of `synthkit.metrics.evaluate`, or of `evaluate_tags` for weak labels, plus `scenes`."""
     labels, classes = heard.labels, model.design.classes
     names = [known.name for known in labels]
@@ -120,3 +129,144 @@ def score(model: Detector, held_out: HeldOut, heard: Heard) -> Json:
             provenance=Provenance(held_out.audio, {known.name: known.recording for known in labels}),
         )
     return result
+
+
+OUTCOMES = "outcomes.json"
+_WORST_CLIPS = 6
+_EXCERPT: Seconds = 30
+"""A longer clip is judged by its worst stretch of this length, so that length alone does not make it worst."""
+_LEAD_IN: Seconds = 1
+_SNR_STEP: Decibels = 3
+_MOST_SNR_BINS = 12
+_ROUNDING: Seconds = 1e-6
+
+
+def outcomes_of(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
+    found, _ = decide(heard.scores, model.decisions)
+    durations = [float(scores.edges[-1]) for scores in heard.scores]
+    return outcomes(heard.labels, found, durations, model.design.classes, provenance_of(held_out, heard))
+
+
+def outcomes(
+    labels: Sequence[Labelled],
+    found: Sequence[Sequence[Event]],
+    durations: Sequence[Seconds],
+    classes: Sequence[str],
+    provenance: Provenance,
+) -> Json:
+    reference = Spans.of((known.events for known in labels), classes).merged()
+    detected = Spans.of(found, classes).merged()
+    table = count_intersections(reference, detected).table
+    missed, false = table[: len(reference), MISSES] > 0, table[len(reference) :, FALSE_ALARMS] > 0
+    references, detections = (spans.events(len(labels), classes) for spans in (reference, detected))
+    references = [_with_origins(events, known) for events, known in zip(references, labels, strict=True)]
+    snr = np.array([_snr(e, known) for events, known in zip(references, labels, strict=True) for e in events])
+    polyphony = np.array([most for events in references for most in _polyphonies(events)], float)
+    resampler = Resampler([known.name for known in labels], classes, provenance, RESAMPLES)
+
+    judged = zip(_judged(references, missed), _judged(detections, false), durations, strict=True)
+    excerpts = {index: _worst_excerpt(*clip) for index, clip in enumerate(judged)}
+    worst = sorted(excerpts, key=lambda index: [-excerpts[index][key] for key in ("errors", "seconds")])
+    return {
+        "recall_by_snr": _recall_by(snr, _snr_bins(snr), ~missed, reference, resampler),
+        "recall_by_polyphony": _recall_by(polyphony, polyphony, ~missed, reference, resampler),
+        "worst": [
+            {"index": index, "name": labels[index].name, **excerpts[index]}
+            for index in worst[:_WORST_CLIPS]
+            if excerpts[index]["errors"]
+        ],
+    }
+
+
+def excerpt_of(held_out: HeldOut, design: ModelConfig, worst: Json) -> Clip:
+    """The audio of one entry of `worst`, as the model heard it."""
+    known, sound = held_out.example(worst["index"], design)
+    first, end = (to_samples(worst[edge], design.sample_rate) for edge in ("start", "end"))
+    return Clip(
+        sound.read(first, max(end - first, 1)), design.sample_rate, scene=known.scene, plan=known.plan
+    )
+
+
+def _judged(clips: list[list[Event]], wrong: Flags) -> list[list[tuple[Event, bool]]]:
+    verdicts = iter(wrong.tolist())
+    return [[(event, next(verdicts)) for event in events] for events in clips]
+
+
+def _snr(event: Event, known: Labelled) -> Decibels:
+    """NaN in a recording, without a background, and for an event of a clip that was mixed in."""
+    if known.plan is None or event.origin is None or event.origin >= len(known.plan.events):
+        return math.nan
+    snr = known.plan.snr(known.plan.events[event.origin])
+    return math.nan if snr is None else snr
+
+
+def _with_origins(merged: list[Event], known: Labelled) -> list[Event]:
+    """Where sounds of one class overlap, their one reference is put down to the loudest."""
+    start = attrgetter("label", "onset")
+    parts = sorted((each for each in known.instances if not math.isnan(_snr(each, known))), key=start)
+    traced = []
+    for event in merged:
+        first, end = (bisect_left(parts, (event.label, at), key=start) for at in (event.onset, event.offset))
+        loudest = max(parts[first:end], key=lambda part: _snr(part, known), default=event)
+        traced.append(replace(event, origin=loudest.origin))
+    return traced
+
+
+def _polyphonies(events: list[Event]) -> list[int]:
+    """For each, the most references at one time while it lasts, counting itself."""
+    onsets, offsets = sorted(e.onset for e in events), sorted(e.offset - _ROUNDING for e in events)
+    sounding = [bisect_right(onsets, time) - bisect_right(offsets, time) for time in onsets]
+    return [
+        max([1, *sounding[bisect_left(onsets, event.onset) : bisect_left(onsets, event.offset - _ROUNDING)]])
+        for event in events
+    ]
+
+
+def _snr_bins(snr: Floats) -> Floats:
+    known = snr[np.isfinite(snr)]
+    steps = math.ceil(np.ptp(known) / _SNR_STEP / _MOST_SNR_BINS) if len(known) else 1
+    return np.floor(snr / (_SNR_STEP * max(steps, 1)))
+
+
+def _recall_by(
+    values: Floats, bins: Floats, hit: Flags, reference: Spans, resampler: Resampler
+) -> list[Json]:
+    """A row for each bin, `at` the mean of its values. Events whose value is NaN take no part."""
+    known = np.isfinite(values)
+    if not known.any():
+        return []
+    spans, hit = reference.take(known), hit[known]
+    numbers: Integers = np.unique(bins[known], return_inverse=True)[1]
+    cells = resampler.cells(spans.clip, spans.label)
+
+    def recalls(weights: Floats) -> Floats:
+        return ratio(np.bincount(numbers, weights[cells] * hit), np.bincount(numbers, weights[cells]))
+
+    rows = []
+    for number, replicates in enumerate(resampler.replicate(recalls).T):
+        own = numbers == number
+        independent = resampler.independent(spans.clip[own], spans.label[own])[spans.label[own]].max()
+        units = min(int(independent), len(np.unique(cells[own])))
+        rows.append(
+            {"at": float(values[known][own].mean()), "events": int(own.sum())} | estimate(replicates, units)
+        )
+    return rows
+
+
+def _worst_excerpt(
+    references: list[tuple[Event, bool]], detections: list[tuple[Event, bool]], duration: Seconds
+) -> Json:
+    """Its `references` and `detections` are pairs of an event and whether it is a miss or a false alarm."""
+    onsets = sorted(event.onset for event, wrong in references + detections if wrong)
+    starts = (max(min(onset - _LEAD_IN, duration - _EXCERPT), 0.0) for onset in onsets)
+    start = max(
+        starts, key=lambda at: bisect_left(onsets, at + _EXCERPT) - bisect_left(onsets, at), default=0.0
+    )
+    end = min(start + _EXCERPT, duration)
+    shown = {
+        side: [(event, wrong) for event, wrong in judged if event.onset < end and event.offset > start]
+        for side, judged in (("references", references), ("detections", detections))
+    }
+    errors = [event for side in shown.values() for event, wrong in side if wrong]
+    seconds = sum(min(event.offset, end) - max(event.onset, start) for event in errors)
+    return {"start": start, "end": end, "errors": len(errors), "seconds": seconds, **shown}

@@ -4,22 +4,20 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from synthkit.datasets.identity import refuse_different
-from synthkit.datasets.output import claimed_folder, half_written, refuse_losses, remove_own
 from synthkit.errors import SynthkitError
-from synthkit.formats.text import read_json, write_json
 from synthkit.learn.checkpoint import CHECKPOINT, LOG, best_row, read_checkpoint, write_log
-from synthkit.learn.course import Course, plan_course
-from synthkit.learn.detector import Detector, EncoderFactory
 from synthkit.learn.devices import Hardware, torch_threads
 from synthkit.learn.held_out import VALIDATE
-from synthkit.learn.outcomes import OUTCOMES, outcomes_of
-from synthkit.learn.scoring import hear, score
-from synthkit.learn.store import DESCRIPTION, WEIGHTS, load_model, model_folder, save_model
+from synthkit.learn.scoring import OUTCOMES, outcomes_of, predict, score
+from synthkit.learn.setup import TrainingSetup, plan_course
 from synthkit.learn.tuning import tune
 from synthkit.metrics.intervals import Json
+from synthkit.models.detector import Detector, EncoderFactory
+from synthkit.models.store import DESCRIPTION, WEIGHTS, load_model, model_folder, save_model
 from synthkit.recipe import Recipe
-from synthkit.workers import worker_count
+from synthkit.runtime.files import read_json, write_json
+from synthkit.runtime.workers import worker_count
+from synthkit.store.output import claimed_folder, half_written, refuse_different, refuse_losses, remove_own
 
 SETTINGS, SCORES = "training.json", "scores.json"
 
@@ -47,13 +45,13 @@ def train(
 
     Called again with the same recipe, it resumes, or gives the finished model. `module` takes the CRNN's place.
     """
-    course = plan_course(recipe, None if data is None else Path(data), module)
-    return train_course(course, Path(out), jobs=jobs, overwrite=overwrite, progress=progress)
+    setup = plan_course(recipe, None if data is None else Path(data), module)
+    return train_course(setup, Path(out), jobs=jobs, overwrite=overwrite, progress=progress)
 
 
-def check_room(course: Course, folder: Path, overwrite: bool) -> None:
+def check_room(setup: TrainingSetup, folder: Path, overwrite: bool) -> None:
     """Refuse to mix two trainings, or to replace the model that this one starts from."""
-    earlier = course.recipe.train.start_from
+    earlier = setup.recipe.train.start_from
     if earlier and model_folder(earlier).resolve() == folder.resolve():
         raise SynthkitError(f"{folder} is the model that train.start_from names; choose another folder")
     if (folder / SETTINGS).exists():
@@ -63,17 +61,22 @@ def check_room(course: Course, folder: Path, overwrite: bool) -> None:
                 f"{folder / SETTINGS} was not written by synthkit; choose a new or empty folder"
             )
         if not overwrite:
-            refuse_different(folder, "training", old, course.identity)
+            refuse_different(folder, "training", old, setup.identity)
 
 
 def train_course(
-    course: Course, folder: Path, *, jobs: int | None = None, overwrite: bool = False, progress: bool = False
+    setup: TrainingSetup,
+    folder: Path,
+    *,
+    jobs: int | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
 ) -> Trained:
     from synthkit.learn.loop import fit
 
-    hardware = Hardware.choose(course.recipe.train, jobs)
+    hardware = Hardware.choose(setup.recipe.train, jobs)
     with claimed_folder(folder, [SETTINGS]):
-        check_room(course, folder, overwrite)
+        check_room(setup, folder, overwrite)
         remove_own(half_written(folder))
         if overwrite:
             remove_own(folder / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG))
@@ -81,30 +84,30 @@ def train_course(
         if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
             refuse_losses(folder, results)
         if not all(path.exists() for path in results):
-            write_json(folder / SETTINGS, course.identity)
-            fit(course, folder, hardware, progress)
+            write_json(folder / SETTINGS, setup.identity)
+            fit(setup, folder, hardware, progress)
             with torch_threads(worker_count(jobs)):
-                _finish(course, folder, hardware, progress)
+                _finish(setup, folder, hardware, progress)
         remove_own([folder / CHECKPOINT])
-    model = load_model(folder, course.module)
+    model = load_model(folder, setup.module)
     return Trained(model, read_json(folder / SCORES), read_json(folder / DESCRIPTION)["training"])
 
 
-def _finish(course: Course, folder: Path, hardware: Hardware, progress: bool) -> None:
-    settings = course.recipe.train
+def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
+    settings = setup.recipe.train
     parts, log = read_checkpoint(folder)
     write_log(folder, log)  # a kill may have come between the last checkpoint and its line
-    model = course.new_model()
+    model = setup.new_model()
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)
-    validate = hear(model, course.held_out[VALIDATE], "Tuning on validate", progress)
+    validate = predict(model, setup.held_out[VALIDATE], "Tuning on validate", progress)
     if model.design.classes:
         references = [known.events for known in validate.labels]
         model.decisions = tune(validate.scores, references, model.hop, settings.tune)
     scores: dict[str, Json] = {}
     outcomes: dict[str, Json] = {}
-    for name, held_out in course.held_out.items():
-        heard = validate if name == VALIDATE else hear(model, held_out, f"Scoring {name}", progress)
+    for name, held_out in setup.held_out.items():
+        heard = validate if name == VALIDATE else predict(model, held_out, f"Scoring {name}", progress)
         scores[name] = score(model, held_out, heard) | {"tuned_here": name == VALIDATE}
         if model.design.classes and not held_out.weak:
             outcomes[name] = outcomes_of(model, held_out, heard)
@@ -114,13 +117,13 @@ def _finish(course: Course, folder: Path, hardware: Hardware, progress: bool) ->
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, outcomes)
     training = {
-        "model": "your own module" if course.module else settings.model,
+        "model": "your own module" if setup.module else settings.model,
         "parameters": sum(each.numel() for each in model.parameters()),
         "steps": log[-1]["step"],
         "best_step": best_row(log)["step"],
         "stopped_early": log[-1]["step"] < settings.steps,
         "seconds": log[-1]["seconds"],
-        "mean_teacher": course.has_teacher,
+        "mean_teacher": setup.has_teacher,
         "tuned_for": settings.tune.model_dump(),
         "hardware": asdict(hardware),
     }

@@ -1,4 +1,4 @@
-"""Choosing each class's `Decision` on labelled recordings."""
+"""Choosing each class's `PostProcessing` on labelled recordings."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -7,14 +7,14 @@ import numpy as np
 
 from synthkit.clip import Event
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.decisions import Decision, Track
 from synthkit.metrics import Spans, count_events, count_intersections, count_segments
 from synthkit.metrics.counts import FALSE_ALARMS, HITS
 from synthkit.metrics.false_alarms import alarms_in
+from synthkit.models.postprocessing import PostProcessing, Track
 from synthkit.plan import Seconds
 from synthkit.recipe.training import TuneSettings
 
-Merit = Callable[[Decision], float]
+Objective = Callable[[PostProcessing], float]
 
 _F1_THRESHOLDS = [round(0.05 * step, 2) for step in range(1, 20)]
 _BUDGET_THRESHOLDS = [1.0, *(1 / (1 + np.exp(-np.arange(16, -5, -0.25)))).tolist()]
@@ -32,7 +32,7 @@ A class often has only a few validation recordings, and a threshold fitted close
 
 def tune(
     scores: Sequence[FrameScores], references: Sequence[Sequence[Event]], hop: Seconds, settings: TuneSettings
-) -> dict[str, Decision]:
+) -> dict[str, PostProcessing]:
     """Search one part of a decision at a time. A class with no reference gets the shared threshold."""
     classes = scores[0].classes
     truth = Spans.of(references, classes).merged()
@@ -44,33 +44,44 @@ def tune(
         found = [_within_budget(track, reference, allowed, grid) for track, reference in parts]
         return dict(zip(classes, found, strict=True))
 
-    merits = [_f1(track, reference, settings) if len(reference) else None for track, reference in parts]
-    plain = [Decision(threshold=value) for value in sorted(_F1_THRESHOLDS, key=lambda t: abs(t - 0.5))]
-    shared = max(plain, key=lambda decision: sum(merit(decision) for merit in merits if merit))
+    objectives = [_f1(track, reference, settings) if len(reference) else None for track, reference in parts]
+    plain = [PostProcessing(threshold=value) for value in sorted(_F1_THRESHOLDS, key=lambda t: abs(t - 0.5))]
+    shared = max(
+        plain, key=lambda decision: sum(objective(decision) for objective in objectives if objective)
+    )
 
-    def best(merit: Merit) -> Decision:
+    def best(objective: Objective) -> PostProcessing:
         return _climb(
-            lambda decision: merit(decision) - _STRAYING_COST * abs(decision.threshold - shared.threshold),
+            lambda decision: (
+                objective(decision) - _STRAYING_COST * abs(decision.threshold - shared.threshold)
+            ),
             shared,
             grid | {"threshold": _F1_THRESHOLDS},
         )
 
-    return {name: best(merit) if merit else shared for name, merit in zip(classes, merits, strict=True)}
+    return {
+        name: best(objective) if objective else shared
+        for name, objective in zip(classes, objectives, strict=True)
+    }
 
 
-def _climb(merit: Merit, decision: Decision, grid: dict[str, Sequence[float]]) -> Decision:
+def _climb(
+    objective: Objective, decision: PostProcessing, grid: dict[str, Sequence[float]]
+) -> PostProcessing:
     """Ties keep the decision as it is, so a filter is added only where it helps."""
     while True:
         before = decision
         for part, values in grid.items():
-            decision = max([decision, *(decision.model_copy(update={part: v}) for v in values)], key=merit)
+            decision = max(
+                [decision, *(decision.model_copy(update={part: v}) for v in values)], key=objective
+            )
         if decision == before:
             return decision
 
 
-def _f1(track: Track, reference: Spans, settings: TuneSettings) -> Merit:
+def _f1(track: Track, reference: Spans, settings: TuneSettings) -> Objective:
     @cache
-    def merit(decision: Decision) -> float:
+    def objective(decision: PostProcessing) -> float:
         estimate = track.spans(decision)
         if settings.f1 == "intersection":
             return count_intersections(reference, estimate).f1
@@ -79,14 +90,14 @@ def _f1(track: Track, reference: Spans, settings: TuneSettings) -> Merit:
             return timing
         return count_segments(reference, estimate).f1 + _TIMING_WEIGHT * timing
 
-    return merit
+    return objective
 
 
 def _within_budget(
     track: Track, reference: Spans, allowed: float, grid: dict[str, Sequence[float]]
-) -> Decision:
+) -> PostProcessing:
     @cache
-    def lowered(filters: Decision) -> tuple[float, Decision]:
+    def lowered(filters: PostProcessing) -> tuple[float, PostProcessing]:
         """Lower the threshold until the budget breaks, and keep the highest one that finds the most."""
         best = (-1.0, filters)
         for threshold in _BUDGET_THRESHOLDS:
@@ -100,4 +111,4 @@ def _within_budget(
                 best = (counts.total[HITS], decision)
         return best
 
-    return lowered(_climb(lambda filters: lowered(filters)[0], Decision(), grid))[1]
+    return lowered(_climb(lambda filters: lowered(filters)[0], PostProcessing(), grid))[1]

@@ -6,8 +6,7 @@ over thresholds, `Spans` and the `count_*` functions do the same counting on arr
 
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.collar import count_events
-from synthkit.metrics.counts import Counts
-from synthkit.metrics.criteria import PSDS1, PSDS2, Criteria, PsdsSettings
+from synthkit.metrics.counts import PSDS1, PSDS2, Counts, Criteria, PsdsSettings
 from synthkit.metrics.evaluation import evaluate, evaluate_tags
 from synthkit.metrics.false_alarms import recall_at_false_alarms
 from synthkit.metrics.intersection import count_intersections

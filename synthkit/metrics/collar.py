@@ -8,8 +8,7 @@ import numpy as np
 
 from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
-from synthkit.metrics.counts import Counts
-from synthkit.metrics.criteria import DCASE, Criteria
+from synthkit.metrics.counts import DCASE, Counts, Criteria
 from synthkit.metrics.spans import Integers, Spans
 
 MAX_PAIRS = 20_000_000

@@ -10,15 +10,24 @@ import numpy as np
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError, nearest, some_of
 from synthkit.metrics.collar import count_events
-from synthkit.metrics.counts import SUBSTITUTIONS, Counts, class_mean, rates, ratio, resampled_totals
-from synthkit.metrics.criteria import DCASE, Criteria, psds_presets
+from synthkit.metrics.counts import (
+    DCASE,
+    SUBSTITUTIONS,
+    Counts,
+    Criteria,
+    class_mean,
+    psds_presets,
+    rates,
+    ratio,
+    resampled_totals,
+)
 from synthkit.metrics.intersection import count_intersections
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, interval, number
 from synthkit.metrics.psd_roc import always_on_psds, psds_of_scores
 from synthkit.metrics.ranking import rank_clips, rank_segments
 from synthkit.metrics.segments import always_on_f1, count_segments, count_tags, segments_until
 from synthkit.metrics.spans import Floats, Spans
-from synthkit.metrics.truth import Durations, Labels, Scores, Truth, labels_in, require_names
+from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_names
 
 _F1 = ("f1", "precision", "recall")
 _ERRORS = ("error_rate", "deletion_rate", "insertion_rate")
@@ -42,7 +51,7 @@ def evaluate(
     A clip that the estimates lack has no detections. `classes` fixes the order, which is otherwise sorted.
     """
     classes = sorted(labels_in(references, estimates)) if classes is None else classes
-    truth = Truth(references, durations, classes, provenance, resamples)
+    truth = GroundTruth(references, durations, classes, provenance, resamples)
     reference, estimate = truth.spans, truth.numbered(estimates)
     _note_spellings(truth, estimate)
     segments = count_segments(reference, estimate, criteria, truth.durations)
@@ -62,7 +71,7 @@ def evaluate(
         for row in result["intersection"], *result["intersection"]["per_class"].values():
             row["false_alarms_per_hour"] = float(row["false_alarms"] * 3600 / truth.durations.sum())
     if scores is not None:
-        scored = Truth.for_scores(references, scores, durations, provenance, resamples)
+        scored = GroundTruth.for_scores(references, scores, durations, provenance, resamples)
         for name, settings in psds_presets(criteria).items():
             result[name] = psds_of_scores(scored, scores, settings)
             result[name]["always_on"] = always_on_psds(scored, settings)
@@ -84,7 +93,7 @@ def evaluate_tags(
     require_names(references, "references", scores, "scores")
     classes = sorted({label for clip in scores.values() for label in clip})
     events = {name: [Event(label, 0, 1) for label in set(tags)] for name, tags in references.items()}
-    truth = Truth(events, None, classes, provenance, resamples)
+    truth = GroundTruth(events, None, classes, provenance, resamples)
     values = np.array([[scores[name].get(label, np.nan) for label in classes] for name in truth.names], float)
     if not classes or not np.isfinite(threshold):
         raise SynthkitError(
@@ -101,7 +110,7 @@ def evaluate_tags(
     return {"tagging": tagging, **truth.describe(), "settings": {"threshold": threshold}}
 
 
-def _sections(truth: Truth, counts: Mapping[str, Counts]) -> Json:
+def _sections(truth: GroundTruth, counts: Mapping[str, Counts]) -> Json:
     totals = resampled_totals(list(counts.values()), len(truth.classes), truth.resampler)
     return {
         name: _section(truth, own, errors=name in ("segment", "event"))
@@ -109,7 +118,7 @@ def _sections(truth: Truth, counts: Mapping[str, Counts]) -> Json:
     }
 
 
-def _section(truth: Truth, totals: Floats, errors: bool) -> Json:
+def _section(truth: GroundTruth, totals: Floats, errors: bool) -> Json:
     overall = totals.sum(axis=1)
     totals[:, :, SUBSTITUTIONS] = 0  # Within one class, nothing can be mistaken for another.
     names = _F1 + _ERRORS if errors else _F1
@@ -146,7 +155,7 @@ def _add_always_on(section: Json, segments: float) -> None:
     section["always_on_macro_f1"] = number(class_mean(per_class))
 
 
-def _accuracy(truth: Truth, estimate: Spans, counts: Counts, criteria: Criteria) -> Json:
+def _accuracy(truth: GroundTruth, estimate: Spans, counts: Counts, criteria: Criteria) -> Json:
     """The rates that also count rightly silent segments. Without durations, clips end with their events."""
     durations = truth.durations
     if durations is None:
@@ -164,7 +173,7 @@ def _accuracy(truth: Truth, estimate: Spans, counts: Counts, criteria: Criteria)
     }
 
 
-def _note_spellings(truth: Truth, estimate: Spans) -> None:
+def _note_spellings(truth: GroundTruth, estimate: Spans) -> None:
     labelled = {truth.classes[label] for label in np.unique(truth.spans.label)}
     if extra := sorted({truth.classes[label] for label in np.unique(estimate.label)} - labelled):
         meant = nearest(extra[0], labelled)

@@ -5,13 +5,12 @@ from dataclasses import asdict
 import numpy as np
 
 from synthkit.errors import SynthkitError, some_of
-from synthkit.metrics.counts import class_mean, ratio
-from synthkit.metrics.criteria import DCASE, Criteria, require_positive
+from synthkit.metrics.counts import DCASE, Criteria, class_mean, ratio, require_positive
 from synthkit.metrics.intersection import ROUNDING, as_targets, is_covered
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, Resampler, number
 from synthkit.metrics.spans import Floats, Spans
 from synthkit.metrics.sweep import Detections, Steps, sweep
-from synthkit.metrics.truth import Labels, Scores, Truth, score_classes
+from synthkit.metrics.truth import GroundTruth, Labels, Scores, score_classes
 from synthkit.plan import Seconds
 
 LONGEST_ALARM: Seconds = 10.0
@@ -34,7 +33,7 @@ def recall_at_false_alarms(
     and finds the thresholds anew each time.
     """
     require_positive(per_hour=per_hour)
-    truth = Truth.for_scores(references, scores, None, provenance, resamples)
+    truth = GroundTruth.for_scores(references, scores, None, provenance, resamples)
     free_names = sorted(target_free)
     free = [target_free[name] for name in free_names]
     free_hours = np.array([clip.edges[-1] - clip.edges[0] for clip in free]) / 3600
@@ -98,7 +97,12 @@ def _threshold(alarms: Steps, weights: Floats, budget: float) -> tuple[float, fl
 
 
 def _recalls(
-    truth: Truth, targets: Spans, detections: Detections, label: int, thresholds: Floats, criteria: Criteria
+    truth: GroundTruth,
+    targets: Spans,
+    detections: Detections,
+    label: int,
+    thresholds: Floats,
+    criteria: Criteria,
 ) -> Floats:
     """The recall of the whole set at the first threshold, then of each resample at the next."""
     relevant = is_covered(detections.spans, targets, criteria.dtc)

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synthkit.dsp.jit import inlined, kernel
-from synthkit.metrics.counts import Counts
-from synthkit.metrics.criteria import DCASE, Criteria
+from synthkit.metrics.counts import DCASE, Counts, Criteria
 from synthkit.metrics.spans import Flags, Floats, Integers, Spans
 
 ROUNDING = 1e-8

@@ -12,12 +12,12 @@ from functools import partial
 import numpy as np
 
 from synthkit.errors import SynthkitError
-from synthkit.metrics.criteria import PSDS1, PsdsSettings
+from synthkit.metrics.counts import PSDS1, PsdsSettings
 from synthkit.metrics.intersection import as_targets, cross_trigger_cost, is_covered
 from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler
 from synthkit.metrics.spans import Floats, Spans
 from synthkit.metrics.sweep import Detections, Steps, sweep
-from synthkit.metrics.truth import Durations, Labels, Scores, Truth, labels_in
+from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in
 
 _CURVE_POINTS = 101
 
@@ -32,7 +32,7 @@ def psds(
     resamples: int = 0,
 ) -> Json:
     """PSDS over all thresholds, under `value`. Without durations, a clip ends where its scores end."""
-    truth = Truth.for_scores(references, scores, durations, provenance, resamples)
+    truth = GroundTruth.for_scores(references, scores, durations, provenance, resamples)
     return psds_of_scores(truth, scores, settings) | truth.describe()
 
 
@@ -49,17 +49,17 @@ def psds_of_operating_points(
     if not operating_points:
         raise SynthkitError("PSDS needs at least one operating point")
     classes = sorted(labels_in(references, *operating_points))
-    truth = Truth(references, durations, classes, provenance, resamples)
+    truth = GroundTruth(references, durations, classes, provenance, resamples)
     points = [as_targets(truth.numbered(point), True) for point in operating_points]
     result = _score(truth, partial(Detections.from_operating_points, points), settings)
     return result | {"operating_points": len(points)} | truth.describe()
 
 
-def psds_of_scores(truth: Truth, scores: Scores, settings: PsdsSettings) -> Json:
+def psds_of_scores(truth: GroundTruth, scores: Scores, settings: PsdsSettings) -> Json:
     return _score(truth, partial(Detections.from_scores, [scores[name] for name in truth.names]), settings)
 
 
-def always_on_psds(truth: Truth, settings: PsdsSettings) -> float:
+def always_on_psds(truth: GroundTruth, settings: PsdsSettings) -> float:
     """Of a system that calls every class active from end to end of every clip."""
     assert truth.durations is not None
     durations, clips = truth.durations, np.arange(len(truth.names))
@@ -72,7 +72,7 @@ def always_on_psds(truth: Truth, settings: PsdsSettings) -> float:
     return float(roc.areas(truth.resampler.whole)[0])
 
 
-def _score(truth: Truth, detections_of: Callable[[int], Detections], settings: PsdsSettings) -> Json:
+def _score(truth: GroundTruth, detections_of: Callable[[int], Detections], settings: PsdsSettings) -> Json:
     assert truth.durations is not None
     if truth.spans.is_point.all():
         raise SynthkitError("PSDS needs at least one reference event with a length")

@@ -11,14 +11,14 @@ from synthkit.metrics.counts import class_mean
 from synthkit.metrics.intervals import Json
 from synthkit.metrics.segments import as_tags, on_grid, segment_at, segments_until
 from synthkit.metrics.spans import Flags, Floats, Integers, Spans
-from synthkit.metrics.truth import Scores, Truth
+from synthkit.metrics.truth import GroundTruth, Scores
 from synthkit.plan import Seconds
 
 MAX_SEGMENT_SCORES = 200_000_000
 """Segments times classes: 100 classes in 1 s segments for 555 hours."""
 
 
-def rank_segments(truth: Truth, scores: Scores, segment: Seconds) -> Json:
+def rank_segments(truth: GroundTruth, scores: Scores, segment: Seconds) -> Json:
     """A segment's score is the highest of the frames that touch it."""
     assert truth.durations is not None
     sizes = np.maximum(segments_until(truth.durations, segment), 1)
@@ -34,7 +34,7 @@ def rank_segments(truth: Truth, scores: Scores, segment: Seconds) -> Json:
     return _rank(truth, active, counts, values)
 
 
-def rank_clips(truth: Truth, values: Iterable[Floats]) -> Json:
+def rank_clips(truth: GroundTruth, values: Iterable[Floats]) -> Json:
     """From one score per class for each clip."""
     return _rank(truth, as_tags(truth.spans), np.ones(len(truth.names), np.int64), np.array(list(values)))
 
@@ -54,7 +54,7 @@ def _highest(values: Floats, first: Floats, end: Floats, count: int) -> Floats:
     return highest
 
 
-def _rank(truth: Truth, active: Spans, rows_per_clip: Integers, values: Floats) -> Json:
+def _rank(truth: GroundTruth, active: Spans, rows_per_clip: Integers, values: Floats) -> Json:
     """`values` is (rows, classes), and `active` has its times in rows of a clip."""
     clip = np.repeat(np.arange(len(rows_per_clip)), rows_per_clip)
     first_row = (rows_per_clip.cumsum() - rows_per_clip)[active.clip]

@@ -8,7 +8,7 @@ from synthkit.clip import Event
 from synthkit.metrics.counts import class_mean, ratio
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, estimate
 from synthkit.metrics.spans import Floats, class_numbers
-from synthkit.metrics.truth import Truth, require_names
+from synthkit.metrics.truth import GroundTruth, require_names
 
 
 def evaluate_scenes(
@@ -25,7 +25,7 @@ def evaluate_scenes(
     require_names(estimates, "estimates", references, "references")
     scenes = sorted({*references.values(), *(scene for scene in estimates.values() if scene is not None)})
     events = {name: [Event(scene, 0, 1)] for name, scene in references.items()}
-    truth = Truth(events, None, scenes, provenance, resamples)
+    truth = GroundTruth(events, None, scenes, provenance, resamples)
     true, count = truth.spans.label, len(scenes)
     guesses = [estimates.get(name) for name in truth.names]
     guessed = np.full(len(guesses), count)

@@ -6,8 +6,7 @@ segment numbers, so the cost depends on the number of events alone.
 
 import numpy as np
 
-from synthkit.metrics.counts import Counts, ratio
-from synthkit.metrics.criteria import DCASE, Criteria
+from synthkit.metrics.counts import DCASE, Counts, Criteria, ratio
 from synthkit.metrics.intersection import overlap
 from synthkit.metrics.spans import Floats, Spans
 from synthkit.plan import Seconds

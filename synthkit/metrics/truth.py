@@ -47,7 +47,7 @@ def score_classes(scores: Scores) -> list[str]:
     return list(classes)
 
 
-class Truth:
+class GroundTruth:
     """The clips are those that the references or the durations name, sorted."""
 
     def __init__(
@@ -88,7 +88,7 @@ class Truth:
         durations: Durations | None,
         provenance: Provenance = UNSTATED,
         resamples: int = 0,
-    ) -> "Truth":
+    ) -> "GroundTruth":
         """Every clip must have scores. Without durations, a clip ends where its scores end."""
         clips = {*references, *(durations or ())}
         require_names(scores, "scores", clips, "references")

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from synthkit.banks.listing import FolderLabel
 from synthkit.distributions import Distribution, Within
-from synthkit.formats.text import read_json
 from synthkit.recipe.mistakes import described
+from synthkit.runtime.files import read_json
 from synthkit.settings import BadKeyError, Name, Settings, Weight, Weights, also_as, as_path
 
 MOST_EVENTS = 100_000

@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from synthkit.errors import Key, SynthkitError
-from synthkit.formats.text import read_text
+from synthkit.runtime.files import read_text
 from synthkit.settings import Written, as_text
 
 MOST_BYTES = 200_000

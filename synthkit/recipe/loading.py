@@ -7,10 +7,10 @@ from typing import Any
 
 from synthkit.errors import SynthkitError, nearest, unknown
 from synthkit.formats.bundled import bundled
-from synthkit.formats.text import read_text
 from synthkit.recipe.document import parse_document, place_of, read_document
 from synthkit.recipe.overrides import merged
 from synthkit.recipe.schema import Recipe
+from synthkit.runtime.files import read_text
 from synthkit.settings import at_home
 
 MOST_EXTENDS = 10

@@ -8,9 +8,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from synthkit.augment import Compose
 from synthkit.augment.base import Steps
-from synthkit.augment.pitch_shift import Semitones
-from synthkit.augment.time_stretch import Stretch
-from synthkit.banks.settings import CooccurringSelection, Selection, Use
+from synthkit.augment.warping import Semitones, Stretch
+from synthkit.banks.settings import BankUse, CooccurringSelection, Selection
 from synthkit.distributions import Distribution, Within, fixed
 from synthkit.dsp.noise import Colour
 from synthkit.errors import Key
@@ -158,7 +157,7 @@ class Pool(Selection):
     def gives_labels(self) -> bool:
         return self.labelled and not self.decoys
 
-    def use(self, key: Key) -> Use:
+    def use(self, key: Key) -> BankUse:
         selection = Selection(bank=self.bank, labels=self.labels, where=self.where)
         if self.cooccurrence:
             leads = {label: lead for label, lead in self.cooccurrence.items() if lead.weight}
@@ -167,7 +166,7 @@ class Pool(Selection):
             )
             labels = dict.fromkeys((*leads, *others), 1.0)
             selection = CooccurringSelection(bank=self.bank, labels=labels, where=self.where)
-        return Use(selection, "decoys" if self.decoys else "events", key)
+        return BankUse(selection, "decoys" if self.decoys else "events", key)
 
 
 class Scene(Settings):
@@ -198,10 +197,10 @@ class Scene(Settings):
                 raise BadKeyError(("events", at, key), "needs a background; without one, give `loudness`")
         return self
 
-    def uses(self, key: Key) -> Iterator[Use]:
+    def uses(self, key: Key) -> Iterator[BankUse]:
         for at, layer in enumerate(self.background):
             if layer.bank:
-                yield Use(layer, "backgrounds", (*key, "background", at))
+                yield BankUse(layer, "backgrounds", (*key, "background", at))
         for at, pool in enumerate(self.events):
             yield pool.use((*key, "events", at))
             for transform, its_key in pool.chain.located((*key, "events", at)):

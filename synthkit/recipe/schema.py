@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
 from synthkit.augment.base import Steps
-from synthkit.banks.settings import BankSettings, Use
+from synthkit.banks.settings import BankSettings, BankUse
 from synthkit.clip import MOST_SAMPLES
 from synthkit.distributions import fixed
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, unknown
@@ -212,7 +212,7 @@ class Recipe(Settings):
                 _located(self._present_document(), self._origin, error.key, error.cause)
             ) from None
 
-    def uses(self) -> Iterator[Use]:
+    def uses(self) -> Iterator[BankUse]:
         """Every part of a bank that the recipe draws from."""
         for name, scene in self.scenes.items():
             yield from scene.uses(("scenes", name))

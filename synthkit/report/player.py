@@ -10,7 +10,7 @@ import soundfile
 from synthkit.clip import Audio, Clip, to_gain, to_samples
 from synthkit.formats.audio import resampled, with_channels
 from synthkit.plan import Decibels, Seconds
-from synthkit.report.axes import Axis
+from synthkit.report.charts import Axis
 from synthkit.report.lanes import Lane, Mark, lanes_of, marks_of, step_text
 from synthkit.report.page import Part, data_url
 from synthkit.report.spectrogram import Spectrogram

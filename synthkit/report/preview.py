@@ -8,13 +8,13 @@ from pathlib import Path
 
 from synthkit.datasets import Soundscapes
 from synthkit.errors import SynthkitError
-from synthkit.formats.files import write_whole
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe import Recipe
-from synthkit.report.census import Census
 from synthkit.report.page import render
 from synthkit.report.player import Take, players, setting_of
-from synthkit.workers import Workers, worker_count
+from synthkit.report.statistics import Statistics
+from synthkit.runtime.files import write_whole
+from synthkit.runtime.workers import Workers, worker_count
 
 MOST_CLIPS = 100
 _LONGEST: Seconds = 60
@@ -51,7 +51,7 @@ def preview(
         encode = partial(players, classes=soundscapes.classes, longest=_LONGEST)
         numbers = range(min(clips, recipe.splits[split]))
         encoded = encoders.map(encode, (_takes(soundscapes, number) for number in numbers))
-        census = Census(_first_plans(soundscapes), soundscapes.classes, len(soundscapes))
+        census = Statistics(_first_plans(soundscapes), soundscapes.classes, len(soundscapes))
         page = render("preview.html", recipe=recipe, split=split, census=census, shown=list(encoded))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, page.encode())

@@ -7,11 +7,11 @@ from typing import Any
 from synthkit.clip import Clip, Event
 from synthkit.datasets import Dataset
 from synthkit.plan import Plan
-from synthkit.report.census import Census
 from synthkit.report.charts import LineChart, Point
 from synthkit.report.lanes import Mark, facts_about
 from synthkit.report.page import render
 from synthkit.report.player import Player, Take, players, setting_of
+from synthkit.report.statistics import Statistics
 
 Json = Mapping[str, Any]
 
@@ -96,12 +96,12 @@ def _learning_curves(log: Sequence[Mapping[str, float]]) -> Iterator[LineChart]:
     yield LineChart("Validation score", {"validate": column("validation")}, "step", caption, (0, 1))
 
 
-def _censuses(dataset: Dataset) -> Iterator[tuple[str, Census]]:
+def _censuses(dataset: Dataset) -> Iterator[tuple[str, Statistics]]:
     for split in sorted(dataset.splits, key=lambda split: split != "train"):
         if count := min(dataset.splits[split], _MOST_PLANS):
             clips = dataset.split(split)
             plans = [clips.plan(number * len(clips) // count) for number in range(count)]
-            yield split, Census(plans, dataset.classes, len(clips))
+            yield split, Statistics(plans, dataset.classes, len(clips))
 
 
 def _worst_player(worst: Json, clip: Clip, classes: Sequence[str]) -> Player:

@@ -20,7 +20,7 @@ from synthkit.rooms.measured import aligned, direct_sound
 from synthkit.rooms.settings import RoomSettings
 from synthkit.rooms.shoebox import lay_out, shoebox_response
 from synthkit.rooms.statistical import statistical_response
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 _DEFAULT_DRR = 5.0
 _TAILS = 8

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from synthkit.banks.settings import Selection, Use
+from synthkit.banks.settings import BankUse, Selection
 from synthkit.distributions import Distribution, Within
 from synthkit.errors import Key
 from synthkit.plan import Position
@@ -76,5 +76,5 @@ class RoomSettings(Selection):
         self.require_with("bank", "labels", "where")
         return self
 
-    def uses(self, key: Key) -> list[Use]:
-        return [Use(self, "rooms", key)] if self.bank else []
+    def uses(self, key: Key) -> list[BankUse]:
+        return [BankUse(self, "rooms", key)] if self.bank else []

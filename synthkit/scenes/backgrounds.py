@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from synthkit.banks.background_excerpts import background_excerpt
-from synthkit.banks.sources import Source
+from synthkit.banks.sources import Source, background_excerpt
 from synthkit.clip import Audio, to_samples
 from synthkit.distributions import Weighted
 from synthkit.dsp.mix import LOOP_CROSSFADE, looped
@@ -13,7 +12,7 @@ from synthkit.dsp.noise import POSITIONS, noise
 from synthkit.formats.audio import with_channels
 from synthkit.plan import BackgroundPlan, NoiseRef, Seconds
 from synthkit.recipe.scenes import Layer
-from synthkit.scenes.supply import Supply
+from synthkit.scenes.supply import SourceProvider
 
 
 class LayerPlanner:
@@ -39,7 +38,9 @@ class LayerPlanner:
         return BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase)
 
 
-def layer_audio(layer: BackgroundPlan, catalog: Supply, rate: int, channels: int, samples: int) -> Audio:
+def layer_audio(
+    layer: BackgroundPlan, catalog: SourceProvider, rate: int, channels: int, samples: int
+) -> Audio:
     """The layer before its level is set."""
     if drawn := layer.noise:
         return noise(drawn.colour, rate, drawn.seed, drawn.position, channels, samples)

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from synthkit.augment.shortest import refuse_late_crops
+from synthkit.augment.durations import refuse_late_crops
 from synthkit.errors import Key, SettingError
 from synthkit.plan import Seconds
 from synthkit.recipe.scenes import Scene
-from synthkit.scenes.pools import PoolPlanner
-from synthkit.scenes.sounds import LEAST_INSIDE, edge_of
+from synthkit.scenes.pools import LEAST_INSIDE, PoolPlanner, edge_of
 
 _ROUNDING = 1e-9
 

@@ -113,28 +113,28 @@ class Block:
 
 def place(blocks: Sequence[Block], rng: np.random.Generator) -> dict[Block, int]:
     """The onset of every block that fits."""
-    wishes = {
+    options = {
         block: wish
         for block in blocks
         if block.earliest <= block.latest
         and (wish := block.draw([(block.earliest, block.latest)], block.fraction)) is not None
     }
-    unlimited = {block: wish for block, wish in wishes.items() if not block.limits}
+    unlimited = {block: wish for block, wish in options.items() if not block.limits}
     # Those that have only one place go first.
     limited = sorted(
-        (block for block in wishes if block.limits), key=lambda block: block.earliest < block.latest
+        (block for block in options if block.limits), key=lambda block: block.earliest < block.latest
     )
-    starts = _one_by_one(limited, wishes, rng)
-    return unlimited | (_jointly(limited, wishes, rng) if starts is None else starts)
+    starts = _one_by_one(limited, options, rng)
+    return unlimited | (_jointly(limited, options, rng) if starts is None else starts)
 
 
 def _one_by_one(
-    blocks: Sequence[Block], wishes: dict[Block, int], rng: np.random.Generator
+    blocks: Sequence[Block], options: dict[Block, int], rng: np.random.Generator
 ) -> dict[Block, int] | None:
     starts, searches = {}, 0
     tries = _BLIND_TRIES if len(blocks) <= _MOST_SEARCHES else _BLIND_TRIES_AMONG_MANY
     for block in blocks:
-        start: int | None = wishes[block]
+        start: int | None = options[block]
         for tries_left in reversed(range(tries)):
             if start is None or block.free(start, start):
                 break
@@ -148,10 +148,12 @@ def _one_by_one(
     return starts
 
 
-def _jointly(blocks: Sequence[Block], wishes: dict[Block, int], rng: np.random.Generator) -> dict[Block, int]:
+def _jointly(
+    blocks: Sequence[Block], options: dict[Block, int], rng: np.random.Generator
+) -> dict[Block, int]:
     limits = {limit for block in blocks for limit, _ in block.limits}
     best: dict[Block, int] = {}
-    for order in _orders(blocks, wishes, rng):
+    for order in _orders(blocks, options, rng):
         for limit in limits:
             limit.clear()
         best = max(best, _packed(order), key=len)
@@ -164,7 +166,7 @@ def _jointly(blocks: Sequence[Block], wishes: dict[Block, int], rng: np.random.G
         block.take(start)
     reach = _REDRAW_REACH * max(block.length for block in blocks)
     for block in blocks:
-        near = starts.get(block, wishes[block])
+        near = starts.get(block, options[block])
         if block in starts:
             block.take(near, -1)
         if (redrawn := block.draw(block.free(near - reach, near + reach), rng.random())) is not None:
@@ -175,9 +177,9 @@ def _jointly(blocks: Sequence[Block], wishes: dict[Block, int], rng: np.random.G
 
 
 def _orders(
-    blocks: Sequence[Block], wishes: dict[Block, int], rng: np.random.Generator
+    blocks: Sequence[Block], options: dict[Block, int], rng: np.random.Generator
 ) -> Iterator[list[Block]]:
-    yield sorted(blocks, key=wishes.__getitem__)
+    yield sorted(blocks, key=options.__getitem__)
     # By deadline, which among events that may go anywhere is longest first.
     yield sorted(blocks, key=lambda block: block.latest)
     for _ in range(_PACKING_ORDERS - 2):

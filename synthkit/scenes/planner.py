@@ -1,30 +1,62 @@
 """Drawing a clip's plan: a pure function of the recipe, the banks, the split, the epoch and the index."""
 
 import math
-from collections.abc import Callable, Sequence
+from array import array
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from threading import RLock
 
 import numpy as np
 
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.settings import Use
+from synthkit.banks.settings import BankUse
 from synthkit.banks.sources import Source
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, random_stream, stable_hash
 from synthkit.plan import EventPlan, Plan, Position, Seconds
 from synthkit.recipe import Recipe
 from synthkit.rooms.pool import RoomPool
+from synthkit.runtime.workers import Workers
 from synthkit.scenes.backgrounds import LayerPlanner
 from synthkit.scenes.calls import Ambiences
 from synthkit.scenes.classes import pool_choices
-from synthkit.scenes.coverage import Turns
 from synthkit.scenes.crowding import refuse_crowding
 from synthkit.scenes.place import Block, Limit, place
-from synthkit.scenes.pools import Item, PoolPlanner
-from synthkit.scenes.sounds import SoundPlanner
-from synthkit.workers import Workers
+from synthkit.scenes.pools import Item, PoolPlanner, SoundPlanner
+
+_lock = RLock()
+
+
+class RoundRobin:
+    """Whose turn it is depends on the labels of all earlier clips. Those are cheap to draw, and drawn once."""
+
+    def __init__(
+        self,
+        sources: Mapping[str, Sequence[Source]],
+        labels_of: Callable[[int], Sequence[str]],
+        *name: object,
+    ) -> None:
+        self._labels_of = labels_of
+        self._orders = {
+            label: [own[at] for at in np.argsort(random_stream(*name, label).random(len(own)))]
+            for label, own in sources.items()
+        }
+        self._counts: Counter[str] = Counter()
+        self._turns, self._firsts = array("I"), array("Q", [0])
+
+    def sources(self, index: int, labels: Sequence[str]) -> list[Source]:
+        with _lock:
+            while len(self._firsts) <= index + 1:
+                for label in self._labels_of(len(self._firsts) - 1):
+                    self._turns.append(self._counts[label] % len(self._orders[label]))
+                    self._counts[label] += 1
+                self._firsts.append(len(self._turns))
+        turns = self._turns[self._firsts[index] : self._firsts[index + 1]]
+        return [self._orders[label][turn] for label, turn in zip(labels, turns, strict=True)]
+
 
 Streams = Callable[..., np.random.Generator]
 """Gives one clip's random stream for a part of its plan."""
@@ -43,7 +75,7 @@ class ScenePlanner:
         noise_seed = stable_hash("noise", recipe.seed, split) >> 32
         self.layers: list[LayerPlanner] = []
         for at, layer in enumerate(scene.background):
-            use = Use(layer, "backgrounds", (*key, "background", at))
+            use = BankUse(layer, "backgrounds", (*key, "background", at))
             offered = catalog.choices(use, split).weighted() if layer.bank else None
             self.layers.append(LayerPlanner(layer, offered, noise_seed, rate))
         self.pools: list[PoolPlanner] = []
@@ -116,7 +148,7 @@ class Planner:
             for name, scene in recipe.scenes.items()
             if scene.weight
         )
-        self._turns: dict[PoolPlanner, tuple[int, Turns]] = {}
+        self._turns: dict[PoolPlanner, tuple[int, RoundRobin]] = {}
 
     def prepare(self, workers: Workers) -> None:
         rate = self._recipe.audio.sample_rate
@@ -178,12 +210,12 @@ class Planner:
         drawn, _, empty = self._outline(streams)
         return self._labels(pool, empty, streams) if drawn is scene else []
 
-    def _turns_of(self, scene: ScenePlanner, pool: PoolPlanner, epoch: int) -> Turns:
+    def _turns_of(self, scene: ScenePlanner, pool: PoolPlanner, epoch: int) -> RoundRobin:
         kept = self._turns.get(pool)
         if kept is None or kept[0] != epoch:
             name = ("turns", self._recipe.seed, self.split, epoch, scene.name, pool.number)
             kept = self._turns[pool] = (
                 epoch,
-                Turns(pool.sources, partial(self._labels_in_clip, scene, pool, epoch), *name),
+                RoundRobin(pool.sources, partial(self._labels_in_clip, scene, pool, epoch), *name),
             )
         return kept[1]

@@ -1,17 +1,222 @@
-"""Drawing one pool's events for a clip: how many, of which classes, and in which bouts."""
+"""Drawing one pool's events for a clip: how many, of which classes, from which excerpts, and in which bouts."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from synthkit.augment import Context
 from synthkit.banks.sources import Source
 from synthkit.clip import to_samples
-from synthkit.distributions import Weighted, fixed
-from synthkit.plan import Seconds, Step
-from synthkit.recipe.scenes import Bout
-from synthkit.scenes.sounds import Fractions, Pin, Sound, SoundPlanner
+from synthkit.distributions import Weighted, between, fixed
+from synthkit.plan import EventPlan, Seconds, Step
+from synthkit.recipe.scenes import Bout, Pool
+from synthkit.scenes.calls import Ambiences, with_calls
+
+DECOY = "decoy"
+Pin = Literal["start", "end", "both"] | None
+
+_DEFAULT_SNR = between(6, 30)
+_DEFAULT_LOUDNESS = fixed(-30)
+_ATTACK_FADE: Seconds = 0.0005
+LEAST_INSIDE: Seconds = 0.25
+"""How much of a sound that overhangs the clip is within it."""
+_MIDDLE_SHARE = 0.25
+"""Of the sounds that last three clips or more, so many overhang at both ends."""
+_KEPT_END: dict[Pin, float] = {"start": 1.0, "end": 0.0}
+"""Where the excerpt lies: a sound recorded without its onset keeps its own end, and the other way round."""
+
+
+class Fractions(NamedTuple):
+    """One event's uniform draws. Each has its own, so that changing one setting leaves the others' values."""
+
+    source: float
+    stretch: float
+    pitch: float
+    duration: float
+    excerpt: float
+    level: float
+    onset: float
+    position: float
+
+
+class Sound(NamedTuple):
+    """An event that has no onset or position yet."""
+
+    event: EventPlan
+    source: Source
+    samples: int
+    pin: Pin
+
+
+class SoundPlanner:
+    """The events of one pool, in one split."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        number: int,
+        sources: dict[str, list[Source]],
+        classes: Collection[str],
+        ambiences: Ambiences,
+        has_background: bool,
+        sample_rate: int,
+    ) -> None:
+        self.pool, self.number, self.sources, self.sample_rate = pool, number, sources, sample_rate
+        self._classes, self._ambiences, self._labelling = set(classes), ambiences, ambiences.labelling
+        relative = has_background and pool.loudness is None
+        self._level = (pool.snr or _DEFAULT_SNR) if relative else (pool.loudness or _DEFAULT_LOUDNESS)
+        self._level_by: Literal["loudness", "rms", "absolute"] = pool.snr_by if relative else "absolute"
+
+    def class_of(self, label: str) -> str:
+        return DECOY if self.pool.decoys else self.pool.rename.get(label, label)
+
+    def plays_whole(self, label: str) -> bool:
+        whole = self.pool.whole
+        return whole if isinstance(whole, bool) else label in whole or self.class_of(label) in whole
+
+    def draw(
+        self,
+        label: str,
+        turn: Source | None,
+        drawn: Fractions,
+        steps: tuple[Step, ...],
+        within: int,
+        used: Collection[Source],
+    ) -> Sound | None:
+        """An event of at most `within` samples, if there can be one. `turn` is the source to prefer."""
+        pool, rate = self.pool, self.sample_rate
+        growth = stretch = pool.stretch.at(drawn.stretch)
+        if steps:
+            scaling = [step for step in steps if not pool.chain.leaves[step.slot].sets_duration]
+            growth *= pool.chain.duration_after_steps(1.0, scaling)
+        longest = (within + 0.49) / growth / rate
+        if within < 1 or not (source := self._source(label, turn, drawn.source, longest, used)):
+            return None
+        edge, whole = edge_of(source), self.plays_whole(label)
+        duration: Seconds | None = source.duration
+        if pool.overhang and not whole:
+            edge, duration = _overhanging(source, drawn, longest)
+        elif not whole:
+            duration = self._duration(source, drawn, longest)
+        if fills := "both" in (pool.pin, edge) and not whole:
+            duration = source.duration
+        if duration is None:
+            return None
+
+        # One that fills the clip takes a sample too many, since a stretch can skip the exact length.
+        most = max(math.floor(longest * rate) + fills, 1)
+        excerpt = min(max(to_samples(duration, rate), 1), most)
+        # A loop would repeat the sounds that overlap a region, and not their labels.
+        loops = fills and excerpt < most and not source.co_labels
+        samples = max(to_samples(most if loops else excerpt, stretch), 1)
+        if steps:
+            samples = to_samples(pool.chain.duration_after_steps(samples / rate, steps), rate)
+        # A crop may start after the end of a short event.
+        if not samples or samples > within + fills * math.ceil(growth):
+            return None
+        samples, duration = min(samples, within), excerpt / rate
+
+        on_call = self._ambiences.left_out(source, self.class_of(label))
+        if pool.excerpt == "start":
+            start = source.excerpt_start(duration, 0.0, on_call) if on_call else source.start
+        else:
+            start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt), on_call)
+        fade = min(pool.fade, samples / rate / 4)
+        event = EventPlan(
+            label=self.class_of(label),
+            source=source.ref,
+            source_time=to_samples(start, rate) / rate,
+            source_duration=duration,
+            onset=0.0,
+            duration=samples / rate,
+            level=self._level.at(drawn.level),
+            level_by=self._level_by,
+            snr_band=pool.snr_band,
+            pitch=pool.pitch.at(drawn.pitch),
+            stretch=stretch,
+            fade_in=min(fade, _ATTACK_FADE) if _opens_on_attack(source, start, rate) else fade,
+            fade_out=fade,
+            labelling=self._labelling_of(source),
+            co_labels=self._co_labels(source, start, duration) if source.co_labels else (),
+            pool=self.number,
+            steps=steps,
+            loop_to=most / rate if loops else 0.0,
+        )
+        if on_call:
+            event = with_calls(event, source, rate)
+        return Sound(event, source, samples, pool.pin or edge)
+
+    def _source(
+        self, label: str, turn: Source | None, fraction: float, longest: Seconds, used: Collection[Source]
+    ) -> Source | None:
+        sources, whole = self.sources[label], self.plays_whole(label)
+
+        def suits(source: Source) -> bool:
+            return (self.pool.repeat_sources or source not in used) and not (
+                whole and source.duration > longest
+            )
+
+        point = fraction * len(sources)
+        if suits(first := turn or sources[int(point)]):
+            return first
+        suited = [source for source in sources if suits(source)]
+        return suited[int(point % 1 * len(suited))] if suited else None
+
+    def _duration(self, source: Source, drawn: Fractions, longest: Seconds) -> Seconds | None:
+        """Seconds of source, or None if no duration that the pool allows would fit."""
+        asked = self.pool.duration
+        if not asked:
+            return source.duration
+        # In a bout, the next repeat cuts the sound short; elsewhere the bound truncates the draw.
+        high = longest if source.duration > longest and not self.pool.bout else math.inf
+        return min(source.duration, asked.at(drawn.duration, high=high)) if asked.mass(0, high) else None
+
+    def _labelling_of(self, source: Source) -> Literal["activity", "extent", "none"]:
+        if not self.pool.gives_labels:
+            return "none"
+        return "extent" if source.ref.region else self._labelling.of(self.class_of(source.label)).mode
+
+    def _co_labels(
+        self, source: Source, start: Seconds, duration: Seconds
+    ) -> tuple[tuple[str, Seconds, Seconds], ...]:
+        spans = (
+            (self.class_of(label), round(max(onset - start, 0), 6), round(min(offset - start, duration), 6))
+            for label, onset, offset in source.co_labels
+        )
+        return tuple(span for span in spans if span[0] in self._classes and span[1] < span[2])
+
+
+def edge_of(source: Source) -> Pin:
+    """The edge of the clip that hides the onset or the offset which a recording lacks."""
+    recording = source.recording
+    if recording.lacks_onset:
+        return "both" if recording.lacks_offset else "start"
+    return "end" if recording.lacks_offset else None
+
+
+def _overhanging(source: Source, drawn: Fractions, longest: Seconds) -> tuple[Pin, Seconds]:
+    """The edge of the clip that cuts a sound off, if any, and the seconds of source that are left inside."""
+    edge, length = edge_of(source), source.duration
+    most = min(length, longest) if edge else longest
+    inside = min(LEAST_INSIDE + drawn.duration * (most - LEAST_INSIDE), most)
+    if edge:
+        return edge, inside
+    if length <= longest:
+        return ("end", inside) if inside < length else (None, length)
+    # An edge fixes its onset, so that draw is free to choose the edge.
+    middle = _MIDDLE_SHARE * (length >= 3 * longest)
+    return ("both" if drawn.onset < middle else "start" if drawn.onset < (1 + middle) / 2 else "end"), inside
+
+
+def _opens_on_attack(source: Source, start: Seconds, sample_rate: int) -> bool:
+    """Whether the excerpt starts where its source does, on a sound that is already dying away."""
+    if (start - source.span.start) * sample_rate >= 1:
+        return False
+    powers = source.scan.powers(0, 3)
+    return len(powers) < 3 or bool(powers[0] > 1.5 * powers[2])
 
 
 @dataclass(slots=True)

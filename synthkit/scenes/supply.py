@@ -14,5 +14,5 @@ class Readable(Protocol):
         """Before resampling, to tell whether that has erased the sound."""
 
 
-class Supply(Protocol):
+class SourceProvider(Protocol):
     def source(self, ref: SourceRef) -> Readable: ...

@@ -6,7 +6,7 @@ import soundfile
 
 import synthkit as sk
 from synthkit.datasets.soundscapes import open_catalog
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 
 class Studio:

@@ -15,15 +15,14 @@ import soundfile
 from typer.testing import CliRunner
 
 import synthkit as sk
-from synthkit import cache_place
-from synthkit.banks import cache_size, results
-from synthkit.banks.cache import array_path, cached_array, copy_cached, entry_name
+from synthkit.banks import cache as cache_module
+from synthkit.banks.cache import array_path, cached_array, cached_results, copy_cached, entry_name
 from synthkit.banks.place import _starter_folder
-from synthkit.banks.results import cached_results
 from synthkit.banks.scan import probe_files
 from synthkit.cli import app
 from synthkit.dsp.jit import kernel
-from synthkit.workers import Workers
+from synthkit.runtime import cache_place
+from synthkit.runtime.workers import Workers
 from tests.small_runs import DAMAGES, contents, damage, tiny_recipe
 
 
@@ -49,10 +48,10 @@ def test_the_limit_holds_and_spares_what_was_used_last(monkeypatch):
     mapped = cached_array(paths[0], 1, None)
     for number in range(20, 60):
         entry(number)
-        assert cache_size.sizes()["audio"] <= 1e6
+        assert cache_module.sizes()["audio"] <= 1e6
         if number == 30:
             assert [path.exists() for path in (paths[0], paths[1], paths[19])] == [True, False, True]
-    assert cache_size.sizes()["audio"] > 0.8e6
+    assert cache_module.sizes()["audio"] > 0.8e6
     assert (paths[0].exists(), abandoned.exists(), in_hand.exists()) == (False, False, True)
     assert (mapped == 0).all()
 
@@ -61,16 +60,16 @@ def test_concurrent_users_of_a_cache_that_is_too_small(monkeypatch):
     monkeypatch.setenv("SYNTHKIT_CACHE_GB", "0.0002")
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(entry, np.random.default_rng(0).integers(12, size=200).tolist()))
-    assert cache_size.sizes()["audio"] <= 200_000
+    assert cache_module.sizes()["audio"] <= 200_000
 
 
 def test_the_data_does_not_depend_on_the_limit(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path / "bank")
     sk.generate(recipe, tmp_path / "roomy", jobs=1)
-    cache_size.clear()
+    cache_module.clear()
     monkeypatch.setenv("SYNTHKIT_CACHE_GB", "1e-9")
     sk.generate(recipe, tmp_path / "tight", jobs=1)
-    assert cache_size.sizes()["audio"] == 0
+    assert cache_module.sizes()["audio"] == 0
     assert contents(tmp_path / "tight") == contents(tmp_path / "roomy")
 
 
@@ -83,8 +82,8 @@ def test_a_mistaken_limit(monkeypatch, text):
 
 KILLED_SCAN = """
 import os
-from synthkit.banks.results import cached_results
-from synthkit.workers import Workers
+from synthkit.banks.cache import cached_results
+from synthkit.runtime.workers import Workers
 names = [b"%d" % number for number in range(1200)]
 cached_results("", lambda name: os.kill(os.getpid(), 9) if name == b"1000" else name, names, names, Workers(1))
 """
@@ -112,8 +111,8 @@ def test_a_killed_scan_resumes():
 def test_a_scan_in_processes_gives_what_threads_give(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path / "bank")
     in_threads = sk.Soundscapes(recipe, "train", workers=Workers(2))
-    cache_size.clear()
-    monkeypatch.setattr(results, "_WORTH_PROCESSES", 1)
+    cache_module.clear()
+    monkeypatch.setattr(cache_module, "_WORTH_PROCESSES", 1)
     in_processes = sk.Soundscapes(recipe, "train", workers=Workers(2))
     assert in_processes.catalog.fingerprints == in_threads.catalog.fingerprints
     assert in_processes.plan(3) == in_threads.plan(3)
@@ -230,7 +229,7 @@ def test_a_damaged_starter_bank_is_made_again():
 
 def test_a_result_brings_its_extras_along():
     def compute(name):
-        result = results.WithExtras(name)
+        result = cache_module.WithExtras(name)
         result.extras = {b"more of " + name: b"more"}
         return result
 

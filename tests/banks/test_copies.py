@@ -10,13 +10,13 @@ import soundfile
 import soxr
 
 from synthkit import SynthkitError
-from synthkit.banks import copies, examine
+from synthkit.banks import copies, scan
 from synthkit.datasets.leaks import check_splits
 from synthkit.datasets.recordings import load_recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.dsp.fingerprint import fingerprint
 from synthkit.dsp.matching import matches
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 RATE = 44100
 
@@ -133,8 +133,8 @@ def test_long_annotated_recordings_are_compared_where_they_are_used(studio, monk
     studio.write("b.flac", long[100 * 8000 + 3 :] / 2)
     studio.write("c.wav", studio.noise(40, "other"))
     studio.write("labels.csv", "path,onset,offset,label\na.wav,250,250.3,x\nb.flac,150,150.3,x\nc.wav,1,2,x")
-    read, real = [], examine.read_span
-    monkeypatch.setattr(examine, "read_span", lambda *span: read.append(span[2]) or real(*span))
+    read, real = [], scan.read_span
+    monkeypatch.setattr(scan, "read_span", lambda *span: read.append(span[2]) or real(*span))
     assert joined(studio.catalog("table: bank/labels.csv")) == [["a.wav", "b.flac"]]
     assert sum(read) < 100
 

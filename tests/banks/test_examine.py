@@ -3,7 +3,7 @@ import hashlib
 import numpy as np
 import pytest
 
-from synthkit.banks import examine
+from synthkit.banks import scan as examine
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from synthkit.banks import download
+from synthkit.banks import fetch as download
 from synthkit.banks.fetch import fetch
 from synthkit.banks.manifest import Manifest, load_manifest, locate
 from synthkit.errors import SynthkitError

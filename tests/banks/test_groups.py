@@ -3,8 +3,7 @@ import random
 
 import pytest
 
-from synthkit.banks.families import Named, recording_names
-from synthkit.banks.groups import add_groups
+from synthkit.banks.groups import Named, add_groups, recording_names
 from synthkit.banks.index import BankIndex
 from synthkit.banks.settings import BankSettings
 

@@ -7,8 +7,8 @@ import soundfile
 import soxr
 
 import synthkit as sk
-from synthkit.banks import examine, sources, spans
-from synthkit.cache_place import cache_folder
+from synthkit.banks import scan, sources, spans
+from synthkit.runtime.cache_place import cache_folder
 
 FORMS = [
     ("a.wav", 8000, 1, "PCM_U8", "WAV"),
@@ -157,7 +157,7 @@ def test_what_a_scan_kept_is_what_decoding_gives(studio, monkeypatch, name, rate
 @pytest.mark.parametrize("short", [1 << 21, 0], ids=["kept by the scan", "too long for that"])
 def test_an_mp3_shorter_than_it_says_is_the_same_whatever_the_cache_holds(studio, monkeypatch, short):
     monkeypatch.setenv("SYNTHKIT_CACHE", str(studio.root / "cache"))
-    monkeypatch.setattr(examine, "_SHORT", short)
+    monkeypatch.setattr(scan, "_SHORT", short)
     path = studio.write("a.mp3", studio.noise(20), 44100, bitrate_mode="CONSTANT", compression_level=0.5)
     # Without its header frame, the length is estimated from the size, which includes the tag.
     path.write_bytes(path.read_bytes().replace(b"Info", bytes(4), 1) + b"TAG" + bytes(1000))

@@ -7,7 +7,7 @@ import typer
 from typer.testing import CliRunner
 
 from synthkit import generate, load_recipe
-from synthkit.cli.evaluate import evaluate
+from synthkit.cli.scoring import evaluate
 from synthkit.errors import SynthkitError
 from synthkit.formats.scores import FrameScores, write_scores
 from tests.learn.tones import write_recipe

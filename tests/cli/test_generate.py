@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from scripts.quality.workshop import bank, tone
+from testkit.workshop import bank, tone
 
 RECIPE = """\
 audio: {sample_rate: 8000, duration: 2}

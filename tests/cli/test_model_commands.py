@@ -14,8 +14,8 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.labels import read_labels
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.learn import detect, load_model
-from synthkit.learn.decisions import Decision, decide
-from synthkit.learn.inference import majority
+from synthkit.models.inference import majority
+from synthkit.models.postprocessing import PostProcessing, decide
 from tests.learn.tones import write_recipe, write_recording
 
 # Windows last 2 s and start 1.52 s apart, so most of these cross an edge.
@@ -166,7 +166,7 @@ def test_the_export_finds_what_detect_finds(run, tmp_path):
     events, scenes = onnxruntime.InferenceSession(tmp_path / "tones.onnx").run(None, {"audio": audio})
     raw = FrameScores.regular(events[0], beside["hop"], beside["design"]["classes"])
     (found,), (scores,) = decide(
-        [raw], {name: Decision(**each) for name, each in beside["decisions"].items()}
+        [raw], {name: PostProcessing(**each) for name, each in beside["decisions"].items()}
     )
     np.testing.assert_allclose(scores.values, read_scores(tmp_path / "scores")["a"].values, atol=1e-4)
     assert len(found) == 2 and found == detect(load_model(run), path).events

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import synthkit as sk
 from synthkit.cli import app
-from synthkit.datasets.output import claimed_folder
+from synthkit.store.output import claimed_folder
 from tests.small_runs import contents, tiny_recipe
 
 MARKERS = {

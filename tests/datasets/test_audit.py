@@ -8,12 +8,12 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
-from scripts.quality.workshop import bank, hiss, tone
 from synthkit import Dataset, SynthkitError, generate, load_recipe
 from synthkit.cli import app
 from synthkit.datasets.audit import CHECKS, audit
-from synthkit.datasets.clip_files import write_clips
 from synthkit.recipe import Recipe
+from synthkit.store.clip_files import write_clips
+from testkit.workshop import bank, hiss, tone
 
 RATE = 8000
 CLIP = "train_000001"

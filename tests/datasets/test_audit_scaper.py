@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from scripts.quality.workshop import bank, hiss, tone
 from synthkit.datasets.audit import audit
+from testkit.workshop import bank, hiss, tone
 
 RATE = 16000
 

@@ -7,9 +7,9 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from synthkit import workers
 from synthkit.datasets.augment_files import augment_files
 from synthkit.formats.labels import read_labels
+from synthkit.runtime import workers
 from tests.tone_recordings import RATE, TONES, write
 
 EVENTS = {"a": [("low", 0.5, 1.0), ("high", 2.4, 3.0)], "site/b": [("high", 1.0, 1.5)], "quiet": []}

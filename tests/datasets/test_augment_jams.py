@@ -6,8 +6,8 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from scripts.peer_tools import run_peer
 from synthkit.datasets.augment_files import augment_files
+from testkit.peer_tools import run_peer
 from tests.tone_recordings import RATE, write
 
 LAYERS = {

@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import synthkit as sk
-from synthkit.datasets import Dataset, writer
+from synthkit.datasets import Dataset, generation
 from synthkit.datasets.replay import replay
 from tests.small_runs import DAMAGES, contents, damage, stamps, tiny_recipe
 
@@ -156,7 +156,7 @@ def test_parquet_has_the_scene_of_the_mixed_clip(tiny, tmp_path):
 
 def test_a_part_that_nfs_once_missed_is_still_found(tiny, tmp_path, monkeypatch):
     """Its client answers "no such file" from memory, until the folder is listed."""
-    missed, stat, listdir, write_chunk = set(), os.stat, os.listdir, writer.write_chunk
+    missed, stat, listdir, write_chunk = set(), os.stat, os.listdir, generation.write_chunk
 
     def remembering(path, **options):
         if path in missed:
@@ -174,7 +174,7 @@ def test_a_part_that_nfs_once_missed_is_still_found(tiny, tmp_path, monkeypatch)
 
     monkeypatch.setattr(os, "stat", remembering)
     monkeypatch.setattr(os, "listdir", lambda path: missed.clear() or listdir(path))
-    monkeypatch.setattr(writer, "write_chunk", on_another_machine)
+    monkeypatch.setattr(generation, "write_chunk", on_another_machine)
     sk.generate(tiny, tmp_path, jobs=1)
     assert json.loads((tmp_path / "dataset.json").read_text())["complete"]
 

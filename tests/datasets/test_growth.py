@@ -8,10 +8,10 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from scripts.quality.workshop import bank, recipe, tone
 from synthkit.banks.spans import Span
 from synthkit.datasets.soundscapes import open_catalog
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
+from testkit.workshop import bank, recipe, tone
 from tests.small_runs import RATE
 
 

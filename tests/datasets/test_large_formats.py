@@ -11,10 +11,10 @@ import soundfile
 import webdataset
 
 import synthkit as sk
-from synthkit.datasets import Dataset, writer
+from synthkit.datasets import Dataset, generation
 from synthkit.errors import SynthkitError
-from synthkit.formats import parquet
 from synthkit.formats.audio import encoded_audio
+from synthkit.store import parquet
 from tests.small_runs import RATE, tiny_recipe
 
 
@@ -121,5 +121,5 @@ def test_parquet_lists_the_events_of_the_jams(tiny, tmp_path, monkeypatch, steps
 def test_what_cannot_be_written_is_refused_first(tiny, tmp_path, monkeypatch, changes, message):
     monkeypatch.setattr(parquet, "find_spec", lambda _: None)
     with pytest.raises(SynthkitError, match=message):
-        writer.generate(tiny.with_overrides(changes), tmp_path / "out")
+        generation.generate(tiny.with_overrides(changes), tmp_path / "out")
     assert not (tmp_path / "out").exists()

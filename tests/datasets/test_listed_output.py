@@ -12,10 +12,11 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from synthkit.datasets import augment_job, listed_output
 from synthkit.datasets.augment_files import augment_files
+from synthkit.datasets.augment_files import worker as augment_job
 from synthkit.datasets.replay import replay
-from synthkit.datasets.to_scaper import to_scaper
+from synthkit.datasets.replay.to_scaper import to_scaper
+from synthkit.store import listed_output
 from tests.small_runs import DAMAGES, contents, damage, stamps, tiny_recipe
 
 

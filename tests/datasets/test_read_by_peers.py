@@ -6,11 +6,11 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from scripts.peer_tools import run_peer
-from scripts.quality.migration import error_level, label_error
-from scripts.quality.workshop import WARPED, bank, hiss, recipe, tone
 from synthkit.clip import table_events
-from synthkit.datasets.to_scaper import to_scaper
+from synthkit.datasets.replay.to_scaper import to_scaper
+from testkit.migration import error_level, label_error
+from testkit.peer_tools import run_peer
+from testkit.workshop import WARPED, bank, hiss, recipe, tone
 
 RATE, CLIPS = 16000, 6
 EVENTS = {"count": {"integers": [1, 2]}, "duration": {"uniform": [0.5, 1]}, "snr": {"uniform": [6, 20]}}

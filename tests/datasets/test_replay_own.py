@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import synthkit as sk
-from scripts.quality.workshop import WARPED, bank, hiss, recipe, tone
-from synthkit import workers
 from synthkit.cli import app
 from synthkit.datasets.augment_files import augment_files
 from synthkit.datasets.replay import replay
+from synthkit.runtime import workers
+from testkit.workshop import WARPED, bank, hiss, recipe, tone
 
 RATE = 8000
 ROOMS = {

@@ -11,11 +11,12 @@ import soundfile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scripts.peer_tools import run_peer
-from scripts.quality.migration import error_level, label_error, label_rows, loudness_errors
-from scripts.quality.workshop import bank, hiss, tone
-from synthkit import SynthkitError, workers
+from synthkit import SynthkitError
 from synthkit.datasets.replay import replay
+from synthkit.runtime import workers
+from testkit.migration import error_level, label_error, label_rows, loudness_errors
+from testkit.peer_tools import run_peer
+from testkit.workshop import bank, hiss, tone
 
 RATE, CLIPS = 16000, 3
 SCENE = {"sr": RATE}

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import synthkit as sk
-from scripts.quality.files import differing_files, digests, leaks, stems_against_mix
-from scripts.quality.workshop import WARPED, bank, hiss, recipe, tone
+from testkit.files import differing_files, digests, leaks, stems_against_mix
+from testkit.workshop import WARPED, bank, hiss, recipe, tone
 
 RATE = 8000
 SCENE = {"background": {"noise": "pink"}, "events": WARPED | {"count": 3}, "max_polyphony": 2}

@@ -16,9 +16,9 @@ import psutil
 import pytest
 
 import synthkit as sk
-from synthkit.datasets import Dataset, writer
-from synthkit.datasets.output import claimed_folder
+from synthkit.datasets import Dataset, generation
 from synthkit.errors import SynthkitError
+from synthkit.store.output import claimed_folder
 from tests.small_runs import contents, stamps, start, tiny_recipe, wait_for
 
 TARS = {"output": {"clips_per_tar": 4, "parquet": True}}
@@ -318,7 +318,7 @@ def test_nothing_changes_under_a_running_shard(tiny, undisturbed, tmp_path, monk
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(writer, "write_chunk", intruding)
+        patch.setattr(generation, "write_chunk", intruding)
         sk.generate(tiny, tmp_path, jobs=1, shard=(0, 2))
     sk.generate(tiny, tmp_path, jobs=1)
     assert contents(tmp_path) == undisturbed(tiny)
@@ -327,11 +327,11 @@ def test_nothing_changes_under_a_running_shard(tiny, undisturbed, tmp_path, monk
 def test_a_worker_that_outlives_its_run_writes_nothing(tiny, undisturbed, tmp_path, monkeypatch):
     tasks = []
     with monkeypatch.context() as patch, pytest.raises(SynthkitError, match="all machines must share it"):
-        patch.setattr(writer, "write_chunk", lambda *task: tasks.append(task) or 1)
+        patch.setattr(generation, "write_chunk", lambda *task: tasks.append(task) or 1)
         sk.generate(tiny, tmp_path, jobs=1)
     other = tiny.with_overrides({"seed": 1, "splits.train": 1})
     sk.generate(other, tmp_path, jobs=1, overwrite=True)
-    writer.write_chunk(*tasks[3])
+    generation.write_chunk(*tasks[3])
     assert contents(tmp_path) == undisturbed(other)
 
 

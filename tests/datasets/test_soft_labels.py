@@ -6,13 +6,13 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from scripts.quality.workshop import tone
 from synthkit.clip import Event
 from synthkit.datasets.augment_files import augment_files
 from synthkit.datasets.recordings import load_recordings
 from synthkit.datasets.targets import frame_targets, known_frames, weak_targets
 from synthkit.errors import SynthkitError
 from synthkit.formats.labels import read_labels
+from testkit.workshop import tone
 
 SOFT = "0\t1\tdog\t0.9\n1\t2\tdog\t0.25\n0.5\t2\tcat\t0.03\n"
 FEW_SHOT = "Audiofilename,Starttime,Endtime,OWL,FROG\na.wav,0.5,1,POS,UNK\na.wav,2,3,UNK,NEG\n"

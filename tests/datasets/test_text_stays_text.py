@@ -8,11 +8,11 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from scripts.quality.workshop import recipe, tone
 from synthkit.datasets.augment_files import augment_files
 from synthkit.datasets.replay import replay
-from synthkit.datasets.to_scaper import to_scaper
+from synthkit.datasets.replay.to_scaper import to_scaper
 from synthkit.formats.labels import read_labels, read_weak
+from testkit.workshop import recipe, tone
 
 LABELS = {"dog/cat", "../x", "a\tb", "a,b", "=1+1", "犬", 'say "hi"', "NA", "007"}
 WRITTEN = LABELS - {"=1+1"} | {"'=1+1"}

@@ -10,10 +10,10 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from scripts.quality.files import digests, stems_against_mix
-from scripts.quality.workshop import WARPED, bank, hiss, recipe, tone
 from synthkit.datasets import Dataset
 from synthkit.errors import SynthkitError
+from testkit.files import digests, stems_against_mix
+from testkit.workshop import WARPED, bank, hiss, recipe, tone
 
 RATE = 8000
 PITCHES = {"low": 400, 'high, "odd" <one>': 1500, "hum": 2800}

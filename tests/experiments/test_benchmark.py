@@ -16,9 +16,9 @@ from synthkit.experiments.benchmark.comparison import compare
 from synthkit.experiments.benchmark.grid import conditions_of
 from synthkit.formats.scores import write_scores
 from synthkit.learn import train
-from synthkit.learn.store import ModuleFile
 from synthkit.metrics import FrameScores, evaluate
-from synthkit.workers import Workers
+from synthkit.models.store import ModuleFile
+from synthkit.runtime.workers import Workers
 from tests.learn.tones import ENCODER, PITCHES, RATE, tone, write_recipe
 
 SNR = {"key": "scenes.*.events.*.snr", "values": [20, 15, -30]}

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.tables import read_table, write_csv
-from synthkit.formats.text import read_text
+from synthkit.runtime.files import read_text
 
 
 @pytest.fixture

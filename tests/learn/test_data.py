@@ -15,7 +15,7 @@ from synthkit.datasets.recordings import load_recordings
 from synthkit.datasets.targets import events_from_frames
 from synthkit.errors import SynthkitError
 from synthkit.learn import SoundscapeDataset, collate, endless_batches, recipe_datasets
-from synthkit.learn.epochs import FrozenEpochWarning
+from synthkit.learn.data import FrozenEpochWarning
 from tests.tone_recordings import TONES, write
 
 RECIPE = """

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from synthkit.clip import Event
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.decisions import Decision, decide
 from synthkit.learn.tuning import tune
+from synthkit.models.postprocessing import PostProcessing, decide
 from synthkit.recipe.training import TuneSettings
 
 HOP = 0.1
@@ -38,7 +38,7 @@ def slowly(values, median, threshold, gap, shortest):
 )
 def test_decisions_match_a_slow_reference(clips, median, gap, shortest):
     scores = [FrameScores.regular(np.array(clip, float)[:, None], HOP, ["a"]) for clip in clips]
-    decision = Decision(median=median, threshold=0.5, gap=gap * HOP, shortest=shortest * HOP)
+    decision = PostProcessing(median=median, threshold=0.5, gap=gap * HOP, shortest=shortest * HOP)
     for clip, events in zip(clips, decide(scores, {"a": decision})[0], strict=True):
         found = [[round(event.onset / HOP), round(event.offset / HOP)] for event in events]
         assert found == slowly(clip, median, 0.5, gap, shortest)

@@ -8,20 +8,19 @@ from torch import nn
 
 from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
-from synthkit.learn.decisions import Decision
-from synthkit.learn.detection import detect
-from synthkit.learn.detector import Design, Detector, Logits
-from synthkit.learn.export import export_onnx
-from synthkit.learn.losses import LOSSES, losses
-from synthkit.learn.optimiser import orthogonalised
-from synthkit.learn.store import load_model, save_model
+from synthkit.learn.loop import LOSSES, losses, orthogonalised
+from synthkit.models.detection import detect
+from synthkit.models.detector import Detector, Logits, ModelConfig
+from synthkit.models.export import export_onnx
+from synthkit.models.postprocessing import PostProcessing
+from synthkit.models.store import load_model, save_model
 from synthkit.recipe.models import FeatureSettings, preset
 
 
 def model_of(name="crnn", classes=("a", "b"), scenes=(), channels=1, **features):
     chosen = preset(name)
     torch.manual_seed(0)
-    design = Design(
+    design = ModelConfig(
         classes=classes,
         scenes=scenes,
         sample_rate=16000,
@@ -74,7 +73,7 @@ def test_an_heir_keeps_the_classes_that_it_shares():
 @pytest.mark.parametrize("layer", [nn.Identity(), nn.Flatten(1), nn.Flatten(1, 2)])
 def test_an_encoder_of_the_wrong_shape_is_refused(layer):
     with pytest.raises(SynthkitError, match=r"must return \(batch, frames, width\)"):
-        Detector(Design(classes=["a"], sample_rate=16000, network=None), lambda channels, bands: layer)
+        Detector(ModelConfig(classes=["a"], sample_rate=16000, network=None), lambda channels, bands: layer)
 
 
 def test_losses_count_only_what_is_known():
@@ -102,7 +101,7 @@ def test_losses_count_only_what_is_known():
 
 def test_a_saved_model_comes_back_the_same(tmp_path):
     model = model_of("joint", scenes=["x", "y"], kind="pcen")
-    model.decisions["b"] = Decision(threshold=0.3, median=5, gap=0.2, shortest=0.1)
+    model.decisions["b"] = PostProcessing(threshold=0.3, median=5, gap=0.2, shortest=0.1)
     save_model(model, tmp_path)
     loaded = load_model(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.safetensors"]

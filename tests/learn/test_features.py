@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from synthkit.errors import SynthkitError
-from synthkit.learn.features import LogMel, WithSmoothed, derived_features
+from synthkit.models.features import LogMel, WithSmoothed, derived_features
 from synthkit.recipe.models import FeatureSettings
 
 LIBROSA = """

@@ -8,10 +8,10 @@ import torch
 from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted
-from synthkit.learn.decisions import Decision
-from synthkit.learn.detection import detect, detect_files
-from synthkit.learn.detector import Design, Detector
-from synthkit.learn.inference import Sound, predict, probabilities
+from synthkit.models.detection import detect, detect_files
+from synthkit.models.detector import Detector, ModelConfig
+from synthkit.models.inference import Sound, predict_frames, probabilities
+from synthkit.models.postprocessing import PostProcessing
 
 RATE = 8000
 
@@ -19,9 +19,11 @@ RATE = 8000
 @pytest.fixture(scope="module")
 def model():
     torch.manual_seed(0)
-    model = Detector(Design(classes=["a", "b"], sample_rate=RATE, window=8)).eval()
+    model = Detector(ModelConfig(classes=["a", "b"], sample_rate=RATE, window=8)).eval()
     usual = np.median(detect(model, Clip(swells(8), RATE)).scores.values, axis=0).tolist()
-    model.decisions = {name: Decision(median=5, threshold=at) for name, at in zip("ab", usual, strict=True)}
+    model.decisions = {
+        name: PostProcessing(median=5, threshold=at) for name, at in zip("ab", usual, strict=True)
+    }
     return model
 
 
@@ -37,7 +39,7 @@ def test_a_long_sound_is_read_once_in_pieces_and_each_window_hears_its_own_audio
         reads.append((first, first + count))
         return fitted(audio[:, first:], count)
 
-    scores = next(predict(model, [Sound("long", 128, read)])).scores
+    scores = next(predict_frames(model, [Sound("long", 128, read)])).scores
     assert len(reads) > 2
     assert (reads[0][0], reads[-1][1]) == (0, audio.size)
     assert all(before[1] == after[0] for before, after in pairwise(reads))
@@ -73,7 +75,7 @@ def test_a_bad_sample_is_located(model):
     audio = swells(70)
     audio[0, round(61.5 * RATE)] = np.nan
     with pytest.raises(SynthkitError, match="bad: holds NaN or infinite samples after 61 s"):
-        next(predict(model, [Sound("bad", 70, lambda first, count: fitted(audio[:, first:], count))]))
+        next(predict_frames(model, [Sound("bad", 70, lambda first, count: fitted(audio[:, first:], count))]))
 
 
 def hiss(seconds, rate=RATE):
@@ -93,7 +95,7 @@ class Contrast(torch.nn.Module):
 
 @pytest.fixture(scope="module")
 def contrast():
-    design = Design(classes=["odd"], sample_rate=RATE, window=8, network=None, features={"bands": 32})
+    design = ModelConfig(classes=["odd"], sample_rate=RATE, window=8, network=None, features={"bands": 32})
     model = Detector(design, Contrast).eval()
     with torch.no_grad():
         model.head.weight[:], model.head.bias[:] = 4, -12
@@ -131,7 +133,7 @@ def test_events_in_digital_silence_are_heard_as_they_are(model, sounds):
     for start, end in sounds:
         audio[:, round(start * RATE) :][:, : round((end - start) * RATE)] = hiss(end - start)
         own[max(int((start - 0.1) / model.hop), 0) : int((end + 0.1) / model.hop) + 1] = True
-    scores = next(predict(model, [Sound("a", 8, lambda first, count: audio[:, first:])])).scores.values
+    scores = next(predict_frames(model, [Sound("a", 8, lambda first, count: audio[:, first:])])).scores.values
     with torch.inference_mode():
         untouched = probabilities(model, torch.from_numpy(audio[None]))[0][0]
     np.testing.assert_allclose(scores[own], untouched[own], atol=1e-6)

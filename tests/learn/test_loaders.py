@@ -13,7 +13,7 @@ import synthkit as sk
 from synthkit.augment import PitchShift
 from synthkit.errors import SynthkitError
 from synthkit.learn import SoundscapeDataset, endless_batches, make_loader
-from synthkit.learn.epochs import FrozenEpochWarning
+from synthkit.learn.data import FrozenEpochWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
 

@@ -13,9 +13,9 @@ from lightning.fabric.plugins import MixedPrecision
 import synthkit as sk
 from synthkit.errors import SynthkitError
 from synthkit.learn import checkpoint, load_model, loop, train
-from synthkit.learn.course import plan_course
-from synthkit.learn.features import mel_filters
-from synthkit.learn.store import ModuleFile
+from synthkit.learn.setup import plan_course
+from synthkit.models.features import mel_filters
+from synthkit.models.store import ModuleFile
 from tests.learn.tones import ENCODER, write_recipe, write_recording
 
 
@@ -159,7 +159,7 @@ def test_it_stops_early_and_keeps_the_best_weights(trained, tmp_path, monkeypatc
         seen.append(model.head.weight.clone())
         return next(merits)
 
-    monkeypatch.setattr(loop, "merit", scripted)
+    monkeypatch.setattr(loop, "validation_metric", scripted)
     result = trained({"train.check_every": 3, "train.patience": 2})
     assert [result.training[key] for key in ("steps", "best_step", "stopped_early")] == [12, 6, True]
     assert torch.equal(result.model.head.weight, seen[1]) and not torch.equal(seen[1], seen[3])
@@ -193,7 +193,7 @@ def test_a_float16_training_resumes_with_its_loss_scale(trained, monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(loop, "Fabric", with_float16)
-    monkeypatch.setattr(loop, "merit", lambda *_: 0.0)  # so that the last weights are kept
+    monkeypatch.setattr(loop, "validation_metric", lambda *_: 0.0)  # so that the last weights are kept
     changes = {"train.precision": "16-mixed", "train.accelerator": "cpu", "train.network.layers": 0}
     changes |= {"train.steps": 28, "train.check_every": 14}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -261,16 +261,16 @@ def test_a_kill_just_after_the_last_checkpoint_leaves_a_whole_log(trained, tmp_p
 
 
 def test_the_teacher_is_the_moving_average_of_the_student(trained, monkeypatch):
-    students, teachers, teach = [], [], loop._Lessons.teach
+    students, teachers, training_step = [], [], loop._Stepper.training_step
 
     def watched(self, step, batch):
-        found = teach(self, step, batch)
+        found = training_step(self, step, batch)
         assert all(each.grad is None for each in self.state.average.parameters())
         students.append(self.state.student.head.weight.detach().clone())
         teachers.append(self.state.average.head.weight.clone())
         return found
 
-    monkeypatch.setattr(loop._Lessons, "teach", watched)
+    monkeypatch.setattr(loop._Stepper, "training_step", watched)
     trained({"train.steps": 20, "train.averaging": 0.5, "train.supervision": {"strong": 0.5, "none": 0.5}})
     assert not torch.allclose(teachers[-2], students[-2])
     torch.testing.assert_close(teachers[-2], (teachers[-3] + students[-2]) / 2)
@@ -343,8 +343,8 @@ def test_every_preset_trains(trained, tmp_path, name):
 
 @pytest.mark.parametrize("rate", [4000, 5570, 8000])
 def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
-    course = plan_course(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
-    assert course.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
+    setup = plan_course(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
+    assert setup.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
 
 
 @pytest.mark.parametrize("name", ["crnn", "dcase"])

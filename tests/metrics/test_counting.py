@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 
 from synthkit.errors import SynthkitError
 from synthkit.metrics import Criteria, Spans, count_events, count_intersections, count_segments, evaluate
-from tests.metrics.cases import crowded_events, random_case
+from testkit.metric_cases import crowded_events, random_case
 
 
 def one_clip(onsets, offsets):

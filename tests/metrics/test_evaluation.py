@@ -6,7 +6,7 @@ import pytest
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.metrics import Criteria, FrameScores, evaluate, evaluate_scenes, evaluate_tags
-from tests.metrics.cases import random_case
+from testkit.metric_cases import random_case
 
 DOG, CAT = Event("dog", 1, 3), Event("cat", 4, 6)
 SECTIONS = ("segment", "event", "intersection", "tagging")

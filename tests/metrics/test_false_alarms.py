@@ -6,7 +6,7 @@ import pytest
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.metrics import FrameScores, evaluate, recall_at_false_alarms
-from tests.metrics.cases import random_case, runs_above
+from testkit.metric_cases import random_case, runs_above
 
 
 def peaks(heights, seconds):

@@ -4,7 +4,7 @@ import pytest
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.metrics import Provenance, evaluate, psds
-from tests.metrics.cases import random_case
+from testkit.metric_cases import random_case
 
 CRY = Event("cry", 1, 3)
 

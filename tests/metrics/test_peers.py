@@ -9,8 +9,8 @@ from synthkit.experiments.evaluate import evaluate_files
 from synthkit.formats.labels import tsv_row
 from synthkit.formats.scores import read_scores, write_scores
 from synthkit.metrics import PSDS1, PSDS2, Criteria, PsdsSettings, evaluate, psds, psds_of_operating_points
-from tests.metrics.cases import crowded_events, random_case, rows
-from tests.metrics.run_peers import ask_peers
+from testkit.metric_cases import crowded_events, random_case, rows
+from testkit.metric_peers import ask_peers
 
 CRITERIA = [Criteria(), Criteria(0.25, 0.3, 0.5), Criteria(0.5, 0.1, None), Criteria(2.0, 0.25, 0.0)]
 SETTINGS = [PSDS1, PSDS2, PsdsSettings(0.5, 0.3, 0.2, 1.0, 0.5, 900), PsdsSettings(0.2, 0.8, max_efpr=300)]

@@ -6,7 +6,7 @@ import pytest
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.metrics import PSDS1, PSDS2, FrameScores, psds, psds_of_operating_points
-from tests.metrics.cases import random_case
+from testkit.metric_cases import random_case
 
 
 def perfect(classes=("dog",)):

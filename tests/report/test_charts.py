@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synthkit.report.axes import Axis
-from synthkit.report.charts import Histogram, LineChart, Point
+from synthkit.report.charts import Axis, Histogram, LineChart, Point
 from synthkit.report.page import render
 from tests.report.pages import SCRIPT, hover_texts
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy import signal
 
-from scripts.quality import rooms
-from scripts.quality.truth import snr_errors
-from scripts.quality.workshop import bank, hiss, recipe, rendered
 from synthkit import Soundscapes
 from synthkit.banks.recent import Recent
 from synthkit.dsp.convolve import Response
 from synthkit.errors import SynthkitError
 from synthkit.rooms import pool
+from testkit import rooms
+from testkit.truth import snr_errors
+from testkit.workshop import bank, hiss, recipe, rendered
 
 RATE = 16000
 BOX = {"size": [7, 5, 3], "rt60": 0.4, "rooms": 2, "positions": 3}

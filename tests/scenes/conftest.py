@@ -1,6 +1,6 @@
 import pytest
 
-from scripts.quality.workshop import bank, hiss, tone
+from testkit.workshop import bank, hiss, tone
 
 RATE = 16000
 PITCHES = {"low": 400, "middle": 1100, "high": 2900}

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scripts.quality.workshop import bank, foreground, hiss, rendered, tone
 from synthkit.errors import SynthkitError
+from testkit.workshop import bank, foreground, hiss, rendered, tone
 
 RATE = 8000
 CHOICES = {

@@ -6,10 +6,10 @@ import soundfile
 import soxr
 
 import synthkit as sk
-from scripts.quality.calls import call_truth, coloured
-from scripts.quality.workshop import bank, hiss, recipe, rendered, tone
 from synthkit.datasets.audit import audit
 from synthkit.datasets.replay import replay
+from testkit.calls import call_truth, coloured
+from testkit.workshop import bank, hiss, recipe, rendered, tone
 
 RATE = 16000
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from scripts.quality.workshop import WARPED, recipe
 from synthkit import Soundscapes
+from testkit.workshop import WARPED, recipe
 
 LEAST_P = 0.001
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from scripts.quality.workshop import bank, rendered, tone
 from synthkit.errors import SynthkitError
+from testkit.workshop import bank, rendered, tone
 from tests.scenes.conftest import RATE
 
 

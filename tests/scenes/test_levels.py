@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from scripts.quality.truth import lufs, snr_errors
-from scripts.quality.workshop import WARPED, bank, foreground, hiss, rendered, tone
+from testkit.truth import lufs, snr_errors
+from testkit.workshop import WARPED, bank, foreground, hiss, rendered, tone
 from tests.scenes.conftest import RATE
 
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scripts.quality.workshop import recipe, rendered
 from synthkit import Soundscapes
 from synthkit.errors import SynthkitError
 from synthkit.scenes.place import Block, Limit, place
+from testkit.workshop import recipe, rendered
 
 
 def most_stems_at_once(clip):

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from scripts.quality.workshop import bank, foreground, hiss, recipe, rendered, runs, tone
 from synthkit import Soundscapes
 from synthkit.errors import SynthkitError
+from testkit.workshop import bank, foreground, hiss, recipe, rendered, runs, tone
 from tests.scenes.conftest import PITCHES, RATE
 
 

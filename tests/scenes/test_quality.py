@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import synthkit as sk
-from scripts.quality import truth, warping
-from scripts.quality.workshop import hiss
+from testkit import truth, warping
+from testkit.workshop import hiss
 
 at_both_rates = pytest.mark.parametrize("rate", [44100, 16000])
 

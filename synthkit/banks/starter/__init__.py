@@ -9,8 +9,8 @@ import numpy as np
 from synthkit.banks.starter.ambiences import AMBIENCES
 from synthkit.banks.starter.events import EVENTS
 from synthkit.banks.starter.synthesis import RATE, Maker, faded
-from synthkit.formats.files import replacing
 from synthkit.formats.tables import write_csv
+from synthkit.runtime.files import replacing
 
 STARTER_VERSION = 1
 """Raise it when any sound changes, so that cached copies are made again."""

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from synthkit.datasets.audit.findings import CHECKS, Audit, Breach
+from synthkit.datasets.audit.findings import CHECKS, Audit, Violation
 from synthkit.datasets.audit.generated import audit_generated
 from synthkit.datasets.audit.scaper import audit_scaper
-from synthkit.datasets.layout import INDEX
 from synthkit.errors import SynthkitError
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
+from synthkit.store.layout import INDEX
 
-__all__ = ["CHECKS", "Audit", "Breach", "audit"]
+__all__ = ["CHECKS", "Audit", "Violation", "audit"]
 
 
 def audit(

@@ -1,14 +1,19 @@
-"""What an audit checked, measured and found."""
+"""What an audit checked, measured and found, and which sources each split uses."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import combinations
 from statistics import fmean
 from typing import Any, Literal
 
+from synthkit.banks.copies import families
+from synthkit.banks.scan import FingerprintedFile
 from synthkit.errors import SynthkitError
 from synthkit.plan import Decibels, Seconds
+from synthkit.runtime.workers import Workers
 
 Check = Literal["files", "agreement", "clipping", "splits", "stems", "snr", "polyphony", "labels", "replay"]
 
@@ -26,7 +31,7 @@ CHECKS: dict[Check, str] = {
 
 
 @dataclass(frozen=True, slots=True)
-class Breach:
+class Violation:
     check: Check
     clip: str
     """Or the file, if the breach is of no one clip."""
@@ -39,7 +44,7 @@ class Findings:
 
     clip: str
     checked: set[Check] = field(default_factory=set)
-    breaches: list[Breach] = field(default_factory=list)
+    breaches: list[Violation] = field(default_factory=list)
     level_errors: list[Decibels] = field(default_factory=list)
     polyphony: int | None = None
     labelled: Seconds = 0.0
@@ -48,7 +53,7 @@ class Findings:
 
     def breach(self, check: Check, cause: str) -> None:
         self.checked.add(check)
-        self.breaches.append(Breach(check, self.clip, cause))
+        self.breaches.append(Violation(check, self.clip, cause))
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -68,7 +73,7 @@ class Audit:
     """How many clips each check was made on."""
     not_applicable: set[Check] = field(default_factory=set)
     """What the dataset does not promise, such as that its only split shares nothing with another."""
-    breaches: list[Breach] = field(default_factory=list)
+    breaches: list[Violation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What could not be checked, and why."""
     level_errors: list[Decibels] = field(default_factory=list, repr=False)
@@ -114,3 +119,49 @@ class Audit:
             "breaches": [asdict(each) for each in self.breaches],
             "notes": self.notes,
         }
+
+
+@dataclass(slots=True)
+class _Use:
+    """One split's use of a source: how far it reaches, and the clips that reach so far."""
+
+    name: str
+    start: tuple[Seconds, str]
+    end: tuple[Seconds, str]
+
+
+class Uses:
+    def __init__(self) -> None:
+        self._uses: dict[Hashable, dict[str, _Use]] = {}
+
+    def add(
+        self, key: Hashable, name: str, split: str, clip: str, start: Seconds = 0.0, end: Seconds = math.inf
+    ) -> None:
+        """Sources with one `key` are the same. Splits may share one only if they keep to their own parts."""
+        use = self._uses.setdefault(key, {}).setdefault(split, _Use(name, (start, clip), (end, clip)))
+        use.start, use.end = min(use.start, (start, clip)), max(use.end, (end, clip))
+
+    def copy_breaches(self, files: Mapping[Any, FingerprintedFile], workers: Workers) -> Iterator[Violation]:
+        """Sources that splits share as copies of any kind. `files` has the file of each key that has one."""
+        keys = [key for key in files if key in self._uses]
+        for family in families([files[key] for key in keys], workers):
+            firsts: dict[str, tuple[int, _Use]] = {}
+            for at in family:
+                for split, use in self._uses[keys[at]].items():
+                    firsts.setdefault(split, (at, use))
+            for (split, (at, use)), (other_split, (other_at, other)) in combinations(firsts.items(), 2):
+                if at != other_at:
+                    copy = f"({other.start[1]}, as its copy {other.name})"
+                    cause = f"{use.name} is in {split!r}, and in {other_split!r} too {copy}"
+                    yield Violation("splits", use.end[1], cause)
+
+    def breaches(self) -> Iterator[Violation]:
+        for splits in self._uses.values():
+            ordered = sorted(splits.items(), key=lambda each: each[1].start)
+            for (split, use), (other_split, other) in combinations(ordered, 2):
+                if other.start[0] < use.end[0]:
+                    alias = "" if other.name == use.name else f", as {other.name}"
+                    cause = (
+                        f"{use.name} is in {split!r}, and in {other_split!r} too ({other.start[1]}{alias})"
+                    )
+                    yield Violation("splits", use.end[1], cause)

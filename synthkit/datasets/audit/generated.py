@@ -9,25 +9,24 @@ from typing import Any
 from synthkit.augment.checked import SMEAR
 from synthkit.augment.timing import find_move
 from synthkit.banks.copies import heard_in
-from synthkit.banks.scan import Heard
+from synthkit.banks.scan import FingerprintedFile
 from synthkit.clip import Clip, to_samples
 from synthkit.datasets.audit.clip_checks import SAME_TIME, check_clipping, read_shaped, spelled
-from synthkit.datasets.audit.findings import Audit, Breach, Findings
+from synthkit.datasets.audit.findings import Audit, Findings, Uses, Violation
 from synthkit.datasets.audit.promises import Promises, Stems, stems_in
 from synthkit.datasets.audit.records import Record, Tables, check_jams, check_text, read_records
 from synthkit.datasets.audit.replay import Replay
-from synthkit.datasets.audit.sharing import Uses
 from synthkit.datasets.audit.tars import batches
 from synthkit.datasets.index import Index, layout_of
-from synthkit.datasets.layout import CREDITS, INDEX, PARQUET, RECIPE, Layout, read_index
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.text import taking_apart
 from synthkit.plan import BackgroundPlan, EventPlan, clip_id
-from synthkit.progress import progress_bar
 from synthkit.recipe import load_recipe
 from synthkit.recipe.labels import LabelSettings
-from synthkit.workers import Workers, in_parallel
+from synthkit.runtime.files import taking_apart
+from synthkit.runtime.progress import progress_bar
+from synthkit.runtime.workers import Workers, in_parallel
+from synthkit.store.layout import CREDITS, INDEX, PARQUET, RECIPE, Layout, read_index
 
 _Checked = tuple[Findings, Record | None, bytes | None]
 """With the clip's record if its audio is whole, and a hash of that audio if no other split may have it."""
@@ -39,10 +38,12 @@ def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], wor
         dataset = _Generated(folder, index)
     audit.clips = sum(dataset.counts.values())
     if not index.get("complete"):
-        audit.breaches.append(Breach("files", INDEX, "the dataset is incomplete: writing it was interrupted"))
+        audit.breaches.append(
+            Violation("files", INDEX, "the dataset is incomplete: writing it was interrupted")
+        )
         return audit
     audit.breaches += [
-        Breach("files", name, "is missing") for name in (RECIPE, CREDITS) if not (folder / name).is_file()
+        Violation("files", name, "is missing") for name in (RECIPE, CREDITS) if not (folder / name).is_file()
     ]
     for each in dataset.records():
         dataset.promises.learn_from(each.plan)
@@ -79,7 +80,9 @@ def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], wor
     return audit
 
 
-def _bank_files(folder: Path, overrides: Mapping[str, Any], workers: Workers) -> dict[tuple[str, str], Heard]:
+def _bank_files(
+    folder: Path, overrides: Mapping[str, Any], workers: Workers
+) -> dict[tuple[str, str], FingerprintedFile]:
     """By bank and name, the files that one split must have alone. None if the banks are no longer there."""
     try:
         banks = open_catalog(load_recipe(folder / RECIPE, overrides), workers).banks.values()
@@ -146,7 +149,7 @@ class _Generated:
         tables = Tables(self.layout, split, count, self._originals[split], audit)
         records = read_records(self.layout, split, count)
         if self.layout.parquet and not (events := self.layout.table(split, PARQUET)).is_file():
-            audit.breaches.append(Breach("files", events.name, "is missing"))
+            audit.breaches.append(Violation("files", events.name, "is missing"))
         for batch in batches(self.layout, split, count, audit):
             check = partial(self._check_clip, batch.layout, tables, split)
             for each in in_parallel(check, zip(batch.indices, records, strict=False), jobs, threads=True):
@@ -193,7 +196,7 @@ class _Generated:
         plan = record.plan
         if (most := self.promises.polyphony.get(plan.scene)) and plan.polyphony > most:
             cause = f"its plan places {plan.polyphony} events at once, and max_polyphony is {most}"
-            found.breaches.append(Breach("polyphony", found.clip, cause))
+            found.breaches.append(Violation("polyphony", found.clip, cause))
         for label in record.labels:
             if label.offset > duration + SAME_TIME:
                 found.breach("labels", f"the label {spelled(label)} passes the clip's end at {duration:g} s")

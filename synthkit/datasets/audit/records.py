@@ -11,15 +11,15 @@ import orjson
 
 from synthkit.clip import Event, table_events
 from synthkit.datasets.audit.clip_checks import SAME_TIME, check_same_labels, read_label_file
-from synthkit.datasets.audit.findings import Audit, Breach, Findings
-from synthkit.datasets.layout import PLANS, Layout
+from synthkit.datasets.audit.findings import Audit, Findings, Violation
 from synthkit.datasets.mixing import mixed_by
 from synthkit.datasets.reader import plan_in
 from synthkit.errors import SynthkitError
 from synthkit.formats.labels import read_durations, read_labels, read_weak
 from synthkit.formats.tables import read_table
-from synthkit.formats.text import read_json
 from synthkit.plan import Plan, Seconds, clip_id
+from synthkit.runtime.files import read_json
+from synthkit.store.layout import PLANS, Layout
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,10 +78,10 @@ class Tables:
             try:
                 self._rows[ending] = read(path)
             except SynthkitError as error:
-                audit.breaches.append(Breach("files", path.name, str(error)))
+                audit.breaches.append(Violation("files", path.name, str(error)))
             else:
                 audit.breaches += [
-                    Breach("files", name, f"{path.name} lists it, and the split has no such clip")
+                    Violation("files", name, f"{path.name} lists it, and the split has no such clip")
                     for name in self._rows[ending]
                     if name not in names
                 ]

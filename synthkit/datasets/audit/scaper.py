@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from synthkit.banks.inventory import checksum
-from synthkit.banks.scan import Heard
+from synthkit.banks.scan import FingerprintedFile
 from synthkit.clip import Audio, Event
 from synthkit.datasets.audit.clip_checks import (
     check_clipping,
@@ -21,15 +21,14 @@ from synthkit.datasets.audit.clip_checks import (
     read_shaped,
     spelled,
 )
-from synthkit.datasets.audit.findings import Audit, Findings
-from synthkit.datasets.audit.sharing import Uses
+from synthkit.datasets.audit.findings import Audit, Findings, Uses
 from synthkit.datasets.audit.stems import Foreground, Placed, Rules, check_foreground, check_sum
-from synthkit.datasets.layout import INDEX
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import audio_info
 from synthkit.formats.scaper import scaper_layer
-from synthkit.formats.text import read_json
-from synthkit.workers import Workers
+from synthkit.runtime.files import read_json
+from synthkit.runtime.workers import Workers
+from synthkit.store.layout import INDEX
 
 _RULES = Rules(silent_below=50, longest_silence=0.5, labelled_within=30, tail=0.03)
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test|eval)(?:ing|id|idate|idation|elopment|uation)?(?![a-z])")
@@ -132,7 +131,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
         )
     audit, uses, identity = Audit("scaper", len(tree.jams)), Uses(), cache(_identity)
     audit.not_applicable.add("replay")
-    splits, reverberant, files = [], 0, dict[str, Heard]()
+    splits, reverberant, files = [], 0, dict[str, FingerprintedFile]()
     try:
         for each in workers.map("Auditing", partial(_check_clip, tree), tree.jams, threads=True):
             audit.add(each.found)
@@ -142,7 +141,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
                 for source in (placed.value.source_file for placed in each.scene.data):
                     uses.add(identity(source), source, each.split, each.found.clip)
                     if identity(source) not in files and identity(source) != source:
-                        files[identity(source)] = Heard.of(os.path.realpath(source))
+                        files[identity(source)] = FingerprintedFile.of(os.path.realpath(source))
     except _FromSynthkitError:
         raise SynthkitError(
             f"{folder} holds synthkit's clips; name the folder that has their {INDEX}"

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from synthkit.datasets.audit.findings import Audit, Breach, Findings
-from synthkit.datasets.layout import OFFSETS, Layout
+from synthkit.datasets.audit.findings import Audit, Findings, Violation
 from synthkit.errors import SynthkitError
-from synthkit.formats.text import read_text
 from synthkit.plan import clip_id
+from synthkit.runtime.files import read_text
+from synthkit.store.layout import OFFSETS, Layout
 
 _CLIPS_AT_A_TIME = 64
 _STEM = re.compile(r"[\w-]{1,80}\.wav")
@@ -45,7 +45,7 @@ def batches(layout: Layout, split: str, count: int, audit: Audit) -> Iterator[Ba
         offsets = set(read_text(table).splitlines())
     except SynthkitError as error:
         offsets = set()
-        audit.breaches.append(Breach("files", table.name, str(error)))
+        audit.breaches.append(Violation("files", table.name, str(error)))
     for first in range(0, count, size):
         path, own = layout.tar(split, first), range(count)[first : first + size]
         with ExitStack() as stack:
@@ -59,7 +59,7 @@ def batches(layout: Layout, split: str, count: int, audit: Audit) -> Iterator[Ba
                         number = member.name.removeprefix(f"{split}_").partition(".")[0]
                         members.setdefault(f"{split}_{number}", []).append(member)
             except (OSError, tarfile.TarError) as error:
-                audit.breaches.append(Breach("files", path.name, f"missing or damaged: {error}"))
+                audit.breaches.append(Violation("files", path.name, f"missing or damaged: {error}"))
             for start in range(0, len(own), _CLIPS_AT_A_TIME):
                 with TemporaryDirectory(prefix="synthkit-audit-") as folder:
                     batch = Batch(
@@ -75,7 +75,9 @@ def batches(layout: Layout, split: str, count: int, audit: Audit) -> Iterator[Ba
                                 and member.name == layout.audio(split, index).name
                                 and row not in offsets
                             ):
-                                audit.breaches.append(Breach("agreement", name, f"{table.name} misplaces it"))
+                                audit.breaches.append(
+                                    Violation("agreement", name, f"{table.name} misplaces it")
+                                )
                     yield batch
 
 

@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from synthkit.datasets.check.findings import Finding
-from synthkit.datasets.clip_files import write_clips
-from synthkit.datasets.layout import Layout
 from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.datasets.summary import Summary
 from synthkit.errors import some_of
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds
 from synthkit.recipe import Recipe
-from synthkit.workers import worker_count
+from synthkit.runtime.workers import worker_count
+from synthkit.store.clip_files import write_clips
+from synthkit.store.layout import Layout
+from synthkit.store.summary import Summary
 
 _MOST_PLANS, _PLANNED_SECONDS = 1000, 30_000
 _MOST_RENDERS, _RENDERED_SAMPLES = 60, 25_000_000

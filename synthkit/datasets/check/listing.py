@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from synthkit.banks.bank import Bank
 from synthkit.banks.catalog import UNREVIEWED, Catalog
 from synthkit.banks.listing import spelled_alike
-from synthkit.banks.settings import Role, Use
+from synthkit.banks.settings import BankUse, Role
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.findings import Finding
 from synthkit.errors import SettingError, some_of
@@ -49,7 +49,7 @@ class BankListing:
     """The files that count as one recording, by what shows it. Another bank's are written as `BANK:FILE`."""
 
 
-def drawn_from(catalog: Catalog, use: Use) -> dict[str, list[Source]]:
+def drawn_from(catalog: Catalog, use: BankUse) -> dict[str, list[Source]]:
     """A selection's sources by label; none if it has a mistake, which planning reports."""
     if use.selection.bank in catalog.banks:
         with suppress(SettingError):

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from statistics import median
 
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.settings import BankSettings, Role, Selection, Use
+from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.banks.sources import Source
 from synthkit.datasets.init.survey import BankData
 from synthkit.datasets.init.wording import Block
 from synthkit.errors import SettingError
 from synthkit.plan import Seconds
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 _LONG_RECORDING: Seconds = 20
 """From here on, the parts of a file make sources of their own."""
@@ -29,7 +29,7 @@ class Trial:
     def of(
         cls, settings: BankData, roles: Sequence[Role], splits: Sequence[str], workers: Workers
     ) -> "Trial":
-        uses = [Use(Selection(bank="sounds"), role, ()) for role in roles]
+        uses = [BankUse(Selection(bank="sounds"), role, ()) for role in roles]
         return cls(settings, Catalog({"sounds": BankSettings(**settings)}, uses, splits, workers))
 
     def sources(self, role: Role) -> list[Source]:

@@ -24,10 +24,11 @@ from synthkit.datasets.check.listing import (
     withheld,
 )
 from synthkit.datasets.init.division import WAYS_OUT, Trial, divided_backgrounds, divided_events
-from synthkit.datasets.init.label_files import columns_used, label_settings
 from synthkit.datasets.init.survey import (
     BankData,
     background_folder,
+    columns_used,
+    label_settings,
     loose_files,
     one_spelling,
     split_named,
@@ -37,11 +38,11 @@ from synthkit.datasets.init.wording import Block, recipe_text
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnMap
-from synthkit.formats.files import refuse_replacing, write_whole
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
-from synthkit.workers import Workers
+from synthkit.runtime.files import refuse_replacing, write_whole
+from synthkit.runtime.workers import Workers
 
 _CLIPS = {"train": 1200, "validate": 300, "test": 300}
 _CLIP: Seconds = 10

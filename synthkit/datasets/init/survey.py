@@ -1,11 +1,22 @@
-"""Telling how a folder is laid out: what its classes are, and whether it states its own splits."""
+"""Telling how a folder is laid out: its classes, its splits, and its tables and label files."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from posixpath import basename, splitext
 from typing import Any
 
-from synthkit.banks.index import BankIndex, same_value
-from synthkit.banks.listing import spelled_alike
+from synthkit.banks.index import BankIndex, names_recordings, same_value
+from synthkit.banks.listing import AUDIO_SUFFIXES, composed, files_in, spelled_alike
+from synthkit.datasets.check.listing import unused_time_columns
+from synthkit.errors import SynthkitError, some_of
+from synthkit.formats.annotations import TOOL_ENDING, NotLabelsError
+from synthkit.formats.columns import ColumnMap
+from synthkit.formats.labels import LABEL_SUFFIXES, Spellings, match_recordings, read_labels
+from synthkit.formats.tables import Table, read_table
 
 BankData = dict[str, Any]
 """A bank's settings, as a recipe has them."""
@@ -77,3 +88,126 @@ def stated_split(index: BankIndex) -> BankData | None:
         "validate": folds[-2 * held : -held],
         "test": folds[-held:],
     }
+
+
+_NEVER_LABELS = re.compile(
+    r"(readme|licen[cs]e|credits|copying|attribution|birdnet_analysis_params)(\.\w+)?$|^(thumbs\.db|desktop\.ini)$"
+    r"|\.(png|jpe?g|gif|svg|tiff?|pdf|md|rst|html?|docx?|ya?ml|py|ipynb|r|m|sh|log|asd|pkf?|reapeaks|sfk)$"
+)
+
+
+@dataclass
+class _Found:
+    tables: list[Table] = field(default_factory=list)
+    """With a row for each file or region, and its label."""
+    facts: list[Table] = field(default_factory=list)
+    """With no labels, but with every file's recording or split."""
+    timed: list[Path] = field(default_factory=list)
+    empty: list[Path] = field(default_factory=list)
+    """Label files that name recordings and no events."""
+    unread: list[str] = field(default_factory=list)
+    """Why each file is not read."""
+    foreign: list[str] = field(default_factory=list)
+    """Files in formats that synthkit does not read."""
+
+
+def label_settings(
+    folder: Path, files: list[str], columns: ColumnMap, notes: list[str], besides: Sequence[object] = ()
+) -> BankData:
+    """A `table`, `annotations`, both or, if folders name the labels, neither. The paths `besides` are passed over."""
+    found = _survey(folder, files, columns, besides)
+    regions = [table.path for table in found.tables if {"onset", "offset"} <= set(table.columns)]
+    settings: BankData = {}
+    used: list[Path] = []
+    if found.timed or len(regions) > 1:
+        used = found.timed + regions + found.empty
+        settings["annotations"] = Path(os.path.commonpath(used))
+    if tables := found.facts if used else found.tables or found.facts:
+        best = max(tables, key=lambda table: (table.path in regions, len(table.rows)))
+        used, settings["table"] = [*used, best.path], best.path
+    spare = [table.path for table in (*found.tables, *found.facts) if table.path not in used]
+    if spare:
+        notes.append(f"A bank has one table, and these are not used: {some_of(path.name for path in spare)}.")
+    if found.empty and "annotations" not in settings:
+        notes.append(f"Not used, since they label no event: {some_of((p.name for p in found.empty), 5)}.")
+    if found.unread:
+        notes.append(f"Not read as labels: {some_of(found.unread, 3, '; ')}")
+    if found.foreign:
+        notes.append(
+            f"Not read, though they may hold labels: {_by_format(found.foreign)}. "
+            "If they do, save them as a table with the columns path, onset, offset and label."
+        )
+    return settings
+
+
+def _by_format(names: Sequence[str]) -> str:
+    formats: dict[str, list[str]] = {}
+    for name in names:
+        formats.setdefault(splitext(name)[1].lower(), []).append(name)
+    return "; ".join(some_of(own, 3) for own in formats.values())
+
+
+def _survey(folder: Path, files: list[str], columns: ColumnMap, besides: Sequence[object]) -> _Found:
+    found, stems = _Found(), {splitext(basename(composed(file)))[0] for file in files}
+    for name in files_in(folder):
+        path, lower = folder / name, basename(name).lower()
+        if lower.endswith(AUDIO_SUFFIXES) or any(each in (path, *path.parents) for each in besides if each):
+            continue
+        own = _is_named_after(basename(composed(name)), stems)
+        readable = lower.endswith(LABEL_SUFFIXES)
+        if _NEVER_LABELS.search(lower) and not (own and readable):
+            continue
+        if not readable:
+            found.foreign.append(name)
+            continue
+        table = None if own else _table_of_files(path, columns)
+        if table and "label" in table.columns and not _has_loose_regions(table):
+            found.tables.append(table)
+            continue
+        try:
+            labels = read_labels(path, columns=columns)
+            if not (own or TOOL_ENDING.search(path.stem)):
+                match_recordings(labels, files, path)
+            (found.timed if any(labels.values()) else found.empty).append(path)
+        except SynthkitError as error:
+            if table and isinstance(error, NotLabelsError) and _tells_of_splits(table, files):
+                found.facts.append(table)
+            else:
+                found.unread.append(str(error))
+    return found
+
+
+def _is_named_after(name: str, stems: set[str]) -> bool:
+    """As `night1.txt` and `night1.Table.1.selections.txt` are after `night1.wav`."""
+    return any(name[:at] in stems for at, letter in enumerate(name) if letter == ".")
+
+
+def _table_of_files(path: Path, columns: ColumnMap) -> Table | None:
+    try:
+        table = read_table(path, ("path",), columns)
+    except SynthkitError:
+        return None
+    return table if table.rows else None
+
+
+def _has_loose_regions(table: Table) -> bool:
+    """`start` and `end` may say where a file was cut from, but not if the file has several such rows."""
+    return bool(unused_time_columns(table)) and len({row.cells["path"] for row in table.rows}) < len(
+        table.rows
+    )
+
+
+def _tells_of_splits(table: Table, files: list[str]) -> bool:
+    """A table chooses the bank's files, so one that only groups them must list them all."""
+    if not any(names_recordings(column) or column in (*SPLIT_COLUMNS, "fold") for column in table.columns):
+        return False
+    spellings = Spellings(files)
+    return {file for row in table.rows for file in spellings.files_for(row.cells["path"])} == set(files)
+
+
+def columns_used(given: Mapping[str, Sequence[str]], mapping: ColumnMap) -> dict[str, list[str]]:
+    """Those of the user's columns that the tables read with `mapping` have."""
+    kept = {
+        role: [n for n in names if n.strip().lower() not in mapping.unused] for role, names in given.items()
+    }
+    return {role: names for role, names in kept.items() if names}

@@ -12,10 +12,10 @@ from synthkit.clip import Clip, Event, table_events
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.experiments.benchmark.systems import Listener
-from synthkit.formats.files import writing
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.truth import require_names, score_classes
 from synthkit.plan import Seconds
+from synthkit.runtime.files import writing
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +70,7 @@ def read_cell(path: Path) -> Cell:
         raise SynthkitError(f"{path}: damaged; delete it, and it will be made again") from None
 
 
-def fill_cell(path: Path, condition: Condition, listen: Listener) -> None:
+def fill_cell(path: Path, condition: Condition, extract_features: Listener) -> None:
     """The system hears only audio. One clip is held at a time, or as many as it takes at once."""
     truth: list[Known] = []
 
@@ -91,7 +91,7 @@ def fill_cell(path: Path, condition: Condition, listen: Listener) -> None:
             truth.append(known)
             yield Clip(clip.audio, clip.sample_rate, supervision="none")
 
-    heard = list(listen(unlabelled()))
+    heard = list(extract_features(unlabelled()))
     scores = {known.name: own for known, (_, own) in zip(truth, heard, strict=True) if own is not None}
     if scores:
         require_names((known.name for known in truth), f"clips of {condition.file_name}", scores, "scores")

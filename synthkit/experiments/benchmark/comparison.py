@@ -14,8 +14,7 @@ import numpy as np
 
 from synthkit.experiments.benchmark.cells import Cell
 from synthkit.metrics import Provenance, count_events, count_intersections, count_segments
-from synthkit.metrics.counts import rates, ratio, resampled_totals
-from synthkit.metrics.criteria import DCASE, psds_presets
+from synthkit.metrics.counts import DCASE, psds_presets, rates, ratio, resampled_totals
 from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, interval, number, sources_by_class
 from synthkit.metrics.psd_roc import PsdRoc
 from synthkit.metrics.segments import always_on_f1, on_grid, segments_until

@@ -14,7 +14,7 @@ from synthkit.datasets.index import describe
 from synthkit.errors import SettingError, SynthkitError, unknown
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import BenchmarkSettings
-from synthkit.workers import Workers
+from synthkit.runtime.workers import Workers
 
 TRAINING_SPLITS = ("train", "validate")
 Overrides = dict[str, Any]

@@ -9,22 +9,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from synthkit.datasets import generate
-from synthkit.datasets.identity import deciding_settings, refuse_different
-from synthkit.datasets.layout import RECIPE
-from synthkit.datasets.output import claimed_folder, half_written, is_own_recipe, remove_own
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.experiments.benchmark.cells import fill_cell, read_cell
 from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
 from synthkit.experiments.benchmark.results import factor_results, whole_results, write_results
 from synthkit.experiments.benchmark.systems import Detect, Function, Run, System, Tables
-from synthkit.formats.text import read_json, write_json
 from synthkit.metrics.intervals import Json
-from synthkit.progress import progress_bar
 from synthkit.recipe import Recipe
-from synthkit.workers import Workers
+from synthkit.runtime.files import read_json, write_json
+from synthkit.runtime.progress import progress_bar
+from synthkit.runtime.workers import Workers
+from synthkit.store.layout import RECIPE
+from synthkit.store.output import (
+    claimed_folder,
+    deciding_settings,
+    half_written,
+    is_own_recipe,
+    refuse_different,
+    remove_own,
+)
 
 if TYPE_CHECKING:
-    from synthkit.learn.detector import EncoderFactory
+    from synthkit.models.detector import EncoderFactory
 
 MARKER = "benchmark.json"
 Place = str | os.PathLike[str]
@@ -160,10 +166,10 @@ def _fill_missing(
         if run.model:
             which = f"{condition.factor} = {condition.name}, " * bool(condition.overrides["train"])
             _say(progress, f"Model {number} of {len(missing)}: {which}seed {run.seed}")
-        listen = run.prepare() if run.model else None
+        extract_features = run.prepare() if run.model else None
         with progress_bar("Scoring conditions", len(own), progress) as advance:
             for path, condition, run in own:
-                fill_cell(path, condition, listen or run.prepare())
+                fill_cell(path, condition, extract_features or run.prepare())
                 advance(1)
 
 

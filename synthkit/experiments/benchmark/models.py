@@ -11,24 +11,24 @@ from synthkit.clip import Clip
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
-from synthkit.experiments.benchmark.systems import Heard, Listener, Run
-from synthkit.learn.course import Course, plan_course
-from synthkit.learn.decisions import decide
-from synthkit.learn.detector import Design, Detector, EncoderFactory
+from synthkit.experiments.benchmark.systems import Listener, Predictions, Run
 from synthkit.learn.devices import torch_threads
-from synthkit.learn.inference import Sound, predict
-from synthkit.learn.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
+from synthkit.learn.setup import TrainingSetup, plan_course
 from synthkit.learn.training import train_course
-from synthkit.workers import Workers, worker_count
+from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
+from synthkit.models.inference import Sound, predict_frames
+from synthkit.models.postprocessing import decide
+from synthkit.models.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
+from synthkit.runtime.workers import Workers, worker_count
 
 
-def _listen(model: Detector, jobs: int | None, clips: Iterator[Clip]) -> Iterator[Heard]:
+def _listen(model: Detector, jobs: int | None, clips: Iterator[Clip]) -> Iterator[Predictions]:
     with torch_threads(worker_count(jobs)):
-        heard = predict(model, (Sound.of_clip(clip, model.design) for clip in clips))
+        heard = predict_frames(model, (Sound.of_clip(clip, model.design) for clip in clips))
         return zip(*decide([each.scores for each in heard if each.scores], model.decisions), strict=True)
 
 
-def _require_events(design: Design) -> None:
+def _require_events(design: ModelConfig) -> None:
     if not design.classes:
         raise SynthkitError("a benchmark scores events, and this model knows only scenes")
 
@@ -74,16 +74,16 @@ class Trainer:
         _refuse_leaks(catalog, condition.clips.catalog, condition.clips.split)
         return runs
 
-    def _run(self, seed: int, course: Course) -> Run:
-        _require_events(course.design)
-        name = digest(course.identity)
-        return Run(name, partial(self._train, course, f"models/{name}"), seed, f"models/{name}")
+    def _run(self, seed: int, setup: TrainingSetup) -> Run:
+        _require_events(setup.design)
+        name = digest(setup.identity)
+        return Run(name, partial(self._train, setup, f"models/{name}"), seed, f"models/{name}")
 
-    def _train(self, course: Course, name: str) -> Listener:
+    def _train(self, setup: TrainingSetup, name: str) -> Listener:
         jobs, again = self._workers.jobs, self._overwrite and name not in self._trained
         self._trained.add(name)
         trained = train_course(
-            course, self._folder / name, jobs=jobs, overwrite=again, progress=self._workers.progress
+            setup, self._folder / name, jobs=jobs, overwrite=again, progress=self._workers.progress
         )
         return partial(_listen, trained.model, jobs)
 

@@ -9,19 +9,18 @@ from pathlib import Path
 import orjson
 
 from synthkit import __version__
-from synthkit.datasets.layout import RECIPE
-from synthkit.datasets.output import write_recipe
 from synthkit.errors import some_of
 from synthkit.experiments.benchmark.cells import Cell
 from synthkit.experiments.benchmark.comparison import METRICS, compare
 from synthkit.experiments.benchmark.grid import Condition, settings_of
 from synthkit.experiments.benchmark.systems import Run
-from synthkit.formats.files import write_whole
 from synthkit.formats.tables import write_csv
-from synthkit.formats.text import write_json
 from synthkit.metrics.intervals import RESAMPLES, Json
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain
+from synthkit.runtime.files import write_json, write_whole
+from synthkit.store.layout import RECIPE
+from synthkit.store.output import write_recipe
 
 RESULTS, TABLE, PAGE = "results.json", "results.csv", "report.html"
 _LIBRARIES = ("numpy", "scipy", "numba", "soundfile", "soxr", "pyroomacoustics", "torch", "lightning")

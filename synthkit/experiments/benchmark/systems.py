@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from synthkit.banks.inventory import checksum
 from synthkit.clip import END_TOLERANCE, Clip, Event
-from synthkit.datasets.layout import INDEX
 from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.formats.columns import ColumnChoice
@@ -19,6 +18,7 @@ from synthkit.formats.python_file import Defined
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.metrics.truth import require_names
 from synthkit.plan import clip_id
+from synthkit.store.layout import INDEX
 
 
 class Answer(NamedTuple):
@@ -28,9 +28,9 @@ class Answer(NamedTuple):
     scores: FrameScores | None = None
 
 
-Heard = tuple[list[Event], FrameScores | None]
+Predictions = tuple[list[Event], FrameScores | None]
 """An `Answer` that has been checked."""
-Listener = Callable[[Iterator[Clip]], Iterable[Heard]]
+Listener = Callable[[Iterator[Clip]], Iterable[Predictions]]
 """Hears each clip, in order."""
 Detect = Callable[[Clip], Answer | Iterable[Event | tuple[str, float, float]]]
 
@@ -76,10 +76,10 @@ class Function:
         return cls(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
 
     def runs(self, condition: Condition) -> list[Run]:
-        listen = partial(self._listen, condition)
-        return [Run(digest(self.name, self.version) if self.version else None, lambda: listen)]
+        extract_features = partial(self._listen, condition)
+        return [Run(digest(self.name, self.version) if self.version else None, lambda: extract_features)]
 
-    def _listen(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[Heard]:
+    def _listen(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[Predictions]:
         for index, clip in enumerate(clips):
             where = f"{self.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
             answer = self.detect(clip)
@@ -141,7 +141,7 @@ class Tables:
         rows = [detections(named.get(file, [])) for file in files]
         scores_folder = self.folder / f"{condition.file_name}.scores"
 
-        def listen(heard: Iterator[Clip]) -> Iterator[Heard]:
+        def extract_features(heard: Iterator[Clip]) -> Iterator[Predictions]:
             scores = _scores_in(scores_folder, files) if scores_folder.exists() else {}
             for clip, file, own in zip(heard, files, rows, strict=True):
                 checked = _checked_scores(scores.get(file), clip, f"{scores_folder}, for {file},")
@@ -149,7 +149,7 @@ class Tables:
 
         events = [[(e.label, e.onset, e.offset) for e in own] for own in rows]
         frames = [(path.name, checksum(path)) for path in sorted(scores_folder.rglob("*.tsv"))]
-        return [Run(digest(events, frames), lambda: listen)]
+        return [Run(digest(events, frames), lambda: extract_features)]
 
 
 def _scores_in(folder: Path, files: Sequence[str]) -> dict[str, FrameScores]:

@@ -1,0 +1,115 @@
+"""Transforms that edit the timeline: crop, pad, shift and silence."""
+
+from typing import Annotated
+
+import numpy as np
+
+from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.timeline import Piece, rearranged, window, without_span
+from synthkit.clip import Clip, to_samples
+from synthkit.distributions import Distribution, Value, Within, between, fixed
+from synthkit.errors import SynthkitError
+from synthkit.plan import Drawn, Seconds
+
+LONGEST: Seconds = 4 * 3600
+Length = Annotated[Distribution, Within(0.001, LONGEST)]
+CUT_FADE: Seconds = 0.005
+"""A cut inside a clip is faded, or its click would mark it."""
+
+
+class OnSpan(Transform):
+    duration: Length
+    """Seconds."""
+    start: Annotated[Distribution, Within(0)] | None = None
+    """Seconds, truncated to where the span fits. By default anywhere."""
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        # A fraction, since the clip's length is not known until earlier steps have been applied.
+        return {"duration": self.duration.draw(rng), "place": rng.random()}
+
+    def span(self, clip: Clip, drawn: Drawn) -> tuple[int, int]:
+        """The first sample and the end. A `start` at which the span cannot fit cuts it short."""
+        rate = clip.sample_rate
+        length = min(max(to_samples(drawn["duration"], rate), 1), clip.samples)
+        room = clip.samples - length
+        if self.start is None:
+            first = int(drawn["place"] * (room + 1))
+        else:
+            latest = (room + 0.49) / rate
+            start = (
+                self.start.at(drawn["place"], high=latest) if self.start.mass(0, latest) else self.start.at(0)
+            )
+            first = min(to_samples(start, rate), clip.samples)
+        return first, min(first + length, clip.samples)
+
+
+@register
+class Crop(OnSpan):
+    """Keep a span of the clip. An event that is cut keeps its remaining part. A shorter clip stays whole."""
+
+    @property
+    def sets_duration(self) -> bool:
+        return True
+
+    def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
+        kept = float(min(duration, drawn["duration"]))
+        if self.start is None or self.start.mass(0, duration - kept):
+            return kept
+        return min(kept, max(duration - self.start.at(0), 0.0))
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        start, end = self.span(clip, drawn)
+        if start == end:
+            raise SynthkitError(f"crop: `start` is never before the end of a clip of {clip.duration:g} s")
+        return window(clip, start, end - start)
+
+
+@register
+class Pad(Transform):
+    """Add silence up to a duration. A longer clip stays as it is."""
+
+    duration: Length
+    """Seconds."""
+    before: Annotated[Distribution, Within(0, 1)] = fixed(0)
+    """The share of the silence that goes before the clip."""
+
+    @property
+    def sets_duration(self) -> bool:
+        return True
+
+    def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
+        return float(max(duration, drawn["duration"]))
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        missing = max(to_samples(drawn["duration"], clip.sample_rate) - clip.samples, 0)
+        return window(clip, -to_samples(drawn["before"], missing), clip.samples + missing)
+
+
+@register
+class Shift(Transform):
+    """Move the clip in time by any number of samples, so also by less than a feature frame."""
+
+    seconds: Value = between(-1, 1)
+    """Above 0 is later."""
+    wrap: bool = True
+    """What leaves one end enters at the other, and an event across the edge becomes two. Else silence enters."""
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        shift, samples = to_samples(drawn["seconds"], clip.sample_rate), clip.samples
+        if not self.wrap:
+            return window(clip, -shift, samples)
+        shift %= samples
+        return rearranged(
+            clip, [Piece(samples - shift, samples, 0), Piece(0, samples - shift, shift)], samples
+        )
+
+
+@register
+class Silence(OnSpan):
+    """Silence a span, and take its labels away. An event around it becomes two."""
+
+    duration: Length = between(0.1, 1)
+    """Seconds."""
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        return without_span(clip, *self.span(clip, drawn), to_samples(CUT_FADE, clip.sample_rate))

@@ -1,0 +1,63 @@
+"""Transforms that change the level: gain, compression and clipping."""
+
+from typing import Annotated
+
+import numpy as np
+
+from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.stems import about_offset, scaled, shaped, with_residual
+from synthkit.clip import Clip, to_gain
+from synthkit.distributions import Distribution, Within, between, fixed
+from synthkit.dsp.compressor import compressor_gains
+from synthkit.dsp.mix import peak
+from synthkit.plan import Drawn
+
+
+@register
+class Gain(Transform):
+    """Change the level. In a recipe, a clip that would then clip is scaled back."""
+
+    db: Annotated[Distribution, Within(-120, 120)] = between(-12, 12)
+    """Decibels."""
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        return scaled(clip, to_gain(drawn["db"]))
+
+
+@register
+class Compress(Transform):
+    """Dynamic range compression that looks ahead, so it adds no delay. Stems take the mix's gain curve."""
+
+    threshold: Annotated[Distribution, Within(-120, 0)] = between(-30, -10)
+    """Decibels from the clip's loudest moment, so that the step does the same at any overall level."""
+    ratio: Annotated[Distribution, Within(1, 1000)] = between(2, 6)
+    """Decibels in for each decibel out, above the threshold."""
+    attack: Annotated[Distribution, Within(0.0001, 10)] = fixed(0.005)
+    """Seconds: the time constant with which the gain falls ahead of a sound."""
+    release: Annotated[Distribution, Within(0.0001, 10)] = fixed(0.1)
+    """Seconds: the time constant with which the gain recovers."""
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        return about_offset(clip, lambda c: shaped(c, compressor_gains(c.audio, c.sample_rate, **drawn)))
+
+
+@register
+class Clipping(Transform):
+    """Overload. It is not linear, so stems stay as they were, and a residual stem holds the distortion."""
+
+    level: Annotated[Distribution, Within(-60, 0)] = between(-12, 0)
+    """Decibels from the clip's peak at which the waveform is cut."""
+    soft: bool = False
+    """Bend the waveform towards that level along a tanh."""
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        return about_offset(clip, lambda sound: self._clipped(sound, drawn))
+
+    def _clipped(self, clip: Clip, drawn: Drawn) -> Clip:
+        ceiling = np.float32(peak(clip.audio) * to_gain(drawn["level"]))
+        if not self.soft or not ceiling:
+            return with_residual(clip, clip.audio.clip(-ceiling, ceiling), self.name)
+        audio = clip.audio / ceiling
+        np.tanh(audio, out=audio)
+        audio *= ceiling
+        return with_residual(clip, audio, self.name)

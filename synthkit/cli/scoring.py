@@ -1,0 +1,315 @@
+"""The commands that score a system, and scores as the terminal shows them."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from synthkit.cli.options import (
+    ColumnOption,
+    JobsOption,
+    JsonOption,
+    ModuleOption,
+    OutOption,
+    OverwriteOption,
+    RecipeArgument,
+    SetOption,
+    columns_from,
+    print_json,
+    recipe_from,
+    require_training_extra,
+)
+from synthkit.errors import SynthkitError
+
+_SECTIONS = {"segment": "Segment", "event": "Event", "intersection": "Intersection", "tagging": "Tagging"}
+_ORIGINS = {"real": "real audio", "synthetic": "synthetic audio", "unstated": "audio of unstated origin"}
+_NO_VALUE = "-"
+
+
+def print_trained(scores: Mapping[str, Any], training: Mapping[str, Any], folder: Path) -> None:
+    """The leading scores in full, and a line for each of the others."""
+    from synthkit.report.run_page import in_reading_order
+
+    early = ", stopping early" if training["stopped_early"] else ""
+    print(
+        f"Trained {training['steps']:,} steps in {training['seconds'] / 60:.1f} minutes{early}; "
+        f"the model of step {training['best_step']:,} is in {folder}\n"
+    )
+    names = in_reading_order(scores)
+    if "segment" in scores[names[0]]:
+        print_scores(scores[names[0]], f"Scores of {names[0]}")
+        print()
+    for name in names:
+        result = scores[name]
+        parts = [
+            f"{key} F1 {result[key]['f1'] or 0:.3f}"
+            + (f" (always on: {trivial:.3f})" if (trivial := result[key].get("always_on_f1")) else "")
+            for key in ("segment", "event", "tagging")
+            if key in result
+        ]
+        if "scenes" in result:
+            parts.append(f"scene accuracy {result['scenes']['accuracy']['value']:.3f}")
+        print(
+            f"{name} ({result['audio']} audio{', tuned on' if result['tuned_here'] else ''}): {', '.join(parts)}"
+        )
+
+
+def print_scores(result: Mapping[str, Any], title: str = "Scores") -> None:
+    """Print a result of `synthkit.metrics.evaluate` to stdout."""
+    from rich.console import Console
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    hours = "" if result["hours"] is None else f", {result['hours']:.3g} hours"
+    console.print(f"{_plain(title)} on {_ORIGINS[result['audio']]}: {result['clips']:,} clip(s){hours}")
+    for rows in _overall_rows(result), _threshold_free_rows(result), _class_rows(result):
+        if len(rows) > 1:
+            console.print("", _table(rows))
+    console.print()
+    if (alarms := result["intersection"].get("false_alarms_per_hour")) is not None:
+        console.print(f"False alarms an hour, by intersection: {alarms:,.1f}\n")
+    for line in *_legend(result), *result["notes"]:
+        console.print(_plain(line), soft_wrap=True)
+
+
+def _table(rows: Sequence[Sequence[str]]) -> Any:
+    from rich.table import Column, Table
+
+    columns = (Column(name, overflow="fold", no_wrap=index > 0) for index, name in enumerate(rows[0]))
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows[1:]:
+        table.add_row(*map(_plain, row))
+    return table
+
+
+def _overall_rows(result: Mapping[str, Any]) -> list[list[str]]:
+    rows = [["", "F1", "Macro F1", "Precision", "Recall", "Errors"]]
+    for key, name in _SECTIONS.items():
+        section = result[key]
+        plain = [_number(section.get(rate)) for rate in ("precision", "recall", "error_rate")]
+        rows.append([name, _rate(section, "f1"), _rate(section, "macro_f1"), *plain])
+        if section.get("always_on_f1") is not None:
+            rows.append(
+                ["  always on", *(_number(section[f"always_on_{each}"]) for each in ("f1", "macro_f1"))]
+            )
+    return rows
+
+
+def _threshold_free_rows(result: Mapping[str, Any]) -> list[list[str]]:
+    found = {
+        "PSDS1": result.get("psds1"),
+        "PSDS2": result.get("psds2"),
+        "Segment ROC area": result["segment"].get("roc_area"),
+        "Tagging mAP": result["tagging"].get("average_precision"),
+    }
+    points = result.get("psds1", {}).get("operating_points")
+    rows = []
+    for name, score in found.items():
+        rows += [[name, _number(score["value"], score["interval"])]] if score else []
+        rows += [["  always on", _number(score["always_on"])]] if score and score.get("always_on") else []
+    return [[f"From {points} operating points" if points else "Over all thresholds", ""], *rows]
+
+
+def _class_rows(result: Mapping[str, Any]) -> list[list[str]]:
+    unit = result["resampling"]["unit"]
+    rows = [["Class", "Events", unit.capitalize(), "Segment F1", "Event F1"]]
+    for label, support in result["classes"].items():
+        scores = [_rate(result[key]["per_class"][label], "f1") for key in ("segment", "event")]
+        rows.append([label, str(support["events"]), str(support[unit]), *scores])
+    return rows
+
+
+def _legend(result: Mapping[str, Any]) -> list[str]:
+    settings, resampling = result["settings"], result["resampling"]
+    share = settings["offset_share"]
+    offsets = "on onsets only" if share is None else f"or {share * 100:g}% of the length on offsets"
+    overlaps = "merged" if settings["merge_references"] else "kept apart"
+    lines = [
+        f"Segments of {settings['segment']:g} s. Collar of {settings['collar']:g} s, {offsets}.",
+        f"Intersection with DTC {settings['dtc']:g} and GTC {settings['gtc']:g}; overlaps {overlaps}.",
+        "Always on: what a system scores that calls every class active everywhere.",
+        "Errors: substitutions, deletions and insertions per reference (the error rate).",
+    ]
+    if result["hours"] is None:
+        lines.append("--durations adds false alarms an hour, and always on for segments.")
+    if any(result[key]["intervals"]["f1"] for key in _SECTIONS):
+        lines.append(f"In brackets: 95% intervals from resampling {resampling['unit']}.")
+        if resampling["unit"] == "clips":
+            lines.append("If clips share recordings, the intervals are too narrow.")
+    return lines
+
+
+def _rate(row: Mapping[str, Any], name: str) -> str:
+    return _number(row[name], row["intervals"][name])
+
+
+def _number(value: float | None, interval: Sequence[float] | None = None) -> str:
+    if value is None:
+        return _NO_VALUE
+    return f"{value:.3f}" + (f" ({interval[0]:.2f}-{interval[1]:.2f})" if interval else "")
+
+
+def _plain(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+class AudioKind(StrEnum):
+    real = "real"
+    synthetic = "synthetic"
+
+
+def evaluate(
+    reference: Annotated[
+        Path,
+        typer.Argument(metavar="REFERENCE", help="The true events: a table, or a folder of label files."),
+    ],
+    estimate: Annotated[
+        Path, typer.Argument(metavar="ESTIMATE", help="The system's events, in either form.")
+    ],
+    durations: Annotated[Path | None, typer.Option(help="A table of filename and duration.")] = None,
+    scores: Annotated[
+        Path | None, typer.Option(help="A folder of frame scores; adds PSDS, ROC area and mAP.")
+    ] = None,
+    operating_point: Annotated[
+        list[Path] | None, typer.Option(help="The system's events at one threshold; repeat it for PSDS.")
+    ] = None,
+    recordings: Annotated[
+        Path | None, typer.Option(help="A table of filename and the recording that each clip comes from.")
+    ] = None,
+    audio: Annotated[AudioKind | None, typer.Option(help="What kind of audio the scores are from.")] = None,
+    segment: Annotated[float, typer.Option(help="The length of a segment, in seconds.")] = 1.0,
+    collar: Annotated[float, typer.Option(help="How far off an onset or offset may be, in seconds.")] = 0.2,
+    offset_share: Annotated[
+        float, typer.Option(help="An offset may also be off by this share of the event's length.")
+    ] = 0.2,
+    onsets_only: Annotated[bool, typer.Option("--onsets-only", help="Match events by onset alone.")] = False,
+    dtc: Annotated[
+        float, typer.Option(help="Intersection: the share of a detection that must be right.")
+    ] = 0.5,
+    gtc: Annotated[float, typer.Option(help="Intersection: the share of an event that must be found.")] = 0.5,
+    keep_overlaps: Annotated[
+        bool,
+        typer.Option("--keep-overlaps", help="Intersection and PSDS: do not merge overlapping references."),
+    ] = False,
+    resamples: Annotated[int, typer.Option(help="Resamples for the intervals; 0 for none.")] = 1000,
+    threshold: Annotated[
+        float | None, typer.Option(help="Count only the estimates whose score or weight is at least this.")
+    ] = None,
+    columns: ColumnOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a system's events against the true ones."""
+    from synthkit.experiments.evaluate import evaluate_files
+    from synthkit.metrics import Criteria
+
+    result = evaluate_files(
+        reference,
+        estimate,
+        durations=durations,
+        scores=scores,
+        operating_points=operating_point or (),
+        recordings=recordings,
+        audio=audio.value if audio else None,
+        criteria=Criteria(
+            segment, collar, None if onsets_only else offset_share, dtc, gtc, not keep_overlaps
+        ),
+        resamples=resamples,
+        columns=columns_from(columns),
+        threshold=threshold,
+    )
+    if as_json:
+        print_json(result)
+    else:
+        print_scores(result)
+
+
+_SHOWN = ("segment_f1", "event_f1", "psds1")
+
+
+def benchmark(
+    recipe: RecipeArgument,
+    out: OutOption,
+    model: Annotated[Path | None, typer.Option(metavar="DIR", help="Score this saved model.")] = None,
+    module: ModuleOption = None,
+    detector: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.py:NAME", help="Score this function from a clip to its events."),
+    ] = None,
+    export: Annotated[bool, typer.Option("--export", help="Only write each condition's clips.")] = False,
+    estimates: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Score an outside system's tables for the exported clips."),
+    ] = None,
+    columns: ColumnOption = None,
+    assignments: SetOption = None,
+    jobs: JobsOption = None,
+    overwrite: OverwriteOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a detector under the recipe's conditions. By default, train it too. Run it again to resume."""
+    from synthkit.experiments import benchmark as job
+
+    if sum(map(bool, (model, detector, export, estimates))) > 1:
+        raise SynthkitError("give only one of --model, --detector, --export and --estimates")
+    if module and not model:
+        raise SynthkitError("--module goes with --model; to train one, name it under `train.module`")
+    if columns and not estimates:
+        raise SynthkitError("--column goes with --estimates; a bank and recordings have their own `columns`")
+    loaded = recipe_from(recipe, assignments)
+    if export:
+        folders = job.export_clips(loaded, out, jobs=jobs, overwrite=overwrite, progress=True)
+        if as_json:
+            print_json([str(folder) for folder in folders])
+        else:
+            print(*folders, sep="\n")
+            print("\nRun your system on the audio in each, and save its events as FOLDER'S_NAME.tsv.")
+            print("Then give this command again, with --estimates DIR in place of --export.")
+        return
+    encoder = None
+    if not (detector or estimates):
+        require_training_extra()
+        from synthkit.models.store import ModuleFile
+
+        encoder = ModuleFile.parse(module) if module else None
+    tables = job.Tables(estimates, columns_from(columns)) if estimates else None
+    system = job.Function.from_file(detector) if detector else tables or model
+    results = job.benchmark(
+        loaded, out, system, module=encoder, jobs=jobs, overwrite=overwrite, progress=True
+    )
+    if as_json:
+        print_json(results)
+    else:
+        _print_results(results)
+        print(f"\nReport: {out / 'report.html'}")
+
+
+def _print_results(results: Mapping[str, Any]) -> None:
+    """The tables are also Markdown."""
+    seeds = f", over {len(results['seeds'])} seed(s)" if results["seeds"] else ""
+    print(f"{results['name']}: {results['system']}{seeds}, on synthetic audio, with 95% intervals")
+    titles = {key: results["metrics"][key] for key in _SHOWN if key in results["metrics"]}
+    for name, factor in results["factors"].items():
+        rows = [[name, "Always on", *(each for title in titles.values() for each in (title, "Difference"))]]
+        for row in factor["conditions"]:
+            rows.append([row["name"], _spelled({"value": row["always_on_segment_f1"], "interval": None}, "")])
+            for key in titles:
+                change = _spelled(row["differences"][key], "+") if row["differences"] else "baseline"
+                rows[-1] += [_spelled(row["scores"][key], ""), change]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        rows.insert(1, ["-" * width for width in widths])
+        print()
+        for cells in rows:
+            print("| " + " | ".join(map(str.ljust, cells, widths)) + " |")
+        for note in factor["notes"]:
+            print(f"\n{note}")
+    for note in "Always on: the segment F1 of calling every class active everywhere.", *results["notes"]:
+        print(f"\n{note}")
+
+
+def _spelled(estimate: Mapping[str, Any], sign: str) -> str:
+    if estimate["value"] is None:
+        return "-"
+    ends = ", ".join(f"{end:{sign}.2f}" for end in estimate["interval"] or ())
+    return f"{estimate['value']:{sign}.3f}" + (f" [{ends}]" if ends else "")

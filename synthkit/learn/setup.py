@@ -1,0 +1,246 @@
+"""All that a training needs, worked out from a recipe and checked before anything is written."""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from synthkit import __version__
+from synthkit.banks.cache import entry_name
+from synthkit.banks.inventory import checksum
+from synthkit.clip import Clip, Supervision
+from synthkit.datasets import Soundscapes
+from synthkit.datasets.recordings import Recordings
+from synthkit.datasets.soundscapes import open_catalog
+from synthkit.distributions import stable_hash
+from synthkit.errors import SettingError, SynthkitError, some_of
+from synthkit.learn.data import SoundscapeDataset, recipe_datasets
+from synthkit.learn.held_out import (
+    TRAIN,
+    VALIDATE,
+    HeldOut,
+    RealSet,
+    held_out_sets,
+    synthetic_splits,
+    usual_duration,
+)
+from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
+from synthkit.models.features import filled_bands
+from synthkit.models.store import WEIGHTS, ModuleFile, load_model, model_folder
+from synthkit.recipe import Recipe
+from synthkit.recipe.batch_steps import BatchSteps
+from synthkit.recipe.models import preset
+from synthkit.store.layout import read_index
+
+_ULTRASONIC = 96_000
+"""Hz. Nobody records above this rate but to predict ultrasound, so it is kept."""
+_WIDE_PITCH = 3
+"""Semitones, over the middle 80% of draws. A recipe that shifts every class so widely says
+that pitch does not tell them apart.
+"""
+
+
+class _Part(SoundscapeDataset):
+    """Some of a dataset's clips, with labels withheld."""
+
+    def __init__(self, whole: SoundscapeDataset, indices: range, supervision: Supervision) -> None:
+        vars(self).update(vars(whole))
+        self.indices, self.supervision = indices, supervision
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def clip(self, index: int, epoch: int | None = None) -> Clip:
+        return replace(super().clip(self.indices[index], epoch), supervision=self.supervision)
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    recipe: Recipe
+    design: ModelConfig
+    module: EncoderFactory | None
+    sources: list[tuple[SoundscapeDataset, float]]
+    has_teacher: bool
+    held_out: dict[str, HeldOut]
+    identity: dict[str, Any]
+    """What must be the same for a training to resume."""
+
+    @property
+    def batch_steps(self) -> BatchSteps:
+        settings, chosen = self.recipe.train, preset(self.recipe.train.model)
+        pools = [pool for scene in self.recipe.scenes.values() for pool in scene.events if pool.gives_labels]
+        ranges = [pool.pitch.at(0.9) - pool.pitch.at(0.1) for pool in pools]
+        varied = chosen.augment_if_pitch_varies if min(ranges, default=0) >= _WIDE_PITCH else None
+        return settings.augment or varied or chosen.augment
+
+    def new_model(self) -> Detector:
+        return _new_model(self.recipe, self.design, self.module)
+
+
+def plan_course(
+    recipe: Recipe, data: Path | None = None, module: EncoderFactory | None = None
+) -> TrainingSetup:
+    """`data` is a generated dataset that takes the place of the recipe's clips."""
+    recipe.refuse_mistakes()
+    settings = recipe.train
+    with recipe.locating_errors():
+        if settings.module and module is None:
+            module = ModuleFile(settings.module.file, settings.module.name)
+        _check_device(recipe)
+        _check_splits(recipe, data)
+        named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
+        design = _design(recipe, named.classes, named.scenes, module)
+        model = _new_model(recipe, design, module)
+        held_out = held_out_sets(recipe, named.classes, data)
+        _check_budget(recipe, held_out[VALIDATE])
+        if design.classes:
+            _check_events(held_out[VALIDATE])
+        pairs = recipe_datasets(
+            recipe,
+            TRAIN,
+            data=data,
+            sample_rate=design.sample_rate,
+            channels=design.channels,
+            hop=model.hop,
+            classes=named.classes,
+            scenes=named.scenes,
+        )
+        sources, has_teacher = _with_supervision(recipe, pairs)
+    identity: dict[str, Any] = recipe.to_data() | {
+        "design": design.model_dump(mode="json"),
+        "synthkit": __version__,
+        "data": data and str(data.resolve()),
+    }
+    identity.pop("benchmark", None)
+    for key in "workers", "accelerator":
+        identity["train"].pop(key, None)
+    banks = open_catalog(recipe).fingerprints if data is None else read_index(data)
+    identity |= {"sounds": banks} | _other_inputs(recipe, module)
+    return TrainingSetup(recipe, design, module, sources, has_teacher, held_out, identity)
+
+
+def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, Any]:
+    """Fingerprints of what the recipe only names, so that a model is not kept once one of them is edited."""
+    found: dict[str, Any] = {}
+    if isinstance(module, ModuleFile):
+        found["train.module"] = checksum(module.file)
+    if recipe.train.start_from:
+        found["train.start_from"] = checksum(model_folder(recipe.train.start_from) / WEIGHTS)
+    for name, settings in recipe.recordings.items():
+        # Audio may run to terabytes, so it is known by its name and header.
+        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in Recordings(settings)]
+        found[f"recordings.{name}"] = entry_name(files)
+    return found
+
+
+def _check_device(recipe: Recipe) -> None:
+    settings, gpus = recipe.train, torch.cuda.device_count()
+    if (
+        settings.accelerator == "cuda" or (settings.accelerator == "auto" and gpus)
+    ) and gpus < settings.devices:
+        key = "devices" if gpus else "accelerator"
+        raise SettingError(("train", key), f"needs {settings.devices} CUDA device(s), but torch finds {gpus}")
+
+
+def _check_splits(recipe: Recipe, data: Path | None) -> None:
+    splits = synthetic_splits(recipe, data)
+    real = recipe.recordings.values()
+    have = {*splits, *(each.split for each in real if each.split == TRAIN or each.supervision == "strong")}
+    for split, use in (TRAIN, "to learn from"), (VALIDATE, "to choose the checkpoint and the thresholds on"):
+        if split not in have:
+            cause = f"training needs a split named {split!r} {use}, but has {some_of(sorted(have)) or 'none'}"
+            raise SettingError(("splits",), cause) if data is None else SynthkitError(f"{data}: {cause}")
+
+
+def _check_events(validate: HeldOut) -> None:
+    if isinstance(validate, RealSet):
+        found = any(file.events for _, file, _, _ in validate.spans)
+    else:
+        plans = map(validate.clips.plan, range(len(validate)))
+        found = any(event.labelling != "none" for plan in plans for event in plan.events)
+    if not found:
+        cause = f"the split {VALIDATE!r} has no labelled event, so no checkpoint could be chosen on it"
+        raise SettingError(("recordings" if isinstance(validate, RealSet) else "splits",), cause)
+
+
+def _check_budget(recipe: Recipe, validate: HeldOut) -> None:
+    per_hour, hours = recipe.train.tune.false_alarms_per_hour, validate.seconds / 3600
+    if per_hour is not None and per_hour * hours < 1 - 1e-9:
+        raise SettingError(
+            ("train", "tune", "false_alarms_per_hour"),
+            f"{hours:.3g} hours of validation cannot show a rate of {per_hour:g} an hour; "
+            f"give the validate split at least {1 / per_hour:.3g} hours, or allow more false alarms",
+        )
+
+
+def _design(
+    recipe: Recipe, classes: list[str], scenes: list[str], module: EncoderFactory | None
+) -> ModelConfig:
+    settings, chosen = recipe.train, preset(recipe.train.model)
+    tasks = settings.tasks or chosen.tasks
+    if tasks != "events" and len(scenes) < 2:
+        raise SettingError(("train", "tasks"), "telling scenes apart needs two or more; set `tasks: events`")
+    if tasks != "scenes" and not classes:
+        raise SettingError(("train", "tasks"), "the recipe labels no events, so there are none to learn")
+    features, network, channels = chosen.features, chosen.network, recipe.audio.channels
+    rate = recipe.audio.sample_rate
+    rate = rate if rate > _ULTRASONIC else min(rate, chosen.sample_rate)
+    if settings.start_from:
+        earlier = load_model(settings.start_from, module).design
+        features, network = earlier.features, earlier.network or network
+        rate, channels = earlier.sample_rate, earlier.channels
+        if settings.features.over(features) != features.over(features):
+            raise SettingError(("train", "features"), "a model from `start_from` must keep its features")
+    features, rate = settings.features.over(features), settings.features.sample_rate or rate
+    if "bands" not in settings.features.model_fields_set:
+        features = features.model_copy(update={"bands": filled_bands(features, rate)})
+    return ModelConfig(
+        classes=[] if tasks == "scenes" else classes,
+        scenes=[] if tasks == "events" else scenes,
+        sample_rate=rate,
+        channels=channels,
+        window=usual_duration(recipe),
+        features=features,
+        network=None if module else settings.network.over(network),
+        pooling=settings.pooling,
+    )
+
+
+def _new_model(recipe: Recipe, design: ModelConfig, module: EncoderFactory | None) -> Detector:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(stable_hash("weights", recipe.seed, recipe.train.seed))
+        model = Detector(design, module)
+        if recipe.train.start_from:
+            try:
+                model.inherit(load_model(recipe.train.start_from, module))
+            except RuntimeError:
+                cause = "its weights do not fit this network; leave the sizes of layers as they were"
+                raise SettingError(("train", "start_from"), cause) from None
+    return model
+
+
+def _with_supervision(
+    recipe: Recipe, pairs: list[tuple[SoundscapeDataset, float]]
+) -> tuple[list[tuple[SoundscapeDataset, float]], bool]:
+    """Withhold labels as the recipe says. Each kind of supervision gets an equal part of the clips' share."""
+    settings = recipe.train
+    real = [each.supervision for each in recipe.recordings.values() if each.split == TRAIN]
+    sources = list(zip(pairs[len(pairs) - len(real) :], real, strict=True))
+    if len(pairs) > len(real):
+        whole, share = pairs[0]
+        if not settings.fresh and isinstance(whole.feed.clips, Soundscapes):
+            whole.feed = replace(whole.feed, fresh=False)
+        bounds = [round(total * len(whole)) for total in accumulate(settings.supervision.values(), initial=0)]
+        for kind, (start, stop) in zip(settings.supervision, pairwise(bounds), strict=True):
+            if start == stop:
+                raise SettingError(("train", "supervision", kind), f"is not one of the {len(whole)} clips")
+            sources.append(
+                ((_Part(whole, range(start, stop), kind), share / len(settings.supervision)), kind)
+            )
+    kinds = {kind for _, kind in sources}
+    if kinds == {"none"}:
+        raise SettingError(("train", "supervision"), "none of the training audio has labels")
+    has_teacher = "none" in kinds and settings.mean_teacher > 0
+    return [pair for pair, kind in sources if has_teacher or kind != "none"], has_teacher

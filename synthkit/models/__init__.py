@@ -1,0 +1,1 @@
+"""Detectors: front ends, networks, post-processing, inference and export. They need PyTorch."""

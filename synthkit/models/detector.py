@@ -1,0 +1,207 @@
+"""A whole model: features, an encoder, and outputs for events and scenes."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+from torch.nn import functional
+
+from synthkit.errors import SynthkitError
+from synthkit.models.features import LogMel, derived_features
+from synthkit.models.postprocessing import PostProcessing
+from synthkit.plan import Seconds
+from synthkit.recipe.models import ConvSettings, FeatureSettings, NetworkSettings
+from synthkit.settings import Settings
+
+
+class Crnn(nn.Module):
+    """From features (batch, channels, bands, frames) to embeddings (batch, pooled frames, width)."""
+
+    heights: Tensor
+
+    def __init__(self, channels: int, bands: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.flatten = settings.bands == "flatten"
+        self.register_buffer("heights", torch.linspace(-1, 1, bands)[:, None], persistent=False)
+        channels += not self.flatten
+        self.blocks = nn.Sequential()
+        for block in settings.blocks:
+            self.blocks.append(nn.Sequential(*_layers(channels, block), nn.Dropout(settings.block_dropout)))
+            channels, bands = block.filters, -(-bands // (block.stride[0] * block.pool[0]))
+        self.dropout = nn.Dropout(settings.dropout)
+        width = channels * bands if self.flatten else channels
+        self.recurrent = None
+        if settings.layers:
+            self.recurrent = (nn.GRU if settings.recurrent == "gru" else nn.LSTM)(
+                width, settings.units, settings.layers, batch_first=True, bidirectional=settings.bidirectional
+            )
+            width = settings.units * (1 + settings.bidirectional)
+        sizes = pairwise([width, *settings.dense])
+        self.dense = nn.Sequential(*(nn.Sequential(nn.Linear(*size), nn.ReLU()) for size in sizes))
+
+    def forward(self, features: Tensor) -> Tensor:
+        if not self.flatten:
+            features = torch.cat((features, self.heights.expand_as(features[:, :1])), dim=1)
+        # A one-channel input has no layout of its own, so the first block's output is the one to convert.
+        maps = self.blocks[0](features.contiguous(memory_format=torch.channels_last))
+        maps = self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)).permute(0, 3, 2, 1)
+        frames = self.dropout(maps.flatten(2) if self.flatten else maps.amax(dim=2))
+        if self.recurrent is not None:
+            # CUDA's autocast may run these in float16 even when bfloat16 is asked for, with no loss scaling.
+            with torch.autocast("cuda", enabled=False):
+                frames = self.recurrent(frames.float())[0]
+        embeddings: Tensor = self.dropout(self.dense(frames))
+        return embeddings
+
+
+def _layers(channels: int, block: ConvSettings) -> Iterator[nn.Module]:
+    """Pads so that n inputs give ceil(n / stride) outputs, each centred on the inputs that it stands for."""
+    spare = [kernel - stride for kernel, stride in zip(block.kernel, block.stride, strict=True)]
+    before = (max(spare[0], 0) // 2, max(spare[1], 0) // 2)
+    after = [kernel - 1 - pad for kernel, pad in zip(block.kernel, before, strict=True)]
+    if tuple(after) != before:
+        yield nn.ZeroPad2d((before[1], after[1], before[0], after[0]))
+        before = (0, 0)
+    yield nn.Conv2d(channels, block.filters, block.kernel, block.stride, before, bias=False)
+    if block.pool != (1, 1):
+        yield nn.MaxPool2d(block.pool, ceil_mode=True)
+    yield nn.BatchNorm2d(block.filters)
+    yield nn.ReLU(inplace=True)
+
+
+EncoderFactory = Callable[[int, int], nn.Module]
+"""Given channels and bands, makes a module from (batch, channels, bands, frames) to (batch, frames, width).
+
+The module may pool time by any whole factor.
+"""
+
+_PROBE_FRAMES = 1920
+_RARE = -2.0
+"""The logit that events start from, since most are absent most of the time."""
+
+
+class ModelConfig(Settings):
+    """All that is needed to build a detector again."""
+
+    classes: list[str]
+    scenes: list[str] = Field([])
+    sample_rate: int = Field(gt=0)
+    channels: int = Field(1, ge=1, le=64)
+    window: Seconds = Field(10.0, gt=0)
+    """How much audio the model hears at a time."""
+    features: FeatureSettings = FeatureSettings()
+    network: NetworkSettings | None = NetworkSettings()
+    """None stands for the user's own module."""
+    pooling: Literal["attention", "linear_softmax"] = "attention"
+
+
+class Logits(NamedTuple):
+    """Each is shaped (batch, frames, outputs)."""
+
+    events: Tensor
+    attention: Tensor
+    scenes: Tensor
+
+
+class Detector(nn.Module):
+    """Audio (batch, channels, samples) in; `Logits` out, one frame for each `hop` begun."""
+
+    def __init__(self, design: ModelConfig, module: EncoderFactory | None = None) -> None:
+        super().__init__()
+        self.design = design
+        self.decisions = dict.fromkeys(design.classes, PostProcessing())
+        self.log_mel = LogMel(design.features, design.sample_rate)
+        self.derive = derived_features(design.features, self.log_mel.hop / design.sample_rate)
+        probe = self.derive(torch.zeros(2, design.channels, design.features.bands, _PROBE_FRAMES))
+        _, channels, bands, _ = probe.shape
+        self.standardise = nn.BatchNorm1d(channels * bands).requires_grad_(False)
+        if design.network is not None:
+            self.encoder: nn.Module = Crnn(channels, bands, design.network)
+        elif module is not None:
+            self.encoder = module(channels, bands)
+        else:
+            raise SynthkitError("this model has an encoder of your own; name it with --module FILE.py:NAME")
+        self.pool, width = _output_shape(self.encoder, probe)
+        self.sizes = [len(design.classes), len(design.classes), len(design.scenes)]
+        self.head = nn.Linear(width, sum(self.sizes))
+        nn.init.constant_(self.head.bias[: len(design.classes)], _RARE)
+
+    @property
+    def hop_samples(self) -> int:
+        return self.log_mel.hop * self.pool
+
+    @property
+    def hop(self) -> Seconds:
+        """The length of an output frame."""
+        return self.hop_samples / self.design.sample_rate
+
+    @property
+    def outputs(self) -> list[tuple[str, str]]:
+        """What each row of the head stands for."""
+        names = self.design.classes, self.design.classes, self.design.scenes
+        return [(kind, name) for kind, group in zip(Logits._fields, names, strict=True) for name in group]
+
+    def extract_features(self, audio: Tensor) -> Tensor:
+        """Log-mels for a whole number of output frames, which training augments before `from_log_mel`."""
+        with torch.autocast(audio.device.type, enabled=False):
+            levels: Tensor = self.log_mel(audio.float(), self.pool)
+        return levels
+
+    def from_log_mel(self, levels: Tensor) -> Logits:
+        with torch.autocast(levels.device.type, enabled=False):
+            features = self.derive(levels.float())
+            features = self.standardise(features.flatten(1, 2)).reshape(features.shape)
+        embeddings = self.encoder(features)
+        with torch.autocast(levels.device.type, enabled=False):
+            logits = self.head(embeddings.float())
+        classes = self.sizes[0]
+        return Logits(logits[..., :classes], logits[..., classes : 2 * classes], logits[..., 2 * classes :])
+
+    def forward(self, audio: Tensor) -> Logits:
+        return self.from_log_mel(self.extract_features(audio))
+
+    def pooled(self, logits: Logits, mask: Tensor) -> Tensor:
+        """Each clip's class probabilities, from those of its frames that `mask` (batch, frames) keeps."""
+        frames = logits.events.sigmoid()
+        if self.design.pooling == "attention":
+            # Classes compete for each frame, with "nothing" as a rival so that a single class has one too.
+            weights = functional.pad(logits.attention, (0, 1)).softmax(dim=2)[..., :-1]
+        else:
+            weights = frames
+        weights = weights.clamp_min(1e-7) * mask[..., None]
+        return (frames * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1e-7)
+
+    def inherit(self, earlier: "Detector") -> None:
+        """Take an earlier model's weights. Classes and scenes are matched by name; new ones start afresh."""
+        body = {name: value for name, value in earlier.state_dict().items() if not name.startswith("head.")}
+        self.load_state_dict(self.state_dict() | body)
+        rows = {output: row for row, output in enumerate(earlier.outputs)}
+        with torch.no_grad():
+            for row, output in enumerate(self.outputs):
+                if output in rows:
+                    self.head.weight[row] = earlier.head.weight[rows[output]]
+                    self.head.bias[row] = earlier.head.bias[rows[output]]
+
+
+def _output_shape(encoder: nn.Module, probe: Tensor) -> tuple[int, int]:
+    """How many feature frames make one output frame, and the width of that."""
+
+    def shape(frames: int) -> tuple[int, ...]:
+        output = encoder(probe[..., :frames])
+        return tuple(output.shape) if isinstance(output, Tensor) else ()
+
+    with torch.no_grad():
+        encoder.eval()
+        found = shape(_PROBE_FRAMES)
+        pool = round(_PROBE_FRAMES / found[1]) if len(found) == 3 and found[1] else 0
+        frames = _PROBE_FRAMES // max(2 * pool, 1)
+        if not pool or not frames or shape(frames * pool) != (len(probe), frames, found[2]):
+            raise SynthkitError(
+                f"the encoder turns features shaped {tuple(probe.shape)} into {found or 'no tensor'}; it must "
+                "return (batch, frames, width), with the frames kept or pooled by a whole factor"
+            )
+        encoder.train()
+    return pool, found[2]

@@ -1,0 +1,163 @@
+"""Reading a user's file as text or JSON, and writing files so that a half-written one never has its final name.
+
+A file that already holds the very bytes that are written is left untouched.
+"""
+
+import filecmp
+import io
+import json
+import os
+import secrets
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import groupby
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import orjson
+
+from synthkit.errors import SynthkitError
+
+
+def read_text(path: Path) -> str:
+    """Read UTF-8, with or without a byte-order mark. Every line ends in a plain newline."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SynthkitError(
+            f"{path}:{line}: not UTF-8 text; save it again with the encoding UTF-8 (in Excel, 'CSV UTF-8')"
+        ) from None
+    except OSError as error:
+        raise SynthkitError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def read_json(path: Path) -> Any:
+    """Read JSON as Python writes it, which for an unknown confidence in JAMS may be NaN."""
+    text = read_text(path)
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise SynthkitError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from None
+    except (ValueError, RecursionError) as error:
+        raise SynthkitError(f"{path}: not valid JSON: {error}") from None
+
+
+@contextmanager
+def taking_apart(path: Path, kind: str) -> Iterator[None]:
+    """Within this, a document that is not shaped as `kind` should be is the file's fault."""
+    try:
+        yield
+    except SynthkitError:
+        raise
+    except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise SynthkitError(f"{path}: not {kind}: {cause}") from None
+
+
+def write_json(path: Path, data: object) -> None:
+    """Indented, for people to read."""
+    write_whole(path, orjson.dumps(data, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE))
+
+
+PARTIAL_SUFFIX = ".partial"
+
+_HOLE = 1 << 15
+_written: deque[Path] = deque(maxlen=64)
+
+
+def refuse_replacing(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to write or remove a file that the command also reads, under whatever name or link."""
+    read = {identity: path for path in inputs if (identity := _identity(path))}
+    for path in outputs if read else ():
+        if given := read.get(_identity(path)):
+            raise SynthkitError(
+                f"{given} is an input of this command, and its output would replace it; choose another output"
+            )
+
+
+def _identity(path: Path) -> Any:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a path to write, which becomes `path` if the block succeeds."""
+    with _renamed(path) as partial:
+        yield Path(partial)
+
+
+@contextmanager
+def _renamed(path: Path) -> Iterator[str]:
+    """In strings, since making a `Path` takes as long as writing a small file."""
+    final = os.fspath(path)
+    # Process numbers repeat between machines that share a folder.
+    partial = (
+        f"{final.removesuffix(path.name)}.{path.name}.{os.getpid()}-{secrets.randbits(32)}{PARTIAL_SUFFIX}"
+    )
+    try:
+        yield partial
+        if os.access(final, os.R_OK) and filecmp.cmp(partial, final, shallow=False):
+            os.unlink(partial)  # noqa: PTH108
+        else:
+            os.replace(partial, final)  # noqa: PTH105
+    except BaseException:
+        Path(partial).unlink(missing_ok=True)
+        raise
+
+
+class _SparseWriter(io.BufferedWriter):
+    """Seeks over blocks of zeros, which most file systems then do not store."""
+
+    def write(self, content: Any) -> int:
+        values = np.frombuffer(content, np.uint8)
+        # The last byte is always written, so that the file has its length.
+        blocks = values[: max(len(values) - 1, 0) // _HOLE * _HOLE].reshape(-1, _HOLE)
+        done = 0
+        for is_empty, run in groupby([*(blocks.max(axis=1) == 0).tolist(), False]):
+            part = values[done : done + len(list(run)) * _HOLE]
+            if is_empty:
+                self.seek(len(part), os.SEEK_CUR)
+            else:
+                super().write(part.data)
+            done += len(part)
+        return done
+
+
+@contextmanager
+def writing(path: Path, sparse: bool = False) -> Iterator[BinaryIO]:
+    """Give a file to write, which becomes `path` if the block succeeds. `sparse` suits one that is mostly zeros."""
+    with (
+        _renamed(path) as partial,
+        (_SparseWriter if sparse else io.BufferedWriter)(io.FileIO(partial, "w")) as file,
+    ):
+        yield file
+
+
+def write_whole(path: Path, *parts: bytes | bytearray | memoryview) -> None:
+    with writing(path) as file:
+        file.writelines(parts)
+
+
+def let_go(file: BinaryIO, path: Path) -> None:
+    """Have a large file that is about to become `path` leave the page cache, once many more have been written.
+
+    Else a dataset takes over all the memory, pushing out its own banks, and every write waits for fresh pages.
+    The advice is given twice: the first time it starts the write to disk, and the second it frees the pages.
+    """
+    if not hasattr(os, "posix_fadvise"):
+        return
+    file.flush()
+    _written.append(path)
+    # It is only advice, and the older file may be gone.
+    with suppress(OSError):
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if len(_written) == _written.maxlen:
+            with io.FileIO(_written[0]) as older:
+                os.posix_fadvise(older.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -1,0 +1,202 @@
+"""Work on several cores."""
+
+import atexit
+import gc
+import os
+import signal
+import threading
+import time
+import warnings
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import TypeVar
+
+from synthkit.errors import SynthkitError
+from synthkit.runtime.progress import progress_bar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_LEAST_SAMPLES_PER_BATCH = 50_000_000
+"""About as much work as starting a process."""
+_BATCHES_PER_WORKER = 16
+_MOST_PER_BUNDLE = 64
+_MOST_WORKERS = 4096
+
+
+def worker_count(jobs: int | None) -> int:
+    """The asked number of workers, or else the cores available to this process."""
+    from joblib import cpu_count
+
+    if jobs is not None and jobs < 1:
+        raise SynthkitError(f"the number of workers must be at least 1, not {jobs}")
+    if jobs is not None and jobs > _MOST_WORKERS:
+        raise SynthkitError(f"the number of workers must be at most {_MOST_WORKERS:,}, not {jobs}")
+    return jobs or int(cpu_count())
+
+
+def in_parallel(
+    work: Callable[[Task], Result], tasks: Iterable[Task], jobs: int | None, *, threads: bool = False
+) -> Generator[Result, None, None]:
+    """Yield results in the order of the tasks. Threads suit work that releases the GIL."""
+    from joblib import Parallel, delayed
+
+    if (jobs := worker_count(jobs)) == 1:
+        yield from map(work, tasks)
+        return
+    options = {"prefer": "threads"} if threads else {"initializer": _follow, "initargs": _surroundings()}
+    try:
+        with ExitStack() as stack:
+            if not threads:
+                stack.enter_context(_without_lokys_complaint())
+            with nullcontext() if threads else _holding_ctrl_c():
+                calls = map(delayed(work if threads else partial(_in_worker, work)), tasks)
+                results = Parallel(jobs, return_as="generator", **options)(calls)
+                stack.callback(_cancel, results)
+            for result in results:  # noqa: UP028 - `yield from` would close it before the warning is silenced
+                yield result
+    except BrokenExecutor:
+        raise SynthkitError(
+            "a worker process died, perhaps for lack of memory; run the command again, with fewer workers (-j)"
+        ) from None
+
+
+def _in_worker(work: Callable[[Task], Result], task: Task) -> Result:
+    result = work(task)
+    _freeze_what_is_loaded()
+    return result
+
+
+_freeze_what_is_loaded = cache(gc.freeze)
+"""Without psutil, loky searches a worker's every object for garbage each second, which takes up to 60 ms."""
+
+
+def _cancel(results: Generator[Result, None, None]) -> None:
+    with warnings.catch_warnings(action="ignore"):  # joblib warns of the tasks that it cancels
+        results.close()
+
+
+@contextmanager
+def _without_lokys_complaint() -> Iterator[None]:
+    """Stopped just after it was given a task, loky kills its workers and then fails to find that task."""
+    report = threading.excepthook
+
+    def hook(failure: threading.ExceptHookArgs) -> None:
+        if not (
+            failure.exc_type is KeyError and failure.thread and failure.thread.name == "ExecutorManagerThread"
+        ):
+            report(failure)
+
+    threading.excepthook = hook
+    try:
+        yield
+    finally:
+        threading.excepthook = report
+
+
+@contextmanager
+def _holding_ctrl_c() -> Iterator[None]:
+    """Keep Ctrl-C for the end of the block, in which workers start.
+
+    It would leave one half started. And they inherit the blocked signal, so it cannot break into their imports.
+    """
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    from multiprocessing import resource_tracker
+
+    pressed = []
+    handler = signal.signal(signal.SIGINT, lambda *_: pressed.append(True))
+    # Starting it unblocks the signal, so that must not be left to the first worker.
+    resource_tracker.ensure_running()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.signal(signal.SIGINT, handler or signal.SIG_DFL)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
+def collect_garbage_rarely() -> None:
+    """For a process of our own. Young garbage is still collected as often as ever.
+
+    Torch, Numba and SciPy make a million objects that never die. Searching them, while they are imported and
+    again at exit, takes up to a second.
+    """
+    gc.set_threshold(*gc.get_threshold()[:2], 200)
+    atexit.register(gc.freeze)
+
+
+def _surroundings() -> tuple[int, str, dict[str, str]]:
+    """What a worker inherits. joblib keeps its workers from call to call, but only while these stay the same."""
+    settings = {name: value for name, value in os.environ.items() if name.startswith("SYNTHKIT_")}
+    return os.getpid(), str(Path.cwd()), settings
+
+
+def _follow(parent: int, *_: object) -> None:
+    """In a worker: leave Ctrl-C to the parent, and end with it, however it ends."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    collect_garbage_rarely()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How many cores a job may use, and whether it shows its progress."""
+
+    jobs: int | None = None
+    progress: bool = False
+
+    def map(
+        self, title: str, work: Callable[[Task], Result], tasks: Sequence[Task], *, threads: bool = False
+    ) -> Iterator[Result]:
+        """One result per task, in order. Many tasks go in bundles, since handing one out takes 0.1 ms."""
+        if not tasks:
+            return
+        size = min(max(len(tasks) // (worker_count(self.jobs) * _BATCHES_PER_WORKER), 1), _MOST_PER_BUNDLE)
+        bundles = (tasks[start : start + size] for start in range(0, len(tasks), size))
+        with progress_bar(title, len(tasks), self.progress) as advance:
+            for results in in_parallel(partial(_each, work), bundles, self.jobs, threads=threads):
+                advance(len(results))
+                yield from results
+
+
+def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    return list(map(work, tasks))
+
+
+def in_batches(
+    title: str,
+    work: Callable[[Sequence[Task]], Sequence[Result]],
+    tasks: Sequence[Task],
+    samples: Sequence[float],
+    workers: Workers,
+) -> Iterator[Result]:
+    """One result per task, in order. Batches are few, so `work` may carry much and be slow to begin."""
+    jobs = worker_count(workers.jobs)
+    size = max(sum(samples) / (jobs * _BATCHES_PER_WORKER), _LEAST_SAMPLES_PER_BATCH)
+    batches: list[list[Task]] = []
+    filled = size
+    for task, amount in zip(tasks, samples, strict=True):
+        if filled >= size:
+            batches.append([])
+            filled = 0
+        batches[-1].append(task)
+        filled += amount
+    with progress_bar(title, len(tasks), workers.progress) as advance:
+        for results in in_parallel(work, batches, min(jobs, len(batches)) or 1):
+            advance(len(results))
+            yield from results

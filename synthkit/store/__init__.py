@@ -1,0 +1,1 @@
+"""A dataset on disk: its layout, its index, and writing it in parts."""

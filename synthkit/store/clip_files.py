@@ -1,0 +1,119 @@
+"""Writing clips as files or into a tar, and making their rows of the split's tables."""
+
+import io
+import tarfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+from synthkit.clip import Clip, Event, table_events
+from synthkit.formats.audio import encoded_audio, write_audio
+from synthkit.formats.jams import jams_bytes
+from synthkit.formats.labels import label_lines, strong_rows, tsv_row, weak_row
+from synthkit.plan import Plan
+from synthkit.runtime.files import write_whole, writing
+from synthkit.store.layout import FORMAT_VERSION, OFFSETS, PLANS, Layout, stem_names
+
+Rows = dict[str, bytes]
+"""By the ending of their table's name."""
+Recordings = list[tuple[str, str]]
+
+
+def write_clips(
+    clips: Iterable[Clip],
+    recordings_in: Callable[[Plan], Recordings],
+    layout: Layout,
+    stems: bool,
+    files: list[Path] | None = None,
+) -> Iterator[tuple[Clip, Rows]]:
+    """Each file's path is added to `files`. The clips come back with their rows, and without their sound.
+
+    The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
+    """
+    files = [] if files is None else files
+    for clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
+        plan = clip.plan
+        assert plan
+        record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
+        for suffix, content in ((".txt", label_lines(events).encode()), (".jams", jams_bytes(clip, record))):
+            write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
+            files.append(path)
+        yield clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)
+
+
+def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> tuple[Clip, list[str] | None]:
+    """Give the clip without its sound, and the names of its stems if they are written."""
+    assert clip.plan
+    place, names = (clip.plan.split, clip.plan.index), None
+    if stems:
+        (folder := layout.stems(*place)).mkdir(parents=True, exist_ok=True)
+        for name, stem in zip(names := stem_names(clip.stems), clip.stems, strict=True):
+            write_audio(
+                path := folder / name, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True
+            )
+            files.append(path)
+    write_audio(path := layout.audio(*place), clip.audio, clip.sample_rate, layout.bit_depth)
+    files.append(path)
+    return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=()), names
+
+
+def write_tar(
+    clips: Iterable[Clip],
+    recordings_in: Callable[[Plan], Recordings],
+    layout: Layout,
+    stems: bool,
+    path: Path,
+) -> Iterator[tuple[Clip, Rows]]:
+    """A WebDataset shard: a clip's members follow each other, and their names agree up to the first dot."""
+    with writing(path) as file, tarfile.open(fileobj=file, mode="w") as tar:
+
+        def add(name: str, content: bytes) -> None:
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+
+        for clip in clips:
+            plan = clip.plan
+            assert plan
+            names = stem_names(clip.stems) if stems else None
+            record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
+            name = f"{plan.id}.{layout.audio_format}"
+            rows = _rows(name, clip, events, record)
+            audio = encoded_audio(clip.audio, clip.sample_rate, layout.audio_format, layout.bit_depth)
+            add(name, audio)
+            offset = file.tell() - len(audio) - -len(audio) % tarfile.BLOCKSIZE
+            add(f"{plan.id}.txt", label_lines(events).encode())
+            add(f"{plan.id}.json", rows[PLANS])
+            add(f"{plan.id}.jams", jams_bytes(clip, record))
+            for ending, stem in zip(names or (), clip.stems, strict=False):
+                alone = stem.padded(clip.samples)
+                add(f"{plan.id}.{ending}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
+            yield clip, rows | {OFFSETS: f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()}
+
+
+def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
+    return {
+        ".tsv": strong_rows(name, events).encode(),
+        "_weak.tsv": weak_row(name, sorted({event.label for event in events})).encode(),
+        "_durations.tsv": tsv_row(name, clip.duration).encode(),
+        "_scenes.tsv": tsv_row(name, clip.scene).encode(),
+        PLANS: record + b"\n",
+    }
+
+
+def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str] | None) -> bytes:
+    """The plan, and what rendering it gave, as JSON."""
+    record = {
+        "format_version": FORMAT_VERSION,
+        "id": plan.id,
+        **{name: getattr(plan, name) for name in plan.__slots__},
+        "gain": clip.gain,
+        "erased": clip.erased,
+        "labels": clip.events,
+        "recordings": recordings,
+        "scene_label": clip.scene,
+        **({} if stems is None else {"stems": stems}),
+    }
+    return orjson.dumps(record)
