@@ -1,4 +1,4 @@
-"""From a file or a built-in name to a validated recipe."""
+"""From a file, a built-in name or a mapping to a validated recipe."""
 
 import os
 from collections.abc import Mapping
@@ -14,18 +14,57 @@ from synthkit.runtime.files import read_text
 from synthkit.settings import at_home
 
 MOST_EXTENDS = 10
+RecipeLike = Recipe | Mapping[str, Any] | str | os.PathLike[str]
+"""Whatever `load_recipe` takes. So does every function that needs a recipe."""
 
 
 def built_in_recipes() -> dict[str, Path]:
+    """List the recipes that come with synthkit.
+
+    Returns:
+        The file of each, by the name that `load_recipe` and the commands take.
+
+    Example:
+        >>> sk.recipe.built_in_recipes()["demo"].name
+        'demo.yaml'
+    """
     return {path.stem: path for path in sorted(bundled("recipes").glob("*.yaml"))}
 
 
-def load_recipe(recipe: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """Load a YAML file, or a built-in recipe by name. `overrides` maps keys such as `splits.train` to values."""
+def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Read and validate a recipe. No bank is opened, and none of your code is run.
+
+    Args:
+        recipe: A YAML file, the name of a built-in recipe, a mapping with the keys of such a file, or a `Recipe`.
+            Paths in a file are relative to that file, and paths in a mapping to the working folder.
+        overrides: New values, by dotted keys such as `splits.train`. None removes a key.
+
+    Returns:
+        The recipe, with every default filled in.
+
+    Raises:
+        SynthkitError: If the recipe cannot be read, or has mistakes. It lists each with its file and line.
+
+    Example:
+        >>> sk.load_recipe("demo", {"splits.train": 5}).splits["train"]
+        5
+        >>> sk.load_recipe({"extends": "demo", "audio": {"sample_rate": 8000}}).audio.sample_rate
+        8000
+    """
+    if not isinstance(overrides or {}, Mapping) or not all(isinstance(key, str) for key in overrides or ()):
+        raise SynthkitError(
+            f"overrides must map keys such as 'splits.train' to values, not {overrides!r:.60}"
+        )
     files: list[Path] = []
-    document = _document(str(recipe), Path(), files, "")
+    if isinstance(recipe, Recipe):
+        return recipe.with_overrides(overrides) if overrides else recipe
+    if isinstance(recipe, Mapping):
+        return Recipe.from_document(_extended(dict(recipe), Path(), files), "recipe", overrides, files)
+    if not isinstance(recipe, str | os.PathLike):
+        raise SynthkitError(f"a recipe is a file, a built-in name, a mapping or a Recipe, not {recipe!r:.60}")
+    document = _document(os.fspath(recipe), Path(), files, "")
     document.setdefault("name", Path(recipe).stem[:200])
-    return Recipe.from_document(document, str(recipe), overrides, files)
+    return Recipe.from_document(document, os.fspath(recipe), overrides, files)
 
 
 def _document(name: str, folder: Path, chain: list[Path], blame: str) -> Any:
@@ -56,12 +95,17 @@ def _document(name: str, folder: Path, chain: list[Path], blame: str) -> Any:
         raise SynthkitError(
             f"{blame}the recipes extend each other in a circle: {' -> '.join(map(str, chain))}"
         )
+    return _extended(document, path.parent, chain)
+
+
+def _extended(document: Any, folder: Path, chain: list[Path]) -> Any:
+    """The document, laid over the recipe that it extends."""
     if "extends" not in document:
         return document
-    blame = f"{place_of(document, ('extends',))[0]}: extends: "
+    blame = f"{place_of(document, ('extends',))[0] or 'recipe'}: extends: "
     if len(chain) > MOST_EXTENDS:
         raise SynthkitError(f"{blame}more than {MOST_EXTENDS} recipes extend one another")
-    if not isinstance(parent := document.pop("extends"), str):
+    if not isinstance(parent := document.pop("extends"), str | Path):
         raise SynthkitError(f"{blame}must be one recipe's name or path")
-    base = _document(parent.replace("\\", "/"), getattr(parent, "folder", path.parent), chain, blame)
+    base = _document(str(parent).replace("\\", "/"), getattr(parent, "folder", folder), chain, blame)
     return merged(base, document)

@@ -145,3 +145,26 @@ def test_a_pickled_recipe_still_knows_its_lines(recipes):
 def test_built_in_recipes_load_back(recipes, name):
     recipe = sk.load_recipe(name)
     assert recipes.load(recipe.to_yaml()) == recipe
+
+
+def test_a_mapping_is_a_recipe_and_is_left_as_it_was():
+    given = {"extends": "demo", "splits": {"train": 3}}
+    recipe = sk.load_recipe(given, {"splits.test": 1})
+    assert recipe == sk.load_recipe("demo", {"splits.train": 3, "splits.test": 1})
+    assert given == {"extends": "demo", "splits": {"train": 3}}
+    assert sk.load_recipe(recipe) is recipe
+    assert sk.load_recipe(recipe.to_data(), {"seed": 7}) == sk.load_recipe(recipe, {"seed": 7}) != recipe
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([3], "a recipe is a file"),
+        ([{"sede": 1}], "did you mean 'seed'"),
+        ([{"extends": "dmeo"}], "recipe: extends: .*did you mean 'demo'"),
+        (["demo", ["seed=1"]], "overrides must map"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, cause):
+    with pytest.raises(sk.SynthkitError, match=cause):
+        sk.load_recipe(*arguments)
