@@ -21,6 +21,7 @@ from synthkit.learn.tuning import tune
 from synthkit.models.detector import Detector
 from synthkit.runtime.files import write_json
 from synthkit.runtime.workers import in_parallel, worker_count
+from testkit.data import MissingDataError, benchmark_recipe
 from testkit.peer_tools import run_scaper, scaper_job
 
 _SCAPER_CHUNK = 250
@@ -176,7 +177,6 @@ def main() -> None:
     for experiment, defaults in EXPERIMENTS.items():
         command = commands.add_parser(experiment.__name__, help=experiment.__doc__.replace("%", "%%"))
         command.set_defaults(experiment=experiment)
-        command.add_argument("recipe")
         command.add_argument("--steps", type=int, default=defaults["train.steps"])
         command.add_argument("--out", "-o", type=Path, default=Path("out/experiments"))
         command.add_argument(
@@ -194,9 +194,13 @@ def main() -> None:
     overrides = (
         EXPERIMENTS[options.experiment] | {"train.steps": options.steps} | parse_assignments(options.set)
     )
-    results = options.experiment(sk.load_recipe(options.recipe, overrides), options.out / name, options)
+    try:
+        recipe = benchmark_recipe("esc10-scenes" if options.experiment is joint else "esc10-sed", overrides)
+    except MissingDataError as error:
+        raise SystemExit(f"Skipped {name}: it {error}") from None
+    results = options.experiment(recipe, options.out / name, options)
     results |= {
-        "recipe": Path(options.recipe).name,
+        "recipe": recipe.name,
         "overrides": overrides,
         "cores": worker_count(options.jobs),
         "seconds_of_this_call": time.perf_counter() - began,

@@ -1,12 +1,8 @@
 """Print the figures of docs/quality.md for calls over an ambience.
 
-    .venv/bin/python scripts/measure_calls.py path/to/data
-
-The folder holds `backgrounds/` and `esc10/`. The detector was designed on other recordings than those used here.
+The detector was designed on other recordings than those used here.
 """
 
-import argparse
-import csv
 import os
 import tempfile
 from collections import Counter
@@ -17,6 +13,7 @@ import soundfile
 import soxr
 
 from testkit.calls import call_truth, coloured, recorded_call_truth
+from testkit.data import esc10_rows, real_data, skipping
 from testkit.workshop import rendered
 
 RATE, FILES = 32000, 60
@@ -43,10 +40,10 @@ def show(name: str, found: Counter) -> None:
     )
 
 
-def print_steady(esc10: Path) -> None:
+def print_steady() -> None:
     sounds = {
-        "path": str(esc10),
-        "table": str(esc10 / "clips.csv"),
+        "path": str(real_data("esc10")),
+        "table": str(real_data("esc10/clips.csv")),
         "where": {"fold": [4, 5]},
         "split": "shared",
     }
@@ -65,24 +62,20 @@ def print_steady(esc10: Path) -> None:
         )
 
 
+def esc10(*labels: str) -> list[np.ndarray]:
+    rows = (row for row in esc10_rows() if row["fold"] in "45" and row["label"] in labels)
+    return [read(real_data("esc10") / row["path"]) for row in rows]
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    data = parser.parse_args().data.absolute()
-    with (data / "esc10/clips.csv").open() as table:
-        held_out = [row for row in csv.DictReader(table) if row["fold"] in "45"]
-
-    def esc10(*labels: str) -> list[np.ndarray]:
-        return [read(data / "esc10" / row["path"]) for row in held_out if row["label"] in labels]
-
-    ambiences = {
-        "coloured noise": [
-            coloured(c, 30, RATE, np.random.default_rng(9)) for c in ("white", "pink", "brown")
-        ],
-        "ESC-10 rain, helicopter": [a for a in esc10("rain", "helicopter") if np.abs(a[-4000:]).max() > 1e-3],
-    } | {
-        name: [read(data / "backgrounds" / file) for file in files] for name, files in (PLAIN | BUSY).items()
-    }
+    noises = [coloured(colour, 30, RATE, np.random.default_rng(9)) for colour in ("white", "pink", "brown")]
+    ambiences = {"coloured noise": noises}
+    with skipping("ESC-10's ambiences"):
+        unpadded = [each for each in esc10("rain", "helicopter") if np.abs(each[-4000:]).max() > 1e-3]
+        ambiences["ESC-10 rain, helicopter"] = unpadded
+    for name, files in (PLAIN | BUSY).items():
+        with skipping(name):
+            ambiences[name] = [read(real_data(f"backgrounds/{file}")) for file in files]
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SYNTHKIT_CACHE"] = f"{folder}/cache"
         for in_band in (False, True):
@@ -93,10 +86,11 @@ def main() -> None:
                 )
                 total += found
             show("ALL, 15 dB or more in " + ("the call's band" if in_band else "all bands together"), total)
-        plain = [each for name in ("coloured noise", *PLAIN) for each in ambiences[name]]
-        calls = esc10("dog_bark", "rooster", "person_sneeze")
-        show("recorded calls", recorded_call_truth(Path(folder, "recorded"), calls, plain, RATE))
-        print_steady(data / "esc10")
+        with skipping("recorded calls and steady sounds"):
+            plain = [each for name in ("coloured noise", *PLAIN) for each in ambiences.get(name, ())]
+            calls = esc10("dog_bark", "rooster", "person_sneeze")
+            show("recorded calls", recorded_call_truth(Path(folder, "recorded"), calls, plain, RATE))
+            print_steady()
 
 
 if __name__ == "__main__":

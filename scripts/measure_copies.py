@@ -2,10 +2,9 @@
 
 Usage: python scripts/measure_copies.py [FILES]
 
-FILES is the size of the made-up bank, by default 100,000. The real audio is read from `../shared/data`.
+FILES is the size of the made-up bank, by default 100,000.
 """
 
-import csv
 import io
 import resource
 import sys
@@ -20,8 +19,8 @@ from scipy.signal import correlate
 
 from synthkit.dsp.fingerprint import LANDMARK, Samples, fingerprint
 from synthkit.dsp.matching import matches
+from testkit.data import esc10_rows, real_data, skipping
 
-DATA = Path(__file__).resolve().parents[2] / "shared/data"
 Sound = tuple[Samples, int]
 RNG = np.random.default_rng(0)
 
@@ -113,13 +112,14 @@ def time_index(files: int, real: list[bytes]) -> None:
 
 
 def main() -> None:
-    with (DATA / "esc10/clips.csv").open(encoding="utf-8") as table:
-        sources = {DATA / "esc10" / row["path"]: row["recording"] for row in csv.DictReader(table)}
-    print("ESC-10")
-    prints = measure(list(sources), sources)
-    print("short_events")
-    measure(sorted((DATA / "short_events").glob("*/*.*")), {})
-    time_index(int(sys.argv[1]) if sys.argv[1:] else 100_000, prints)
+    with skipping("everything"):
+        print("ESC-10")
+        sources = {real_data("esc10") / row["path"]: row["recording"] for row in esc10_rows()}
+        prints = measure(list(sources), sources)
+        with skipping("short events"):
+            print("short_events")
+            measure(sorted(real_data("short_events").glob("*/*.*")), {})
+        time_index(int(sys.argv[1]) if sys.argv[1:] else 100_000, prints)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Print the figures of docs/quality.md.
 
-.venv/bin/python scripts/measure_quality.py path/to/esc10-sed.yaml path/to/rirs
-.venv/bin/python scripts/measure_quality.py path/to/esc10-scenes.yaml --dataset path/to/its/output
+With --dataset, it looks for leaks between the splits of a dataset that benchmarks/esc10-scenes.yaml made.
 """
 
 import argparse
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import synthkit as sk
 from testkit import files, rooms, truth, warping
+from testkit.data import benchmark_recipe, real_data, skipping
 
 
 def print_warping(work: Path, rate: int) -> None:
@@ -52,27 +52,23 @@ def print_files(work: Path, rate: int, recipe: sk.Recipe) -> None:
     print(f"Files of clip 100 that differ when it is made alone: {same['alone']} of {same['files_of_clip']}")
 
 
-def print_rooms(work: Path, rate: int, responses: Path) -> None:
+def print_rooms(work: Path, rate: int) -> None:
     for name, sizes in (("Statistical", [None]), ("Shoebox", rooms.SHAPES)):
         each = [rooms.simulated(work, rate, size, rt60, 8) for size in sizes for rt60 in (0.2, 0.4, 0.7, 1.2)]
         t20, t30, arrival = (max(errors[key] for errors in each) for key in ("t20", "t30", "arrival"))
         print(
             f"{name} rooms, worst errors: T20 {t20:.1%}, T30 {t30:.1%}, direct sound {1000 * arrival:.2f} ms"
         )
-    errors = rooms.measured(work, rate, responses)
+    errors = rooms.measured(work, rate, real_data("rirs"))
     print(f"{len(errors)} measured rooms, worst error: direct sound {1000 * max(errors.values()):.2f} ms")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("recipe")
-    what = parser.add_mutually_exclusive_group(required=True)
-    what.add_argument("responses", type=Path, nargs="?", help="a folder of measured room responses")
-    what.add_argument("--dataset", type=Path, help="instead, look for leaks between this dataset's splits")
-    options = parser.parse_args()
-    recipe = sk.load_recipe(options.recipe)
-    if options.dataset:
-        print(files.leaks(options.dataset, recipe.banks["sounds"].table))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", type=Path)
+    if dataset := parser.parse_args().dataset:
+        with skipping("the search for leaks"):
+            print(files.leaks(dataset))
         return
     with tempfile.TemporaryDirectory() as folder:
         # A cache of its own, so that the figures come from today's code.
@@ -81,9 +77,11 @@ def main() -> None:
             print(f"\n{rate} Hz")
             work = Path(folder, str(rate))
             print_warping(work, rate)
-            print_truth(work, rate, recipe)
-            print_files(work, rate, recipe)
-            print_rooms(work, rate, options.responses.absolute())
+            with skipping("labels, levels and files"):
+                print_truth(work, rate, recipe := benchmark_recipe("esc10-sed"))
+                print_files(work, rate, recipe)
+            with skipping("measured rooms"):
+                print_rooms(work, rate)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """What a written dataset's files say about each other."""
 
-import csv
 import json
 from collections import defaultdict
 from hashlib import sha256
@@ -12,6 +11,7 @@ import soundfile
 from synthkit import Soundscapes, generate
 from synthkit.store.clip_files import write_clips
 from synthkit.store.layout import Layout
+from testkit.data import esc10_rows
 
 
 def digests(folder):
@@ -46,10 +46,9 @@ def differing_files(recipe, folder):
     }
 
 
-def leaks(folder, table):
-    """What two splits have in common, by the JAMS files and by the event bank's own table of recordings."""
-    with table.open(encoding="utf-8") as lines:
-        recording_of = {row["path"]: row["recording"] for row in csv.DictReader(lines)}
+def leaks(folder):
+    """What two splits have in common, by the JAMS files and by ESC-10's own table of recordings."""
+    recording_of = {row["path"]: row["recording"] for row in esc10_rows()}
     splits_of, heard, clips = defaultdict(set), defaultdict(lambda: defaultdict(list)), 0
     for path in folder.glob("annotations/*/*.jams"):
         clips += 1

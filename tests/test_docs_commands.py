@@ -48,7 +48,7 @@ TOOLS = "basename", "cat", "mkdir", "mv"
 SMALL = ["splits={train: 8, validate: 4, test: 4}", "train.steps=2", "train.workers=0", "train.batch_size=2"]
 SMALLER = {"benchmark": ["benchmark.seeds=[0]"]}
 SPELLINGS = {
-    "../shared/recipes/esc10-scenes.yaml": "backyard.yaml",
+    "benchmarks/esc10-scenes.yaml -o out --set banks.places.path=places": "backyard.yaml -o out",
     " /shared/": ' "$HOME"/shared/',
     "tcp://HOST:8786": '"$SCHEDULER"',
     "splits.train=60000": "splits.train=60",

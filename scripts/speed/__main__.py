@@ -19,8 +19,8 @@ from speed import detect, files, generate, growth, loader, metrics, rooms, stage
 from speed.bench import Bench, on_cores
 from speed.figures import Figure
 from speed.tables import gaps_table, group_table, rewrite
+from testkit.data import ROOT, MissingDataError
 
-ROOT = Path(__file__).resolve().parents[2]
 GROUPS = {
     module.__name__.removeprefix("speed."): module.CASES
     for module in (generate, stages, startup, loader, rooms, detect, transforms, metrics, files, growth)
@@ -44,12 +44,11 @@ def parse() -> argparse.Namespace:
     add("--docs", action="store_true", help="rewrite the tables of docs/performance.md for each whole group")
     add("--json", type=Path, default=ROOT / "out/benchmark.json", metavar="FILE", help="out/benchmark.json")
     add("--again", action="store_true", help="time nothing, and take the figures from that file")
-    add("--shared", type=Path, default=ROOT.parent / "shared", metavar="DIR", help="has data/ and recipes/")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in CASES and name not in GROUPS]:
         parser.error(f"no such group or case: {', '.join(unknown)}; --help lists them")
-    if not (needed := options.json if options.again else options.shared).exists():
-        parser.error(f"{needed} does not exist")
+    if options.again and not options.json.exists():
+        parser.error(f"{options.json} does not exist")
     return options
 
 
@@ -57,15 +56,17 @@ def measure(names: list[str], options: argparse.Namespace) -> None:
     """The file is written after each case, and a case that fails is left out, so that a long run is never lost."""
     # As installing does. A checkout would else be compiled at every start, wherever Python may not write bytecode.
     compileall.compile_dir(ROOT / "synthkit", quiet=1)
-    results = {"quick": options.quick, "cases": {}}
+    results = {"quick": options.quick, "cases": {}, "skipped": {}}
     options.json.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="synthkit-speed-") as folder, on_cores(1), ExitStack() as stack:
         os.environ["SYNTHKIT_CACHE"] = f"{folder}/cache"
-        bench = Bench(options.shared.resolve(), Path(folder), options.quick, stack)
+        bench = Bench(Path(folder), options.quick, stack)
         for name in names:
             start = time.perf_counter()
             try:
                 results["cases"][name] = [asdict(figure) for figure in CASES[name](bench)]
+            except MissingDataError as error:
+                results["skipped"][name] = str(error)
             except Exception:
                 traceback.print_exc()
             options.json.write_text(json.dumps(results, indent=1))
@@ -95,7 +96,10 @@ def main() -> None:
     print(f"## Gaps\n\n{gaps_table(cases)}", end="")
     if options.docs:
         rewrite(ROOT / "docs/performance.md", whole)
-    if missing := [name for name in names if name not in cases]:
+    skipped = results.get("skipped", {})
+    for name, reason in skipped.items():
+        print(f"\n{name} was skipped: it {reason}", file=sys.stderr)
+    if missing := [name for name in names if name not in cases and name not in skipped]:
         raise SystemExit(f"No figures for {', '.join(missing)}")
 
 

@@ -17,6 +17,7 @@ from typing import Any
 import psutil
 
 import synthkit as sk
+from testkit.data import benchmark_recipe
 from testkit.peer_tools import Peer
 
 Timer = Callable[[], float]
@@ -28,8 +29,8 @@ _CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
 
 
 class Bench:
-    def __init__(self, shared: Path, folder: Path, quick: bool, stack: ExitStack) -> None:
-        self.shared, self.folder, self.quick, self._stack = shared, folder, quick, stack
+    def __init__(self, folder: Path, quick: bool, stack: ExitStack) -> None:
+        self.folder, self.quick, self._stack = folder, quick, stack
         self._peers: dict[str, Peer] = {}
         self.megabytes = 0.0
         """The most memory that the latest command was seen to hold."""
@@ -38,7 +39,7 @@ class Bench:
         return max(round(full * QUICK_SHARE), 1) if self.quick else full
 
     def recipe(self, overrides: Mapping[str, Any] | None = None) -> sk.Recipe:
-        return sk.load_recipe(self.shared / "recipes/esc10-sed.yaml", overrides)
+        return benchmark_recipe("esc10-sed", overrides)
 
     def saved(self, recipe: sk.Recipe) -> Path:
         path = self.folder / "recipe.yaml"

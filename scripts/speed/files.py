@@ -8,6 +8,7 @@ import synthkit as sk
 from speed.bench import Bench, seconds
 from speed.figures import ANY_PEER, OTHER_GENERATION, Figure, Target
 from speed.workloads import SCAPER, WORKLOADS
+from testkit.data import real_data
 from testkit.peer_tools import scaper_job, scaper_request
 
 COMMAND, PYTHON = "Command", "Python"
@@ -165,7 +166,7 @@ def others(bench: Bench) -> Iterator[Figure]:
     recipe = bench.saved(bench.recipe(grid | {"train.steps": steps}))
     with bench.scratch() as out:
         commands = {
-            "`init` on ESC-10": ["init", bench.shared / "data/esc10", "-o", out / "recipe.yaml"],
+            "`init` on ESC-10": ["init", real_data("esc10"), "-o", out / "recipe.yaml"],
             f"`train` for {steps} steps, making its clips": ["train", recipe, "-o", out / "model", "-j1"],
             "`export` of that model": ["export", out / "model", "-o", out / "model.onnx"],
             f"`benchmark` of it, on {count // 3} clips at each of 3 SNRs": [

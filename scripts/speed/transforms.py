@@ -18,6 +18,7 @@ from synthkit import augment as a
 from synthkit.banks.listing import audio_files
 from synthkit.formats.audio import read_span
 from synthkit.rooms.statistical import statistical_response
+from testkit.data import real_data
 from testkit.timing import median_seconds
 
 RATE, NOISE_SECONDS = 16000, 60
@@ -62,7 +63,7 @@ def _transforms(bench: Bench, seconds: int) -> Iterator[Figure]:
     if seconds > NOISE_SECONDS:
         seconds = bench.size(seconds)
     rng, budget = np.random.default_rng(0), 0.005 if bench.quick else 0.02
-    sounds = _sounds(bench.shared / "data/esc10", max(seconds, NOISE_SECONDS), rng)
+    sounds = _sounds(real_data("esc10"), max(seconds, NOISE_SECONDS), rng)
     events = [sk.Event("sound", onset + 0.2, onset + 0.9) for onset in range(0, seconds, 2)]
     clip = sk.Clip(sounds[: seconds * RATE], RATE, events)
     response, noise = statistical_response(0.5, 5, 0, RATE, 1)[0], sounds[-NOISE_SECONDS * RATE :]

@@ -7,6 +7,7 @@ from typing import Any
 
 import synthkit as sk
 from speed.bench import Bench, Timer, fresh_ranges
+from testkit.data import real_data
 from testkit.peer_tools import scaper_job, scaper_request
 
 SCENE, POOL = "scenes.street", "scenes.street.events.0"
@@ -20,11 +21,11 @@ class Workload:
     clips: int
     changes: dict[str, Any] = field(default_factory=dict)
     banks: dict[str, str] = field(default_factory=dict)
-    """Folders of the shared data, by the name of their bank."""
+    """Folders of the real recordings, by the name of their bank."""
 
     def recipe(self, bench: Bench, clips: int | None = None) -> sk.Recipe:
         banks = {
-            f"banks.{name}": {"path": str(bench.shared / "data" / folder), "split": "shared"}
+            f"banks.{name}": {"path": str(real_data(folder)), "split": "shared"}
             for name, folder in self.banks.items()
         }
         return bench.recipe({"splits": {"train": clips or self.clips}} | banks | self.changes)

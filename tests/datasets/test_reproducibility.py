@@ -128,7 +128,7 @@ def test_seeds_and_epochs_give_other_clips_and_a_pickle_the_same(sounds):
 def test_real_scenes_share_no_background_or_recording_between_splits(shared, tmp_path):
     changes = {"splits": {"train": 20, "validate": 20, "test": 20}, "audio.sample_rate": 4000, "augment": {}}
     sk.generate(sk.load_recipe(shared / "recipes/esc10-scenes.yaml", overrides=changes), tmp_path, jobs=1)
-    found = leaks(tmp_path, shared / "data/esc10/clips.csv")
+    found = leaks(tmp_path)
     assert found["recordings"] > 100
     assert found["shared_recordings"] == 0
     assert found["least_gap"] > 0
