@@ -28,7 +28,7 @@ from synthkit.banks.manifest import (
     stays_inside,
 )
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.labels import tsv_row
+from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import read_table
 from synthkit.runtime.files import PARTIAL_SUFFIX
 from synthkit.runtime.progress import progress_bar

@@ -12,9 +12,16 @@ from synthkit.banks.listing import audio_files, composed, folder_labels, matchin
 from synthkit.banks.place import locate_bank
 from synthkit.banks.settings import BankSettings, Evidence, Where
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
-from synthkit.formats.annotations import annotations_in, read_annotations
 from synthkit.formats.columns import ColumnMap, mapping_columns
-from synthkit.formats.labels import Annotation, Spellings, match_recordings, read_label_files, recording_name
+from synthkit.formats.labels import (
+    Annotation,
+    Spellings,
+    match_recordings,
+    read_annotations,
+    read_label_files,
+    recording_name,
+)
+from synthkit.formats.labels.rows import annotations_in
 from synthkit.formats.tables import Row, Table, read_table
 
 Columns = dict[str, str]

@@ -12,7 +12,7 @@ from synthkit.banks.cache import entry_name
 from synthkit.clip import Event, table_events
 from synthkit.datasets.augmenter import NEIGHBOURS
 from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.formats.labels import label_lines
+from synthkit.formats.labels.writing import label_lines
 from synthkit.recipe import Recipe
 from synthkit.runtime.files import write_json
 from synthkit.store.layout import FORMAT_VERSION, INDEX, RECIPE, STEM_NAME, Layout, read_index, stem_names

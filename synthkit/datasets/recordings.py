@@ -17,19 +17,19 @@ from synthkit.banks.listing import audio_files
 from synthkit.banks.regions import labelled_stretch
 from synthkit.clip import Clip, Event, NotFiniteError, Supervision, merge_overlaps
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
-from synthkit.formats.annotations import read_annotations
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span
 from synthkit.formats.columns import ColumnMap, mapping_columns
-from synthkit.formats.label_rows import LIKELY, Annotations
 from synthkit.formats.labels import (
     Reader,
     Spellings,
     events_within,
     match_recordings,
+    read_annotations,
     read_label_files,
     read_weak_weights,
     recording_name,
 )
+from synthkit.formats.labels.rows import LIKELY, Annotations
 from synthkit.plan import Seconds
 from synthkit.recipe.recordings import RecordingsSettings
 

@@ -15,10 +15,10 @@ import numpy as np
 from synthkit import __version__
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.annotations import AUDIO_ENDING
 from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
-from synthkit.formats.label_rows import LIKELY, UNNAMED_CLASS, Annotation, Annotations, detections
 from synthkit.formats.labels import match_recordings, read_durations, read_label_files
+from synthkit.formats.labels.other_columns import AUDIO_ENDING
+from synthkit.formats.labels.rows import LIKELY, UNNAMED_CLASS, Annotation, Annotations, detections
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.formats.tables import read_table
 from synthkit.metrics.counts import DCASE, Criteria, psds_presets

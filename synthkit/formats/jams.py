@@ -9,8 +9,8 @@ from typing import Any
 import orjson
 
 from synthkit.clip import END_TOLERANCE, ERASED, Clip, Event, Mark, to_gain
-from synthkit.formats.annotations import TAG_NAMESPACES
-from synthkit.formats.label_rows import UNKNOWN
+from synthkit.formats.labels.kinds import TAG_NAMESPACES
+from synthkit.formats.labels.rows import UNKNOWN
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds
 from synthkit.runtime.files import read_json, taking_apart
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from synthkit.errors import SynthkitError
-from synthkit.formats.annotations import SCAPER_NAMESPACES
+from synthkit.formats.labels.kinds import SCAPER_NAMESPACES
 from synthkit.plan import Seconds
 from synthkit.runtime.files import taking_apart
 

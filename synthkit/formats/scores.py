@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.labels import tsv_row
+from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import records, table_text
 from synthkit.plan import Seconds
 from synthkit.runtime.files import replacing

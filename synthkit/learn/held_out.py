@@ -16,7 +16,7 @@ from synthkit.datasets.feeds import recipe_recordings
 from synthkit.datasets.recordings import Recording
 from synthkit.datasets.soundscapes import PlannedClips
 from synthkit.errors import SettingError
-from synthkit.formats.label_rows import LIKELY
+from synthkit.formats.labels.rows import LIKELY
 from synthkit.metrics.intervals import sources_by_class
 from synthkit.models.detector import ModelConfig
 from synthkit.models.inference import Sound

@@ -11,7 +11,7 @@ from typing import Any
 from synthkit.banks.listing import audio_files
 from synthkit.clip import Clip, Event
 from synthkit.errors import SynthkitError
-from synthkit.formats.labels import STRONG_HEADER, label_lines, strong_rows, tsv_row
+from synthkit.formats.labels.writing import STRONG_HEADER, label_lines, strong_rows, tsv_row
 from synthkit.formats.scores import FrameScores
 from synthkit.models.detector import Detector
 from synthkit.models.inference import Prediction, Sound, predict_frames

@@ -11,7 +11,7 @@ import orjson
 from synthkit.clip import Clip, Event, table_events
 from synthkit.formats.audio import encoded_audio, write_audio
 from synthkit.formats.jams import jams_bytes
-from synthkit.formats.labels import label_lines, strong_rows, tsv_row, weak_row
+from synthkit.formats.labels.writing import label_lines, strong_rows, tsv_row, weak_row
 from synthkit.plan import Plan
 from synthkit.runtime.files import write_whole, writing
 from synthkit.store.layout import FORMAT_VERSION, OFFSETS, PLANS, Layout, stem_names

@@ -14,7 +14,7 @@ import orjson
 from synthkit.clip import Stem
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import BitDepth
-from synthkit.formats.labels import STRONG_HEADER, WEAK_HEADER
+from synthkit.formats.labels.writing import STRONG_HEADER, WEAK_HEADER
 from synthkit.plan import clip_id
 from synthkit.runtime.files import read_json
 

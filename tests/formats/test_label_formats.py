@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.formats import labels
-from synthkit.formats.labels import read_label_files, read_labels
+from synthkit.formats.labels import read_label_files, read_labels, writing
 from synthkit.formats.tables import read_table
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
@@ -267,16 +267,16 @@ def test_a_summary_in_any_language_is_no_recording(tmp_path, read, name):
 @given(st.text("=+-@',;(A1\"", min_size=1, max_size=5))
 def test_no_cell_that_we_write_is_a_formula_and_all_come_back(tmp_path_factory, label):
     path, events = tmp_path_factory.getbasetemp() / "formula.tsv", [Event(label, 0, 1)]
-    path.write_text(labels.STRONG_HEADER + labels.strong_rows(f"{label}.wav", events))
+    path.write_text(writing.STRONG_HEADER + writing.strong_rows(f"{label}.wav", events))
     assert [(row.file, row.label) for row in read_labels(path)[f"{label}.wav"]] == [(f"{label}.wav", label)]
     cell = labels.label_lines(events).rstrip("\n").split("\t")[2].removeprefix('"')
     assert not cell.startswith(tuple("=+-@")) or (
         cell[0] in "+-" and cell[1].isdigit() and cell[1:].isalnum()
     )
-    path.write_text(labels.WEAK_HEADER + labels.weak_row("a.wav", [label, "=x"]))
+    path.write_text(writing.WEAK_HEADER + writing.weak_row("a.wav", [label, "=x"]))
     assert labels.read_weak(path) == {"a.wav": [label, "=x"]}
 
 
 def test_numbers_and_file_names_are_written_as_they_are():
-    row = labels.tsv_row("-6", "+1", "-6 dB", "-0049eXE2Zc_30000.wav", "=SUM(A1)", "-1+1", "a,=B1")
+    row = writing.tsv_row("-6", "+1", "-6 dB", "-0049eXE2Zc_30000.wav", "=SUM(A1)", "-1+1", "a,=B1")
     assert row == "-6\t+1\t-6 dB\t-0049eXE2Zc_30000.wav\t'=SUM(A1)\t'-1+1\t\"a,=B1\"\n"

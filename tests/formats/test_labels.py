@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.formats import labels
-from synthkit.formats.labels import Annotation, events_within, match_recordings, read_labels
+from synthkit.formats.labels import Annotation, events_within, match_recordings, read_labels, writing
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
 AWKWARD = [
@@ -84,10 +84,10 @@ def test_bands_scenes_and_places(saved):
     ("text", "expected"),
     [
         ("", {"a": []}),
-        (labels.STRONG_HEADER, {}),
-        (labels.STRONG_HEADER + "b.wav\t\t\t\n", {"b.wav": []}),
+        (writing.STRONG_HEADER, {}),
+        (writing.STRONG_HEADER + "b.wav\t\t\t\n", {"b.wav": []}),
         ("b.wav\nc.wav\t1\t2\tx\nd.wav\n", {"b.wav": [], "c.wav": [(1, 2, "x")], "d.wav": []}),
-        (labels.STRONG_HEADER + "b\tNA\tNA\tNA\nc\t1\t2\tNA\n", {"b": [], "c": [(1, 2, "NA")]}),
+        (writing.STRONG_HEADER + "b\tNA\tNA\tNA\nc\t1\t2\tNA\n", {"b": [], "c": [(1, 2, "NA")]}),
         ("b.wav\nc.wav\n", {"b.wav": [], "c.wav": []}),
         ("001\t1\t2\tx\n", {"001": [(1, 2, "x")]}),
         ("1\t2\tstart\n", {"a": [(1, 2, "start")]}),
@@ -222,21 +222,23 @@ def test_awkward_text_survives_our_readers_and_pandas(saved, label):
     path = saved(labels.label_lines(events))
     assert plain(read_labels(path)) == {"a": expected}
     assert pd.read_csv(path, header=None, **as_text).iloc[0].tolist() == ["0.250000", "1.000000", shown]
-    path = saved(labels.STRONG_HEADER + labels.strong_rows(name, events) + labels.strong_rows("none.wav", []))
+    path = saved(
+        writing.STRONG_HEADER + writing.strong_rows(name, events) + writing.strong_rows("none.wav", [])
+    )
     assert plain(read_labels(path)) == {name: expected, "none.wav": []}
     assert pd.read_csv(path, **as_text).iloc[::2].to_numpy().tolist() == [
         [name, "0.250000", "1.000000", shown],
         ["none.wav", "", "", ""],
     ]
     path = saved(
-        labels.WEAK_HEADER + labels.weak_row(name, [label, "x", label]) + labels.weak_row("none.wav", [])
+        writing.WEAK_HEADER + writing.weak_row(name, [label, "x", label]) + writing.weak_row("none.wav", [])
     )
     assert labels.read_weak(path) == {name: [label, "x"], "none.wav": []}
     assert pd.read_csv(path, **as_text).filename.tolist() == [name, "none.wav"]
 
 
 def test_durations(saved):
-    text = labels.tsv_row("filename", "duration") + labels.tsv_row("a.wav", 1.5) * 2
+    text = writing.tsv_row("filename", "duration") + writing.tsv_row("a.wav", 1.5) * 2
     assert labels.read_durations(saved(text)) == {"a.wav": 1.5}
     for row, message in [
         ("a.wav\t2", "a.txt:4: 'a.wav' lasts 2.0 s here"),

@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 import synthkit as sk
 from synthkit.datasets.recordings import load_recordings
 from synthkit.errors import SynthkitError
-from synthkit.formats import audio_parts
 from synthkit.formats.audio import (
     UnreadableAudioError,
     UnusableAudioError,
@@ -24,6 +23,7 @@ from synthkit.formats.audio import (
     read_span,
     why_unwritable,
 )
+from synthkit.formats.audio import parts as audio_parts
 
 RATE = 16000
 SIZED = ["WAV", "WAVEX", "RF64", "W64", "AIFF", "CAF", "AU"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from synthkit.experiments.evaluate import evaluate_files
-from synthkit.formats.labels import tsv_row
+from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.scores import read_scores, write_scores
 from synthkit.metrics import PSDS1, PSDS2, Criteria, PsdsSettings, evaluate, psds, psds_of_operating_points
 from testkit.metric_cases import crowded_events, random_case, rows

@@ -9,8 +9,9 @@ import numpy as np
 from synthkit.clip import Audio, Event
 from synthkit.datasets.audit.findings import Findings
 from synthkit.errors import SynthkitError
-from synthkit.formats.annotations import Annotation, read_annotations
 from synthkit.formats.audio import audio_info, open_audio, read_frames
+from synthkit.formats.labels import read_annotations
+from synthkit.formats.labels.rows import Annotation
 from synthkit.plan import Seconds
 
 SAME_TIME: Seconds = 1e-4

@@ -13,11 +13,12 @@ from synthkit.clip import MOST_SAMPLES
 from synthkit.datasets.augment_files.worker import Job, augment_recordings, bank_split
 from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.errors import SettingError, SynthkitError
-from synthkit.formats.annotations import Annotation, NoEventsError, read_annotations
 from synthkit.formats.audio import why_unwritable
 from synthkit.formats.columns import ColumnChoice, ColumnMap
 from synthkit.formats.jams import read_marks
-from synthkit.formats.labels import Spellings
+from synthkit.formats.labels import Spellings, read_annotations
+from synthkit.formats.labels.kinds import NoEventsError
+from synthkit.formats.labels.rows import Annotation
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.recordings import RecordingsSettings

@@ -20,8 +20,8 @@ from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, write_audio
 from synthkit.formats.jams import marked_document, read_marks
-from synthkit.formats.label_rows import LIKELY, UNKNOWN
-from synthkit.formats.labels import label_lines, strong_rows, tsv_row, weak_row
+from synthkit.formats.labels.rows import LIKELY, UNKNOWN
+from synthkit.formats.labels.writing import label_lines, strong_rows, tsv_row, weak_row
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.runtime.files import write_whole

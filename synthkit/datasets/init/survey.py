@@ -13,9 +13,9 @@ from synthkit.banks.index import BankIndex, names_recordings, same_value
 from synthkit.banks.listing import AUDIO_SUFFIXES, composed, files_in, spelled_alike
 from synthkit.datasets.check.listing import unused_time_columns
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.annotations import TOOL_ENDING, NotLabelsError
 from synthkit.formats.columns import ColumnMap
-from synthkit.formats.labels import LABEL_SUFFIXES, Spellings, match_recordings, read_labels
+from synthkit.formats.labels import TOOL_ENDING, Spellings, label_suffixes, match_recordings, read_labels
+from synthkit.formats.labels.base import NotLabelsError
 from synthkit.formats.tables import Table, read_table
 
 BankData = dict[str, Any]
@@ -154,7 +154,7 @@ def _survey(folder: Path, files: list[str], columns: ColumnMap, besides: Sequenc
         if lower.endswith(AUDIO_SUFFIXES) or any(each in (path, *path.parents) for each in besides if each):
             continue
         own = _is_named_after(basename(composed(name)), stems)
-        readable = lower.endswith(LABEL_SUFFIXES)
+        readable = lower.endswith(label_suffixes())
         if _NEVER_LABELS.search(lower) and not (own and readable):
             continue
         if not readable:

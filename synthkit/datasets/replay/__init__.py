@@ -16,9 +16,10 @@ from synthkit.clip import MOST_SAMPLES, Clip, Event, table_events
 from synthkit.datasets.replay.stored_plans import Origins, stored_plan
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.annotations import jams_events
 from synthkit.formats.audio import UnusableAudioError, audio_info, why_unwritable, write_audio
-from synthkit.formats.labels import STRONG_HEADER, events_within, label_lines, strong_rows
+from synthkit.formats.labels import events_within
+from synthkit.formats.labels.kinds import jams_events
+from synthkit.formats.labels.writing import STRONG_HEADER, label_lines, strong_rows
 from synthkit.formats.scaper import ScaperScene, scaper_scene
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe.labels import LabelSettings

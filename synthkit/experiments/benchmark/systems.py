@@ -12,8 +12,8 @@ from synthkit.clip import END_TOLERANCE, Clip, Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
 from synthkit.formats.columns import ColumnChoice
-from synthkit.formats.label_rows import detections
 from synthkit.formats.labels import events_within, match_recordings, read_labels
+from synthkit.formats.labels.rows import detections
 from synthkit.formats.python_file import Defined
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.metrics.truth import require_names

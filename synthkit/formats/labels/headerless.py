@@ -7,8 +7,8 @@ from pathlib import Path
 
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnMap, advice
-from synthkit.formats.label_rows import UNKNOWN
-from synthkit.formats.other_columns import AUDIO_ENDING, NUMBER, are_shares
+from synthkit.formats.labels.other_columns import AUDIO_ENDING, NUMBER, are_shares
+from synthkit.formats.labels.rows import UNKNOWN
 from synthkit.formats.tables import DELIMITERS, Row, Table, find_header, records
 
 _AUDACITY_BAND = "\\"

@@ -23,9 +23,9 @@ from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import FULL_SCALE, to_pcm16
 from synthkit.dsp.offset import recording_offsets
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.audio_parts import Part, View, WrongLengthError, past_id3, read_at
-from synthkit.formats.audio_sizes import CONTAINERS, sized_parts
-from synthkit.formats.audio_streams import flac_parts, mpeg_parts, ogg_parts
+from synthkit.formats.audio.parts import Part, View, WrongLengthError, past_id3, read_at
+from synthkit.formats.audio.sizes import CONTAINERS, sized_parts
+from synthkit.formats.audio.streams import flac_parts, mpeg_parts, ogg_parts
 from synthkit.plan import Seconds
 from synthkit.runtime.files import let_go, writing
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import BinaryIO, Literal
 
-from synthkit.formats.audio_parts import Part, WrongLengthError, before_tags, past_id3, places_of, read_at
+from synthkit.formats.audio.parts import Part, WrongLengthError, before_tags, past_id3, places_of, read_at
 
 _NAME = re.compile(rb"[!-~][ -~]{3}")
 _MAYBE_CHUNK = re.compile(rb"[A-Za-z_](?=[\w ]{3}(?:...\0|\0|\xf3\xac|/\x91))", re.DOTALL)

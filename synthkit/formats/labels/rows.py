@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.columns import advice, words_in
-from synthkit.formats.other_columns import NO_VALUE, check_other_columns, presence
+from synthkit.formats.labels.other_columns import NO_VALUE, check_other_columns, presence
 from synthkit.formats.tables import Row, Table
 from synthkit.plan import Band, Seconds
 

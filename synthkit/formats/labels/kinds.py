@@ -10,9 +10,11 @@ from typing import Any
 
 from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.columns import CANONICAL, ColumnChoice, ColumnMap, advice, mapping_columns
-from synthkit.formats.headerless import headerless_table, no_times, time_columns
-from synthkit.formats.label_rows import (
+from synthkit.formats.columns import CANONICAL, ColumnMap, advice
+from synthkit.formats.labels.base import NotLabelsError
+from synthkit.formats.labels.headerless import headerless_table, no_times, time_columns
+from synthkit.formats.labels.other_columns import NUMBER
+from synthkit.formats.labels.rows import (
     UNKNOWN,
     UNNAMED_CLASS,
     Annotation,
@@ -20,38 +22,14 @@ from synthkit.formats.label_rows import (
     annotations_in,
     checked_times,
 )
-from synthkit.formats.other_columns import AUDIO_ENDING, NUMBER
+from synthkit.formats.labels.textgrid import read_tiers
 from synthkit.formats.tables import Header, Row, Table, find_header, is_raven, table_text, table_under
-from synthkit.formats.textgrid import read_tiers
 from synthkit.runtime.files import read_json, taking_apart
-
-__all__ = [
-    "AUDIO_ENDING",
-    "FORMATS",
-    "SCAPER_NAMESPACES",
-    "TAG_NAMESPACES",
-    "TOOL_ENDING",
-    "UNNAMED_CLASS",
-    "Annotation",
-    "NoEventsError",
-    "NotLabelsError",
-    "annotations_in",
-    "jams_events",
-    "read_annotations",
-]
 
 SCAPER_NAMESPACES = ("scaper", "sound_event")
 """The second is Scaper 0.1's."""
 TAG_NAMESPACES = ("tag_", "segment_")
 """How the names of JAMS's annotations of labelled spans begin."""
-TOOL_ENDING = re.compile(
-    r"((\.Table\.\d+)?\.selections|\.BirdNET\.(selection\.table|results(\.r)?))$", re.IGNORECASE
-)
-"""What Raven and BirdNET put between a recording's name and the suffix."""
-
-
-class NotLabelsError(SynthkitError):
-    """A table about recordings, with neither times nor classes, or a folder with no label file."""
 
 
 class NoEventsError(SynthkitError):
@@ -294,15 +272,6 @@ FORMATS: tuple[Format, ...] = (
     PlainTable(),
 )
 """In the order in which they are asked."""
-
-
-def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -> Annotations:
-    """Annotations by recording. Those that name none belong to `recording`."""
-    with mapping_columns(columns, path) as mapping:
-        file = LabelFile(path, recording, mapping)
-        found = next(each for each in FORMATS if each.claims(file)).read(file)
-    # Raven and BirdNET name a table after its recording, so one with no rows says that it has no events.
-    return found or ({recording: []} if TOOL_ENDING.search(path.stem) else {})
 
 
 def jams_events(path: Path, document: Any) -> list[Annotation]:

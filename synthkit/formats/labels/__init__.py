@@ -1,51 +1,29 @@
-"""Label files: reading them, matching them to audio, and writing them.
-
-The writers return text, since they run once per generated clip.
-"""
+"""Reading label files, and matching them to audio."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
 from posixpath import basename, normpath, splitext
 from typing import TypeVar
 
 from synthkit.clip import END_TOLERANCE, Event
 from synthkit.errors import SynthkitError, some_of, unknown
-from synthkit.formats.annotations import AUDIO_ENDING, FORMATS, TOOL_ENDING, NotLabelsError, read_annotations
 from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
-from synthkit.formats.label_rows import Annotation, Annotations, Certainty
-from synthkit.formats.other_columns import check_other_columns
-from synthkit.formats.tables import Row, Table, quoted, read_table, spreadsheet_text
+from synthkit.formats.labels.base import NotLabelsError
+from synthkit.formats.labels.kinds import FORMATS, LabelFile
+from synthkit.formats.labels.other_columns import AUDIO_ENDING, check_other_columns
+from synthkit.formats.labels.rows import Annotation, Annotations, Certainty
+from synthkit.formats.labels.writing import label_lines
+from synthkit.formats.tables import Row, Table, read_table
 from synthkit.plan import Seconds
 
-__all__ = [
-    "LABEL_SUFFIXES",
-    "STRONG_HEADER",
-    "WEAK_HEADER",
-    "Annotation",
-    "Spellings",
-    "events_within",
-    "in_other_folder",
-    "label_lines",
-    "match_recordings",
-    "read_durations",
-    "read_label_files",
-    "read_labels",
-    "read_weak",
-    "strong_rows",
-    "tsv_row",
-    "weak_row",
-]
+__all__ = ["Annotation", "events_within", "label_lines", "read_labels"]
 
 Item = TypeVar("Item")
 
-STRONG_HEADER = "filename\tonset\toffset\tevent_label\n"
-WEAK_HEADER = "filename\tevent_labels\n"
 
-LABEL_SUFFIXES = tuple(suffix for each in reversed(FORMATS) for suffix in each.suffixes)
 POINT: Seconds = 0.001
 """The length that a point label gets as an event in audio. It then fills one frame of a model's targets."""
 
@@ -74,12 +52,11 @@ _NOT_LABELS = re.compile(
     r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e|credits|BirdNET_analysis_params|BirdNET_\w+\.list)\.\w+$)",
     re.IGNORECASE,
 )
+TOOL_ENDING = re.compile(
+    r"((\.Table\.\d+)?\.selections|\.BirdNET\.(selection\.table|results(\.r)?))$", re.IGNORECASE
+)
+"""What Raven and BirdNET put between a recording's name and the suffix."""
 _ANY_ENDING = re.compile(r"\.\w+$")
-# A spreadsheet may split a table with tabs at commas and semicolons too.
-_BREAKS_TSV = re.compile(r'[\t\n\r"]|[,;]\s*[-=+@]')
-_BREAKS_LIST = re.compile(r'[,\n\r"]')
-_INERT = re.compile(r"[-+](\d[\w.]*( \w+)?|[\w./-]+\.(wav|flac|ogg|mp3))")
-"""Such as -6, +3 dB and AudioSet's file names, which compute nothing, and which other tools must find unchanged."""
 
 Reader = Callable[[Path, str, ColumnMap], Annotations]
 
@@ -89,6 +66,19 @@ class LabelFiles:
     labels: Annotations = field(default_factory=dict)
     unread: dict[str, str] = field(default_factory=dict)
     """Why each file of a folder was passed over that may hold labels, by its path there."""
+
+
+def label_suffixes() -> tuple[str, ...]:
+    return tuple(suffix for each in reversed(FORMATS) for suffix in each.suffixes)
+
+
+def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -> Annotations:
+    """Annotations by recording. Those that name none belong to `recording`."""
+    with mapping_columns(columns, path) as mapping:
+        file = LabelFile(path, recording, mapping)
+        found = next(each for each in FORMATS if each.claims(file)).read(file)
+    # Raven and BirdNET name a table after its recording, so one with no rows says that it has no events.
+    return found or ({recording: []} if TOOL_ENDING.search(path.stem) else {})
 
 
 def read_labels(path: Path, read: Reader = read_annotations, columns: ColumnChoice = None) -> Annotations:
@@ -112,7 +102,7 @@ def read_label_files(path: Path, columns: ColumnChoice = None, read: Reader = re
         names = [name for name in names if not _NOT_LABELS.search(name)]
         unread = (name for name in names if name.lower().endswith(_UNREAD_SUFFIXES))
         result = LabelFiles(unread={name: f"{splitext(name)[1]} files are not read" for name in unread})
-        names = [name for name in names if name.lower().endswith(LABEL_SUFFIXES)]
+        names = [name for name in names if name.lower().endswith(label_suffixes())]
         tables = {recording_name(name) for name in names if not name.lower().endswith(".jams")}
         origins: dict[str, str] = {}
         for name in names:
@@ -134,7 +124,7 @@ def read_label_files(path: Path, columns: ColumnChoice = None, read: Reader = re
             passed = f". Not read: {some_of(map(': '.join, result.unread.items()), 3, '; ')}" * bool(
                 result.unread
             )
-            raise NotLabelsError(f"{path}: holds no label files ({', '.join(LABEL_SUFFIXES)}){passed}")
+            raise NotLabelsError(f"{path}: holds no label files ({', '.join(label_suffixes())}){passed}")
     return result
 
 
@@ -274,36 +264,3 @@ def _recording(table: Table, row: Row) -> str:
     if not row.cells["path"]:
         raise SynthkitError(f"{table.where(row)}: the row names no recording")
     return row.cells["path"]
-
-
-@lru_cache(maxsize=4096)
-def _cell(text: str) -> str:
-    """Text that stays one cell, and that a spreadsheet will not run."""
-    text = text if _INERT.fullmatch(text) else spreadsheet_text(text)
-    return quoted(text) if _BREAKS_TSV.search(text) else text
-
-
-def tsv_row(*cells: object) -> str:
-    """One line of tab-separated cells, quoted where needed. Floats get six decimals."""
-    return "\t".join(f"{cell:.6f}" if isinstance(cell, float) else _cell(str(cell)) for cell in cells) + "\n"
-
-
-def label_lines(events: Iterable[Event]) -> str:
-    """Onset, offset and label with no header, as URBAN-SED and Audacity have them."""
-    return "".join(map(_label_line, events))
-
-
-def _label_line(event: Event) -> str:
-    return f"{event.onset:.6f}\t{event.offset:.6f}\t{_cell(event.label)}\n"
-
-
-def strong_rows(filename: str, events: Iterable[Event]) -> str:
-    """A clip's rows under `STRONG_HEADER`. A clip with no event is one row with three empty fields."""
-    name = _cell(filename)
-    return "".join([f"{name}\t{_label_line(event)}" for event in events]) or f"{name}\t\t\t\n"
-
-
-def weak_row(filename: str, labels: Iterable[str]) -> str:
-    """A clip's row under `WEAK_HEADER`: each class once, in the order given."""
-    listed = (quoted(label) if _BREAKS_LIST.search(label) else label for label in dict.fromkeys(labels))
-    return tsv_row(filename, ",".join(listed))

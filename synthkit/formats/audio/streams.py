@@ -12,7 +12,7 @@ from functools import cache
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
-from synthkit.formats.audio_parts import Part, WrongLengthError, before_tags, past_id3, places_of, read_at
+from synthkit.formats.audio.parts import Part, WrongLengthError, before_tags, past_id3, places_of, read_at
 from synthkit.plan import Seconds
 
 _MPEG_SYNC = re.compile(rb"(?=\xff[\xe2-\xff]|ID3[\2-\4]\0)")

@@ -1,0 +1,50 @@
+"""Writing labels. The functions return text, since they run once per generated clip."""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+from synthkit.clip import Event
+from synthkit.formats.tables import quoted, spreadsheet_text
+
+STRONG_HEADER = "filename\tonset\toffset\tevent_label\n"
+WEAK_HEADER = "filename\tevent_labels\n"
+
+# A spreadsheet may split a table with tabs at commas and semicolons too.
+_BREAKS_TSV = re.compile(r'[\t\n\r"]|[,;]\s*[-=+@]')
+_BREAKS_LIST = re.compile(r'[,\n\r"]')
+_INERT = re.compile(r"[-+](\d[\w.]*( \w+)?|[\w./-]+\.(wav|flac|ogg|mp3))")
+"""Such as -6, +3 dB and AudioSet's file names, which compute nothing, and which other tools must find unchanged."""
+
+
+@lru_cache(maxsize=4096)
+def _cell(text: str) -> str:
+    """Text that stays one cell, and that a spreadsheet will not run."""
+    text = text if _INERT.fullmatch(text) else spreadsheet_text(text)
+    return quoted(text) if _BREAKS_TSV.search(text) else text
+
+
+def tsv_row(*cells: object) -> str:
+    """One line of tab-separated cells, quoted where needed. Floats get six decimals."""
+    return "\t".join(f"{cell:.6f}" if isinstance(cell, float) else _cell(str(cell)) for cell in cells) + "\n"
+
+
+def label_lines(events: Iterable[Event]) -> str:
+    """Onset, offset and label with no header, as URBAN-SED and Audacity have them."""
+    return "".join(map(_label_line, events))
+
+
+def _label_line(event: Event) -> str:
+    return f"{event.onset:.6f}\t{event.offset:.6f}\t{_cell(event.label)}\n"
+
+
+def strong_rows(filename: str, events: Iterable[Event]) -> str:
+    """A clip's rows under `STRONG_HEADER`. A clip with no event is one row with three empty fields."""
+    name = _cell(filename)
+    return "".join([f"{name}\t{_label_line(event)}" for event in events]) or f"{name}\t\t\t\n"
+
+
+def weak_row(filename: str, labels: Iterable[str]) -> str:
+    """A clip's row under `WEAK_HEADER`: each class once, in the order given."""
+    listed = (quoted(label) if _BREAKS_LIST.search(label) else label for label in dict.fromkeys(labels))
+    return tsv_row(filename, ",".join(listed))
