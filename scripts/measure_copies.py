@@ -17,8 +17,7 @@ import soundfile
 import soxr
 from scipy.signal import correlate
 
-from synthkit.dsp.fingerprint import LANDMARK, Samples, fingerprint
-from synthkit.dsp.matching import matches
+from synthkit.dsp.fingerprint import LANDMARK, Samples, fingerprint, matches
 from testkit.data import esc10_rows, real_data, skipping
 
 Sound = tuple[Samples, int]

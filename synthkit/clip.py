@@ -189,12 +189,12 @@ class Clip:
 
     def plot(self) -> "Figure":
         """A spectrogram above lanes of labels, which are the figure's two axes. pyplot is not involved."""
-        from synthkit.report.figure import clip_figure
+        from synthkit.report.clips import plot_clip
 
-        return clip_figure(self)
+        return plot_clip(self)
 
     def _repr_html_(self) -> str:
-        from synthkit.report.notebook import clip_html
+        from synthkit.report.clips import clip_html
 
         return clip_html(self)
 

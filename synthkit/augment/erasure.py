@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from synthkit.augment.standing_out import Followed, Follower
 from synthkit.clip import ERASED, Clip, Event, Stem
-from synthkit.dsp.activity import FRAME_RATE, Envelope, envelope, runs
-from synthkit.dsp.bands import Values, band_edges
+from synthkit.dsp.activity import FRAME_RATE, Envelope, Values, band_edges, envelope, runs
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Band, Hertz
 

@@ -11,7 +11,7 @@ from synthkit.augment.base import Context, Transform, register
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Within, as_distribution, between, fixed
-from synthkit.dsp.bands import Values
+from synthkit.dsp.activity import Values
 from synthkit.dsp.biquads import Sections, Shape, biquad, butterworth, filter_zero_phase, ringing
 from synthkit.dsp.jit import kernel
 from synthkit.plan import Decibels, Drawn, Hertz

@@ -8,8 +8,7 @@ from synthkit.augment.base import Context, Transform, register
 from synthkit.augment.stems import about_offset, scaled, shaped, with_residual
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between, fixed
-from synthkit.dsp.compressor import compressor_gains
-from synthkit.dsp.mix import peak
+from synthkit.dsp.mix import compressor_gains, peak
 from synthkit.plan import Drawn
 
 

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Clip, Event, Stem
-from synthkit.dsp.activity import FRAME_RATE
-from synthkit.dsp.bands import Values, band_edges, band_powers, frame_length
+from synthkit.dsp.activity import FRAME_RATE, Values, band_edges, band_powers, frame_length
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Band, Seconds
 

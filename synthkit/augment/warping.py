@@ -12,8 +12,7 @@ from synthkit.augment.stems import each_stem, with_residual
 from synthkit.augment.timeline import rescaled
 from synthkit.clip import Clip
 from synthkit.distributions import Distribution, Within, between
-from synthkit.dsp.spectral import require_spectral, spectral_warp
-from synthkit.dsp.stretch import pitch_ratio, warp
+from synthkit.dsp.stretch import pitch_ratio, require_spectral, spectral_warp, warp
 from synthkit.plan import Drawn, Seconds
 
 _MOST = 16

@@ -11,7 +11,7 @@ from synthkit.banks.bank import Bank
 from synthkit.banks.cache import cached_results
 from synthkit.banks.index import Recording
 from synthkit.banks.scan import FingerprintedFile, fingerprints
-from synthkit.dsp.matching import matches
+from synthkit.dsp.fingerprint import matches
 from synthkit.plan import Seconds
 from synthkit.runtime.workers import Workers
 

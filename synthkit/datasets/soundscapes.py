@@ -18,9 +18,8 @@ from synthkit.plan import Plan
 from synthkit.recipe import Recipe
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import find_classes
-from synthkit.scenes.clean_up import cleaned_up
 from synthkit.scenes.planner import Planner
-from synthkit.scenes.render import KeptStems, Renderer
+from synthkit.scenes.render import KeptStems, Renderer, cleaned_up
 
 _PLANNED_AHEAD = 32
 

@@ -1,7 +1,8 @@
-"""Where a sound is: power in short frames, and the runs of frames that are loud enough."""
+"""The power of short frames, in all frequencies or by band, and the runs of frames that are loud enough."""
 
 import math
 import sys
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,3 +79,69 @@ def _runs_within(power: Envelope, share: float, min_gap: float) -> list[tuple[in
     for at in range(len(power)):
         loud[at] = power[at] >= floor
     return runs(loud, min_gap)
+
+
+Values = NDArray[np.float64]
+
+_FRAME: Seconds = 0.032
+_FEWEST_SAMPLES, _FEWEST_BINS = 64, 3
+_FRAMES_AT_ONCE = 256
+
+
+def frame_length(sample_rate: int) -> Seconds:
+    return max(_FRAME, _FEWEST_SAMPLES / sample_rate)
+
+
+@lru_cache
+def band_edges(sample_rate: int) -> Values:
+    """In hertz, from 0 to Nyquist. The lowest bands are wider, since a frame cannot resolve them."""
+    edges, narrowest = [0.0], _FEWEST_BINS / frame_length(sample_rate)
+    while (edge := max(edges[-1] + narrowest, edges[-1] * 2 ** (1 / 6))) < 0.45 * sample_rate:
+        edges.append(edge)
+    return np.array([*edges, sample_rate / 2])
+
+
+def band_powers(audio: Audio, sample_rate: int, times: Values, edges: Values) -> Values:
+    """Summed over the channels and shaped (times, bands). There is silence outside the audio and past Nyquist."""
+    from scipy import fft
+
+    window = _window(sample_rate)
+    bins = np.minimum(np.ceil(edges * (len(window) / sample_rate)), len(window) // 2).astype(np.int64)
+    powers = np.zeros((len(times), len(edges) - 1))
+    for first in range(0, len(times), _FRAMES_AT_ONCE):
+        part = slice(first, first + _FRAMES_AT_ONCE)
+        for channel in audio:
+            spectra = fft.rfft(_frames(channel, times[part] * sample_rate, window))
+            _add_bands(spectra.view(np.float32), bins, powers[part])
+    return powers
+
+
+@lru_cache
+def _window(sample_rate: int) -> Audio:
+    """Scaled so that the bands add up to the mean square."""
+    from scipy import fft
+
+    window = np.hanning(fft.next_fast_len(round(frame_length(sample_rate) * sample_rate), real=True))
+    return np.asarray(window / np.sqrt(len(window) * np.square(window).sum() / 2), np.float32)
+
+
+@kernel
+def _frames(samples: Audio, centres: Values, window: Audio) -> Audio:
+    frames = np.zeros((len(centres), len(window)), np.float32)
+    for frame in range(len(centres)):
+        start = int(centres[frame]) - len(window) // 2
+        first, last = max(-start, 0), min(len(window), len(samples) - start)
+        if first < last:
+            row, part, weights = frames[frame, first:last], samples[start + first :], window[first:]
+            for at in range(len(row)):
+                row[at] = part[at] * weights[at]
+    return frames
+
+
+@kernel
+def _add_bands(spectra: Audio, bins: NDArray[np.int64], powers: Values) -> None:
+    """`spectra` has real and imaginary parts in turn."""
+    for frame in range(len(spectra)):
+        for band in range(len(bins) - 1):
+            part = spectra[frame, 2 * bins[band] : 2 * bins[band + 1]]
+            powers[frame, band] += dot(part, 0, 0, len(part))

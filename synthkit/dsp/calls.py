@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.dsp.activity import FRAME_RATE, runs
-from synthkit.dsp.bands import band_powers, frame_length
+from synthkit.dsp.activity import FRAME_RATE, band_powers, frame_length, runs
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Hertz, Seconds
 

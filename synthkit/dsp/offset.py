@@ -13,14 +13,14 @@ from synthkit.dsp.jit import kernel
 Moments = NDArray[np.float64]
 """The frames' powers, then their means. Each has a row per channel and, if there are several, one for their mix."""
 
-HEARD_WHOLE = 65
+LONGEST_READ_WHOLE = 65
 """Seconds. The offset of a longer recording is estimated from blocks that are spread through it."""
 _BLOCKS, _FRAMES_IN_BLOCK = 16, 25
 
 
 def recording_offsets(read: Callable[[int, int], Audio], samples: int, rate: int) -> list[float]:
     """The DC offset of each channel. `read` gives the samples from a start to a stop, out of `samples`."""
-    if samples <= HEARD_WHOLE * rate:
+    if samples <= LONGEST_READ_WHOLE * rate:
         blocks = [read(0, samples)]
     else:
         size = rate * _FRAMES_IN_BLOCK // FRAME_RATE

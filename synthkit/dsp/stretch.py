@@ -1,17 +1,333 @@
-"""Pitch shift and time stretch in one pass: splices change the length, and the pace of reading the pitch."""
+"""Pitch shift and time stretch in one pass: splices change the length, and the pace of reading the pitch.
+
+The signal plays at its own pace and drifts from where it should be. When the drift reaches half a jump, the
+read position jumps back or ahead to the most similar waveform, to a fraction of a sample. No splice touches an
+attack or a sudden stop, and the last splice before one brings the drift there to zero, so clicks are neither
+lost nor doubled, and the edges of sounds stay on their labels.
+
+All positions here are in input samples. The offset is the read position less the samples played so far.
+"""
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
-from synthkit.dsp.jit import kernel
-from synthkit.dsp.lanes import WIDTH, aligned
-from synthkit.dsp.resample import ONE, Taps, margin_for, read_at, taps_for
-from synthkit.dsp.splices import find_splices, search_margin
+from synthkit.dsp.activity import dot
+from synthkit.dsp.jit import inlined, kernel
+from synthkit.dsp.lanes import (
+    WIDTH,
+    Lanes,
+    aligned,
+    evens,
+    larger,
+    load,
+    load_integers,
+    odds,
+    splat,
+    store,
+    total,
+)
+from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
+from synthkit.plan import Seconds
+
+FRACTION_BITS = 32
+"""Positions are fixed point, so that a stem is read at exactly the same places as its mix."""
+ONE = 1 << FRACTION_BITS
+
+_PHASE_BITS = 9
+_PHASES = 1 << _PHASE_BITS
+_FEWEST_TAPS = 3 * WIDTH
+_STOPBAND = 70.0
+_FULL_SCALE = -32768
+"""Negative, so that a tap of exactly 1 fits. Longer filters have smaller taps, and a multiple of this scale."""
+Taps = NDArray[np.int16]
+"""Fetching them is what takes the time, and 16 bits are far finer than the phases."""
+
+
+def taps_for(ratio: float) -> Taps:
+    """The filter for reading `ratio` input samples per output sample, shaped (phases, taps).
+
+    The phases span two outputs, so that both of a pair can be made from one load of the signal.
+    It is flat to about 80% of the lower Nyquist frequency, and about 70 dB down from that frequency on.
+    """
+    return _taps(math.ceil(24 * math.log2(ratio)) if ratio > 1 else 0, only_delays=ratio == 1)
+
+
+@lru_cache(maxsize=64)
+def _taps(quarter_tones: int, only_delays: bool) -> Taps:
+    from scipy.special import i0
+
+    ratio = 2 ** (quarter_tones / 24)
+    count = WIDTH * math.ceil(2.5 * ratio)
+    phases = 2 * math.ceil((1 + ratio) * _PHASES / 2 + 1)
+    length = count + 1 - phases / _PHASES
+    transition = (_STOPBAND - 7.95) / (2.285 * length * math.pi)
+    # A fractional delay cannot alias, so it keeps the whole band.
+    cutoff = 1.0 if only_delays else 1 / ratio - transition / 2
+    distance = np.arange(1 - phases, count * _PHASES) / _PHASES - (length / 2 - 1)
+    beta, inside = 0.1102 * (_STOPBAND - 8.7), 1 - (2 * distance / length) ** 2
+    window = np.where(inside > 0, i0(beta * np.sqrt(np.abs(inside))) / i0(beta), 0)
+    curve = np.rint(cutoff * np.sinc(cutoff * distance) * window * _FULL_SCALE * (count // _FEWEST_TAPS))
+    # Loads that keep within cache lines take half the time.
+    buffer = np.empty(phases * count + WIDTH, np.int16)
+    taps = buffer[-buffer.ctypes.data // 2 % WIDTH :][: phases * count].reshape(phases, count)
+    taps[:] = curve[np.arange(count) * _PHASES + np.arange(phases)[::-1, None]]
+    return taps
+
+
+def margin_for(taps: Taps, ratio: float) -> int:
+    """How many zeros `read_at` needs on each side of a signal."""
+    return int(taps.shape[1]) + math.ceil(WIDTH * ratio) + 2
+
+
+@inlined
+def _fold(first: Lanes, second: Lanes) -> Lanes:
+    """The sums of neighbouring lanes. Four levels of it total sixteen values at once."""
+    return evens(first, second) + odds(first, second)
+
+
+@inlined
+def _products(padded: Audio, taps: Taps, width: int, start: int, position: int) -> Lanes:
+    """One output, still spread over the lanes."""
+    row = ((position >> FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * width
+    lanes = load(padded, start) * load_integers(taps, row)
+    lanes = lanes + load(padded, start + WIDTH) * load_integers(taps, row + WIDTH)
+    lanes = lanes + load(padded, start + 2 * WIDTH) * load_integers(taps, row + 2 * WIDTH)
+    tap = _FEWEST_TAPS
+    while tap < width:
+        lanes, tap = lanes + load(padded, start + tap) * load_integers(taps, row + tap), tap + WIDTH
+    return lanes
+
+
+@inlined
+def _pair(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+    start = at >> FRACTION_BITS
+    return _fold(_products(padded, taps, width, start, at), _products(padded, taps, width, start, at + step))
+
+
+@inlined
+def _four(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+    return _fold(_pair(padded, taps, width, at, step), _pair(padded, taps, width, at + 2 * step, step))
+
+
+@inlined
+def _sixteen(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+    first = _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
+    at += 8 * step
+    return _fold(
+        first, _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
+    )
+
+
+@kernel
+def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, out: Audio, count: int) -> None:
+    """Fill `out[:count]` from `position`, `position + step` and so on; up to 15 more values are overwritten.
+
+    `padded` is one channel between two margins of zeros. Positions count from its first real sample.
+    """
+    half_phase = 1 << (FRACTION_BITS - _PHASE_BITS - 1)
+    # Back from the middle of the filter to its first tap, and on by half a phase, to round to the nearest.
+    position += (margin << FRACTION_BITS) + (len(taps) + 1 - (taps.shape[1] - 1) * _PHASES) * half_phase
+    unit = splat(1 / (_FULL_SCALE * (taps.shape[1] // _FEWEST_TAPS)))
+    limit = (len(padded) - taps.shape[1] << FRACTION_BITS) - WIDTH * step
+    # Many banks pad their clips with digital silence.
+    low = max(position >> FRACTION_BITS, 0)
+    high = min((position + count * step >> FRACTION_BITS) + taps.shape[1], len(padded))
+    if low < high and padded[low] == 0 and not dot(padded, low, low, high - low):
+        limit = -1
+    for done in range(0, count, WIDTH):
+        at = position + done * step
+        if not 0 <= at <= limit:
+            store(out, done, splat(0.0))
+        elif taps.shape[1] == _FEWEST_TAPS:  # As most filters have. A constant spares them a loop.
+            store(out, done, _sixteen(padded, taps, _FEWEST_TAPS, at, step) * unit)
+        else:
+            store(out, done, _sixteen(padded, taps, taps.shape[1], at, step) * unit)
+
+
+# In milliseconds.
+_JUMP = 14.0
+_SEARCH = 6.0  # either way, which spans a period of 83 Hz
+_FADE = 6.0
+_WORST_DRIFT = 17.0  # beyond this, being on time matters more than sparing an attack
+_ATTACK = 6
+_CONTEXT = 14  # an attack stands out from a stretch this long, which the pulses of a low voice do not
+
+_ATTACK_RISE = 4.0
+_STOP_FALL = 30.0
+_PROBES = 64
+_FAR_PENALTY = 0.3
+
+
+@kernel
+def _guarded_spans(padded: Audio, margin: int, millisecond: int) -> list[tuple[float, float]]:
+    """The attacks and sudden stops, in order and not overlapping."""
+    inside = np.zeros(millisecond + WIDTH, np.float32)
+    inside[:millisecond] = 1
+    frames, lead = (len(padded) - 2 * margin - 1) // millisecond, _CONTEXT + 2
+    # Silence before the start makes it an attack. The end is no stop, since it is aimed at anyway.
+    energy = np.full(frames + 3 * lead + WIDTH, np.inf, np.float32)
+    energy[: lead + 1] = 0
+    previous = loudest = 0.0
+    for frame in range(frames):
+        lanes, start, at = splat(0.0), margin + frame * millisecond, 0
+        while at < millisecond:
+            # Slopes favour the high frequencies, where a click stands out from a hum.
+            slope = (load(padded, start + at + 1) - load(padded, start + at)) * load(inside, at)
+            lanes, at = lanes + slope * slope, at + WIDTH
+        latest = total(lanes)
+        energy[np.uint64(lead + frame - 1)] = previous + latest
+        previous, loudest = latest, max(loudest, latest)
+    context = np.empty(len(energy), np.float32)
+    for start in range(0, frames + 2 * lead, WIDTH):
+        lanes = load(energy, start)
+        for at in range(1, _CONTEXT):
+            lanes = larger(lanes, load(energy, start + at))
+        store(context, start, lanes)
+    spans = [(0.0, 0.0)][:0]
+    own, before, after = energy[lead:], context, context[lead + 3 :]
+    for at in range(frames - 1):
+        attack = own[at] > _ATTACK_RISE * before[at]
+        if (attack | (own[at] > _STOP_FALL * after[at])) & (own[at] > loudest * 1e-6):
+            first, end = float(at * millisecond), float((at + (_ATTACK if attack else 3)) * millisecond)
+            if spans and first <= spans[-1][1]:
+                spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
+            else:
+                spans.append((first, end))
+    return spans
+
+
+@inlined
+def _similarity(samples: Audio, first: int, energy: float, second: int, count: int) -> float:
+    """Of two stretches, of which the first has `energy`."""
+    energy *= dot(samples, second, second, count)
+    return dot(samples, first, second, count) / math.sqrt(energy) if energy > 0 else 0.0
+
+
+@inlined
+def _best_jump(
+    padded: Audio,
+    start: int,
+    window: int,
+    probes: NDArray[np.int64],
+    least: int,
+    most: int,
+    aim: float,
+    costs: Audio,
+) -> tuple[float, float]:
+    """The jump after which the waveform is most like that at `start`, and how alike the two are."""
+    for lag in range(0, most - least + 1, 2 * WIDTH):
+        low = high = splat(0.0)
+        for probe in range(_PROBES):
+            at = start + probes[probe]
+            value = splat(padded[np.uint64(at)])
+            low_error = load(padded, at + least + lag) - value
+            high_error = load(padded, at + least + lag + WIDTH) - value
+            low, high = low + low_error * low_error, high + high_error * high_error
+        store(costs, lag, low)
+        store(costs, lag + WIDTH, high)
+    energy = dot(padded, start, start, window)
+    floor = np.float32(1e-3 * energy * _PROBES / window + 1e-30)
+    spread, aimed = np.float32(4 * _FAR_PENALTY / (most - least + 1) ** 2), np.float32(aim - least)
+    # Costs order as their bit patterns do, so with the lag in the low bits, one integer minimum finds both.
+    ranks, lowest = costs.view(np.int32), 1 << 62
+    for lag in range(most - least + 1):
+        distance = np.float32(np.int32(lag)) - aimed
+        costs[lag] = (costs[lag] + floor) * (np.float32(1) + spread * distance * distance)
+    for lag in range(most - least + 1):
+        lowest = min(lowest, int(ranks[lag]) << 24 | lag)
+    best = least + (lowest & 0xFFFFFF)
+
+    before = _similarity(padded, start, energy, start + best - 1, window)
+    peak = _similarity(padded, start, energy, start + best, window)
+    after = _similarity(padded, start, energy, start + best + 1, window)
+    if peak <= 0 or not abs(before + after) < 2 * peak:
+        return float(best), max(peak, 0.0)
+    # A cosine through the three points is exact for a tone, where a parabola is not.
+    pace = math.acos((before + after) / (2 * peak))
+    phase = math.atan((after - before) / (2 * peak * math.sin(pace)))
+    if abs(phase) > 2 * pace:
+        return float(best), peak
+    return best + math.floor(phase / pace * 4096 + 0.5) / 4096, min(peak / math.cos(phase), 1.0)
+
+
+def search_margin(millisecond: float) -> int:
+    """How many zeros `find_splices` needs on each side of a signal."""
+    return math.ceil(4 * _FADE * millisecond) + 4 * WIDTH
+
+
+@kernel
+def find_splices(padded: Audio, margin: int, factor: float, millisecond: float) -> NDArray[np.float64]:
+    """Splice a signal to `factor` times its length.
+
+    Each row is a splice: the samples played when its crossfade starts, the crossfade's length, the offset
+    after it, and the similarity of what it joins. The first row is the start.
+    """
+    length = len(padded) - 2 * margin
+    guards = _guarded_spans(padded, margin, int(millisecond + 0.5))
+    guards.append((float(length), float(length)))
+    slope = 1 - factor
+    jump, search = _JUMP * millisecond, _SEARCH * millisecond
+    fade = min(_FADE * millisecond, 0.5 * jump * factor / abs(slope))
+    window = WIDTH * math.ceil(2 * _FADE * millisecond / WIDTH)
+    # Uneven spacing keeps any one frequency from hiding between the probes.
+    probes = np.empty(_PROBES, np.int64)
+    for probe in range(_PROBES):
+        probes[probe] = ((probe << 8) + (probe * probe * 157 & 255)) * window // (_PROBES << 8)
+    spacing = jump / abs(slope)
+    costs = np.empty(int(2 * search) + 4 * WIDTH, np.float32)
+    splices = [(0.0, 0.0, 0.0, 1.0)]
+    offset = position = 0.0
+    free_from = 0.0  # a jump back must not play again what lies before this
+    guard = 0
+    while guard < len(guards) and position - offset < length * factor:
+        free_until, guard_end = guards[guard]
+        at_end = guard == len(guards) - 1
+        due = (offset + math.copysign(jump / 2, slope)) / slope
+        start = max(position, due - (fade + math.copysign(jump, slope)) / 2)
+        middle = max(due, start + (fade + math.copysign(jump, slope)) / 2)
+        aim = slope * middle + math.copysign(jump / 2, slope) - offset
+        aim = math.copysign(min(abs(aim), 2 * jump), slope)
+        last = middle + spacing / 2 + fade + search + max(aim, 0.0) / 2 > free_until
+        if last:
+            aim = slope * (free_until + guard_end) / 2 - offset
+            start = min(start, free_until - fade - max(aim + search, 0.0))
+        start = float(math.ceil(max(start, position, free_from + min(search - aim, 2 * jump))))
+        if last:
+            start = min(start, math.floor(free_until - fade - max(aim, 0.0)))
+        least = math.ceil(max(aim - search, free_from - start))
+        most = math.floor(min(aim + (0.0 if at_end and last else search), free_until - fade - start))
+        if at_end and last:
+            least = math.ceil(max(aim - 2 * search, free_from - start))
+        if start < position or least > most or (last and abs(aim) < millisecond and not at_end):
+            if at_end:
+                break
+            guard += 1
+            if abs(slope * guard_end - offset) < _WORST_DRIFT * millisecond:
+                position, free_from = max(position, guard_end), guard_end
+            continue
+        centred = margin + int(start + fade / 2) - window // 2
+        chosen, similarity = _best_jump(padded, centred, window, probes, least, most, aim, costs)
+        if chosen != 0:
+            splices.append((start - offset, fade, offset + chosen, similarity))
+            offset += chosen
+        position = start + chosen + fade
+        if last and at_end:
+            break
+        if last:
+            guard += 1
+            position, free_from = max(position, guard_end), guard_end
+    rows = np.empty((len(splices), 4))
+    for row, splice in enumerate(splices):
+        for column in range(4):
+            rows[row, column] = splice[column]
+    return rows
+
 
 _MOST_SAMPLES = 2_000_000_000
 """Fixed-point positions overflow at 2**31 samples."""
@@ -126,3 +442,31 @@ def _crossfade(leaving: Audio, entering: Audio, done: int, length: int, similari
         share = share * share * (np.float32(3) - share - share)
         mixed = leaving[at] + share * (entering[at] - leaving[at])
         entering[at] = mixed / np.sqrt(one - dip * share * (one - share))
+
+
+_BLOCK: Seconds = 0.06
+"""Half the library's preset, whose blocks smear the edges of a sound well past its label."""
+
+
+def require_spectral() -> None:
+    from importlib.util import find_spec
+
+    if find_spec("python_stretch") is None:
+        raise SynthkitError("`method: spectral` needs an extra: pip install 'synthkit-sed[spectral]'")
+
+
+def spectral_warp(audio: Audio, sample_rate: int, samples: int, ratio: float) -> Audio:
+    """Audio at a new length in samples, with its frequencies multiplied by `ratio`."""
+    from python_stretch import Signalsmith
+
+    stretch, block = samples / audio.shape[1], to_samples(_BLOCK, sample_rate)
+    stretcher = Signalsmith.Stretch(0)
+    stretcher.configure(len(audio), block, block // 4)
+    stretcher.setTransposeFactor(ratio)
+    stretcher.setTimeFactor(1 / stretch)
+    # The library takes very quiet audio for silence, and needs some blocks to start and to finish.
+    scale, margin = peak(audio) or 1.0, int(2 * block * max(1, 1 / stretch))
+    padded = np.pad(audio / np.float32(scale), ((0, 0), (margin, margin)))
+    warped = np.asarray(stretcher.process(padded), np.float32)
+    start = to_samples(margin, stretch)
+    return np.ascontiguousarray(warped[:, start : start + samples] * np.float32(scale))

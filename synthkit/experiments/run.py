@@ -17,7 +17,7 @@ from synthkit.learn.scoring import OUTCOMES, excerpt_of
 from synthkit.learn.setup import TrainingSetup, plan_course
 from synthkit.learn.training import SETTINGS, Trained, check_room, train_course
 from synthkit.recipe import Recipe
-from synthkit.report.run_page import Evidence, in_reading_order, run_page
+from synthkit.report.run_page import RunDetails, in_reading_order, run_page
 from synthkit.runtime.files import read_json, write_json, write_whole
 from synthkit.store.layout import INDEX, RECIPE
 from synthkit.store.output import claimed_folder, is_own_recipe, refuse_to_cover, remove_own
@@ -81,7 +81,7 @@ def plan_run(recipe: Recipe) -> TrainingSetup:
     return setup
 
 
-def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -> Evidence:
+def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -> RunDetails:
     outcomes, design = read_json(model / OUTCOMES), trained.model.design
     # Audio is most of the page's size, so only the leading set of real audio and that of synthetic have any.
     leading: dict[str, str] = {}
@@ -91,7 +91,7 @@ def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -
         name: [excerpt_of(setup.held_out[name], design, worst) for worst in outcomes[name]["worst"]]
         for name in leading.values()
     }
-    return Evidence(Dataset(data), design.classes, read_log(model), outcomes, excerpts)
+    return RunDetails(Dataset(data), design.classes, read_log(model), outcomes, excerpts)
 
 
 def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) -> Report:

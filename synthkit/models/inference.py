@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, Clip, to_samples
-from synthkit.dsp.offset import HEARD_WHOLE
+from synthkit.dsp.offset import LONGEST_READ_WHOLE
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import audio_info, fitted, read_span, resampled, with_channels, without_offsets
 from synthkit.formats.scores import FrameScores
@@ -123,7 +123,7 @@ def _windows(model: Detector, sounds: Iterable[Sound]) -> Iterator[_Window]:
         frames = math.ceil(samples / hop)
         last = max(frames - length, 0)
         # A short recording is read at once, so that finding its offset takes no second decoding.
-        ahead = frames if sound.duration <= HEARD_WHOLE else _READ_SAMPLES // hop
+        ahead = frames if sound.duration <= LONGEST_READ_WHOLE else _READ_SAMPLES // hop
         held, first, stop = np.empty((model.design.channels, 0), np.float32), 0, 0
         for start in (*range(0, last, max(round(length * (1 - OVERLAP)), 1)), last):
             end = min(start + length, frames)

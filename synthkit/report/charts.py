@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from synthkit.report.page import Part
+from synthkit.report.page import Component
 
 
 def round_step(span: float, most: int) -> float:
@@ -69,7 +69,7 @@ class Point(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LineChart(Part):
+class LineChart(Component):
     """One line for each series, in a band of its intervals."""
 
     template = "line_chart.html"
@@ -135,7 +135,7 @@ class LineChart(Part):
 
 
 @dataclass(frozen=True)
-class Histogram(Part):
+class Histogram(Component):
     template = "histogram.html"
 
     title: str
@@ -163,7 +163,7 @@ class Histogram(Part):
 
 
 @dataclass(frozen=True)
-class Bars(Part):
+class Bars(Component):
     """A named bar for each count. Many flow into columns."""
 
     template = "bars.html"
@@ -174,7 +174,7 @@ class Bars(Part):
 
 
 @dataclass(frozen=True)
-class Matrix(Part):
+class Matrix(Component):
     """Shares from 0 to 1, as shades. None is a cell with nothing to say."""
 
     template = "matrix.html"

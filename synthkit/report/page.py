@@ -1,6 +1,6 @@
 """What every page shares: the templates, the colours and the way numbers are written.
 
-A page's template extends `layout.html`. Whatever is put into one is escaped, unless it is a `Part`.
+A page's template extends `layout.html`. Whatever is put into one is escaped, unless it is a `Component`.
 """
 
 from base64 import b64encode
@@ -58,7 +58,7 @@ def render(template: str, /, **values: Any) -> str:
     return _templates().get_template(template).render(**values)
 
 
-class Part:
+class Component:
     """Draws itself where a template says `{{ part }}`. Its own template knows it as `this`."""
 
     template: ClassVar[str]

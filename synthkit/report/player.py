@@ -1,19 +1,105 @@
-"""A clip to see and hear: a spectrogram, lanes of labels on the same time axis, and its audio."""
+"""A clip to see and hear: a spectrogram, one lane of labels for each class on the same time axis, and its audio."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import soundfile
 
-from synthkit.clip import Audio, Clip, to_gain, to_samples
+from synthkit.clip import Audio, Clip, Event, to_gain, to_samples
 from synthkit.formats.audio import resampled, with_channels
-from synthkit.plan import Decibels, Seconds
+from synthkit.plan import Decibels, EventPlan, Plan, Seconds, SourceRef, Step
 from synthkit.report.charts import Axis
-from synthkit.report.lanes import Lane, Mark, lanes_of, marks_of, step_text
-from synthkit.report.page import Part, data_url
+from synthkit.report.page import Component, colour, data_url, short
 from synthkit.report.spectrogram import Spectrogram
+
+Fact = tuple[str, str]
+_NO_CLASS = "#8b90a0"
+
+
+@dataclass(frozen=True)
+class LabelBox:
+    event: Event
+    facts: Sequence[Fact] = ()
+    flaw: str = ""
+    """Why it is drawn hollow: `missed`, `false alarm` or `not labelled`."""
+
+
+@dataclass(frozen=True)
+class Lane:
+    label: str
+    colour: str
+    rows: list[list[LabelBox]] = field(default_factory=list)
+    """Marks that overlap are in different rows."""
+
+
+def lanes_of(marks: Iterable[LabelBox], classes: Sequence[str] = ()) -> list[Lane]:
+    """In the order of `classes`, which also gives the colours. By default they are the marks' own, sorted."""
+    marks = sorted(marks, key=lambda mark: mark.event.onset)
+    present = sorted({mark.event.label for mark in marks})
+    numbers = {label: number for number, label in enumerate(classes or present)}
+    lanes = {
+        label: Lane(label, colour(numbers[label]) if label in numbers else _NO_CLASS)
+        for label in sorted(present, key=lambda label: numbers.get(label, len(numbers)))
+    }
+    for mark in marks:
+        rows = lanes[mark.event.label].rows
+        if free := next((row for row in rows if row[-1].event.offset <= mark.event.onset), None):
+            free.append(mark)
+        else:
+            rows.append([mark])
+    return list(lanes.values())
+
+
+def boxes_of(clip: Clip) -> list[LabelBox]:
+    """Its labels and, unless a step may have moved them, the sounds that were placed without one."""
+    marks = [LabelBox(event, facts_about(event, clip.plan)) for event in clip.events]
+    if clip.supervision == "weak":
+        return [
+            LabelBox(Event(label, 0, clip.duration), [("Weak label", "somewhere in the clip")])
+            for label in {event.label for event in clip.events}
+        ]
+    if clip.plan and not clip.steps:
+        for placed in (each for each in clip.plan.events if each.labelling == "none"):
+            extent = Event(placed.label, placed.onset, placed.onset + placed.duration)
+            marks.append(LabelBox(extent, list(_placement(placed, clip.plan)), "not labelled"))
+    return marks
+
+
+def facts_about(event: Event, plan: Plan | None) -> list[Fact]:
+    facts = [("Weight", short(event.weight))] if event.weight < 1 else []
+    if plan is None or event.origin is None:
+        return facts
+    if event.origin >= len(plan.events):
+        return [("Source", "a clip that was mixed in"), *facts]
+    return [*_placement(plan.events[event.origin], plan), *facts]
+
+
+def _placement(placed: EventPlan, plan: Plan) -> Iterator[Fact]:
+    yield "Source", _excerpt(placed.source, placed.source_time)
+    snr = plan.snr(placed)
+    yield ("Loudness", f"{placed.level:.1f} LUFS") if snr is None else ("SNR", f"{snr:.1f} dB")
+    yield "Pitch", f"{placed.pitch:+.2f} semitones"
+    yield "Stretch", f"\N{MULTIPLICATION SIGN}{placed.stretch:.2f}"
+    if placed.steps:
+        yield "Steps", "; ".join(map(step_text, placed.steps))
+
+
+def _excerpt(source: SourceRef, start: Seconds) -> str:
+    return f"{source.bank}/{source.file}" + (f" from {start:.2f} s" if start >= 0.005 else "")
+
+
+def step_text(step: Step) -> str:
+    """A step's name and those of its draws that a reader can use."""
+    drawn = []
+    for name, value in step.drawn.items():
+        if name == "source" and isinstance(value, dict):
+            drawn.append(_excerpt(SourceRef.from_data(value), 0))
+        elif isinstance(value, str | int | float) and "seed" not in name:
+            drawn.append(f"{name} {short(value) if isinstance(value, float) else value}")
+    return step.name + (f" ({', '.join(drawn)})" if drawn else "")
+
 
 _MP3_RATES = (16000, 22050, 24000, 32000, 44100, 48000)
 _PLAYED_PEAK: Decibels = -3
@@ -26,7 +112,7 @@ class Take:
 
     title: str
     clip: Clip
-    marks: Mapping[str, Sequence[Mark]] | None = None
+    marks: Mapping[str, Sequence[LabelBox]] | None = None
     """Groups of lanes by their headings. By default, the clip's own labels."""
     start: Seconds = 0.0
     """When the audio begins, on the clock of the marks."""
@@ -34,7 +120,7 @@ class Take:
 
 
 @dataclass(frozen=True)
-class Player(Part):
+class Player(Component):
     template = "player.html"
 
     title: str
@@ -73,7 +159,7 @@ def players(takes: Sequence[Take], classes: Sequence[str], longest: Seconds) -> 
         time = Axis.over(take.start, take.start + audio.shape[1] / clip.sample_rate, 10)
         groups = {
             heading: lanes_of((mark for mark in marks if _shows(time, mark)), classes)
-            for heading, marks in (take.marks or {"": marks_of(clip)}).items()
+            for heading, marks in (take.marks or {"": boxes_of(clip)}).items()
         }
         # Classes that the first group has come first in the others too, as many lanes are folded away.
         leading = {lane.label for lane in next(iter(groups.values()))}
@@ -108,7 +194,7 @@ def setting_of(clip: Clip) -> list[str]:
     return tags + [f"{clip.erased} erased"] * bool(clip.erased)
 
 
-def _shows(time: Axis, mark: Mark) -> bool:
+def _shows(time: Axis, mark: LabelBox) -> bool:
     return mark.event.onset < time.high and mark.event.offset > time.low
 
 

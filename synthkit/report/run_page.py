@@ -8,9 +8,8 @@ from synthkit.clip import Clip, Event
 from synthkit.datasets import Dataset
 from synthkit.plan import Plan
 from synthkit.report.charts import LineChart, Point
-from synthkit.report.lanes import Mark, facts_about
 from synthkit.report.page import render
-from synthkit.report.player import Player, Take, players, setting_of
+from synthkit.report.player import LabelBox, Player, Take, facts_about, players, setting_of
 from synthkit.report.statistics import Statistics
 
 Json = Mapping[str, Any]
@@ -20,7 +19,7 @@ _MOST_PLANS = 10_000
 
 
 @dataclass(frozen=True)
-class Evidence:
+class RunDetails:
     """What the page shows beyond `results.json`."""
 
     dataset: Dataset
@@ -37,23 +36,22 @@ def in_reading_order(scores: Json) -> list[str]:
     return sorted(scores, key=lambda name: (scores[name]["audio"] != "real", scores[name]["tuned_here"]))
 
 
-def run_page(scores: Json, about: Json, evidence: Evidence) -> str:
+def run_page(scores: Json, about: Json, details: RunDetails) -> str:
     scores = {name: scores[name] for name in in_reading_order(scores)}
-    outcomes = {name: evidence.outcomes[name] for name in scores if name in evidence.outcomes}
+    outcomes = {name: details.outcomes[name] for name in scores if name in details.outcomes}
     worst = {
         name: [
-            _worst_player(*pair, evidence.classes)
-            for pair in zip(outcomes[name]["worst"], clips, strict=True)
+            _worst_player(*pair, details.classes) for pair in zip(outcomes[name]["worst"], clips, strict=True)
         ]
-        for name, clips in evidence.excerpts.items()
+        for name, clips in details.excerpts.items()
     }
     return render(
         "run.html",
         scores=scores,
         curves=[*_recall_charts(outcomes), *_psd_rocs(scores)],
         worst=worst,
-        learning=list(_learning_curves(evidence.log)),
-        censuses=dict(_censuses(evidence.dataset)),
+        learning=list(_learning_curves(details.log)),
+        censuses=dict(_censuses(details.dataset)),
         **about,
     )
 
@@ -115,6 +113,6 @@ def _worst_player(worst: Json, clip: Clip, classes: Sequence[str]) -> Player:
     return players([take], classes, clip.duration)[0]
 
 
-def _marks(judged: Sequence[tuple[Json, bool]], flaw: str, plan: Plan | None) -> list[Mark]:
+def _marks(judged: Sequence[tuple[Json, bool]], flaw: str, plan: Plan | None) -> list[LabelBox]:
     events = ((Event(**fields), wrong) for fields, wrong in judged)
-    return [Mark(event, facts_about(event, plan), flaw if wrong else "") for event, wrong in events]
+    return [LabelBox(event, facts_about(event, plan), flaw if wrong else "") for event, wrong in events]

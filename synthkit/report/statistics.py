@@ -9,7 +9,7 @@ from statistics import median
 
 from synthkit.plan import EventPlan, Plan
 from synthkit.report.charts import Bars, Histogram, Matrix
-from synthkit.report.page import Part, short
+from synthkit.report.page import Component, short
 
 _MOST_PAIRED = 50
 """Classes in the co-occurrence matrix, which grows with their square."""
@@ -20,7 +20,7 @@ def _classes_of(event: EventPlan) -> set[str]:
 
 
 @dataclass(frozen=True)
-class Statistics(Part):
+class Statistics(Component):
     template = "census.html"
 
     plans: Sequence[Plan]

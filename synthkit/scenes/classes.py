@@ -1,8 +1,19 @@
-"""The classes of a recipe, and which labels each pool draws."""
+"""The classes of a recipe, the sources that each pool draws for them, and which part of a source is the event."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Literal
 
 from synthkit.banks.catalog import Catalog, Choices
+from synthkit.banks.sources import Source
+from synthkit.dsp.mix import LOOP_CROSSFADE
+from synthkit.dsp.stretch import pitch_ratio
 from synthkit.errors import Key, SettingError, unknown
+from synthkit.plan import EventPlan, Seconds
 from synthkit.recipe import Recipe
+from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.scenes import Pool
 
 
@@ -51,3 +62,78 @@ def pool_choices(pool: Pool, key: Key, catalog: Catalog, split: str, classes: li
     weights = use.selection.labels or dict.fromkeys(named, 1.0)
     kept = use.selection.model_copy(update={"labels": {k: weights[k] for k in named if k not in targets}})
     return catalog.choices(use._replace(selection=kept), split, {})
+
+
+_TELLING: Seconds = 2.0
+"""A shorter file may be one call that was cut out tightly, so its being steady says nothing of its label."""
+_PASSBAND = 0.9
+"""The share of the frequencies under Nyquist's that resampling keeps."""
+
+
+class Ambiences:
+    """Which sources of a bank have an ambience that is not part of the event.
+
+    A knock over rain and rain with one loud drop are the same sound, and only the label tells them apart. So where
+    many files of a label are steady, the steady part is the event in all of them.
+    """
+
+    def __init__(self, sources: Iterable[Source], labelling: LabelSettings) -> None:
+        self.labelling = labelling
+        telling = (each for each in sources if each.duration >= _TELLING and each.scan.calls != [])
+        votes = Counter((each.label, _kind(each)) for each in telling)
+        self._steady = {
+            label
+            for label, _ in votes
+            if votes[label, "steady"]
+            >= max(2, votes[label, "sparse"], (votes[label, "sparse"] + votes[label, "busy"]) / 2)
+        }
+
+    def left_out(self, source: Source, name: str) -> bool:
+        """Whether only the calls of a source count, in events of the class `name`."""
+        if not source.scan.calls:
+            return False
+        setting = self.labelling.of(name).ambience
+        return source.label not in self._steady if setting == "auto" else setting == "unlabelled"
+
+    def usable(
+        self, sources: dict[str, list[Source]], pool: Pool, key: Key, split: str
+    ) -> dict[str, list[Source]]:
+        """A pool's sources by label, less the parts that a split by time has left without a call."""
+        kept = {}
+        for label, own in sources.items():
+            name = pool.rename.get(label, label)
+            kept[label] = [
+                s for s in own if s.duration == s.span.duration or not self.left_out(s, name) or len(s.calls)
+            ]
+            if not kept[label]:
+                raise SettingError(
+                    key,
+                    f"the parts of the files of {label!r} that the split {split!r} has hold only ambience, and no "
+                    "call. Add recordings, or divide the bank by another `split` than `time`",
+                )
+        return kept
+
+
+def _kind(source: Source) -> Literal["steady", "sparse", "busy"]:
+    """A busy file counts for less than a sparse one, since an engine that revs is one too."""
+    if source.scan.calls is None:
+        return "steady"
+    return "busy" if sum(call[1] - call[0] for call in source.scan.calls) > source.duration / 4 else "sparse"
+
+
+def with_calls(event: EventPlan, source: Source, sample_rate: int) -> EventPlan:
+    """The event, with those of its source's calls that lie in its excerpt and that pitch and resampling leave."""
+    highest = _PASSBAND * sample_rate / 2 / max(pitch_ratio(event.pitch), 1)
+    start, length = event.source_time, event.source_duration
+    once = [
+        (max(onset - start, 0.0), min(offset - start, length))
+        for onset, offset, lowest, _ in source.calls_within(start, start + length)
+        if lowest < highest
+    ]
+    period = length - min(LOOP_CROSSFADE, length / 4)
+    calls = (
+        (round(onset + turn * period, 6), round(offset + turn * period, 6))
+        for turn in range(math.ceil(event.loop_to / period) or 1)
+        for onset, offset in once
+    )
+    return replace(event, calls=tuple(calls))

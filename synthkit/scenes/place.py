@@ -55,7 +55,7 @@ class Limit:
 
 
 @dataclass(slots=True, eq=False)
-class Block:
+class Placement:
     """Something to place: an event, or a whole bout."""
 
     length: int
@@ -111,7 +111,7 @@ class Block:
         )
 
 
-def place(blocks: Sequence[Block], rng: np.random.Generator) -> dict[Block, int]:
+def place(blocks: Sequence[Placement], rng: np.random.Generator) -> dict[Placement, int]:
     """The onset of every block that fits."""
     options = {
         block: wish
@@ -129,8 +129,8 @@ def place(blocks: Sequence[Block], rng: np.random.Generator) -> dict[Block, int]
 
 
 def _one_by_one(
-    blocks: Sequence[Block], options: dict[Block, int], rng: np.random.Generator
-) -> dict[Block, int] | None:
+    blocks: Sequence[Placement], options: dict[Placement, int], rng: np.random.Generator
+) -> dict[Placement, int] | None:
     starts, searches = {}, 0
     tries = _BLIND_TRIES if len(blocks) <= _MOST_SEARCHES else _BLIND_TRIES_AMONG_MANY
     for block in blocks:
@@ -149,10 +149,10 @@ def _one_by_one(
 
 
 def _jointly(
-    blocks: Sequence[Block], options: dict[Block, int], rng: np.random.Generator
-) -> dict[Block, int]:
+    blocks: Sequence[Placement], options: dict[Placement, int], rng: np.random.Generator
+) -> dict[Placement, int]:
     limits = {limit for block in blocks for limit, _ in block.limits}
-    best: dict[Block, int] = {}
+    best: dict[Placement, int] = {}
     for order in _orders(blocks, options, rng):
         for limit in limits:
             limit.clear()
@@ -177,8 +177,8 @@ def _jointly(
 
 
 def _orders(
-    blocks: Sequence[Block], options: dict[Block, int], rng: np.random.Generator
-) -> Iterator[list[Block]]:
+    blocks: Sequence[Placement], options: dict[Placement, int], rng: np.random.Generator
+) -> Iterator[list[Placement]]:
     yield sorted(blocks, key=options.__getitem__)
     # By deadline, which among events that may go anywhere is longest first.
     yield sorted(blocks, key=lambda block: block.latest)
@@ -189,9 +189,9 @@ def _orders(
         )
 
 
-def _packed(order: Sequence[Block]) -> dict[Block, int]:
+def _packed(order: Sequence[Placement]) -> dict[Placement, int]:
     """Each block as far left as it goes, behind those that have only one place."""
-    starts: dict[Block, int] = {}
+    starts: dict[Placement, int] = {}
     frontier: dict[object, int] = {}
     for block in sorted(order, key=lambda block: block.earliest < block.latest):
         # Blocks of one kind fill up from the left, so the search need not start over each time.
@@ -202,7 +202,7 @@ def _packed(order: Sequence[Block]) -> dict[Block, int]:
     return starts
 
 
-def _spread(starts: dict[Block, int], rng: np.random.Generator) -> dict[Block, int]:
+def _spread(starts: dict[Placement, int], rng: np.random.Generator) -> dict[Placement, int]:
     """Delay each block at least as much as all before it, which can only undo overlaps."""
     shares = sorted(rng.random(len(starts)).tolist())
     slack = math.inf

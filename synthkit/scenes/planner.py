@@ -13,21 +13,44 @@ import numpy as np
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import BankUse
-from synthkit.banks.sources import Source
+from synthkit.banks.sources import Source, background_excerpt
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, random_stream, stable_hash
-from synthkit.plan import EventPlan, Plan, Position, Seconds
+from synthkit.dsp.noise import POSITIONS
+from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, Position, Seconds
 from synthkit.recipe import Recipe
+from synthkit.recipe.scenes import Layer
 from synthkit.rooms.pool import RoomPool
 from synthkit.runtime.workers import Workers
-from synthkit.scenes.backgrounds import LayerPlanner
-from synthkit.scenes.calls import Ambiences
-from synthkit.scenes.classes import pool_choices
+from synthkit.scenes.classes import Ambiences, pool_choices
 from synthkit.scenes.crowding import refuse_crowding
-from synthkit.scenes.place import Block, Limit, place
-from synthkit.scenes.pools import Item, PoolPlanner, SoundPlanner
+from synthkit.scenes.place import Limit, Placement, place
+from synthkit.scenes.pools import EventGroup, PoolPlanner, SoundPlanner
 
 _lock = RLock()
+
+
+class LayerPlanner:
+    """One layer, in one split. Without `sources` it is noise."""
+
+    def __init__(
+        self, layer: Layer, sources: Weighted[Source] | None, noise_seed: int, sample_rate: int
+    ) -> None:
+        self.layer, self.sources = layer, sources
+        self._noise_seed, self._rate = noise_seed, sample_rate
+
+    def draw(self, duration: Seconds, rng: np.random.Generator) -> BackgroundPlan:
+        level, which, where = rng.random(3).tolist()
+        loudness, rate = self.layer.loudness.at(level), self._rate
+        if self.sources is None:
+            drawn = NoiseRef(str(self.layer.noise), self._noise_seed, int(where * POSITIONS))
+            return BackgroundPlan(f"{drawn.colour}_noise", loudness, drawn)
+        source = self.sources.pick(which)
+        length = min(duration, max(math.floor(source.duration * rate), 1) / rate)
+        start, length = background_excerpt(source, length, where)
+        start = to_samples(start, rate) / rate
+        phase = round(where, 6) if length < duration else 0.0
+        return BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase)
 
 
 class RoundRobin:
@@ -92,7 +115,7 @@ class ScenePlanner:
 
     def placed(
         self,
-        items: list[tuple[PoolPlanner, Item]],
+        items: list[tuple[PoolPlanner, EventGroup]],
         samples: int,
         positions: Sequence[Position],
         rng: np.random.Generator,
@@ -110,7 +133,7 @@ class ScenePlanner:
                 ]
         return sorted(events, key=lambda event: event.onset)
 
-    def _blocks(self, items: list[tuple[PoolPlanner, Item]], samples: int) -> list[Block]:
+    def _blocks(self, items: list[tuple[PoolPlanner, EventGroup]], samples: int) -> list[Placement]:
         polyphony = self.scene.max_polyphony
         everyone = [(Limit(polyphony), 0)] if polyphony and polyphony < len(items) else []
         # One pool's ban on same-class overlap binds that class in every pool.
@@ -134,7 +157,9 @@ class ScenePlanner:
                 earliest = to_samples(onset.support[0], self._rate)
                 latest = min(latest, to_samples(min(onset.support[1], samples / self._rate), self._rate))
             limits = everyone + [own[holder] for holder in (item.label, planner) if holder in own]
-            blocks.append(Block(item.samples, earliest, latest, onset, self._rate, limits, item.drawn.onset))
+            blocks.append(
+                Placement(item.samples, earliest, latest, onset, self._rate, limits, item.drawn.onset)
+            )
         return blocks
 
 
@@ -165,7 +190,7 @@ class Planner:
     def plan(self, index: int, epoch: int) -> Plan:
         audio, streams = self._recipe.audio, self.streams(index, epoch)
         scene, samples, empty = self._outline(streams)
-        items: list[tuple[PoolPlanner, Item]] = []
+        items: list[tuple[PoolPlanner, EventGroup]] = []
         used: set[Source] = set()
         wanted = 0
         for pool in scene.pools:

@@ -13,7 +13,7 @@ from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, between, fixed
 from synthkit.plan import EventPlan, Seconds, Step
 from synthkit.recipe.scenes import Bout, Pool
-from synthkit.scenes.calls import Ambiences, with_calls
+from synthkit.scenes.classes import Ambiences, with_calls
 
 DECOY = "decoy"
 Pin = Literal["start", "end", "both"] | None
@@ -29,7 +29,7 @@ _KEPT_END: dict[Pin, float] = {"start": 1.0, "end": 0.0}
 """Where the excerpt lies: a sound recorded without its onset keeps its own end, and the other way round."""
 
 
-class Fractions(NamedTuple):
+class UniformDraws(NamedTuple):
     """One event's uniform draws. Each has its own, so that changing one setting leaves the others' values."""
 
     source: float
@@ -42,7 +42,7 @@ class Fractions(NamedTuple):
     position: float
 
 
-class Sound(NamedTuple):
+class DrawnEvent(NamedTuple):
     """An event that has no onset or position yet."""
 
     event: EventPlan
@@ -81,11 +81,11 @@ class SoundPlanner:
         self,
         label: str,
         turn: Source | None,
-        drawn: Fractions,
+        drawn: UniformDraws,
         steps: tuple[Step, ...],
         within: int,
         used: Collection[Source],
-    ) -> Sound | None:
+    ) -> DrawnEvent | None:
         """An event of at most `within` samples, if there can be one. `turn` is the source to prefer."""
         pool, rate = self.pool, self.sample_rate
         growth = stretch = pool.stretch.at(drawn.stretch)
@@ -147,7 +147,7 @@ class SoundPlanner:
         )
         if on_call:
             event = with_calls(event, source, rate)
-        return Sound(event, source, samples, pool.pin or edge)
+        return DrawnEvent(event, source, samples, pool.pin or edge)
 
     def _source(
         self, label: str, turn: Source | None, fraction: float, longest: Seconds, used: Collection[Source]
@@ -165,7 +165,7 @@ class SoundPlanner:
         suited = [source for source in sources if suits(source)]
         return suited[int(point % 1 * len(suited))] if suited else None
 
-    def _duration(self, source: Source, drawn: Fractions, longest: Seconds) -> Seconds | None:
+    def _duration(self, source: Source, drawn: UniformDraws, longest: Seconds) -> Seconds | None:
         """Seconds of source, or None if no duration that the pool allows would fit."""
         asked = self.pool.duration
         if not asked:
@@ -197,7 +197,7 @@ def edge_of(source: Source) -> Pin:
     return "end" if recording.lacks_offset else None
 
 
-def _overhanging(source: Source, drawn: Fractions, longest: Seconds) -> tuple[Pin, Seconds]:
+def _overhanging(source: Source, drawn: UniformDraws, longest: Seconds) -> tuple[Pin, Seconds]:
     """The edge of the clip that cuts a sound off, if any, and the seconds of source that are left inside."""
     edge, length = edge_of(source), source.duration
     most = min(length, longest) if edge else longest
@@ -220,13 +220,13 @@ def _opens_on_attack(source: Source, start: Seconds, sample_rate: int) -> bool:
 
 
 @dataclass(slots=True)
-class Item:
+class EventGroup:
     """An event, or the events of a bout, to be placed together."""
 
-    sounds: list[tuple[int, Sound]]
+    sounds: list[tuple[int, DrawnEvent]]
     """Each with its distance in samples from the item's start."""
     pin: Pin
-    drawn: Fractions
+    drawn: UniformDraws
 
     @property
     def label(self) -> str:
@@ -278,13 +278,13 @@ class PoolPlanner:
         samples: int,
         used: set[Source],
         rng: np.random.Generator,
-    ) -> tuple[list[Item], int]:
+    ) -> tuple[list[EventGroup], int]:
         """The items that could fit the clip, and how many events could not. `turns` fixes their sources."""
         items, unplaced, bout = [], 0, self.pool.bout
         room = samples - to_samples(self.earliest, self.sounds.sample_rate)
-        rows = rng.random((len(labels), len(Fractions._fields) + 1)).tolist()
+        rows = rng.random((len(labels), len(UniformDraws._fields) + 1)).tolist()
         for at, (label, (*row, own_seed)) in enumerate(zip(labels, rows, strict=True)):
-            drawn, turn = Fractions(*row), turns[at] if turns else None
+            drawn, turn = UniformDraws(*row), turns[at] if turns else None
             # Bouts and steps draw a varying amount, so each event has a stream to itself for them.
             own = np.random.default_rng(int(own_seed * 2**53)) if bout or self.pool.steps else rng
             if bout:
@@ -296,7 +296,7 @@ class PoolPlanner:
             if sounds:
                 first = sounds[0][1]
                 used.add(first.source)
-                items.append(Item(sounds, first.pin, drawn))
+                items.append(EventGroup(sounds, first.pin, drawn))
         return items, unplaced
 
     def _steps(self, rng: np.random.Generator) -> tuple[Step, ...]:
@@ -307,21 +307,21 @@ class PoolPlanner:
         bout: Bout,
         label: str,
         turn: Source | None,
-        drawn: Fractions,
+        drawn: UniformDraws,
         room: int,
         used: set[Source],
         rng: np.random.Generator,
-    ) -> tuple[list[tuple[int, Sound]], int]:
+    ) -> tuple[list[tuple[int, DrawnEvent]], int]:
         """The repeats that fit into `room` samples, and how many were drawn."""
         repeats = int(bout.repeats.draw(rng))
         intervals = [to_samples(bout.interval.draw(rng), self.sounds.sample_rate) for _ in range(repeats)]
         within = min(room, intervals[0] if bout.vary else min(intervals))
         sound = self.sounds.draw(label, turn, drawn, self._steps(rng), within, used)
-        sounds: list[tuple[int, Sound]] = []
+        sounds: list[tuple[int, DrawnEvent]] = []
         after = 0
         for interval in intervals:
             if sounds and bout.vary:
-                drawn = Fractions(*rng.random(len(drawn)).tolist())
+                drawn = UniformDraws(*rng.random(len(drawn)).tolist())
                 sound = self.sounds.draw(label, None, drawn, self._steps(rng), min(room, interval), used)
             if not sound or after + sound.samples > room:
                 break

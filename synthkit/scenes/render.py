@@ -1,10 +1,10 @@
-"""From a plan to a clip. Nothing is drawn here."""
+"""From a plan to a clip with its labels. Nothing is drawn here."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,15 +15,39 @@ from synthkit.clip import ERASED, Audio, Clip, Event, Stem, to_gain, to_samples
 from synthkit.dsp.activity import FRAME_RATE, Envelope, active_spans, envelope
 from synthkit.dsp.loudness import Meter, loudness, rms
 from synthkit.dsp.mix import LOOP_CROSSFADE, add_into, fade, looped, peak
+from synthkit.dsp.noise import noise
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import fitted, with_channels
-from synthkit.plan import Band, Decibels, EventPlan, Plan, Seconds
+from synthkit.plan import BackgroundPlan, Band, Decibels, EventPlan, Plan, Seconds, SourceRef
 from synthkit.recipe import Recipe
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.scenes import Pool
 from synthkit.rooms.pool import response_for
-from synthkit.scenes.backgrounds import layer_audio
-from synthkit.scenes.supply import Readable, SourceProvider
+
+
+class Readable(Protocol):
+    def read(self, start: Seconds, samples: int, sample_rate: int, channels: int = 1) -> Audio: ...
+
+    def powers(self, start: Seconds, duration: Seconds) -> Envelope:
+        """Before resampling, to tell whether that has erased the sound."""
+
+
+class SourceProvider(Protocol):
+    def source(self, ref: SourceRef) -> Readable: ...
+
+
+def _layer_audio(
+    layer: BackgroundPlan, catalog: SourceProvider, rate: int, channels: int, samples: int
+) -> Audio:
+    """The layer before its level is set."""
+    if drawn := layer.noise:
+        return noise(drawn.colour, rate, drawn.seed, drawn.position, channels, samples)
+    assert layer.source
+    count = to_samples(layer.source_duration, rate)
+    audio = catalog.source(layer.source).read(layer.source_time, count, rate, channels)
+    if count < samples:
+        audio = looped(audio, samples, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
+    return with_channels(audio, channels)
 
 
 class BackgroundLevels:
@@ -172,7 +196,7 @@ class Renderer:
         length = max(length, samples)
         layers = []
         for layer in plan.backgrounds:
-            audio = layer_audio(layer, self._catalog, rate, plan.channels, length)
+            audio = _layer_audio(layer, self._catalog, rate, plan.channels, length)
             meter = Meter(audio, rate, samples)
             layers.append(_Layer(layer.label, audio, meter, meter.gain_to(layer.loudness)))
         heard = lru_cache(_KEPT_EVENTS)(partial(self._heard, plan, length))
@@ -240,3 +264,37 @@ def _mixed(
     erased = len(plan.events) - len(placed)
     rendered = replace(plan, events=tuple(placed)) if erased else plan
     return Clip(mix, rate, labels, plan.scene, stems=kept, gain=scale, erased=erased, plan=rendered)
+
+
+_ROUNDING = 1e-9
+"""Labels lie on a 10 ms grid, so a gap often equals the limit but for the last bit."""
+
+
+def cleaned_up(clip: Clip, settings: LabelSettings) -> Clip:
+    if not settings.clean_up and not settings.per_class:
+        return clip
+    events: list[Event] = []
+    # Labels that mixup has weighted stay with those of the clip that they came from.
+    latest: dict[tuple[str, float, int], int] = {}
+    for event in sorted(clip.events, key=lambda event: event.onset):
+        if not (rules := settings.of(event.label).clean_up):
+            events.append(event)
+            continue
+        if event.offset - event.onset < rules.min_duration:
+            offset = min(event.onset + rules.min_duration, clip.duration)
+            event = replace(
+                event, onset=max(min(event.onset, offset - rules.min_duration), 0.0), offset=offset
+            )
+        kind = (event.label, event.weight, event.layer if event.weight < 1 else 0)
+        previous = events[latest[kind]] if kind in latest else None
+        if previous and (
+            event.onset - previous.offset < rules.merge_gap - _ROUNDING
+            or event.onset - previous.onset < rules.merge_onsets - _ROUNDING
+        ):
+            events[latest[kind]] = replace(
+                previous, onset=min(previous.onset, event.onset), offset=max(previous.offset, event.offset)
+            )
+        else:
+            latest[kind] = len(events)
+            events.append(event)
+    return clip.changed(events=sorted(events, key=lambda event: event.onset))

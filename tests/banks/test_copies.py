@@ -14,8 +14,7 @@ from synthkit.banks import copies, scan
 from synthkit.datasets.leaks import check_splits
 from synthkit.datasets.recordings import load_recordings
 from synthkit.datasets.soundscapes import open_catalog
-from synthkit.dsp.fingerprint import fingerprint
-from synthkit.dsp.matching import matches
+from synthkit.dsp.fingerprint import fingerprint, matches
 from synthkit.runtime.workers import Workers
 
 RATE = 44100

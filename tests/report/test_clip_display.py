@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 
 from synthkit import Clip, Event
-from synthkit.report.lanes import lanes_of, marks_of
-from synthkit.report.player import Take, players
+from synthkit.report.player import Take, boxes_of, lanes_of, players
 from synthkit.report.spectrogram import Spectrogram
 from tests.report.pages import AWKWARD, SCRIPT, extent, loaded_durations, position
 
@@ -52,7 +51,7 @@ def test_a_plot_has_the_labels_under_the_spectrogram():
 
 
 def test_weak_labels_claim_no_times():
-    [lane] = lanes_of(marks_of(beep().changed(supervision="weak")))
+    [lane] = lanes_of(boxes_of(beep().changed(supervision="weak")))
     assert [(mark.event.onset, mark.event.offset) for mark in lane.rows[0]] == [(0, 2)]
 
 

@@ -161,7 +161,7 @@ def generated(folder, **sections):
 def test_the_audit_finds_labels_on_ambience(tmp_path, monkeypatch, sections):
     assert audit(generated(tmp_path / "right", **sections), jobs=1).passed
     with monkeypatch.context() as patch:
-        patch.setattr("synthkit.scenes.calls.Ambiences.left_out", lambda *_: False)
+        patch.setattr("synthkit.scenes.classes.Ambiences.left_out", lambda *_: False)
         wrong = generated(tmp_path / "wrong", **sections)
     breaches = audit(wrong, jobs=1).breaches
     assert {(each.check, "only its ambience" in each.cause) for each in breaches} == {("labels", True)}
@@ -170,7 +170,7 @@ def test_the_audit_finds_labels_on_ambience(tmp_path, monkeypatch, sections):
 
 def test_a_stored_plan_is_mixed_with_its_stored_partner(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("synthkit.scenes.calls.Ambiences.left_out", lambda *_: False)
+        patch.setattr("synthkit.scenes.classes.Ambiences.left_out", lambda *_: False)
         old = generated(tmp_path, augment={"steps": ["block_mix"], "copies": 1})
     replay(old / "annotations/train", tmp_path / "again", jobs=1)
     for path in sorted((old / "audio/train").iterdir()):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from synthkit import Soundscapes
 from synthkit.errors import SynthkitError
-from synthkit.scenes.place import Block, Limit, place
+from synthkit.scenes.place import Limit, Placement, place
 from testkit.workshop import recipe, rendered
 
 
@@ -79,7 +79,7 @@ def test_onsets_from_a_list_stay_on_it_when_crowded(tones):
 def test_no_placement_breaks_a_limit(wanted, capacity, gap, seed):
     rng, everyone, some = np.random.default_rng(seed), Limit(capacity), Limit(1)
     blocks = [
-        Block(length, *sorted(bounds), None, 1, [(everyone, 0), *[(some, gap)] * apart], rng.random())
+        Placement(length, *sorted(bounds), None, 1, [(everyone, 0), *[(some, gap)] * apart], rng.random())
         for length, *bounds, apart in wanted
     ]
     starts = place(blocks, rng)
@@ -101,7 +101,7 @@ def test_the_work_of_placing_grows_with_the_number_of_events(monkeypatch, filled
             rng, limits = np.random.default_rng(0), [(Limit(1), 0)]
             latest = round(count * 1000 / filled) - 1000
             starts = place(
-                [Block(1000, 0, latest, None, 1000, limits, rng.random()) for _ in range(count)], rng
+                [Placement(1000, 0, latest, None, 1000, limits, rng.random()) for _ in range(count)], rng
             )
         assert len(starts) == count
         assert np.diff(sorted(starts.values())).min() >= 1000

@@ -19,7 +19,7 @@ from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.plan import Plan
 from synthkit.runtime.workers import Workers
-from synthkit.scenes.calls import Ambiences, with_calls
+from synthkit.scenes.classes import Ambiences, with_calls
 from synthkit.store.layout import INDEX, RECIPE, Layout
 
 _MUST_BE_THE_SAME = {

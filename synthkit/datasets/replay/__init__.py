@@ -26,8 +26,8 @@ from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.schema import OutputSettings
 from synthkit.runtime.files import read_json, write_whole
 from synthkit.runtime.workers import Workers
-from synthkit.scenes.clean_up import cleaned_up
 from synthkit.scenes.from_scaper import scaper_clip
+from synthkit.scenes.render import cleaned_up
 from synthkit.store.listed_output import Outcome, Task, refuse_clashes, write_listed
 
 _TABLE = "labels.tsv"
