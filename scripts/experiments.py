@@ -14,11 +14,11 @@ from typing import Any
 
 import synthkit as sk
 from synthkit.learn import train
-from synthkit.learn.devices import torch_threads
 from synthkit.learn.held_out import held_out_sets
 from synthkit.learn.scoring import predict, score
-from synthkit.learn.tuning import tune
+from synthkit.learn.setup import torch_threads
 from synthkit.models.detector import Detector
+from synthkit.models.postprocessing import tune
 from synthkit.runtime.files import write_json
 from synthkit.runtime.workers import in_parallel, worker_count
 from testkit.data import MissingDataError, benchmark_recipe
@@ -83,12 +83,12 @@ def on_each_test(model: Detector, recipes: dict[str, sk.Recipe]) -> dict[str, di
     """Each recipe's test scores, with decisions tuned on each recipe's validate split."""
     found = {}
     with torch_threads(1):
-        sets = {name: held_out_sets(recipe, model.design.classes) for name, recipe in recipes.items()}
+        sets = {name: held_out_sets(recipe, model.config.classes) for name, recipe in recipes.items()}
         tests = {name: predict(model, each["test"]) for name, each in sets.items()}
         for tuned_on, each in sets.items():
             heard = predict(model, each["validate"])
             references = [known.events for known in heard.labels]
-            model.decisions = tune(heard.scores, references, model.hop, recipes[tuned_on].train.tune)
+            model.postprocessing = tune(heard.scores, references, model.hop, recipes[tuned_on].train.tune)
             for name, test in tests.items():
                 found[f"{name}, tuned on {tuned_on}"] = headline(score(model, sets[name]["test"], test))
     return found

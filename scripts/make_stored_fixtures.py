@@ -18,7 +18,7 @@ from synthkit.banks.inventory import describe_bank
 from synthkit.banks.manifest import save_manifest
 from synthkit.banks.starter import write_starter_bank
 from synthkit.learn.training import train
-from synthkit.models.detection import detect
+from synthkit.models.inference import detect
 from synthkit.models.store import DESCRIPTION, WEIGHTS
 from synthkit.recipe import Recipe
 

@@ -60,7 +60,7 @@ def test_a_manifest_opens(stored):
 
 
 def test_a_model_gives_the_scores_that_it_gave(stored):
-    from synthkit.models.detection import detect
+    from synthkit.models.inference import detect
 
     found = detect(load_model(stored / "model"), stored / "dataset/audio/validate/validate_000000.wav")
     np.testing.assert_allclose(

@@ -10,7 +10,7 @@ import soundfile
 import synthkit as sk
 from speed.bench import Bench, sample_of, seconds
 from speed.figures import REAL_TIME, Figure
-from synthkit.recipe.models import preset
+from synthkit.recipe.training import preset
 
 CLIP, CLIPS = 10, 360
 """Each case has an hour of audio."""
@@ -32,7 +32,7 @@ def _model(bench: Bench) -> Path:
     parts = {name: getattr(default, name) for name in ("sample_rate", "features", "network")}
     model = Detector(ModelConfig(classes=clips.classes, **parts))
     thresholds = np.quantile(detect(model, clips[0]).scores.values, 0.9, axis=0).tolist()
-    model.decisions = {
+    model.postprocessing = {
         name: PostProcessing(median=7, threshold=each)
         for name, each in zip(clips.classes, thresholds, strict=True)
     }

@@ -22,7 +22,6 @@ from synthkit.cli.options import (
     print_json,
     print_result,
     recipe_from,
-    require_training_extra,
 )
 from synthkit.cli.scoring import print_trained
 
@@ -36,7 +35,6 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Render a dataset, train a detector and report its scores. Run it again to resume."""
-    require_training_extra()
     loaded = recipe_from(recipe, assignments)
     from synthkit.datasets import Summary
     from synthkit.experiments import run as experiment
@@ -69,7 +67,6 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a detector, then tune and score it. Run it again to resume."""
-    require_training_extra()
     loaded = recipe_from(recipe, assignments)
     from synthkit.learn import training
 
@@ -111,10 +108,9 @@ def detect(
     as_json: JsonOption = False,
 ) -> None:
     """Find events in recordings of any length."""
-    require_training_extra()
     from synthkit.experiments.detect import set_threshold, write_detections
-    from synthkit.learn.devices import device_named
-    from synthkit.models.detection import as_data
+    from synthkit.learn.setup import device_named
+    from synthkit.models.inference import as_data
     from synthkit.models.store import ModuleFile, load_model, model_files
 
     encoder = ModuleFile.parse(module) if module else None
@@ -149,9 +145,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a model as ONNX. Its features are inside, and its thresholds beside it."""
-    require_training_extra()
-    from synthkit.models.export import export_onnx
-    from synthkit.models.store import ModuleFile, load_model, model_files
+    from synthkit.models.store import ModuleFile, export_onnx, load_model, model_files
     from synthkit.runtime.files import refuse_replacing
 
     encoder = ModuleFile.parse(module) if module else None

@@ -7,7 +7,8 @@ from typing import TextIO
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.scores import write_scores
-from synthkit.models.detection import (
+from synthkit.models.detector import Detector
+from synthkit.models.inference import (
     ENDINGS,
     HEADERS,
     Detection,
@@ -16,7 +17,6 @@ from synthkit.models.detection import (
     named_files,
     table_text,
 )
-from synthkit.models.detector import Detector
 from synthkit.models.store import check_free
 from synthkit.runtime.files import refuse_replacing, replacing, write_whole
 
@@ -24,8 +24,8 @@ from synthkit.runtime.files import refuse_replacing, replacing, write_whole
 def set_threshold(detector: Detector, threshold: float) -> None:
     if not 0 <= threshold <= 1:
         raise SynthkitError(f"--threshold is {threshold}; it must be from 0 to 1")
-    for name, decision in detector.decisions.items():
-        detector.decisions[name] = decision.model_copy(update={"threshold": threshold})
+    for name, decision in detector.postprocessing.items():
+        detector.postprocessing[name] = decision.model_copy(update={"threshold": threshold})
 
 
 def write_detections(
@@ -43,11 +43,11 @@ def write_detections(
 
     Neither a recording nor one of the other `inputs`, such as the model's files, is ever replaced.
     """
-    design, files = detector.design, named_files(audio)
+    config, files = detector.config, named_files(audio)
     path, stream = (out, None) if isinstance(out, Path) else (None, out)
-    if form == "scenes" and not design.scenes:
+    if form == "scenes" and not config.scenes:
         raise SynthkitError("the model knows no scenes; train it with `tasks: both`")
-    if not design.classes and (scores or (out and form != "scenes")):
+    if not config.classes and (scores or (out and form != "scenes")):
         raise SynthkitError("the model knows only scenes; use --format scenes, without --scores")
     if form in ENDINGS and len(files) > 1 and stream:
         raise SynthkitError(f"--format {form} has a table for each recording; name a folder for them with -o")
@@ -60,7 +60,7 @@ def write_detections(
     for folder in {file.parent for file in written}:
         folder.mkdir(parents=True, exist_ok=True)
 
-    band = float(design.features.low), float(design.features.high or design.sample_rate / 2)
+    band = float(config.features.low), float(config.features.high or config.sample_rate / 2)
     with ExitStack() as stack:
         for table in one_table:
             partial = stack.enter_context(replacing(table))

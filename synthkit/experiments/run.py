@@ -11,11 +11,11 @@ from synthkit.datasets.check import Report
 from synthkit.datasets.check import check as check_dataset
 from synthkit.datasets.generation import refuse_mistakes
 from synthkit.errors import SettingError, SynthkitError
-from synthkit.learn.checkpoint import read_log
 from synthkit.learn.held_out import held_out_sets
+from synthkit.learn.loop import read_log
 from synthkit.learn.scoring import OUTCOMES, excerpt_of
-from synthkit.learn.setup import TrainingSetup, plan_course
-from synthkit.learn.training import SETTINGS, Trained, check_room, train_course
+from synthkit.learn.setup import TrainingSetup, prepare_training
+from synthkit.learn.training import SETTINGS, Trained, check_model_dir, run_training
 from synthkit.recipe import Recipe
 from synthkit.report.run_page import RunDetails, in_reading_order, run_page
 from synthkit.runtime.files import read_json, write_json, write_whole
@@ -44,7 +44,7 @@ def run(
     )
     setup = plan_run(recipe)
     with claimed_folder(folder, [f"data/{INDEX}", f"model/{SETTINGS}"]):
-        check_room(setup, model, overwrite)
+        check_model_dir(setup, model, overwrite)
         is_own_recipe(data / RECIPE, recipe)
         theirs = (
             path for path in (results_file, page) if path.exists() and b"synthkit" not in path.read_bytes()
@@ -55,14 +55,16 @@ def run(
         summary = generate(recipe, data, jobs=jobs, overwrite=overwrite, progress=progress)
         # Training draws its clips from the recipe, the first pass being the dataset's. Scores are of the files.
         setup = replace(setup, held_out=held_out_sets(recipe, Dataset(data).classes, data))
-        trained = train_course(setup, model, jobs=jobs, overwrite=overwrite, progress=progress)
+        trained = run_training(setup, model, jobs=jobs, overwrite=overwrite, progress=progress)
         about = {
             "recipe": recipe.name,
             "synthkit": __version__,
             "starter_bank": any(bank.starter for bank in recipe.banks.values()),
             "dataset": summary.to_data() | {"splits": Dataset(data).splits},
             "training": trained.training,
-            "decisions": {name: decision.model_dump() for name, decision in trained.model.decisions.items()},
+            "decisions": {
+                name: decision.model_dump() for name, decision in trained.model.postprocessing.items()
+            },
         }
         write_json(results_file, trained.scores | {ABOUT: about})
         write_whole(page, run_page(trained.scores, about, _evidence(setup, trained, data, model)).encode())
@@ -72,7 +74,7 @@ def run(
 def plan_run(recipe: Recipe) -> TrainingSetup:
     """The training of a run. Raises `SynthkitError` for a recipe that cannot be run."""
     refuse_mistakes(recipe)
-    setup = plan_course(recipe)
+    setup = prepare_training(recipe)
     with recipe.locating_errors():
         if ABOUT in setup.held_out:
             raise SettingError(
@@ -82,7 +84,7 @@ def plan_run(recipe: Recipe) -> TrainingSetup:
 
 
 def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -> RunDetails:
-    outcomes, design = read_json(model / OUTCOMES), trained.model.design
+    outcomes, design = read_json(model / OUTCOMES), trained.model.config
     # Audio is most of the page's size, so only the leading set of real audio and that of synthetic have any.
     leading: dict[str, str] = {}
     for name in filter(outcomes.get, in_reading_order(trained.scores)):

@@ -1,17 +1,11 @@
 """Everything that needs PyTorch. Importing this package does not import Lightning."""
 
-from importlib.util import find_spec
-
-if find_spec("torch") is None:
-    raise ModuleNotFoundError(
-        "this needs PyTorch; install the `train` extra: pip install 'synthkit-sed[train]'", name="torch"
-    )
-
+import synthkit.models  # noqa: F401 - first, since it explains a missing `train` extra
 from synthkit.learn.batches import Batch, collate
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.loaders import endless_batches, make_loader
 from synthkit.learn.training import Trained, train
-from synthkit.models.detection import Detection, detect
+from synthkit.models.inference import Detection, detect
 from synthkit.models.store import load_model
 
 __all__ = [

@@ -16,13 +16,13 @@ from torch import Tensor
 
 from synthkit.distributions import Distribution
 from synthkit.learn.batches import Batch, check_batch
-from synthkit.recipe import batch_steps
+from synthkit.recipe import training
 
 NATURAL_LOG_POWER = math.log(10) / 10
 """How much the natural logarithm of a power rises for each dB."""
 
 
-class BatchTransform(batch_steps.BatchStep):
+class BatchTransform(training.BatchStep):
     moves_targets: ClassVar[bool] = False
     """If so, a teacher model must get the same draw as its student."""
     needs: ClassVar[tuple[str, ...]] = ()
@@ -57,7 +57,7 @@ def _filled_frames(batch: Batch) -> Tensor:
     return batch.get("mask", torch.ones_like(batch["strong_known"])).sum(1)
 
 
-class BatchMixup(batch_steps.BatchMixupSettings, BatchTransform):
+class BatchMixup(training.BatchMixupSettings, BatchTransform):
     """A frame of the blend is known where it is known in both items, and so is the scene if they share it."""
 
     moves_targets: ClassVar[bool] = True
@@ -91,7 +91,7 @@ class BatchMixup(batch_steps.BatchMixupSettings, BatchTransform):
         return blended(features), batch | changes
 
 
-class FrameShift(batch_steps.FrameShiftSettings, BatchTransform):
+class FrameShift(training.FrameShiftSettings, BatchTransform):
     """Features may have more frames than targets, as before a model pools time. Padding stays at the end."""
 
     moves_targets: ClassVar[bool] = True
@@ -121,7 +121,7 @@ class FrameShift(batch_steps.FrameShiftSettings, BatchTransform):
         }
 
 
-class BandWarp(batch_steps.BandWarpSettings, BatchTransform):
+class BandWarp(training.BandWarpSettings, BatchTransform):
     """Bands are interpolated, and the first and the last are held beyond the ends."""
 
     def apply(
@@ -156,7 +156,7 @@ def _runs(
     return ((places[:, None] >= starts) & (places[:, None] < stops)).any(1)
 
 
-class SpecAugment(batch_steps.SpecAugmentSettings, BatchTransform):
+class SpecAugment(training.SpecAugmentSettings, BatchTransform):
     """Padding is neither masked nor counted in the mean."""
 
     needs: ClassVar[tuple[str, ...]] = ("targets", "strong_known")
@@ -176,7 +176,7 @@ class SpecAugment(batch_steps.SpecAugmentSettings, BatchTransform):
         return torch.where((in_bands | in_frames) & audible, mean.to(features.dtype), features), batch
 
 
-class FilterAugment(batch_steps.FilterAugmentSettings, BatchTransform):
+class FilterAugment(training.FilterAugmentSettings, BatchTransform):
     """For logarithmic features, before they are standardised."""
 
     per_decibel: float = 1.0
@@ -198,9 +198,9 @@ class FilterAugment(batch_steps.FilterAugmentSettings, BatchTransform):
         return features + offsets[:, None, :, None], batch
 
 
-def batch_transforms(steps: batch_steps.BatchSteps) -> list[BatchTransform]:
+def batch_transforms(steps: training.BatchSteps) -> list[BatchTransform]:
     """The transforms that a recipe asks for, in order, for features in dB."""
-    kinds: list[tuple[type[BatchTransform], batch_steps.BatchStep | None]] = [
+    kinds: list[tuple[type[BatchTransform], training.BatchStep | None]] = [
         (BatchMixup, steps.mixup),
         (FrameShift, steps.frame_shift),
         (BandWarp, steps.band_warp),

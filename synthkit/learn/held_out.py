@@ -19,7 +19,7 @@ from synthkit.errors import SettingError
 from synthkit.formats.labels.rows import LIKELY
 from synthkit.metrics.intervals import sources_by_class
 from synthkit.models.detector import ModelConfig
-from synthkit.models.inference import Sound
+from synthkit.models.inference import AudioReader
 from synthkit.plan import Plan, Seconds, clip_id
 from synthkit.recipe import Recipe
 
@@ -57,14 +57,14 @@ class SyntheticSet:
     def seconds(self) -> Seconds:
         return len(self) * self.duration
 
-    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, Sound]:
+    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, AudioReader]:
         clip, name = self.clips[index], clip_id(self.split, index)
         sources = sources_by_class(self.clips.recordings(index))
         recording = (clip.plan and _background_of(self.clips.scene_plan(clip.plan))) or name
         known = Labelled(
             name, table_events(clip.events), clip.scene, recording, sources, clip.plan, clip.events
         )
-        return known, Sound.of_clip(clip, design, name)
+        return known, AudioReader.of_clip(clip, design, name)
 
 
 def _background_of(plan: Plan) -> str | None:
@@ -98,7 +98,7 @@ class RealSet:
         ]
         return replace(self, spans=pieces)
 
-    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, Sound]:
+    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, AudioReader]:
         recording, file, start, end = self.spans[index]
         events = [
             Event(event.label, max(event.onset, start) - start, min(event.offset, end) - start)
@@ -106,7 +106,7 @@ class RealSet:
             if event.weight >= LIKELY and min(event.offset, end) - max(event.onset, start) > 1e-6
         ]
         known = Labelled(f"{recording} from {start:.3f} s", merge_overlaps(events), file.scene, recording)
-        return known, Sound.of_span(file.path, start, end, design)
+        return known, AudioReader.of_span(file.path, start, end, design)
 
 
 HeldOut = SyntheticSet | RealSet

@@ -7,37 +7,143 @@ Clips, augmentations, dropout and the learning rate are functions of the step. S
 its checkpoint ends with the weights that it would have had anyway.
 """
 
+import csv
 import gc
 import math
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import orjson
 import torch
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
 from torch import Tensor, nn
 from torch.nn import functional
 
 from synthkit.distributions import stable_hash
 from synthkit.errors import SynthkitError
+from synthkit.formats.tables import write_csv
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.batches import Batch, Item, collate
-from synthkit.learn.checkpoint import State
-from synthkit.learn.devices import Hardware, quiet_lightning, torch_threads
 from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.loaders import endless_batches
 from synthkit.learn.scoring import Predictions, validation_metric, watched_examples
-from synthkit.learn.setup import TrainingSetup
+from synthkit.learn.setup import Hardware, TrainingSetup, quiet_lightning, torch_threads
 from synthkit.models.detector import Detector, Logits
-from synthkit.models.features import LogMel
-from synthkit.recipe.models import preset
+from synthkit.models.frontends import LogMel
+from synthkit.models.store import read_tensors, write_tensors
+from synthkit.recipe.training import preset
+from synthkit.runtime.files import read_text
 from synthkit.runtime.progress import progress_bar
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.precision.precision import Precision
+
+CHECKPOINT, LOG = "checkpoint.safetensors", "log.csv"
+Row = dict[str, float]
+"""One line of the log, written at a check."""
+
+
+@dataclass
+class State:
+    student: Detector
+    optimiser: torch.optim.Optimizer
+    precision: "Precision"
+    """Holds float16's loss scale."""
+    average: Detector = field(init=False)
+    """The moving average of the student: its teacher, and what is validated."""
+    best: dict[str, Tensor] = field(default_factory=dict)
+    log: list[Row] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # `to` packs a copied recurrent layer's weights together again, as cuDNN wants them.
+        self.average = deepcopy(self.student).to(self.student.head.weight.device).eval().requires_grad_(False)
+
+    @property
+    def step(self) -> int:
+        return int(self.log[-1]["step"]) if self.log else 0
+
+    @property
+    def checks_without_gain(self) -> int:
+        merits = [row["validation"] for row in self.log]
+        # Scores of 0 mean that the validate split has nothing to find, so it cannot tell when to stop.
+        return len(merits) - 1 - merits.index(max(merits)) if any(merits) else 0
+
+    def update_average(self, decay: float) -> None:
+        pairs = zip(self.average.state_dict().values(), self.student.state_dict().values(), strict=True)
+        for average, new in pairs:
+            if average.is_floating_point():
+                average.lerp_(new, 1 - decay)
+            else:
+                average.copy_(new)
+
+    def record(self, row: Row) -> None:
+        self.log.append(row)
+        if best_row(self.log) is row:
+            self.best = {name: value.cpu().clone() for name, value in self.average.state_dict().items()}
+
+    def save(self, folder: Path) -> None:
+        parts = {
+            "student": self.student.state_dict(),
+            "average": self.average.state_dict(),
+            "best": self.best,
+        }
+        parts |= {str(number): moments for number, moments in self.optimiser.state_dict()["state"].items()}
+        parts["json"] = {"log": _as_bytes(self.log), "loss_scale": _as_bytes(self.precision.state_dict())}
+        flat = {f"{part}/{name}": value for part, tensors in parts.items() for name, value in tensors.items()}
+        write_tensors(folder / CHECKPOINT, flat)
+        write_log(folder, self.log)
+
+    def resume(self, folder: Path) -> None:
+        if not (folder / CHECKPOINT).exists():
+            return
+        parts, self.log = read_checkpoint(folder)
+        self.student.load_state_dict(parts.pop("student"))
+        self.average.load_state_dict(parts.pop("average"))
+        self.best = parts.pop("best")
+        # There is none if the training began on a device that took another precision.
+        if loss_scale := _from_bytes(parts.pop("json")["loss_scale"]):
+            self.precision.load_state_dict(loss_scale)
+        moments = {int(number): tensors for number, tensors in parts.items()}
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
+
+
+def _as_bytes(data: object) -> Tensor:
+    return torch.frombuffer(bytearray(orjson.dumps(data)), dtype=torch.uint8)
+
+
+def _from_bytes(encoded: Tensor) -> Any:
+    return orjson.loads(encoded.numpy().tobytes())
+
+
+def best_row(log: list[Row]) -> Row:
+    """Of equals, the one that has trained longest."""
+    return max(reversed(log), key=lambda row: row["validation"])
+
+
+def write_log(folder: Path, log: list[Row]) -> None:
+    write_csv(folder / LOG, list(log[0]), (list(row.values()) for row in log))
+
+
+def read_log(folder: Path) -> list[Row]:
+    rows = csv.DictReader(read_text(folder / LOG).splitlines())
+    return [{name: float(cell) for name, cell in row.items()} for row in rows]
+
+
+def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Row]]:
+    parts: dict[str, dict[str, Tensor]] = {}
+    for key, value in read_tensors(folder / CHECKPOINT).items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = value
+    return parts, _from_bytes(parts["json"]["log"])
+
 
 LOSSES = ("strong", "weak", "scene", "consistency")
 
@@ -51,7 +157,7 @@ def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None
     """The unweighted values of `LOSSES`."""
     found = dict.fromkeys(LOSSES, logits.events.new_zeros(()))
     mask = batch["mask"]
-    if model.design.classes:
+    if model.config.classes:
         frames = functional.binary_cross_entropy_with_logits(
             logits.events, batch["targets"], reduction="none"
         )
@@ -62,7 +168,7 @@ def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None
         if teacher is not None:
             by_frame = _mean_where((logits.events.sigmoid() - teacher.events.sigmoid()).square(), mask)
             found["consistency"] = by_frame + functional.mse_loss(tags, model.pooled(teacher, mask))
-    if model.design.scenes:
+    if model.config.scenes:
         scene = batch["scene"][:, None, None].expand(-1, mask.shape[1], 1)
         surprise = -logits.scenes.log_softmax(dim=2).gather(2, scene.clamp_min(0))
         found["scene"] = _mean_where(surprise, mask & (scene[..., 0] >= 0))
@@ -155,6 +261,9 @@ class _Student(nn.Module):
 
 def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
     """Train until the checkpoint in `folder` is the last one."""
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
+
     with quiet_lightning(), _errors_of_other_processes(), torch.random.fork_rng(hardware.gpus):
         fabric = Fabric(
             accelerator=hardware.accelerator,
@@ -181,7 +290,7 @@ def _errors_of_other_processes() -> Iterator[None]:
 
 
 def _fit_and_leave(
-    fabric: Fabric, setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool
+    fabric: "Fabric", setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool
 ) -> None:
     _fit_on_device(fabric, setup, folder, hardware, progress)
     if hardware.devices > 1:
@@ -200,13 +309,13 @@ def _with_levels(log_mel: LogMel, pool: int, items: list[Item]) -> Batch:
 
 
 def _fit_on_device(
-    fabric: Fabric, setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool
+    fabric: "Fabric", setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool
 ) -> None:
     settings, leads = setup.recipe.train, fabric.is_global_zero
     stepper = _Stepper(fabric, setup, hardware)
     state = stepper.state
     state.resume(folder)
-    watched = watched_examples(setup.held_out[VALIDATE], setup.design) if leads else []
+    watched = watched_examples(setup.held_out[VALIDATE], setup.config) if leads else []
     model, on_cpu = state.student, hardware.accelerator == "cpu"
     loader = endless_batches(
         setup.sources,
@@ -259,7 +368,7 @@ def _fit_on_device(
 
 
 class _Stepper:
-    def __init__(self, fabric: Fabric, setup: TrainingSetup, hardware: Hardware) -> None:
+    def __init__(self, fabric: "Fabric", setup: TrainingSetup, hardware: Hardware) -> None:
         self.fabric, self.setup, self.settings = fabric, setup, setup.recipe.train
         chosen = preset(self.settings.model)
         self.peak_rate = self.settings.learning_rate or chosen.learning_rate
@@ -298,7 +407,7 @@ class _Stepper:
         found = losses(model, self.student(_Unrounded(levels)), batch, teacher)
         strong, weak, scene, consistency = found
         ramp = math.exp(-5 * (1 - min(step / settings.steps / _TEACHER_RAMP, 1)) ** 2)
-        scene_weight = settings.scene_weight if model.design.classes else 1.0
+        scene_weight = settings.scene_weight if model.config.classes else 1.0
         fabric.backward(strong + weak + scene_weight * scene + settings.mean_teacher * ramp * consistency)
         assert isinstance(self.optimiser, torch.optim.Optimizer)
         fabric.clip_gradients(

@@ -21,8 +21,8 @@ from synthkit.metrics.ranking import rank_segments
 from synthkit.metrics.spans import Flags, Floats, Integers
 from synthkit.metrics.truth import GroundTruth
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.inference import Prediction, Sound, predict_frames
-from synthkit.models.postprocessing import decide
+from synthkit.models.inference import AudioReader, Prediction, predict_frames
+from synthkit.models.postprocessing import postprocess
 from synthkit.plan import Decibels, Seconds
 from synthkit.runtime.progress import progress_bar
 
@@ -39,10 +39,10 @@ class Predictions:
     predictions: list[Prediction]
 
     @classmethod
-    def of(cls, model: Detector, examples: Iterable[tuple[Labelled, Sound]]) -> "Predictions":
+    def of(cls, model: Detector, examples: Iterable[tuple[Labelled, AudioReader]]) -> "Predictions":
         labels = []
 
-        def sounds() -> Iterator[Sound]:
+        def sounds() -> Iterator[AudioReader]:
             for known, sound in examples:
                 labels.append(known)
                 yield sound
@@ -63,31 +63,31 @@ class Predictions:
 def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Predictions:
     with progress_bar(title, len(held_out), progress) as advance:
 
-        def examples() -> Iterator[tuple[Labelled, Sound]]:
+        def examples() -> Iterator[tuple[Labelled, AudioReader]]:
             for index in range(len(held_out)):
-                yield held_out.example(index, model.design)
+                yield held_out.example(index, model.config)
                 advance(1)
 
         return Predictions.of(model, examples())
 
 
-def watched_examples(held_out: HeldOut, design: ModelConfig) -> list[tuple[Labelled, Sound]]:
+def watched_examples(held_out: HeldOut, config: ModelConfig) -> list[tuple[Labelled, AudioReader]]:
     """An evenly spread part of a set, small enough to score often."""
     if isinstance(held_out, RealSet) and held_out.seconds > _WATCHED:
         held_out = held_out.in_pieces(_WATCHED_PIECE)
     count = min(max(round(len(held_out) * _WATCHED / held_out.seconds), 1), len(held_out))
-    return [held_out.example(number * len(held_out) // count, design) for number in range(count)]
+    return [held_out.example(number * len(held_out) // count, config) for number in range(count)]
 
 
 def validation_metric(model: Detector, heard: Predictions) -> float:
     """What checkpoints are compared by: segment mAP, scene accuracy or their mean. It needs no threshold."""
     parts = []
-    if model.design.classes:
+    if model.config.classes:
         references = {known.name: known.events for known in heard.labels}
         scores = dict(zip(references, heard.scores, strict=True))
         ranked = rank_segments(GroundTruth.for_scores(references, scores, None), scores, 1.0)
         parts.append(ranked["average_precision"]["value"] or 0.0)
-    if model.design.scenes and heard.scenes:
+    if model.config.scenes and heard.scenes:
         parts.append(np.mean([known.scene == found for known, found in heard.scenes]))
     return float(np.mean(parts)) if parts else 0.0
 
@@ -100,15 +100,15 @@ def provenance_of(held_out: HeldOut, heard: Predictions) -> Provenance:
 
 def score(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
     """The result of `synthkit.metrics.evaluate`, or of `evaluate_tags` for weak labels, plus `scenes`."""
-    labels, classes = heard.labels, model.design.classes
+    labels, classes = heard.labels, model.config.classes
     names = [known.name for known in labels]
     provenance = provenance_of(held_out, heard)
     result: Json = {"audio": held_out.audio, "clips": len(labels)}
     if classes:
-        events, scores = decide(heard.scores, model.decisions)
+        events, scores = postprocess(heard.scores, model.postprocessing)
         if held_out.weak:
             # Shifted so that each class's own threshold falls on 0.5; the ranking stays as it is.
-            shifts = np.array([0.5 - model.decisions[name].threshold for name in classes])
+            shifts = np.array([0.5 - model.postprocessing[name].threshold for name in classes])
             peaks = [dict(zip(classes, each.values.max(axis=0) + shifts, strict=True)) for each in scores]
             tags = {known.name: [event.label for event in known.events] for known in labels}
             result = evaluate_tags(tags, dict(zip(names, peaks, strict=True)), provenance=provenance)
@@ -122,7 +122,7 @@ def score(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
                 classes=classes,
                 provenance=provenance,
             )
-    if model.design.scenes and heard.scenes:
+    if model.config.scenes and heard.scenes:
         result["scenes"] = evaluate_scenes(
             {known.name: known.scene or "" for known, _ in heard.scenes},
             {known.name: found for known, found in heard.scenes},
@@ -142,9 +142,9 @@ _ROUNDING: Seconds = 1e-6
 
 
 def outcomes_of(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
-    found, _ = decide(heard.scores, model.decisions)
+    found, _ = postprocess(heard.scores, model.postprocessing)
     durations = [float(scores.edges[-1]) for scores in heard.scores]
-    return outcomes(heard.labels, found, durations, model.design.classes, provenance_of(held_out, heard))
+    return outcomes(heard.labels, found, durations, model.config.classes, provenance_of(held_out, heard))
 
 
 def outcomes(
@@ -178,12 +178,12 @@ def outcomes(
     }
 
 
-def excerpt_of(held_out: HeldOut, design: ModelConfig, worst: Json) -> Clip:
+def excerpt_of(held_out: HeldOut, config: ModelConfig, worst: Json) -> Clip:
     """The audio of one entry of `worst`, as the model heard it."""
-    known, sound = held_out.example(worst["index"], design)
-    first, end = (to_samples(worst[edge], design.sample_rate) for edge in ("start", "end"))
+    known, sound = held_out.example(worst["index"], config)
+    first, end = (to_samples(worst[edge], config.sample_rate) for edge in ("start", "end"))
     return Clip(
-        sound.read(first, max(end - first, 1)), design.sample_rate, scene=known.scene, plan=known.plan
+        sound.read(first, max(end - first, 1)), config.sample_rate, scene=known.scene, plan=known.plan
     )
 
 

@@ -1,9 +1,12 @@
 """All that a training needs, worked out from a recipe and checked before anything is written."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -27,12 +30,80 @@ from synthkit.learn.held_out import (
     usual_duration,
 )
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
-from synthkit.models.features import filled_bands
+from synthkit.models.frontends import filled_bands
 from synthkit.models.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
-from synthkit.recipe.batch_steps import BatchSteps
-from synthkit.recipe.models import preset
+from synthkit.recipe.training import BatchSteps, TrainSettings, preset
+from synthkit.runtime.workers import worker_count
 from synthkit.store.layout import read_index
+
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+_MOST_WORKERS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    """`workers` and `threads` are for each device."""
+
+    accelerator: Literal["cpu", "cuda"]
+    devices: int
+    precision: Precision
+    workers: int
+    threads: int
+
+    @classmethod
+    def choose(cls, settings: TrainSettings, jobs: int | None = None) -> "Hardware":
+        cuda = device_named(settings.accelerator).type == "cuda"
+        cores = max(worker_count(jobs) // settings.devices, 1)
+        usual = min(cores - 1 if cuda else cores // 2, _MOST_WORKERS)
+        workers = usual if settings.workers is None else settings.workers
+        precision = _fastest_precision(cuda) if settings.precision == "auto" else settings.precision
+        return cls("cuda" if cuda else "cpu", settings.devices, precision, workers, max(cores - workers, 1))
+
+    @property
+    def gpus(self) -> list[int]:
+        """The GPUs that this very process trains on; with several, each has a process of its own."""
+        return [0] if self.accelerator == "cuda" and self.devices == 1 else []
+
+
+def device_named(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise SynthkitError("torch finds no CUDA device; use the CPU")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _fastest_precision(cuda: bool) -> Precision:
+    if cuda:
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    # Without these instructions bfloat16 is emulated, and far slower. Older torch has no public way to ask.
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return "bf16-mixed" if native() else "32-true"
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Hold back Fabric's announcements, but not its warnings."""
+    logger = logging.getLogger("lightning.fabric")
+    others = logging.getLogger("lightning.pytorch")
+    levels = logger.level, others.level
+    for each in logger, others:
+        each.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for each, level in zip((logger, others), levels, strict=True):
+            each.setLevel(level)
+
 
 _ULTRASONIC = 96_000
 """Hz. Nobody records above this rate but to predict ultrasound, so it is kept."""
@@ -59,7 +130,7 @@ class _Part(SoundscapeDataset):
 @dataclass(frozen=True)
 class TrainingSetup:
     recipe: Recipe
-    design: ModelConfig
+    config: ModelConfig
     module: EncoderFactory | None
     sources: list[tuple[SoundscapeDataset, float]]
     has_teacher: bool
@@ -76,10 +147,10 @@ class TrainingSetup:
         return settings.augment or varied or chosen.augment
 
     def new_model(self) -> Detector:
-        return _new_model(self.recipe, self.design, self.module)
+        return _new_model(self.recipe, self.config, self.module)
 
 
-def plan_course(
+def prepare_training(
     recipe: Recipe, data: Path | None = None, module: EncoderFactory | None = None
 ) -> TrainingSetup:
     """`data` is a generated dataset that takes the place of the recipe's clips."""
@@ -91,25 +162,25 @@ def plan_course(
         _check_device(recipe)
         _check_splits(recipe, data)
         named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
-        design = _design(recipe, named.classes, named.scenes, module)
-        model = _new_model(recipe, design, module)
+        config = _design(recipe, named.classes, named.scenes, module)
+        model = _new_model(recipe, config, module)
         held_out = held_out_sets(recipe, named.classes, data)
         _check_budget(recipe, held_out[VALIDATE])
-        if design.classes:
+        if config.classes:
             _check_events(held_out[VALIDATE])
         pairs = recipe_datasets(
             recipe,
             TRAIN,
             data=data,
-            sample_rate=design.sample_rate,
-            channels=design.channels,
+            sample_rate=config.sample_rate,
+            channels=config.channels,
             hop=model.hop,
             classes=named.classes,
             scenes=named.scenes,
         )
         sources, has_teacher = _with_supervision(recipe, pairs)
     identity: dict[str, Any] = recipe.to_data() | {
-        "design": design.model_dump(mode="json"),
+        "design": config.model_dump(mode="json"),
         "synthkit": __version__,
         "data": data and str(data.resolve()),
     }
@@ -118,7 +189,7 @@ def plan_course(
         identity["train"].pop(key, None)
     banks = open_catalog(recipe).fingerprints if data is None else read_index(data)
     identity |= {"sounds": banks} | _other_inputs(recipe, module)
-    return TrainingSetup(recipe, design, module, sources, has_teacher, held_out, identity)
+    return TrainingSetup(recipe, config, module, sources, has_teacher, held_out, identity)
 
 
 def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, Any]:
@@ -188,7 +259,7 @@ def _design(
     rate = recipe.audio.sample_rate
     rate = rate if rate > _ULTRASONIC else min(rate, chosen.sample_rate)
     if settings.start_from:
-        earlier = load_model(settings.start_from, module).design
+        earlier = load_model(settings.start_from, module).config
         features, network = earlier.features, earlier.network or network
         rate, channels = earlier.sample_rate, earlier.channels
         if settings.features.over(features) != features.over(features):
@@ -208,10 +279,10 @@ def _design(
     )
 
 
-def _new_model(recipe: Recipe, design: ModelConfig, module: EncoderFactory | None) -> Detector:
+def _new_model(recipe: Recipe, config: ModelConfig, module: EncoderFactory | None) -> Detector:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(stable_hash("weights", recipe.seed, recipe.train.seed))
-        model = Detector(design, module)
+        model = Detector(config, module)
         if recipe.train.start_from:
             try:
                 model.inherit(load_model(recipe.train.start_from, module))

@@ -5,14 +5,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from synthkit.errors import SynthkitError
-from synthkit.learn.checkpoint import CHECKPOINT, LOG, best_row, read_checkpoint, write_log
-from synthkit.learn.devices import Hardware, torch_threads
 from synthkit.learn.held_out import VALIDATE
+from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_checkpoint, write_log
 from synthkit.learn.scoring import OUTCOMES, outcomes_of, predict, score
-from synthkit.learn.setup import TrainingSetup, plan_course
-from synthkit.learn.tuning import tune
+from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
+from synthkit.models.postprocessing import tune
 from synthkit.models.store import DESCRIPTION, WEIGHTS, load_model, model_folder, save_model
 from synthkit.recipe import Recipe
 from synthkit.runtime.files import read_json, write_json
@@ -45,11 +44,11 @@ def train(
 
     Called again with the same recipe, it resumes, or gives the finished model. `module` takes the CRNN's place.
     """
-    setup = plan_course(recipe, None if data is None else Path(data), module)
-    return train_course(setup, Path(out), jobs=jobs, overwrite=overwrite, progress=progress)
+    setup = prepare_training(recipe, None if data is None else Path(data), module)
+    return run_training(setup, Path(out), jobs=jobs, overwrite=overwrite, progress=progress)
 
 
-def check_room(setup: TrainingSetup, folder: Path, overwrite: bool) -> None:
+def check_model_dir(setup: TrainingSetup, folder: Path, overwrite: bool) -> None:
     """Refuse to mix two trainings, or to replace the model that this one starts from."""
     earlier = setup.recipe.train.start_from
     if earlier and model_folder(earlier).resolve() == folder.resolve():
@@ -64,7 +63,7 @@ def check_room(setup: TrainingSetup, folder: Path, overwrite: bool) -> None:
             refuse_different(folder, "training", old, setup.identity)
 
 
-def train_course(
+def run_training(
     setup: TrainingSetup,
     folder: Path,
     *,
@@ -72,11 +71,9 @@ def train_course(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Trained:
-    from synthkit.learn.loop import fit
-
     hardware = Hardware.choose(setup.recipe.train, jobs)
     with claimed_folder(folder, [SETTINGS]):
-        check_room(setup, folder, overwrite)
+        check_model_dir(setup, folder, overwrite)
         remove_own(half_written(folder))
         if overwrite:
             remove_own(folder / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG))
@@ -101,15 +98,15 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)
     validate = predict(model, setup.held_out[VALIDATE], "Tuning on validate", progress)
-    if model.design.classes:
+    if model.config.classes:
         references = [known.events for known in validate.labels]
-        model.decisions = tune(validate.scores, references, model.hop, settings.tune)
+        model.postprocessing = tune(validate.scores, references, model.hop, settings.tune)
     scores: dict[str, Json] = {}
     outcomes: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
         heard = validate if name == VALIDATE else predict(model, held_out, f"Scoring {name}", progress)
         scores[name] = score(model, held_out, heard) | {"tuned_here": name == VALIDATE}
-        if model.design.classes and not held_out.weak:
+        if model.config.classes and not held_out.weak:
             outcomes[name] = outcomes_of(model, held_out, heard)
     scores[VALIDATE].setdefault("notes", []).append(
         "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from synthkit.errors import SynthkitError
-from synthkit.models.features import LogMel, derived_features
+from synthkit.models.frontends import LogMel, derived_features
 from synthkit.models.postprocessing import PostProcessing
 from synthkit.plan import Seconds
-from synthkit.recipe.models import ConvSettings, FeatureSettings, NetworkSettings
+from synthkit.recipe.training import ConvSettings, FeatureSettings, NetworkSettings
 from synthkit.settings import Settings
 
 
@@ -109,25 +109,25 @@ class Logits(NamedTuple):
 class Detector(nn.Module):
     """Audio (batch, channels, samples) in; `Logits` out, one frame for each `hop` begun."""
 
-    def __init__(self, design: ModelConfig, module: EncoderFactory | None = None) -> None:
+    def __init__(self, config: ModelConfig, module: EncoderFactory | None = None) -> None:
         super().__init__()
-        self.design = design
-        self.decisions = dict.fromkeys(design.classes, PostProcessing())
-        self.log_mel = LogMel(design.features, design.sample_rate)
-        self.derive = derived_features(design.features, self.log_mel.hop / design.sample_rate)
-        probe = self.derive(torch.zeros(2, design.channels, design.features.bands, _PROBE_FRAMES))
+        self.config = config
+        self.postprocessing = dict.fromkeys(config.classes, PostProcessing())
+        self.log_mel = LogMel(config.features, config.sample_rate)
+        self.derive = derived_features(config.features, self.log_mel.hop / config.sample_rate)
+        probe = self.derive(torch.zeros(2, config.channels, config.features.bands, _PROBE_FRAMES))
         _, channels, bands, _ = probe.shape
         self.standardise = nn.BatchNorm1d(channels * bands).requires_grad_(False)
-        if design.network is not None:
-            self.encoder: nn.Module = Crnn(channels, bands, design.network)
+        if config.network is not None:
+            self.encoder: nn.Module = Crnn(channels, bands, config.network)
         elif module is not None:
             self.encoder = module(channels, bands)
         else:
             raise SynthkitError("this model has an encoder of your own; name it with --module FILE.py:NAME")
         self.pool, width = _output_shape(self.encoder, probe)
-        self.sizes = [len(design.classes), len(design.classes), len(design.scenes)]
+        self.sizes = [len(config.classes), len(config.classes), len(config.scenes)]
         self.head = nn.Linear(width, sum(self.sizes))
-        nn.init.constant_(self.head.bias[: len(design.classes)], _RARE)
+        nn.init.constant_(self.head.bias[: len(config.classes)], _RARE)
 
     @property
     def hop_samples(self) -> int:
@@ -136,12 +136,12 @@ class Detector(nn.Module):
     @property
     def hop(self) -> Seconds:
         """The length of an output frame."""
-        return self.hop_samples / self.design.sample_rate
+        return self.hop_samples / self.config.sample_rate
 
     @property
     def outputs(self) -> list[tuple[str, str]]:
         """What each row of the head stands for."""
-        names = self.design.classes, self.design.classes, self.design.scenes
+        names = self.config.classes, self.config.classes, self.config.scenes
         return [(kind, name) for kind, group in zip(Logits._fields, names, strict=True) for name in group]
 
     def extract_features(self, audio: Tensor) -> Tensor:
@@ -166,7 +166,7 @@ class Detector(nn.Module):
     def pooled(self, logits: Logits, mask: Tensor) -> Tensor:
         """Each clip's class probabilities, from those of its frames that `mask` (batch, frames) keeps."""
         frames = logits.events.sigmoid()
-        if self.design.pooling == "attention":
+        if self.config.pooling == "attention":
             # Classes compete for each frame, with "nothing" as a rival so that a single class has one too.
             weights = functional.pad(logits.attention, (0, 1)).softmax(dim=2)[..., :-1]
         else:

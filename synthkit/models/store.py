@@ -1,7 +1,10 @@
-"""A saved model: a folder with `model.json` and `model.safetensors`. Loading one runs none of its content."""
+"""Saving, loading and exporting a model."""
 
+import io
 import os
+import warnings
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,11 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 import synthkit
+from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError, first_problem
 from synthkit.formats.python_file import Defined
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
+from synthkit.models.inference import OVERLAP, probabilities
 from synthkit.models.postprocessing import PostProcessing
 from synthkit.runtime.files import read_json, write_json, write_whole
 
@@ -45,17 +50,17 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def describe(model: Detector) -> dict[str, Any]:
-    design = model.design
+    config = model.config
     resolved = {
-        "features": design.features.over(design.features),
-        "network": design.network and design.network.over(design.network),
+        "features": config.features.over(config.features),
+        "network": config.network and config.network.over(config.network),
     }
     return {
         "format_version": FORMAT_VERSION,
         "synthkit": synthkit.__version__,
-        "design": design.model_copy(update=resolved).model_dump(mode="json"),
+        "design": config.model_copy(update=resolved).model_dump(mode="json"),
         "hop": model.hop,
-        "decisions": {name: decision.model_dump() for name, decision in model.decisions.items()},
+        "decisions": {name: decision.model_dump() for name, decision in model.postprocessing.items()},
     }
 
 
@@ -93,15 +98,15 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | None = Non
             f"{file}: format version {version}; this synthkit reads version {FORMAT_VERSION}; {advice}"
         )
     try:
-        design = ModelConfig.model_validate(saved["design"])
-        decisions = {name: PostProcessing.model_validate(saved["decisions"][name]) for name in design.classes}
+        config = ModelConfig.model_validate(saved["design"])
+        decisions = {name: PostProcessing.model_validate(saved["decisions"][name]) for name in config.classes}
     except ValidationError as error:
         raise SynthkitError(f"{file}: {first_problem(error)}") from None
     except (KeyError, TypeError) as error:
         raise SynthkitError(f"{file}: incomplete or damaged, at {error}") from None
     with torch.random.fork_rng(devices=[]):
-        model = Detector(design, module)
-    model.decisions = decisions
+        model = Detector(config, module)
+    model.postprocessing = decisions
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))
     except RuntimeError as error:
@@ -116,3 +121,52 @@ class ModuleFile(Defined):
     def __call__(self, channels: int, bands: int) -> nn.Module:
         module: nn.Module = self.load()(channels, bands)
         return module
+
+
+OPSET = 17
+"""The first that has an STFT."""
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model
+        self.outputs = {"events": model.config.classes, "scenes": model.config.scenes}
+
+    def forward(self, audio: Tensor) -> tuple[Tensor, ...]:
+        both = zip(probabilities(self.model, audio), self.outputs.values(), strict=True)
+        return tuple(values for values, names in both if names)
+
+
+def export_onnx(model: Detector, path: Path, overwrite: bool = False) -> Path:
+    """Write `path`, and give the JSON file beside it.
+
+    The graph takes `audio` (batch, channels, samples), and gives `events` and `scenes`, whichever the model
+    has, as probabilities shaped (batch, frames, names).
+    """
+    if find_spec("onnx") is None:
+        raise SynthkitError("exporting needs the `export` extra: pip install 'synthkit-sed[export]'")
+    beside = path.with_name(f"{path.name}.json")
+    check_free([path, beside], overwrite)
+    graph, config = _Graph(model).eval(), model.config
+    outputs = [kind for kind, names in graph.outputs.items() if names]
+    example = torch.ones(1, config.channels, to_samples(config.window, config.sample_rate))
+    encoded = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated and says so, but it leaves a recurrent layer's length free.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            graph,
+            (example.to(model.head.weight.device),),
+            encoded,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=OPSET,
+            input_names=["audio"],
+            output_names=outputs,
+            dynamic_axes={"audio": {0: "batch", 2: "samples"}}
+            | {name: {0: "batch", 1: "frames"} for name in outputs},
+        )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, encoded.getbuffer())
+    write_json(beside, describe(model) | {"overlap": OVERLAP})
+    return beside

@@ -15,7 +15,7 @@ from synthkit.formats.labels import read_labels
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.learn import detect, load_model
 from synthkit.models.inference import majority
-from synthkit.models.postprocessing import PostProcessing, decide
+from synthkit.models.postprocessing import PostProcessing, postprocess
 from tests.learn.tones import write_recipe, write_recording
 
 # Windows last 2 s and start 1.52 s apart, so most of these cross an edge.
@@ -165,7 +165,7 @@ def test_the_export_finds_what_detect_finds(run, tmp_path):
     audio = soundfile.read(path, dtype="float32")[0][None, None]
     events, scenes = onnxruntime.InferenceSession(tmp_path / "tones.onnx").run(None, {"audio": audio})
     raw = FrameScores.regular(events[0], beside["hop"], beside["design"]["classes"])
-    (found,), (scores,) = decide(
+    (found,), (scores,) = postprocess(
         [raw], {name: PostProcessing(**each) for name, each in beside["decisions"].items()}
     )
     np.testing.assert_allclose(scores.values, read_scores(tmp_path / "scores")["a"].values, atol=1e-4)

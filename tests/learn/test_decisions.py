@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from synthkit.clip import Event
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.tuning import tune
-from synthkit.models.postprocessing import PostProcessing, decide
+from synthkit.models.postprocessing import PostProcessing, postprocess, tune
 from synthkit.recipe.training import TuneSettings
 
 HOP = 0.1
@@ -39,7 +38,7 @@ def slowly(values, median, threshold, gap, shortest):
 def test_decisions_match_a_slow_reference(clips, median, gap, shortest):
     scores = [FrameScores.regular(np.array(clip, float)[:, None], HOP, ["a"]) for clip in clips]
     decision = PostProcessing(median=median, threshold=0.5, gap=gap * HOP, shortest=shortest * HOP)
-    for clip, events in zip(clips, decide(scores, {"a": decision})[0], strict=True):
+    for clip, events in zip(clips, postprocess(scores, {"a": decision})[0], strict=True):
         found = [[round(event.onset / HOP), round(event.offset / HOP)] for event in events]
         assert found == slowly(clip, median, 0.5, gap, shortest)
 
@@ -54,7 +53,7 @@ def test_each_class_gets_the_decision_that_it_needs(f1):
     classes = ["timid", "bold", "jittery", "absent"]
     scores, truth = [FrameScores.regular(values, HOP, classes)], [Event(name, 2, 5) for name in classes[:3]]
     decisions = tune(scores, [truth], HOP, TuneSettings(f1=f1))
-    found = decide(scores, decisions)[0][0]
+    found = postprocess(scores, decisions)[0][0]
     assert {event.label for event in found} == set(classes[:3])
     assert all(event.onset >= 2 and event.offset <= 5 for event in found)
     assert len(found) == 3 or f1 == "intersection"
@@ -69,10 +68,12 @@ def test_a_budget_is_kept_and_used(per_hour, hits, alarms):
         values[100 * number : 100 * number + 20] = level
     truth = [Event("a", 10 * number, 10 * number + 2) for number in (0, 2, 4, 6)]
     scores = [FrameScores.regular(values, HOP, ["a"])]
-    found = decide(scores, tune(scores, [truth], HOP, TuneSettings(false_alarms_per_hour=per_hour)))[0][0]
+    found = postprocess(scores, tune(scores, [truth], HOP, TuneSettings(false_alarms_per_hour=per_hour)))[0][
+        0
+    ]
     assert [round(event.onset / 10) for event in found] == list(range(hits + alarms))
 
 
 def test_a_detector_that_is_stuck_on_does_not_pass_for_one_alarm():
     scores = [FrameScores.regular(np.full((36000, 1), 0.6), HOP, ["a"])]
-    assert decide(scores, tune(scores, [[]], HOP, TuneSettings(false_alarms_per_hour=5)))[0] == [[]]
+    assert postprocess(scores, tune(scores, [[]], HOP, TuneSettings(false_alarms_per_hour=5)))[0] == [[]]

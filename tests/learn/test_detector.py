@@ -9,12 +9,11 @@ from torch import nn
 from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
 from synthkit.learn.loop import LOSSES, losses, orthogonalised
-from synthkit.models.detection import detect
 from synthkit.models.detector import Detector, Logits, ModelConfig
-from synthkit.models.export import export_onnx
+from synthkit.models.inference import detect
 from synthkit.models.postprocessing import PostProcessing
-from synthkit.models.store import load_model, save_model
-from synthkit.recipe.models import FeatureSettings, preset
+from synthkit.models.store import export_onnx, load_model, save_model
+from synthkit.recipe.training import FeatureSettings, preset
 
 
 def model_of(name="crnn", classes=("a", "b"), scenes=(), channels=1, **features):
@@ -101,11 +100,11 @@ def test_losses_count_only_what_is_known():
 
 def test_a_saved_model_comes_back_the_same(tmp_path):
     model = model_of("joint", scenes=["x", "y"], kind="pcen")
-    model.decisions["b"] = PostProcessing(threshold=0.3, median=5, gap=0.2, shortest=0.1)
+    model.postprocessing["b"] = PostProcessing(threshold=0.3, median=5, gap=0.2, shortest=0.1)
     save_model(model, tmp_path)
     loaded = load_model(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.safetensors"]
-    assert loaded.decisions == model.decisions
+    assert loaded.postprocessing == model.postprocessing
     torch.testing.assert_close(loaded(bursts()), model(bursts()), rtol=0, atol=0)
     assert json.loads((tmp_path / "model.json").read_text())["design"]["network"]["recurrent"] == "lstm"
 
@@ -150,7 +149,7 @@ def test_onnxruntime_agrees_with_detect(tmp_path, options):
     assert beside["decisions"]["a"]["threshold"] == 0.5
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for samples in 32000, 9999:
-        audio = bursts(samples, model.design.channels).numpy()
+        audio = bursts(samples, model.config.channels).numpy()
         for clip, scores in zip(audio, session.run(["events"], {"audio": audio})[0], strict=True):
             np.testing.assert_allclose(scores, detect(model, Clip(clip, 16000)).scores.values, atol=1e-4)
     with pytest.raises(SynthkitError, match="already exists"):

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from synthkit.errors import SynthkitError
-from synthkit.models.features import LogMel, WithSmoothed, derived_features
-from synthkit.recipe.models import FeatureSettings
+from synthkit.models.frontends import LogMel, WithSmoothed, derived_features
+from synthkit.recipe.training import FeatureSettings
 
 LIBROSA = """
 import sys, librosa, numpy as np

@@ -8,9 +8,8 @@ import torch
 from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted
-from synthkit.models.detection import detect, detect_files
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.inference import Sound, predict_frames, probabilities
+from synthkit.models.inference import AudioReader, detect, detect_files, predict_frames, probabilities
 from synthkit.models.postprocessing import PostProcessing
 
 RATE = 8000
@@ -21,7 +20,7 @@ def model():
     torch.manual_seed(0)
     model = Detector(ModelConfig(classes=["a", "b"], sample_rate=RATE, window=8)).eval()
     usual = np.median(detect(model, Clip(swells(8), RATE)).scores.values, axis=0).tolist()
-    model.decisions = {
+    model.postprocessing = {
         name: PostProcessing(median=5, threshold=at) for name, at in zip("ab", usual, strict=True)
     }
     return model
@@ -39,7 +38,7 @@ def test_a_long_sound_is_read_once_in_pieces_and_each_window_hears_its_own_audio
         reads.append((first, first + count))
         return fitted(audio[:, first:], count)
 
-    scores = next(predict_frames(model, [Sound("long", 128, read)])).scores
+    scores = next(predict_frames(model, [AudioReader("long", 128, read)])).scores
     assert len(reads) > 2
     assert (reads[0][0], reads[-1][1]) == (0, audio.size)
     assert all(before[1] == after[0] for before, after in pairwise(reads))
@@ -75,7 +74,11 @@ def test_a_bad_sample_is_located(model):
     audio = swells(70)
     audio[0, round(61.5 * RATE)] = np.nan
     with pytest.raises(SynthkitError, match="bad: holds NaN or infinite samples after 61 s"):
-        next(predict_frames(model, [Sound("bad", 70, lambda first, count: fitted(audio[:, first:], count))]))
+        next(
+            predict_frames(
+                model, [AudioReader("bad", 70, lambda first, count: fitted(audio[:, first:], count))]
+            )
+        )
 
 
 def hiss(seconds, rate=RATE):
@@ -133,7 +136,9 @@ def test_events_in_digital_silence_are_heard_as_they_are(model, sounds):
     for start, end in sounds:
         audio[:, round(start * RATE) :][:, : round((end - start) * RATE)] = hiss(end - start)
         own[max(int((start - 0.1) / model.hop), 0) : int((end + 0.1) / model.hop) + 1] = True
-    scores = next(predict_frames(model, [Sound("a", 8, lambda first, count: audio[:, first:])])).scores.values
+    scores = next(
+        predict_frames(model, [AudioReader("a", 8, lambda first, count: audio[:, first:])])
+    ).scores.values
     with torch.inference_mode():
         untouched = probabilities(model, torch.from_numpy(audio[None]))[0][0]
     np.testing.assert_allclose(scores[own], untouched[own], atol=1e-6)

@@ -12,9 +12,9 @@ from lightning.fabric.plugins import MixedPrecision
 
 import synthkit as sk
 from synthkit.errors import SynthkitError
-from synthkit.learn import checkpoint, load_model, loop, train
-from synthkit.learn.setup import plan_course
-from synthkit.models.features import mel_filters
+from synthkit.learn import load_model, loop, train
+from synthkit.learn.setup import prepare_training
+from synthkit.models.frontends import mel_filters
 from synthkit.models.store import ModuleFile
 from tests.learn.tones import ENCODER, write_recipe, write_recording
 
@@ -62,7 +62,7 @@ def test_neither_the_test_split_nor_the_workers_shape_the_model(trained):
         trained({"train.steps": 20, "splits.test": 3, "train.workers": 1}, "b"),
     )
     assert_same_weights(one, other)
-    assert one.model.decisions == other.model.decisions
+    assert one.model.postprocessing == other.model.postprocessing
 
 
 def test_it_learns_from_a_dataset(trained, recipe_path, tmp_path):
@@ -83,11 +83,11 @@ def test_unlabelled_clips_are_learnt_from_only_with_a_teacher(trained, recipe_pa
     changes = {"train.supervision": {"strong": 0.1, "none": 0.9}, "train.fresh": False}
     result = trained(changes | {"train.augment": {"mixup": {}, "frame_shift": {}, "filter_augment": {}}})
     assert f1(result) > 0.85 and all(row["consistency_loss"] > 0 for row in log_of(tmp_path / "model"))
-    (strong, _), (unlabelled, _) = plan_course(sk.load_recipe(recipe_path, changes)).sources
+    (strong, _), (unlabelled, _) = prepare_training(sk.load_recipe(recipe_path, changes)).sources
     assert (len(strong), len(unlabelled)) == (20, 180)
     assert not unlabelled[0, 0]["strong_known"].any() and not unlabelled[0, 0]["weak_known"]
     assert torch.equal(strong[3, 0]["audio"], strong[3, 5]["audio"])
-    alone = plan_course(sk.load_recipe(recipe_path, changes | {"train.mean_teacher": 0}))
+    alone = prepare_training(sk.load_recipe(recipe_path, changes | {"train.mean_teacher": 0}))
     assert [len(source) for source, _ in alone.sources] == [20] and not alone.has_teacher
 
 
@@ -103,7 +103,7 @@ def test_fine_tuning_adds_a_class(trained, tmp_path):
     start = {"train.start_from": str(tmp_path / "model")}
     labels = {f"scenes.{scene}.events.0.labels": ["low", "middle"] for scene in ("rumble", "hiss")}
     barely = trained(start | labels | {"train.steps": 1, "train.learning_rate": 1e-6}, "barely")
-    assert barely.model.design.classes == ["low", "middle"]
+    assert barely.model.config.classes == ["low", "middle"]
     per_class = barely.scores["test"]["event"]["per_class"]
     assert per_class["low"]["f1"] > 0.5 > per_class["middle"]["f1"]
     assert f1(trained(start | labels | {"train.steps": 50}, "tuned")) > 0.9
@@ -192,12 +192,12 @@ def test_a_float16_training_resumes_with_its_loss_scale(trained, monkeypatch):
     def killed(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(loop, "Fabric", with_float16)
+    monkeypatch.setattr("lightning.fabric.Fabric", with_float16)
     monkeypatch.setattr(loop, "validation_metric", lambda *_: 0.0)  # so that the last weights are kept
     changes = {"train.precision": "16-mixed", "train.accelerator": "cpu", "train.network.layers": 0}
     changes |= {"train.steps": 28, "train.check_every": 14}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoint, "write_log", killed)
+        patch.setattr(loop, "write_log", killed)
         trained(changes)
     resumed = trained(changes)
     assert resumed.training["best_step"] == 28
@@ -254,7 +254,7 @@ def test_a_kill_just_after_the_last_checkpoint_leaves_a_whole_log(trained, tmp_p
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoint, "write_log", killed)
+        patch.setattr(loop, "write_log", killed)
         trained({"train.steps": 2})
     trained({"train.steps": 2})
     assert [row["step"] for row in log_of(tmp_path / "model")] == [2]
@@ -329,7 +329,7 @@ def test_mistakes_surface_before_anything_is_written(trained, tmp_path, changes,
 def test_a_written_recipe_still_follows_its_preset(recipe_path, tmp_path):
     recipe = sk.load_recipe(recipe_path, {"train": {"features": {"bands": 64}}})
     (tmp_path / "again.yaml").write_text(recipe.to_yaml())
-    design = plan_course(sk.load_recipe(tmp_path / "again.yaml", {"train.model": "dcase"})).design
+    design = prepare_training(sk.load_recipe(tmp_path / "again.yaml", {"train.model": "dcase"})).config
     assert (design.features.bands, design.features.hop, len(design.network.blocks)) == (64, 0.016, 7)
 
 
@@ -343,7 +343,7 @@ def test_every_preset_trains(trained, tmp_path, name):
 
 @pytest.mark.parametrize("rate", [4000, 5570, 8000])
 def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
-    setup = plan_course(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
+    setup = prepare_training(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
     assert setup.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
 
 
@@ -354,10 +354,10 @@ def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
 def test_bands_that_are_left_out_are_as_many_as_can_be_filled(recipe_path, name, features):
     def model(**more):
         settings = {"model": name, "features": features | more}
-        return plan_course(sk.load_recipe(recipe_path, {"train": settings})).new_model()
+        return prepare_training(sk.load_recipe(recipe_path, {"train": settings})).new_model()
 
     fitted = model()
-    bands = fitted.design.features.bands
+    bands = fitted.config.features.bands
     assert 1 < bands < 128 and fitted.log_mel.filters.any(dim=0).tolist() == [True] * bands
     low, high = features.get("low", 0), features.get("high", 4000)
     assert not mel_filters(8000, fitted.log_mel.size, bands + 1, low, high).any(axis=1).all()
@@ -381,5 +381,7 @@ def test_bands_move_by_default_only_if_the_recipe_shifts_pitch(recipe_path, pitc
         "scenes.rumble.events.0.pitch": {"uniform": [-3, 3]},
         "scenes.hiss.events.0.pitch": pitch,
     }
-    assert bool(plan_course(sk.load_recipe(recipe_path, changes)).batch_steps.band_warp) == warps
-    assert not plan_course(sk.load_recipe(recipe_path, changes | {"train.augment": {}})).batch_steps.band_warp
+    assert bool(prepare_training(sk.load_recipe(recipe_path, changes)).batch_steps.band_warp) == warps
+    assert not prepare_training(
+        sk.load_recipe(recipe_path, changes | {"train.augment": {}})
+    ).batch_steps.band_warp

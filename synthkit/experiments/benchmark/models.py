@@ -12,20 +12,21 @@ from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
 from synthkit.experiments.benchmark.systems import Listener, Predictions, Run
-from synthkit.learn.devices import torch_threads
-from synthkit.learn.setup import TrainingSetup, plan_course
-from synthkit.learn.training import train_course
+from synthkit.learn.setup import TrainingSetup, prepare_training, torch_threads
+from synthkit.learn.training import run_training
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
-from synthkit.models.inference import Sound, predict_frames
-from synthkit.models.postprocessing import decide
+from synthkit.models.inference import AudioReader, predict_frames
+from synthkit.models.postprocessing import postprocess
 from synthkit.models.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.runtime.workers import Workers, worker_count
 
 
 def _listen(model: Detector, jobs: int | None, clips: Iterator[Clip]) -> Iterator[Predictions]:
     with torch_threads(worker_count(jobs)):
-        heard = predict_frames(model, (Sound.of_clip(clip, model.design) for clip in clips))
-        return zip(*decide([each.scores for each in heard if each.scores], model.decisions), strict=True)
+        heard = predict_frames(model, (AudioReader.of_clip(clip, model.config) for clip in clips))
+        return zip(
+            *postprocess([each.scores for each in heard if each.scores], model.postprocessing), strict=True
+        )
 
 
 def _require_events(design: ModelConfig) -> None:
@@ -36,7 +37,7 @@ def _require_events(design: ModelConfig) -> None:
 class SavedModel:
     def __init__(self, path: str | os.PathLike[str], module: EncoderFactory | None, jobs: int | None) -> None:
         folder, model = model_folder(path), load_model(path, module)
-        _require_events(model.design)
+        _require_events(model.config)
         self.name = f"the model in {folder}"
         files = [checksum(folder / name) for name in (DESCRIPTION, WEIGHTS)]
         if isinstance(module, ModuleFile):
@@ -67,7 +68,8 @@ class Trainer:
             )
         if (key := digest(recipe.to_data())) not in self._planned:
             courses = {
-                seed: plan_course(recipe.with_overrides({"seed": recipe.seed + seed})) for seed in self._seeds
+                seed: prepare_training(recipe.with_overrides({"seed": recipe.seed + seed}))
+                for seed in self._seeds
             }
             self._planned[key] = open_catalog(recipe), [self._run(*each) for each in courses.items()]
         catalog, runs = self._planned[key]
@@ -75,14 +77,14 @@ class Trainer:
         return runs
 
     def _run(self, seed: int, setup: TrainingSetup) -> Run:
-        _require_events(setup.design)
+        _require_events(setup.config)
         name = digest(setup.identity)
         return Run(name, partial(self._train, setup, f"models/{name}"), seed, f"models/{name}")
 
     def _train(self, setup: TrainingSetup, name: str) -> Listener:
         jobs, again = self._workers.jobs, self._overwrite and name not in self._trained
         self._trained.add(name)
-        trained = train_course(
+        trained = run_training(
             setup, self._folder / name, jobs=jobs, overwrite=again, progress=self._workers.progress
         )
         return partial(_listen, trained.model, jobs)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from synthkit.clip import to_samples
 from synthkit.errors import SettingError
-from synthkit.recipe.models import FeatureSettings
+from synthkit.recipe.training import FeatureSettings
 
 RANGE_DB = 80.0
 """How far below its loudest cell a window is still heard."""
