@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from operator import itemgetter
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from synthkit.banks.cache import cached_array, copy_cached, mapped_array
 from synthkit.banks.index import Columns, Recording
-from synthkit.banks.recent import Recent
 from synthkit.banks.scan import file_stamp
 from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Scan, Span
 from synthkit.clip import Audio, to_samples
@@ -32,8 +33,14 @@ _SOUND_HELD: Seconds = 0.05
 _CALL_HELD = 0.9
 """The share of a call that an excerpt holds, or fills. With less, the excerpt would be mostly ambience."""
 
-_mapped = Recent[Audio](256 << 20, min(os.sysconf("SC_OPEN_MAX") // 4, 1024) if os.name == "posix" else 256)
+_MAPPED_BYTES = 256 << 20
+_MOST_MAPS = min(os.sysconf("SC_OPEN_MAX") // 4, 1024) if os.name == "posix" else 256
 """Each map holds a file open. Its pages are shared with every other process that reads them."""
+
+
+def _map_size(audio: Audio) -> int:
+    """Small maps are counted as larger than they are, so that the limit on bytes also limits their number."""
+    return max(audio.nbytes, _MAPPED_BYTES // _MOST_MAPS)
 
 
 @dataclass(eq=False)
@@ -104,9 +111,9 @@ class Source:
         # Mapping a file verifies all of it, which would cost more than a short excerpt does.
         if pieces > 1 or self.span.duration * sample_rate > max(2**20, 4 * samples):
             return self._copied(first, samples, pieces, sample_rate, channels)
-        audio = _mapped.get((self, sample_rate, channels), partial(self._whole, sample_rate, channels))
-        return fitted(audio[:, first : first + samples], samples)
+        return fitted(self._whole(sample_rate, channels)[:, first : first + samples], samples)
 
+    @cached(LRUCache(_MAPPED_BYTES, _map_size), key=lambda *arguments: arguments, lock=Lock())
     def _whole(self, sample_rate: int, channels: int) -> Audio:
         key = (0, sample_rate, channels)
         return cached_array(self.span.cache_path(self.scan, *key), channels, partial(self._decode, *key))

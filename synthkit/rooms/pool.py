@@ -1,14 +1,15 @@
 """Drawing a room for a clip, and finding the response that a plan names."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
+from cachetools import LRUCache
 
 from synthkit.banks.cache import array_path, cached_array, entry_name
 from synthkit.banks.catalog import Catalog, Choices
-from synthkit.banks.recent import Recent
 from synthkit.banks.sources import Source
 from synthkit.clip import Audio
 from synthkit.distributions import Weighted, stable_hash
@@ -111,7 +112,21 @@ def _measured(source: Source, sample_rate: int, channels: int) -> Audio:
     return cached_array(path, channels, prepare).copy()
 
 
-_recent = Recent[Response](_MEMORY, _MOST_KEPT)
+# The least size limits their number, and the greatest lets one very large response be kept by itself.
+_responses = LRUCache[Hashable, Response](
+    _MEMORY, lambda response: min(max(response.nbytes, _MEMORY // _MOST_KEPT), _MEMORY)
+)
+_lock = Lock()
+
+
+def _kept(key: Hashable, make: Callable[[], Audio]) -> Response:
+    """A response grows as it keeps spectra, so it is stored again at every use, which measures it again."""
+    with _lock:
+        response = _responses.pop(key, None)
+    response = response or Response(make())
+    with _lock:
+        _responses[key] = response
+    return response
 
 
 def response_for(
@@ -121,11 +136,9 @@ def response_for(
     if catalog and room.source:
         source = catalog.source(room.source)
         key = (source.scan.content, sample_rate, channels)
-        return _recent.get(key, lambda: Response(_measured(source, sample_rate, channels)))
+        return _kept(key, lambda: _measured(source, sample_rate, channels))
     if position:
-        return _recent.get(
-            (room, position, sample_rate), lambda: Response(_shoebox(room, position, sample_rate))
-        )
+        return _kept((room, position, sample_rate), lambda: _shoebox(room, position, sample_rate))
     assert room.rt60 and room.drr is not None
     make = partial(statistical_response, room.rt60, room.drr, room.seed, sample_rate, channels)
-    return _recent.get((room, sample_rate, channels), lambda: Response(make()))
+    return _kept((room, sample_rate, channels), make)

@@ -2,11 +2,10 @@ import weakref
 
 import numpy as np
 import pytest
+from cachetools import LRUCache
 from scipy import signal
 
 from synthkit import Soundscapes
-from synthkit.banks.recent import Recent
-from synthkit.dsp.convolve import Response
 from synthkit.errors import SynthkitError
 from synthkit.rooms import pool
 from testkit import rooms
@@ -129,11 +128,13 @@ def test_a_pool_is_simulated_once(bursts, monkeypatch):
     assert all(clip.audio.any() for clip in Soundscapes(settings, "train")[:12])
 
 
-def test_kept_responses_stay_within_their_memory_as_their_spectra_grow():
-    recent, kept = Recent(1 << 20, 256), {}
+def test_kept_responses_stay_within_their_memory_as_their_spectra_grow(monkeypatch):
+    monkeypatch.setattr(pool, "_MEMORY", 1 << 20)
+    monkeypatch.setattr(pool, "_responses", LRUCache(1 << 20, pool._responses.getsizeof))
+    kept = {}
     for samples in (10, 20_000, 30_000, 40_000, 50_000, 50_000):
         for key in range(20):
-            response = recent.get(key, lambda: Response(np.ones((1, 100), np.float32)))
+            response = pool._kept(key, lambda: np.ones((1, 100), np.float32))
             response.convolve(np.ones((1, samples), np.float32), samples)
             kept[key] = weakref.ref(response)
     assert 0 < sum(each() is not None for each in kept.values()) < 20
