@@ -9,7 +9,7 @@ import json
 import os
 import secrets
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
@@ -65,6 +65,9 @@ def write_json(path: Path, data: object) -> None:
 PARTIAL_SUFFIX = ".partial"
 
 _HOLE = 1 << 15
+_TAR_RECORD = 10240
+_END = 1024
+"""Bytes that are read of each end of a file, to tell whether it is whole."""
 _written: deque[Path] = deque(maxlen=64)
 
 
@@ -161,3 +164,63 @@ def let_go(file: BinaryIO, path: Path) -> None:
         if len(_written) == _written.maxlen:
             with io.FileIO(_written[0]) as older:
                 os.posix_fadvise(older.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def sizes_of(folder: Path, files: Iterable[str]) -> dict[str, int]:
+    """In bytes, by each file's path within the folder."""
+    return {file: os.stat(f"{folder}/{file}").st_size for file in files}  # noqa: PTH116 - a Path costs more
+
+
+def are_unchanged(folder: Path, sizes: Mapping[str, int], since: int) -> bool:
+    """Whether files are as they were when their `sizes` were noted, at the file time `since` in nanoseconds.
+
+    An unfinished output must end in the bytes of an undisturbed run, so there any change counts.
+    """
+    try:
+        for name, size in sizes.items():
+            with io.FileIO(f"{folder}/{name}") as file:
+                status = os.fstat(file.fileno())
+                if status.st_size != size or status.st_mtime_ns > since or file.read(1) == b"\0":
+                    return False
+    except OSError:
+        return False
+    return True
+
+
+def is_damaged(path: Path, written: int | None = None) -> bool:
+    """Whether a file is missing or not whole. A finished output may hold corrections, so other changes pass.
+
+    Text needs the size that was `written`, since it may be empty.
+    """
+    try:
+        with io.FileIO(path) as file:
+            size, head = os.fstat(file.fileno()).st_size, file.read(_END)
+            file.seek(max(size - _END, 0))
+            tail = file.read(_END)
+    except OSError:
+        return not path.is_dir()
+    if not any(head):
+        return bool(size) or written != 0
+    match path.suffix:
+        case ".wav":
+            return size < 8 + int.from_bytes(head[20:28] if head[:4] == b"RF64" else head[4:8], "little")
+        case ".flac":
+            return not _has_its_last_sample(path)
+        case ".tar":
+            return bool(size % _TAR_RECORD) or any(tail)
+        case ".jams" | ".json" | ".jsonl":
+            return not tail.rstrip().endswith(b"}")
+        case ".parquet":
+            return not tail.endswith(b"PAR1")
+        case ".txt" | ".tsv" | ".csv" | ".yaml":
+            return not tail[-1] or (size < (written or 0) and not tail.endswith(b"\n"))
+    return False
+
+
+def _has_its_last_sample(path: Path) -> bool:
+    import soundfile
+
+    try:
+        return len(soundfile.read(path, start=-1)[0]) == 1
+    except soundfile.SoundFileError:
+        return False

@@ -20,6 +20,9 @@ from filelock import FileLock, Timeout
 from synthkit.errors import SynthkitError, some_of
 from synthkit.recipe import Recipe, load_recipe
 from synthkit.runtime.files import PARTIAL_SUFFIX, write_whole
+from synthkit.runtime.fingerprint import fingerprint
+from synthkit.runtime.registry import is_built_in
+from synthkit.settings import Settings
 
 _END = 1024
 """Bytes that are read of each end of a file."""
@@ -81,13 +84,31 @@ _PLACES = ("path", "table", "annotations", "reviewed", "manifest", "how_to_get")
 _NOT_THE_DATA = ("name", "train", "recordings", "benchmark")
 
 
+def user_code(recipe: Recipe) -> dict[str, dict[str, str]]:
+    """Under `code`, the fingerprints of the user's own classes and functions in a recipe. Empty if it has none."""
+    found = dict(_code_in(recipe, ""))
+    return {"code": found} if found else {}
+
+
+def _code_in(value: object, key: str) -> Iterator[tuple[str, str]]:
+    kind = type(value)
+    if not is_built_in(kind) and (callable(value) or any(map(is_built_in, kind.__mro__))):
+        # The settings are in the recipe's data already.
+        yield key, fingerprint(kind if isinstance(value, Settings) else value)
+    if isinstance(value, Settings):
+        value = {name: getattr(value, name) for name in type(value).model_fields}
+    if isinstance(value, dict | tuple | list):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _code_in(part, f"{key}.{name}".lstrip("."))
+
+
 def deciding_settings(recipe: Recipe) -> dict[str, Any]:
     """What decides the data. A bank's fingerprint stands for its place, so that it can be moved."""
     data = {key: value for key, value in recipe.to_data().items() if key not in _NOT_THE_DATA}
     banks = {
         name: {key: bank[key] for key in bank if key not in _PLACES} for name, bank in data["banks"].items()
     }
-    return data | {"banks": banks}
+    return data | {"banks": banks} | user_code(recipe)
 
 
 def refuse_different(folder: Path, what: str, old: Any, new: Any, note: str = "") -> None:
