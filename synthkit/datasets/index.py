@@ -17,10 +17,8 @@ from synthkit.recipe import Recipe
 from synthkit.runtime.files import write_json
 from synthkit.store.layout import FORMAT_VERSION, INDEX, RECIPE, STEM_NAME, Layout, read_index, stem_names
 from synthkit.store.output import (
-    deciding_settings,
     half_written,
     is_damaged,
-    is_own_recipe,
     refuse_different,
     refuse_losing_inputs,
     refuse_losses,
@@ -28,6 +26,7 @@ from synthkit.store.output import (
     remove_own,
 )
 from synthkit.store.parts import Parts
+from synthkit.store.recipes import deciding_settings, is_own_recipe
 
 Index = dict[str, Any]
 

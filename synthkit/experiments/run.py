@@ -20,7 +20,8 @@ from synthkit.recipe import Recipe
 from synthkit.report.run_page import RunDetails, in_reading_order, run_page
 from synthkit.runtime.files import read_json, write_json, write_whole
 from synthkit.store.layout import INDEX, RECIPE
-from synthkit.store.output import claimed_folder, is_own_recipe, refuse_to_cover, remove_own
+from synthkit.store.output import claimed_folder, refuse_to_cover, remove_own
+from synthkit.store.recipes import is_own_recipe
 
 ABOUT = "run"
 """The one key of the results that is not a split's name."""

@@ -28,15 +28,14 @@ from synthkit.store.output import (
     claimed_folder,
     half_written,
     is_damaged,
-    is_own_recipe,
     refuse_different,
     refuse_losing_inputs,
     refuse_losses,
     refuse_to_cover,
     remove_own,
     sizes_of,
-    write_recipe,
 )
+from synthkit.store.recipes import is_own_recipe, write_recipe
 
 Item = TypeVar("Item")
 Outcome = tuple[dict[str, str], dict[str, float]]

@@ -24,7 +24,7 @@ from synthkit.recipe import Recipe
 from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.runtime.workers import Workers
 from synthkit.store.listed_output import Task, refuse_clashes, write_listed
-from synthkit.store.output import deciding_settings
+from synthkit.store.recipes import deciding_settings
 
 
 @dataclass

@@ -25,15 +25,10 @@ from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, in_parallel, worker_count
 from synthkit.store.clip_files import Rows, write_clips, write_tar
 from synthkit.store.layout import INDEX, RECIPE, read_index
-from synthkit.store.output import (
-    claimed_folder,
-    explaining_a_full_disk,
-    is_own_recipe,
-    sizes_of,
-    write_recipe,
-)
+from synthkit.store.output import claimed_folder, explaining_a_full_disk, sizes_of
 from synthkit.store.parquet import require_pyarrow
 from synthkit.store.parts import Chunk, Part, Parts, chunks_of
+from synthkit.store.recipes import is_own_recipe, write_recipe
 from synthkit.store.summary import Summary
 
 _TRIED = 16

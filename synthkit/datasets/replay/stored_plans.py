@@ -14,7 +14,7 @@ from synthkit.plan import Plan
 from synthkit.recipe import Recipe, load_recipe
 from synthkit.runtime.workers import Workers
 from synthkit.store.layout import FORMAT_VERSION, INDEX, RECIPE, read_index, refuse_newer
-from synthkit.store.output import deciding_settings
+from synthkit.store.recipes import deciding_settings
 
 _ROLES = {"foreground": ("events", "decoys"), "background": ("backgrounds",)}
 

@@ -20,14 +20,8 @@ from synthkit.runtime.files import read_json, write_json
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers
 from synthkit.store.layout import RECIPE
-from synthkit.store.output import (
-    claimed_folder,
-    deciding_settings,
-    half_written,
-    is_own_recipe,
-    refuse_different,
-    remove_own,
-)
+from synthkit.store.output import claimed_folder, half_written, refuse_different, remove_own
+from synthkit.store.recipes import deciding_settings, is_own_recipe
 
 if TYPE_CHECKING:
     from synthkit.models.detector import EncoderFactory

@@ -20,7 +20,7 @@ from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain
 from synthkit.runtime.files import write_json, write_whole
 from synthkit.store.layout import RECIPE
-from synthkit.store.output import write_recipe
+from synthkit.store.recipes import write_recipe
 
 RESULTS, TABLE, PAGE = "results.json", "results.csv", "report.html"
 _LIBRARIES = ("numpy", "scipy", "numba", "soundfile", "soxr", "pyroomacoustics", "torch", "lightning")
