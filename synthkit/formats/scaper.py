@@ -1,17 +1,19 @@
-"""What a JAMS file from Scaper 0.1 to 1.6.5 says about its audio. A key that it lacks has Scaper's default."""
+"""The parser of JAMS files from Scaper 0.1 to 1.6.5. A key that a file lacks has Scaper's default."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from synthkit.errors import SynthkitError
-from synthkit.formats.labels.kinds import SCAPER_NAMESPACES
 from synthkit.plan import Seconds
 from synthkit.runtime.files import taking_apart
 
+_NAMESPACES = ("scaper", "sound_event")
+"""The second is Scaper 0.1's."""
 _LONGEST: Seconds = 24 * 3600
+_Model = TypeVar("_Model", bound=BaseModel)
 _Time = Annotated[float, Field(ge=0, le=_LONGEST)]
 _Length = Annotated[float, Field(gt=0, le=_LONGEST)]
 _Level = Annotated[float, Field(ge=-200, le=200)]
@@ -21,11 +23,18 @@ class _Lenient(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Placed(_Lenient):
-    """An observation's value. Its times are those before any trim."""
+class ScaperEvent(_Lenient):
+    """What a label needs of an observation. Its times are those after any trim."""
 
     role: Literal["foreground", "background"]
     label: str
+    time: Seconds
+    duration: Seconds
+
+
+class ScaperSound(ScaperEvent):
+    """With all that is needed to render it. These times are those before any trim."""
+
     source_file: str
     source_time: _Time = 0.0
     event_time: _Time
@@ -41,14 +50,19 @@ class Trim(_Lenient):
     slice_end: _Length
 
 
+class _Events(_Lenient):
+    placed: list[ScaperEvent]
+
+
 class ScaperScene(_Lenient):
-    placed: list[Placed]
+    placed: list[ScaperSound]
     trims: list[Trim]
     duration: _Length
     """Before any trim."""
     sr: Annotated[int, Field(ge=4000, le=384_000)] = 44100
     n_channels: Annotated[int, Field(ge=1, le=64)] = 1
     ref_db: _Level
+    ref_db_change: float = 0.0
     fade_in_len: _Time = 0.01
     fade_out_len: _Time = 0.01
     reverb: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -57,6 +71,9 @@ class ScaperScene(_Lenient):
     peak_normalization_scale_factor: Annotated[float, Field(gt=0, le=1e10)] | None = None
     fg_path: str = ""
     bg_path: str = ""
+    polyphony_max: int | None = None
+    txt_path: str = ""
+    isolated_events_audio_path: tuple[str, ...] = ()
 
     @property
     def kept(self) -> tuple[Seconds, Seconds]:
@@ -72,7 +89,7 @@ class ScaperScene(_Lenient):
             raise ValueError("its duration and trims leave no audio")
         return self
 
-    def places(self, each: Placed, jams: Path, roots: Sequence[Path]) -> Iterator[Path]:
+    def places(self, each: ScaperSound, jams: Path, roots: Sequence[Path]) -> Iterator[Path]:
         """Where a source may be: under the roots of its moved bank if there are any, and else as written."""
         file = _portable(each.source_file)
         old_root = _portable(self.fg_path if each.role == "foreground" else self.bg_path)
@@ -88,26 +105,41 @@ def _portable(path: str) -> PurePosixPath:
     return PurePosixPath(path.replace("\\", "/"))
 
 
-def scaper_layer(path: Path, document: Any) -> Any:
-    """The annotation that lists the placed sounds."""
-    for layer in document["annotations"]:
-        if layer["namespace"] in SCAPER_NAMESPACES:
-            return layer
-    raise SynthkitError(f"{path}: has no `scaper` annotation, so it does not say how to make the audio")
+def scaper_layer(document: Any) -> Any:
+    """The annotation that lists the placed sounds, or None."""
+    return next((layer for layer in document["annotations"] if layer["namespace"] in _NAMESPACES), None)
+
+
+def scaper_sounds(layer: Any) -> list[dict[str, Any]]:
+    """Each observation's value, with its time and duration."""
+    return [each["value"] | {"time": each["time"], "duration": each["duration"]} for each in layer["data"]]
+
+
+def scaper_events(path: Path, layer: Any) -> dict[int, ScaperEvent]:
+    """The foreground events, by their number among the observations. These need no settings in the file."""
+    placed = _validated(_Events, path, {"placed": scaper_sounds(layer)}).placed
+    return {number: each for number, each in enumerate(placed, 1) if each.role == "foreground"}
 
 
 def scaper_scene(path: Path, document: Any) -> ScaperScene:
     with taking_apart(path, "a JAMS file from Scaper"):
-        layer = scaper_layer(path, document)
+        if not (layer := scaper_layer(document)):
+            raise SynthkitError(
+                f"{path}: has no `scaper` annotation, so it does not say how to make the audio"
+            )
         settings = {key: value for key, value in layer["sandbox"]["scaper"].items() if value is not None}
-        placed, trims = [each["value"] for each in layer["data"]], layer["sandbox"].get("slice", [])
+        placed, trims = scaper_sounds(layer), layer["sandbox"].get("slice", [])
         duration = settings.get("original_duration", settings.get("duration", layer.get("duration")))
         if trims and "original_duration" not in settings:
             # A trim overwrote the duration, but a background still lasts as long as the whole did.
             ends = (each["event_duration"] for each in placed if each["role"] == "background")
             duration = max(ends, default=trims[0]["slice_end"])
+    return _validated(ScaperScene, path, settings | {"placed": placed, "trims": trims, "duration": duration})
+
+
+def _validated(model: type[_Model], path: Path, data: dict[str, Any]) -> _Model:
     try:
-        return ScaperScene.model_validate(settings | {"placed": placed, "trims": trims, "duration": duration})
+        return model.model_validate(data)
     except ValidationError as error:
         problem = error.errors()[0]
         place = [str(part) for part in problem["loc"]]

@@ -23,7 +23,7 @@ from synthkit.dsp.loudness import Meter
 from synthkit.dsp.mix import peak
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import UnusableAudioError, fitted, open_audio, read_frames, resampled
-from synthkit.formats.scaper import Placed, ScaperScene
+from synthkit.formats.scaper import ScaperScene, ScaperSound
 from synthkit.plan import BackgroundPlan, Decibels, EventPlan, Plan, Seconds, SourceRef
 from synthkit.recipe import Recipe
 from synthkit.rooms.freeverb import freeverb_tails
@@ -92,7 +92,7 @@ def _plan_of(scene: ScaperScene, files: Sequence[Path]) -> tuple[Plan, Excerpts]
     return Plan("scaper", 0, 0, "", *form, tuple(layers), tuple(events), unplaced=unplaced), excerpts
 
 
-def _excerpt(scene: ScaperScene, each: Placed, path: Path) -> Audio:
+def _excerpt(scene: ScaperScene, each: ScaperSound, path: Path) -> Audio:
     with open_audio(path) as file:
         rate, frames = file.samplerate, file.frames
         start, stop = int(each.source_time * rate), int((each.source_time + each.event_duration) * rate)

@@ -50,7 +50,7 @@ def test_no_negative_is_cut_over_a_call_that_nobody_labelled(studio, scene):
     ],
 )
 def test_far_is_measured_by_the_recordings_own_pauses(onsets, duration, expected):
-    assert labelled_stretch([Annotation(None, "a", at, at + 1) for at in onsets], duration) == expected
+    assert labelled_stretch([Annotation("a", at, at + 1) for at in onsets], duration) == expected
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_plan_keeps_its_sources_when_the_bank_offers_others(studio):
 
 
 spans = st.lists(st.tuples(st.integers(0, 40), st.integers(1, 9)), max_size=6).map(
-    lambda pairs: [Annotation(None, "a", start, start + length) for start, length in pairs]
+    lambda pairs: [Annotation("a", start, start + length) for start, length in pairs]
 )
 
 

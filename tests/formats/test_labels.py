@@ -76,7 +76,7 @@ def test_bands_scenes_and_places(saved):
         (None, f"{path}:5"),
     ]
     assert read_labels(saved("audio\\b.wav\thome\t1\t2\tcar\n")) == {
-        "audio/b.wav": [Annotation("audio/b.wav", "car", 1, 2, None, "home", f"{path}:1")]
+        "audio/b.wav": [Annotation("car", 1, 2, "audio/b.wav", None, "home", f"{path}:1")]
     }
 
 

@@ -78,7 +78,7 @@ def _read_scene(path: Path) -> _Scene:
     try:
         if "synthkit" in document.get("sandbox", ()):
             raise _FromSynthkitError
-        layer = scaper_layer(path, document)
+        layer = scaper_layer(document)
         return _Scene.model_validate(layer["sandbox"]["scaper"] | {"data": layer["data"]})
     except (KeyError, TypeError, AttributeError, ValidationError):
         raise SynthkitError(f"{path}: has no whole `scaper` annotation") from None

@@ -23,7 +23,7 @@ from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import FULL_SCALE, to_pcm16
 from synthkit.dsp.offset import recording_offsets
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.audio.parts import Part, View, WrongLengthError, past_id3, read_at
+from synthkit.formats.audio.parts import FilePart, PartReader, WrongLengthError, past_id3, read_at
 from synthkit.formats.audio.sizes import CONTAINERS, sized_parts
 from synthkit.formats.audio.streams import flac_parts, mpeg_parts, ogg_parts
 from synthkit.plan import Seconds
@@ -76,11 +76,11 @@ class AudioInfo:
 
 
 @dataclass(frozen=True, slots=True)
-class MendedFile:
+class RepairedFile:
     """Stands for an open file that libsndfile would not read whole: its streams, each under a true header."""
 
     path: Path
-    parts: list[Part]
+    parts: list[FilePart]
     edges: list[int]
     """The first frame of each part, and then the end of the last."""
     samplerate: int
@@ -100,21 +100,21 @@ class MendedFile:
         with self.path.open("rb") as raw:
             for part, (first, end) in zip(self.parts, pairwise(self.edges), strict=True):
                 if (count := min(stop, end) - (begin := max(start, first))) > 0:
-                    with soundfile.SoundFile(view := View(raw, part)) as file:
+                    with soundfile.SoundFile(view := PartReader(raw, part)) as file:
                         pieces.append(fitted(read_frames(file, begin - first, begin - first + count), count))
                     view.raise_failure()
         return np.concatenate(pieces, axis=1)
 
 
-AudioFile: TypeAlias = soundfile.SoundFile | MendedFile
+AudioFile: TypeAlias = soundfile.SoundFile | RepairedFile
 
 
 @contextmanager
 def open_audio(path: Path) -> Iterator[AudioFile]:
     """Open a file for `read_frames`. Failures, also those while it is read, name the file and the cause."""
     with naming_failures(path):
-        if mended := _mended(os.fspath(path), _stamp(path)):
-            yield mended
+        if repaired := _repaired(os.fspath(path), _stamp(path)):
+            yield repaired
         else:
             with _opened(path) as file:
                 yield file
@@ -130,7 +130,7 @@ def _stamp(path: Path) -> Stamp:
 
 
 @lru_cache(_FILES_REMEMBERED)
-def _mended(location: str, stamp: Stamp) -> MendedFile | None:
+def _repaired(location: str, stamp: Stamp) -> RepairedFile | None:
     """None for an ordinary file."""
     if not (size := stamp[0]):
         raise UnusableAudioError(Path(location), "the file is empty")
@@ -148,7 +148,7 @@ def _mended(location: str, stamp: Stamp) -> MendedFile | None:
             return None
         forms, edges = [], [0]
         for part in parts:
-            with soundfile.SoundFile(view := View(raw, part)) as file:
+            with soundfile.SoundFile(view := PartReader(raw, part)) as file:
                 view.raise_failure()
                 _refuse_unusable(path, file)
                 forms.append((file.samplerate, file.channels, file.format, file.subtype))
@@ -156,10 +156,10 @@ def _mended(location: str, stamp: Stamp) -> MendedFile | None:
     if len(kinds := dict.fromkeys(f"{form[1]} channel(s) at {form[0]:,} Hz" for form in forms)) > 1:
         cause = f"it joins recordings of different kinds: {some_of(list(kinds), 3, '; ')}"
         raise UnusableAudioError(path, f"{cause}; {_conversion(path, 'to give them one form')}")
-    return MendedFile(path, parts, edges, *forms[0])
+    return RepairedFile(path, parts, edges, *forms[0])
 
 
-def _is_guessed_well(path: Path, parts: list[Part]) -> bool:
+def _is_guessed_well(path: Path, parts: list[FilePart]) -> bool:
     """For an MP3 of constant bit rate, libsndfile's guess is a little long, and the rest is read as silence."""
     if len(parts) > 1 or (frames := parts[0].frames) is None:
         return False
@@ -180,25 +180,15 @@ def naming_failures(path: Path) -> Iterator[None]:
         if error.code == _SYSTEM_ERROR:
             raise UnreadableAudioError(path, "cannot be read: the system refused") from None
         cause = f"damaged, or not a format that libsndfile reads ({error.error_string.strip(' .')})"
-        advice = _conversion(path, "to convert another format")
-        raise UnusableAudioError(
-            path, f"{cause}; WAV, FLAC, Ogg, Opus, MP3 and AIFF work; {advice}"
-        ) from None
+        advice = f"WAV, FLAC, Ogg, Opus, MP3 and AIFF work; {_conversion(path, 'to convert another format')}"
+        raise UnusableAudioError(path, f"{cause}; {advice}") from None
 
 
 def _conversion(path: Path, purpose: str) -> str:
     """An absolute path cannot be taken for an option or a protocol. Floats keep every sample as it is."""
     source = path.absolute()
-    words = [
-        "ffmpeg",
-        "-i",
-        str(source),
-        "-c:a",
-        "pcm_f32le",
-        "-rf64",
-        "auto",
-        f"{source.with_suffix('')}-repaired.wav",
-    ]
+    repaired = f"{source.with_suffix('')}-repaired.wav"
+    words = ["ffmpeg", "-i", str(source), "-c:a", "pcm_f32le", "-rf64", "auto", repaired]
     return f"{purpose}, replace it with the result of: {(shlex.join if os.name == 'posix' else list2cmdline)(words)}"
 
 
@@ -209,7 +199,7 @@ def audio_info(path: Path) -> AudioInfo:
 
 def checked_info(path: Path, file: AudioFile) -> AudioInfo:
     """Refuses what cannot be used."""
-    if not isinstance(file, MendedFile):
+    if not isinstance(file, RepairedFile):
         _refuse_unusable(path, file)
     if file.frames == 0:
         raise UnusableAudioError(path, "holds no audio")
@@ -237,7 +227,7 @@ def _is_cut(path: Path, file: soundfile.SoundFile) -> bool:
 
 def read_frames(file: AudioFile, start: int, stop: int) -> Audio:
     """Seek and read at the file's own rate. The result is shorter if the file ends first."""
-    if isinstance(file, MendedFile):
+    if isinstance(file, RepairedFile):
         return file.read(start, stop)
     # A seek into the last page of an Ogg Vorbis file lands in the wrong place, so that page is reached by reading.
     first = min(start, max(file.frames - _LONGEST_OGG_PAGE, 0)) if file.subtype == "VORBIS" else start

@@ -1,4 +1,4 @@
-"""Showing libsndfile a part of a file, under a mended header. The file itself is never changed."""
+"""Showing libsndfile a part of a file, under a repaired header. The file itself is never changed."""
 
 import io
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
-_BLOCK = 1 << 20
+BLOCK = 1 << 20
 
 
 class WrongLengthError(Exception):
@@ -14,7 +14,7 @@ class WrongLengthError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class FilePart:
     """The bytes of one stream of audio."""
 
     start: int
@@ -27,10 +27,10 @@ class Part:
     """A larger size to report, where libsndfile reads no further than it estimates from the size."""
 
 
-class View(io.RawIOBase):
+class PartReader(io.RawIOBase):
     """A part, as a file of its own."""
 
-    def __init__(self, file: BinaryIO, part: Part) -> None:
+    def __init__(self, file: BinaryIO, part: FilePart) -> None:
         self._file, self._part, self._at = file, part, part.start
         self._failure: BaseException | None = None
 
@@ -76,7 +76,7 @@ def places_of(file: BinaryIO, pattern: re.Pattern[bytes], start: int, end: int) 
     while start < end:
         block = read_at(file, start, min(size + 32, end - start))
         yield from (start + found.start() for found in pattern.finditer(block) if found.start() < size)
-        start, size = start + size, min(2 * size, _BLOCK)
+        start, size = start + size, min(2 * size, BLOCK)
 
 
 def past_id3(file: BinaryIO, at: int) -> int:

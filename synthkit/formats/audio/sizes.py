@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import BinaryIO, Literal
 
-from synthkit.formats.audio.parts import Part, WrongLengthError, before_tags, past_id3, places_of, read_at
+from synthkit.formats.audio.parts import FilePart, WrongLengthError, before_tags, past_id3, places_of, read_at
 
 _NAME = re.compile(rb"[!-~][ -~]{3}")
 _MAYBE_CHUNK = re.compile(rb"[A-Za-z_](?=[\w ]{3}(?:...\0|\0|\xf3\xac|/\x91))", re.DOTALL)
@@ -61,9 +61,9 @@ CONTAINERS = {
 }
 
 
-def sized_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
+def sized_parts(file: BinaryIO, first: int, size: int) -> list[FilePart] | None:
     """The recordings in a file of `size` bytes whose header is at `first`; None if libsndfile reads it rightly."""
-    parts: list[Part] = []
+    parts: list[FilePart] = []
     while first < size:
         magic = read_at(file, first, 4)
         form = CONTAINERS[magic]
@@ -84,7 +84,7 @@ def sized_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
         elif magic in (b"RIFF", b"RIFX", b"FORM"):
             patches[first + 4] = end - first - 8
         encoded = tuple((at, value.to_bytes(width, form.order)) for at, value in patches.items())
-        parts.append(Part(first, end, encoded))
+        parts.append(FilePart(first, end, encoded))
         first = following
     return parts
 

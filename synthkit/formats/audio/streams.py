@@ -12,7 +12,15 @@ from functools import cache
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
-from synthkit.formats.audio.parts import Part, WrongLengthError, before_tags, past_id3, places_of, read_at
+from synthkit.formats.audio.parts import (
+    BLOCK,
+    FilePart,
+    WrongLengthError,
+    before_tags,
+    past_id3,
+    places_of,
+    read_at,
+)
 from synthkit.plan import Seconds
 
 _MPEG_SYNC = re.compile(rb"(?=\xff[\xe2-\xff]|ID3[\2-\4]\0)")
@@ -35,7 +43,6 @@ _OGG_START = b"OggS\0\2" + bytes(8)
 _LONGEST_PAGE = 1 << 16
 _FLAC_SYNC = re.compile(rb"\xff[\xf8\xf9]")
 _FLAC_BLOCKS = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << power for power in range(8)))
-_BLOCK = 1 << 20
 
 
 class _Frame(NamedTuple):
@@ -83,7 +90,7 @@ def _count_frames(file: BinaryIO, like: _Frame, start: int, last: int) -> tuple[
     """How many frames of one stream follow each other from here, and where they end."""
     count = 0
     while True:
-        block, at = read_at(file, start, min(_BLOCK, last - start)), 0
+        block, at = read_at(file, start, min(BLOCK, last - start)), 0
         while (frame := _frame_in(block, at)) and at + frame.size <= len(block):
             if frame.form != like.form or block.startswith(_XING, at + frame.tag):
                 break
@@ -110,7 +117,7 @@ def _mpeg_streams(file: BinaryIO, first: int, last: int) -> Iterator[tuple[int, 
         start = following
 
 
-def mpeg_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
+def mpeg_parts(file: BinaryIO, first: int, size: int) -> list[FilePart] | None:
     """libsndfile stops where the first Xing frame says, or where it guesses from the first frame's bit rate."""
     streams, parts = list(_mpeg_streams(file, first, before_tags(file, size))), []
     left = sum(count for _, _, count, _ in streams)
@@ -123,13 +130,13 @@ def mpeg_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
         left -= count
         if not stated:
             parts.append(
-                Part(start, end, frames=found * samples, claimed_size=2 * opening.size * (count + 4))
+                FilePart(start, end, frames=found * samples, claimed_size=2 * opening.size * (count + 4))
             )
         elif len(streams) == 1 and found <= stated + 1:
             return None
         else:
             counts = found.to_bytes(4) + min(end - start, 2**32 - 1).to_bytes(4) * (tag[7] >> 1 & 1)
-            parts.append(Part(start, end, ((start + opening.tag + 8, counts),)))
+            parts.append(FilePart(start, end, ((start + opening.tag + 8, counts),)))
     return parts or None
 
 
@@ -143,21 +150,16 @@ def _stream_starts(
     file: BinaryIO, signature: bytes, first: int, size: int, count_at: Callable[[int], int | None] | None
 ) -> list[int]:
     """`count_at` numbers the next page or frame. If those numbers only rise, a large file need not be searched."""
-    if count_at and size > _BLOCK:
+    if count_at and size > BLOCK:
         # The numbers start again at a join, and steps that grow so slowly cannot miss that.
         places = (first + int(4096 * 1.4**step) for step in range(int(math.log((size - first) / 4096, 1.4))))
         counts = [count for at in (*places, size - _LONGEST_PAGE) if (count := count_at(at)) is not None]
         if counts == sorted(counts):
             return [first]
-    starts = [first]
-    for start in range(first + 1, size, _BLOCK):
-        block, at = read_at(file, start, min(_BLOCK + len(signature) - 1, size - start)), -1
-        while (at := block.find(signature, at + 1)) >= 0:
-            starts.append(start + at)
-    return starts
+    return [first, *places_of(file, re.compile(re.escape(signature)), first + 1, size)]
 
 
-def ogg_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
+def ogg_parts(file: BinaryIO, first: int, size: int) -> list[FilePart] | None:
     """libsndfile reads only the first stream of a chain."""
     serial, last = read_at(file, first + 14, 4), before_tags(file, size)
 
@@ -165,25 +167,17 @@ def ogg_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
         block = read_at(file, at, _LONGEST_PAGE)
         if (page := block.find(b"OggS\0")) < 0 or page + 22 > len(block):
             return None
-        return (
-            int.from_bytes(block[page + 18 : page + 22], "little")
-            if block.startswith(serial, page + 14)
-            else -at
-        )
+        is_own = block.startswith(serial, page + 14)
+        return int.from_bytes(block[page + 18 : page + 22], "little") if is_own else -at
 
-    found = _stream_starts(file, _OGG_START, first, last, page_at)
-    # Streams that play at the same time have their first pages side by side.
-    starts = [
-        first,
-        *(
-            at
-            for before, at in pairwise(found)
-            if b"OggS" in read_at(file, before + 4, min(at - before - 4, 4096))
-        ),
-    ]
+    starts = [first]
+    for before, at in pairwise(_stream_starts(file, _OGG_START, first, last, page_at)):
+        # Streams that play at the same time have their first pages side by side.
+        if b"OggS" in read_at(file, before + 4, min(at - before - 4, 4096)):
+            starts.append(at)
     if len(starts) == 1 and last == size:
         return None
-    return [Part(start, before_tags(file, end)) for start, end in pairwise([*starts, last])]
+    return [FilePart(start, before_tags(file, end)) for start, end in pairwise([*starts, last])]
 
 
 @cache
@@ -218,7 +212,7 @@ def _flac_frames(data: bytes, block: int) -> Iterator[tuple[int, int, int]]:
             yield found.start(), number if header[1] & 1 else number * block, samples
 
 
-def flac_parts(file: BinaryIO, first: int, size: int) -> list[Part] | None:
+def flac_parts(file: BinaryIO, first: int, size: int) -> list[FilePart] | None:
     """Each frame holds its own position, so the last one tells the length, whatever the header says."""
     header, last = read_at(file, first, 26), before_tags(file, size)
     if len(header) < 26:
@@ -240,7 +234,7 @@ def _longest_frame(header: bytes) -> int:
     return int.from_bytes(header[15:18]) or int.from_bytes(header[10:12]) * (1 + (header[20] >> 1 & 7)) * 5
 
 
-def _flac_part(file: BinaryIO, start: int, end: int) -> Part:
+def _flac_part(file: BinaryIO, start: int, end: int) -> FilePart:
     header = read_at(file, start, 26).ljust(26, b"\0")
     block, packed = int.from_bytes(header[10:12]), int.from_bytes(header[18:])
     rate, stated = max(packed >> 44, 1), packed % 2**36
@@ -251,11 +245,11 @@ def _flac_part(file: BinaryIO, start: int, end: int) -> Part:
     at = max(end - _longest_frame(header) - 16, start)
     frames = list(_flac_frames(tail := read_at(file, at, end - at), block))
     if not frames or sum(frames[-1][1:]) == stated:
-        return Part(start, end)
+        return FilePart(start, end)
     whole = next((frame for frame in reversed(frames[-8:]) if _crc_holds(tail[frame[0] :], 16)), None)
     _, sample, samples = whole or frames[-1]
     if stated in (sum(frame[1:]) for frame in ([whole] if whole else frames)):
-        return Part(start, end)
+        return FilePart(start, end)
     # Only the last frame of a stream is short.
     if stated > sample + samples and (not whole or samples >= int.from_bytes(header[8:10])):
         raise _cut_short(stated / rate, (sample + samples * bool(whole)) / rate)
@@ -263,7 +257,7 @@ def _flac_part(file: BinaryIO, start: int, end: int) -> Part:
         raise WrongLengthError(
             f"truncated: it was never finished, and ends within a frame after {sample / rate:.2f} s"
         )
-    return Part(start, end, ((start + 18, (packed - stated + (sample + samples) % 2**36).to_bytes(8)),))
+    return FilePart(start, end, ((start + 18, (packed - stated + (sample + samples) % 2**36).to_bytes(8)),))
 
 
 def _first_sample(file: BinaryIO, start: int, block: int) -> int:

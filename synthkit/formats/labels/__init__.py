@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
+from numbers import Real
 from pathlib import Path
 from posixpath import basename, normpath, splitext
 from typing import TypeVar
@@ -11,13 +13,15 @@ from typing import TypeVar
 from synthkit.clip import END_TOLERANCE, Event
 from synthkit.errors import SynthkitError, some_of, unknown
 from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
-from synthkit.formats.labels.base import NotLabelsError
-from synthkit.formats.labels.kinds import FORMATS, LabelFile
+from synthkit.formats.labels import kinds  # noqa: F401 - registers the built-in formats
+from synthkit.formats.labels.base import LabelFile, LabelFormat, NotLabelsError, label_formats
 from synthkit.formats.labels.other_columns import AUDIO_ENDING, check_other_columns
-from synthkit.formats.labels.rows import Annotation, Annotations, Certainty
+from synthkit.formats.labels.rows import Annotation, Annotations, ConfidenceColumns, checked_times
 from synthkit.formats.labels.writing import label_lines
 from synthkit.formats.tables import Row, Table, read_table
 from synthkit.plan import Seconds
+from synthkit.runtime.files import taking_apart
+from synthkit.runtime.registry import is_built_in
 
 __all__ = ["Annotation", "events_within", "label_lines", "read_labels"]
 
@@ -27,27 +31,10 @@ Item = TypeVar("Item")
 POINT: Seconds = 0.001
 """The length that a point label gets as an event in audio. It then fills one frame of a model's targets."""
 
-_UNREAD_SUFFIXES = (
-    ".json",
-    ".jsonl",
-    ".xml",
-    ".eaf",
-    ".svl",
-    ".trs",
-    ".cha",
-    ".stm",
-    ".ctm",
-    ".srt",
-    ".vtt",
-    ".xlsx",
-    ".xls",
-    ".ods",
-    ".parquet",
-    ".mat",
-    ".aup",
-    ".aup3",
-    ".data",
+_UNREAD = re.compile(
+    r"\.(jsonl?|xml|eaf|svl|trs|cha|stm|ctm|srt|vtt|xlsx?|ods|parquet|mat|aup3?|data)$", re.IGNORECASE
 )
+"""Files that often hold labels, in formats that are not built in."""
 _NOT_LABELS = re.compile(
     r"(^|/)(\.|__MACOSX/|(readme|licen[cs]e|credits|BirdNET_analysis_params|BirdNET_\w+\.list)\.\w+$)",
     re.IGNORECASE,
@@ -69,28 +56,64 @@ class LabelFiles:
 
 
 def label_suffixes() -> tuple[str, ...]:
-    return tuple(suffix for each in reversed(FORMATS) for suffix in each.suffixes)
+    """The endings of the files that some format reads."""
+    return tuple(dict.fromkeys(suffix for each in reversed(label_formats()) for suffix in each.suffixes))
 
 
 def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -> Annotations:
-    """Annotations by recording. Those that name none belong to `recording`."""
+    """One file's annotations by recording. Those that name none belong to `recording`."""
     with mapping_columns(columns, path) as mapping:
         file = LabelFile(path, recording, mapping)
-        found = next(each for each in FORMATS if each.claims(file)).read(file)
+        kind = _format_of(file)
+        found = kind.read(file) if is_built_in(kind) else _read_checked(kind, file)
     # Raven and BirdNET name a table after its recording, so one with no rows says that it has no events.
     return found or ({recording: []} if TOOL_ENDING.search(path.stem) else {})
 
 
-def read_labels(path: Path, read: Reader = read_annotations, columns: ColumnChoice = None) -> Annotations:
-    """Read one label file, or a folder of them, keyed by each recording's name as written.
+def _format_of(file: LabelFile) -> LabelFormat:
+    formats = label_formats()
+    # A suffix that only other packages' formats have, such as .json, is never taken for a table's.
+    owners = [each for each in formats if file.path.suffix.lower() in each.suffixes]
+    for each in owners if owners and not any(map(is_built_in, owners)) else formats:
+        if each.claims(file):
+            return each
+    raise NotLabelsError(f"{file.path}: not in the format {some_of(repr(each.name) for each in owners)}")
 
-    `columns` says what a table's columns hold, as in `{"path": "clip", "ignore": ["site"]}`. Times are seconds.
-    Points, soft labels and unknown spans are included; rows that say an event is absent are not.
+
+def _read_checked(kind: LabelFormat, file: LabelFile) -> Annotations:
+    """Hold another package's format to the rules that ours follow."""
+
+    def checked(number: int, row: Annotation) -> Annotation:
+        where = row.where or f"{file.path}:{number}"
+        onset, offset = checked_times(where, row.onset, row.offset)
+        return replace(row, onset=onset, offset=offset, where=where)
+
+    with taking_apart(file.path, f"a label file in the format {kind.name!r}"):
+        return {name: list(map(checked, count(1), rows)) for name, rows in kind.read(file).items()}
+
+
+def read_labels(path: str | Path, *, columns: ColumnChoice = None) -> Annotations:
+    """Read one label file, or a folder of them, in any format that is built in or registered.
+
+    Args:
+        path: The file or the folder.
+        columns: What a table's columns hold, as in `{"path": "clip", "ignore": ["site"]}`.
+
+    Returns:
+        A list of `Annotation` for each recording, by its name as written. Points, soft labels and unknown
+        spans are included. Rows that say that an event is absent are not.
 
     Raises:
         SynthkitError: If a file is malformed, or has a column that is not understood and could matter.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("dawn.txt").write_text("0.5 1.25 wren")
+        >>> (wren,) = sk.formats.read_labels("dawn.txt")["dawn"]
+        >>> wren.label, wren.onset, wren.offset
+        ('wren', 0.5, 1.25)
     """
-    return read_label_files(path, columns, read).labels
+    return read_label_files(Path(path), columns).labels
 
 
 def read_label_files(path: Path, columns: ColumnChoice = None, read: Reader = read_annotations) -> LabelFiles:
@@ -100,9 +123,10 @@ def read_label_files(path: Path, columns: ColumnChoice = None, read: Reader = re
             return LabelFiles(read(path, recording_name(path.name), mapping))
         names = sorted(file.relative_to(path).as_posix() for file in path.rglob("*") if file.is_file())
         names = [name for name in names if not _NOT_LABELS.search(name)]
-        unread = (name for name in names if name.lower().endswith(_UNREAD_SUFFIXES))
+        suffixes = label_suffixes()
+        unread = (name for name in names if _UNREAD.search(name) and not name.lower().endswith(suffixes))
         result = LabelFiles(unread={name: f"{splitext(name)[1]} files are not read" for name in unread})
-        names = [name for name in names if name.lower().endswith(label_suffixes())]
+        names = [name for name in names if name.lower().endswith(suffixes)]
         tables = {recording_name(name) for name in names if not name.lower().endswith(".jams")}
         origins: dict[str, str] = {}
         for name in names:
@@ -121,10 +145,9 @@ def read_label_files(path: Path, columns: ColumnChoice = None, read: Reader = re
                     )
                 result.labels[recording] = annotations
         if not result.labels:
-            passed = f". Not read: {some_of(map(': '.join, result.unread.items()), 3, '; ')}" * bool(
-                result.unread
-            )
-            raise NotLabelsError(f"{path}: holds no label files ({', '.join(label_suffixes())}){passed}")
+            reasons = some_of(map(": ".join, result.unread.items()), 3, "; ")
+            passed = f". Not read: {reasons}" if reasons else ""
+            raise NotLabelsError(f"{path}: holds no label files ({', '.join(suffixes)}){passed}")
     return result
 
 
@@ -192,51 +215,56 @@ def match_recordings(
 
 
 def events_within(annotations: Iterable[Annotation], duration: Seconds, cut: bool = False) -> list[Event]:
-    """The events of a recording, with their weights, cut at its end. Unknown spans are left out.
+    """Turn a recording's annotations into events that lie within its audio.
 
-    Unless `cut`, passing the end by more than rounding is an error.
+    Args:
+        annotations: One recording's, as `read_labels` gives them.
+        duration: The recording's length in seconds.
+        cut: Whether a label may pass the end by any amount. Otherwise it may by 0.1 s.
+
+    Returns:
+        The events with their weights, cut at the end. A point lasts 1 ms, and unknown spans are left out.
+
+    Raises:
+        SynthkitError: If the duration is not above 0, or a label passes the end by more than is allowed.
+
+    Example:
+        >>> from synthkit.formats import Annotation, events_within
+        >>> events_within([Annotation("dog", 9.0, 10.05)], duration=10.0)
+        [Event(label='dog', onset=9.0, offset=10.0, weight=1.0)]
     """
+    if not (isinstance(duration, Real) and duration > 0):
+        raise SynthkitError(f"the duration is {duration!r}; it must be a number of seconds above 0")
     events, late = [], []
-    for annotation in annotations:
-        if annotation.offset > duration + END_TOLERANCE and not cut:
-            late.append(annotation)
-        elif annotation.onset < duration and not annotation.unknown:
-            offset = annotation.offset if annotation.offset > annotation.onset else annotation.onset + POINT
-            events.append(
-                Event(
-                    annotation.label,
-                    annotation.onset,
-                    min(offset, duration),
-                    annotation.weight,
-                    band=annotation.band,
-                )
-            )
+    for row in annotations:
+        if row.offset > duration + END_TOLERANCE and not cut:
+            late.append(f"{row.where}: {row.label!r} runs from {row.onset:g} to {row.offset:g} s")
+        elif row.onset < duration and not row.unknown:
+            offset = row.offset if row.offset > row.onset else row.onset + POINT
+            events.append(Event(row.label, row.onset, min(offset, duration), row.weight, band=row.band))
     if late:
-        rows = (
-            f"{each.where}: {each.label!r} runs from {each.onset:g} to {each.offset:g} s" for each in late
-        )
         raise SynthkitError(
             f"labels run past the end of their audio, which lasts {duration:g} s; "
-            "check that they are in seconds and belong to this recording:\n  " + some_of(rows, 5, "\n  ")
+            "check that they are in seconds and belong to this recording:\n  " + some_of(late, 5, "\n  ")
         )
     return events
 
 
 def read_weak(path: Path, columns: ColumnChoice = None) -> dict[str, list[str]]:
-    """Each recording's classes, joined by commas in one row or given in several."""
+    """As `read_weak_weights`, without the weights."""
     return {name: list(weights) for name, weights in read_weak_weights(path, columns).items()}
 
 
 def read_weak_weights(path: Path, columns: ColumnChoice = None) -> dict[str, dict[str, float]]:
-    """As `read_weak`, with each class's weight, which is 1 unless the table gives one."""
+    """Each recording's classes, from one row or several. A class weighs 1 unless the table gives a weight."""
     table = read_table(path, ("path", "label"), columns)
     table.said["label"] = "labels"
-    certainty = Certainty(table)
-    check_other_columns(table, certainty.columns)
+    confidence = ConfidenceColumns(table)
+    check_other_columns(table, confidence.columns)
     classes: dict[str, dict[str, float]] = {}
     for row in table.rows:
         own, labels = classes.setdefault(_recording(table, row), {}), table.labels(row)
-        weight, is_unknown = certainty.of(row) if labels else (0, False)
+        weight, is_unknown = confidence.of(row) if labels else (0, False)
         if is_unknown:
             raise SynthkitError(
                 f"{table.where(row)}: a weak label cannot be unknown; leave the recording out"

@@ -1,18 +1,16 @@
-"""The formats of label files, one class each, and the reading of one file by the first that claims it."""
+"""The built-in formats of label files, in the order in which they are asked."""
 
 import re
 import unicodedata
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.columns import CANONICAL, ColumnMap, advice
-from synthkit.formats.labels.base import NotLabelsError
-from synthkit.formats.labels.headerless import headerless_table, no_times, time_columns
+from synthkit.formats.columns import CANONICAL, advice
+from synthkit.formats.labels.base import LabelFile, LabelFormat, register
 from synthkit.formats.labels.other_columns import NUMBER
 from synthkit.formats.labels.rows import (
     UNKNOWN,
@@ -23,11 +21,10 @@ from synthkit.formats.labels.rows import (
     checked_times,
 )
 from synthkit.formats.labels.textgrid import read_tiers
-from synthkit.formats.tables import Header, Row, Table, find_header, is_raven, table_text, table_under
+from synthkit.formats.tables import Row, Table, is_raven, table_under
+from synthkit.plan import Seconds
 from synthkit.runtime.files import read_json, taking_apart
 
-SCAPER_NAMESPACES = ("scaper", "sound_event")
-"""The second is Scaper 0.1's."""
 TAG_NAMESPACES = ("tag_", "segment_")
 """How the names of JAMS's annotations of labelled spans begin."""
 
@@ -36,62 +33,61 @@ class NoEventsError(SynthkitError):
     """A JAMS file that has only other annotations, such as beats."""
 
 
-@dataclass
-class LabelFile:
-    """A file on its way through the formats, each part of which is worked out once."""
-
-    path: Path
-    recording: str
-    """Owns the rows that name none."""
-    mapping: ColumnMap
-
-    @cached_property
-    def text(self) -> str:
-        return table_text(self.path)
-
-    @cached_property
-    def header(self) -> Header:
-        return find_header(self.path, self.text, ("onset", "offset"), self.mapping.by_name)
-
-    @property
-    def has_header(self) -> bool:
-        return "onset" in self.header.columns and bool({"offset", "duration"} & set(self.header.columns))
-
-    @cached_property
-    def table(self) -> Table:
-        if self.has_header:
-            return table_under(self.path, self.text, self.header, self.mapping, self.mapping.by_name)
-        names = set(self.header.columns)
-        if (
-            "path" in names
-            and not names & {"onset", "offset", "label"}
-            and not time_columns(self.header.cells)
-        ):
-            raise NotLabelsError(no_times(self.path, self.header.line, self.header.cells))
-        return headerless_table(self.path, self.text, self.mapping)
-
-
-class Format(ABC):
-    suffixes: tuple[str, ...] = ()
-    """Those by which its files are found in a folder, in lower case."""
-
-    def claims(self, file: LabelFile) -> bool:
-        return file.path.suffix.lower() in self.suffixes
-
-    @abstractmethod
-    def read(self, file: LabelFile) -> Annotations: ...
-
-
-class Jams(Format):
+@register
+class Jams(LabelFormat):
+    name = "jams"
     suffixes = (".jams",)
 
     def read(self, file: LabelFile) -> Annotations:
         return {file.recording: jams_events(file.path, read_json(file.path))}
 
 
-class TextGrid(Format):
+def jams_events(path: Path, document: Any) -> list[Annotation]:
+    """Scaper's foreground events, or else the first annotation of tags."""
+    from synthkit.formats.scaper import scaper_events, scaper_layer  # reading a table needs no Pydantic
+
+    with taking_apart(path, "a JAMS file of events"):
+        record = (document.get("sandbox") or {}).get("synthkit")
+        # Our own `scaper` annotation has the events as they were before augmentation, with the distractors.
+        if record is None and (layer := scaper_layer(document)):
+            events = scaper_events(path, layer)
+            return [_jams_event(f"{path}:{n}", e.label, e.time, e.duration) for n, e in events.items()]
+        for layer in document["annotations"]:
+            if layer["namespace"].startswith(TAG_NAMESPACES):
+                return list(_tagged_events(path, layer, record))
+        if found := some_of(layer["namespace"] for layer in document["annotations"]):
+            raise NoEventsError(f"{path}: no annotation of events (scaper, tag_* or segment_*), only {found}")
+    return []
+
+
+def _tagged_events(path: Path, layer: Any, record: Any) -> Iterator[Annotation]:
+    """`record` is what synthkit wrote in the file's sandbox, or None in another program's file."""
+    # In our files the confidence is mixup's share of the amplitude, unless the labels were soft before.
+    # Some other programs write 0 throughout for a confidence that they do not have.
+    is_soft = (record is None or record.get("soft")) and any(each.get("confidence") for each in layer["data"])
+    is_mixed = record is not None and (layer.get("sandbox") or {}).get("content") == "events"
+    # The tables also leave out a partner that is mixed in too faintly to hear.
+    faintest = 0 if is_soft else to_gain(ERASED) if is_mixed else -1
+    for number, each in enumerate(layer["data"], 1):
+        given = each.get("confidence")
+        share = float(given) if isinstance(given, int | float) and 0 <= given <= 1 else 1.0
+        if share > faintest:
+            event = _jams_event(
+                f"{path}:{number}", each["value"], float(each["time"]), float(each["duration"])
+            )
+            yield replace(event, weight=share if is_soft else 1.0, unknown=given == UNKNOWN)
+
+
+def _jams_event(where: str, value: str, time: Seconds, duration: Seconds) -> Annotation:
+    label = unicodedata.normalize("NFC", value).strip() or UNNAMED_CLASS
+    return Annotation(label, *checked_times(where, time, time + duration), where=where)
+
+
+@register
+class TextGrid(LabelFormat):
     """The texts of one tier are the classes. Several tiers may be words and phones, or one for each class."""
 
+    name = "textgrid"
     suffixes = (".textgrid",)
 
     def read(self, file: LabelFile) -> Annotations:
@@ -110,24 +106,26 @@ class TextGrid(Format):
         for tier in tiers:
             for number, start, end, text in tier.entries:
                 where, label = f"{file.path}:{number}", tier.name if by_name and tier.name else text
-                annotations.append(Annotation(None, label, *checked_times(where, start, end), where=where))
+                annotations.append(Annotation(label, *checked_times(where, start, end), where=where))
         return {file.recording: annotations}
 
 
-class Rttm(Format):
+@register
+class Rttm(LabelFormat):
     """Type, file, channel, onset, duration, word, subtype, speaker and confidence, split by spaces."""
 
+    name = "rttm"
     suffixes = (".rttm",)
     _START = re.compile(
         r"^(SPEAKER|SPKR-INFO|NON-SPEECH|NON-LEX|LEXEME)([ \t]+\S+){7,9}[ \t]*$", re.MULTILINE
     )
-    _CLASS_AT = (("SPEAKER", 7), ("NON-SPEECH", 6), ("NON-LEX", 6), ("NOSCORE", 0))
+    _CLASS_AT: ClassVar = {"SPEAKER": 7, "NON-SPEECH": 6, "NON-LEX": 6, "NOSCORE": 0}
 
     def claims(self, file: LabelFile) -> bool:
         return super().claims(file) or ("<NA>" in file.text and bool(self._START.search(file.text)))
 
     def read(self, file: LabelFile) -> Annotations:
-        rows, class_at = [], dict(self._CLASS_AT)
+        rows, class_at = [], self._CLASS_AT
         for line, text in enumerate(file.text.split("\n"), 1):
             cells = ["" if cell == "<NA>" else cell for cell in text.partition(";;")[0].split()]
             if not cells or cells[0] == "SPKR-INFO" or file.mapping.role_of(cells[0]) == "ignore":
@@ -150,24 +148,82 @@ class Rttm(Format):
         return annotations_in(Table(file.path, list(rows[0].cells), rows, " ", said={"label": "label"}), "")
 
 
-class AudioSetStrong(Format):
+@register
+class AudioSetStrong(LabelFormat):
     """`segment_id` names the clip, and the times count from that clip's start."""
 
+    name = "audioset"
+
     def claims(self, file: LabelFile) -> bool:
-        return {"segment_id", "start_time_seconds"} <= {cell.lower() for cell in file.header.cells}
+        has_names = {"segment_id", "start_time_seconds"} <= {cell.lower() for cell in file.header.cells}
+        return has_names and file.has_header and "path" not in file.header.columns
 
     def read(self, file: LabelFile) -> Annotations:
-        if not file.has_header or "path" in file.header.columns:
-            return annotations_in(file.table, file.recording)
         roles = {"segment_id": "path"} | file.mapping.by_name
-        return annotations_in(
-            table_under(file.path, file.text, file.header, file.mapping, roles), file.recording
-        )
+        table = table_under(file.path, file.text, file.header, file.mapping, roles)
+        return annotations_in(table, file.recording)
 
 
-class FewShot(Format):
+@register
+class BirdNet(LabelFormat):
+    """Its Raven, CSV, R and Audacity tables. A file with no detection gets one row of the class `nocall`."""
+
+    name = "birdnet"
+    _SETTINGS = ("lat", "lon", "week", "overlap", "sensitivity", "min_conf", "species_list", "model")
+
+    def claims(self, file: LabelFile) -> bool:
+        names = {cell.lower().replace("_", " ") for cell in file.header.cells}
+        has_species = file.has_header and bool(names & {"common name", "species code"})
+        return has_species or ".birdnet." in file.path.name.lower()
+
+    def read(self, file: LabelFile) -> Annotations:
+        table = Raven.without_measurements(file.table) if is_raven(file.table.columns) else file.table
+        found = annotations_in(table, file.recording, self._SETTINGS, is_raven(table.columns))
+
+        def detection(row: Annotation) -> Annotation:
+            # For Audacity, BirdNET joins the scientific name and the common one.
+            return replace(
+                row, label=row.label if file.has_header else row.label.split(", ", 1)[-1], scored=True
+            )
+
+        return {
+            name: [detection(row) for row in rows if row.label.lower() != "nocall"]
+            for name, rows in found.items()
+        }
+
+
+@register
+class Raven(LabelFormat):
+    """A selection table. `Score` is a detector's, such as ours, and each selection is an event whatever it says."""
+
+    name = "raven"
+    _OWN = re.compile(
+        r"selection|view|score|occupancy|(begin|end) (file|path|date|hour|clock time|date time)"
+    )
+    _WITH_UNIT = re.compile(r".*\((?![01]\W+[01]\)).+\)")
+
+    def claims(self, file: LabelFile) -> bool:
+        return is_raven(file.header.columns)
+
+    def read(self, file: LabelFile) -> Annotations:
+        return annotations_in(self.without_measurements(file.table), file.recording, of_one_recording=True)
+
+    @classmethod
+    def without_measurements(cls, table: Table) -> Table:
+        def is_measured(key: str) -> bool:
+            return bool(cls._WITH_UNIT.fullmatch(key)) and any(
+                NUMBER.match(row.cells[key]) for row in table.rows
+            )
+
+        own = [key for key in table.columns if cls._OWN.fullmatch(key) or is_measured(key)]
+        return replace(table, said=dict.fromkeys(own, "ignore") | table.said)
+
+
+@register
+class FewShot(LabelFormat):
     """DCASE's few-shot task: a column for each class, which holds POS, NEG or UNK."""
 
+    name = "few_shot"
     _MARKS = frozenset(("POS", "NEG", UNKNOWN))
     _VERDICTS = ("present", "presence", "status", "result", "verdict")
 
@@ -196,62 +252,11 @@ class FewShot(Format):
         return annotations_in(long, file.recording)
 
 
-class Raven(Format):
-    """A selection table. `Score` is a detector's, such as ours, and each selection is an event whatever it says."""
-
-    _OWN = re.compile(
-        r"selection|view|score|occupancy|(begin|end) (file|path|date|hour|clock time|date time)"
-    )
-    _WITH_UNIT = re.compile(r".*\((?![01]\W+[01]\)).+\)")
-
-    def claims(self, file: LabelFile) -> bool:
-        return is_raven(file.header.columns)
-
-    def read(self, file: LabelFile) -> Annotations:
-        return annotations_in(self.without_measurements(file.table), file.recording, of_one_recording=True)
-
-    @classmethod
-    def without_measurements(cls, table: Table) -> Table:
-        def is_measured(key: str) -> bool:
-            return bool(cls._WITH_UNIT.fullmatch(key)) and any(
-                NUMBER.match(row.cells[key]) for row in table.rows
-            )
-
-        own = [key for key in table.columns if cls._OWN.fullmatch(key) or is_measured(key)]
-        return replace(table, said=dict.fromkeys(own, "ignore") | table.said)
-
-
-class BirdNet(Format):
-    """Its Raven, CSV, R and Audacity tables. A file with no detection gets one row of the class `nocall`."""
-
-    _SETTINGS = ("lat", "lon", "week", "overlap", "sensitivity", "min_conf", "species_list", "model")
-
-    def claims(self, file: LabelFile) -> bool:
-        names = {cell.lower().replace("_", " ") for cell in file.header.cells}
-        return bool(
-            ".birdnet." in file.path.name.lower()
-            or (file.has_header and names & {"common name", "species code"})
-        )
-
-    def read(self, file: LabelFile) -> Annotations:
-        table = Raven.without_measurements(file.table) if is_raven(file.table.columns) else file.table
-        found = annotations_in(table, file.recording, self._SETTINGS, is_raven(table.columns))
-        # For Audacity, it joins the scientific name and the common one.
-        return {
-            name: [
-                replace(
-                    row, label=row.label if file.has_header else row.label.split(", ", 1)[-1], scored=True
-                )
-                for row in rows
-                if row.label.lower() != "nocall"
-            ]
-            for name, rows in found.items()
-        }
-
-
-class PlainTable(Format):
+@register
+class PlainTable(LabelFormat):
     """With a header, as DESED's, or without one, as Audacity's, URBAN-SED's, TUT's and MAESTRO's."""
 
+    name = "table"
     suffixes = (".txt", ".tsv", ".csv", ".ann", ".lab")
 
     def claims(self, file: LabelFile) -> bool:
@@ -259,58 +264,3 @@ class PlainTable(Format):
 
     def read(self, file: LabelFile) -> Annotations:
         return annotations_in(file.table, file.recording)
-
-
-FORMATS: tuple[Format, ...] = (
-    Jams(),
-    TextGrid(),
-    Rttm(),
-    AudioSetStrong(),
-    BirdNet(),
-    Raven(),
-    FewShot(),
-    PlainTable(),
-)
-"""In the order in which they are asked."""
-
-
-def jams_events(path: Path, document: Any) -> list[Annotation]:
-    with taking_apart(path, "a JAMS file of events"):
-        layers = document["annotations"]
-        placed = [layer for layer in layers if layer["namespace"] in SCAPER_NAMESPACES]
-        tagged = [layer for layer in layers if layer["namespace"].startswith(TAG_NAMESPACES)]
-        if layers and not (placed or tagged):
-            found = some_of(layer["namespace"] for layer in layers)
-            raise NoEventsError(f"{path}: no annotation of events (scaper, tag_* or segment_*), only {found}")
-        if ours := "synthkit" in (document.get("sandbox") or ()):
-            placed = []  # ours hold the extents before augmentation, distractors included
-        annotations = []
-        for layer in (placed or tagged)[:1]:
-            # In ours the confidence is mixup's share of the amplitude, unless the labels were soft before.
-            is_soft = bool(document["sandbox"]["synthkit"].get("soft")) if ours else not placed
-            # Some programs write 0 throughout for a confidence that they do not have.
-            is_soft &= any(each.get("confidence") for each in layer["data"])
-            mixed = ours and not is_soft and (layer.get("sandbox") or {}).get("content") == "events"
-            for number, observation in enumerate(layer["data"], 1):
-                value, confidence, where = (
-                    observation["value"],
-                    observation.get("confidence"),
-                    f"{path}:{number}",
-                )
-                if placed and value["role"] != "foreground":
-                    continue
-                share = (
-                    float(confidence) if isinstance(confidence, int | float) and 0 <= confidence <= 1 else 1.0
-                )
-                if (is_soft and not share) or (mixed and share <= to_gain(ERASED)):
-                    continue  # absent, or a partner mixed in too faintly to hear, which the tables leave out too
-                onset = float(observation["time"])
-                times = checked_times(where, onset, onset + float(observation["duration"]))
-                label = (
-                    unicodedata.normalize("NFC", value["label"] if placed else value).strip() or UNNAMED_CLASS
-                )
-                weight = share if is_soft else 1.0
-                annotations.append(
-                    Annotation(None, label, *times, where=where, weight=weight, unknown=confidence == UNKNOWN)
-                )
-    return annotations

@@ -24,23 +24,31 @@ _SCORES = ("confidence", "conf", "score")
 
 @dataclass(frozen=True, slots=True)
 class Annotation:
-    """One event as a label file gives it, before it is checked against its audio. A point has no length."""
+    """One event as a label file gives it, before it is checked against its audio.
 
-    file: str | None
-    """The recording, if the row names one."""
+    Args:
+        label: The class.
+        onset: Seconds from the start of the recording.
+        offset: Likewise. For a point label, it equals the onset.
+        file: The recording, if the row names one.
+        band: The lowest and the highest frequency in hertz, if the label is a box.
+        scene: The acoustic scene, if the row names one.
+        where: `path:line`, for messages. In JAMS and TextGrid, the entry's number stands for the line.
+        weight: Below 1 for a soft label or a detector's confidence.
+        unknown: Whether the annotator could not tell if the class sounds here.
+        scored: Whether the weight is a detector's confidence, which has already passed its threshold.
+    """
+
     label: str
     onset: Seconds
     offset: Seconds
+    file: str | None = None
     band: Band | None = None
     scene: str | None = None
     where: str = ""
-    """`path:line`; in JAMS and TextGrid, the entry's number stands for the line."""
     weight: float = 1.0
-    """Below 1 for a soft label or a detector's confidence."""
     unknown: bool = False
-    """The annotator could not tell whether the class sounds here."""
     scored: bool = False
-    """The weight is a detector's confidence, which has already passed that detector's threshold."""
 
     @property
     def is_sure(self) -> bool:
@@ -68,7 +76,7 @@ def checked_times(where: str, onset: Seconds, offset: Seconds) -> tuple[Seconds,
     raise SynthkitError(f"{where}: the event runs from {onset} to {offset} s, outside any recording")
 
 
-class Certainty:
+class ConfidenceColumns:
     """The columns of a table that say whether, and how surely, a row's event is there."""
 
     def __init__(self, table: Table) -> None:
@@ -99,11 +107,8 @@ class Certainty:
             raise self._error(row, self._weight, "a number from 0 to 1")
         return weight, False
 
-    def _written(self, column: str) -> str:
-        return self._table.written.get(column, column)
-
     def _error(self, row: Row, column: str, wanted: str) -> SynthkitError:
-        name = self._written(column)
+        name = self._table.written.get(column, column)
         return SynthkitError(
             f"{self._table.where(row)}: the column {name!r} holds {row.cells[column]!r}, not {wanted}; "
             f"mend it or, only if every row is an event whatever it says, add {advice(ignore=name)}"
@@ -117,8 +122,8 @@ def annotations_in(
 
     `read` are the other columns that the caller has a use for. Any further one that could matter is an error.
     """
-    certainty = Certainty(table)
-    check_other_columns(table, [*read, *certainty.columns], of_one_recording)
+    confidence = ConfidenceColumns(table)
+    check_other_columns(table, [*read, *confidence.columns], of_one_recording)
     has_offsets = "offset" in table.columns
     has_bands = "low_hz" in table.columns and "high_hz" in table.columns
     names_classes = any(row.cells.get("label") and row.cells["onset"] not in NO_VALUE for row in table.rows)
@@ -132,7 +137,7 @@ def annotations_in(
         annotations = found.setdefault(file or recording, [])
         if cells["onset"] in NO_VALUE and {label or "", cells.get("offset", "")} <= NO_VALUE:
             continue
-        weight, unknown = certainty.of(row) if certainty.columns else (1.0, False)
+        weight, unknown = confidence.of(row) if confidence.columns else (1.0, False)
         if not weight:
             continue
         onset = table.number(row, "onset")
@@ -146,7 +151,7 @@ def annotations_in(
         scene = cells.get("scene") or None
         for each in table.labels(row) if label else (UNNAMED_CLASS,):
             annotations.append(
-                Annotation(file, each, onset, offset, band, scene, where, weight, unknown, certainty.scored)
+                Annotation(each, onset, offset, file, band, scene, where, weight, unknown, confidence.scored)
             )
     return found
 

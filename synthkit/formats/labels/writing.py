@@ -30,7 +30,18 @@ def tsv_row(*cells: object) -> str:
 
 
 def label_lines(events: Iterable[Event]) -> str:
-    """Onset, offset and label with no header, as URBAN-SED and Audacity have them."""
+    """Write events as URBAN-SED and Audacity have them: onset, offset and label, with no header.
+
+    Args:
+        events: The events, with times in seconds.
+
+    Returns:
+        The text of a label file, with one line for each event.
+
+    Example:
+        >>> sk.formats.label_lines([sk.Event("dog", 1, 2.5)])
+        '1.000000\\t2.500000\\tdog\\n'
+    """
     return "".join(map(_label_line, events))
 
 
