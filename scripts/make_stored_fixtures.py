@@ -14,8 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import synthkit as sk
-from synthkit.banks.inventory import describe_bank
-from synthkit.banks.manifest import save_manifest
+from synthkit.banks.manifest import describe_bank, save_manifest
 from synthkit.banks.starter import write_starter_bank
 from synthkit.learn.training import train
 from synthkit.models.inference import detect

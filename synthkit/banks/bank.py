@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synthkit.banks.cache import entry_name
-from synthkit.banks.index import BankIndex, Columns, Recording
+from synthkit.banks.index import BankFile, BankIndex, Columns
 from synthkit.banks.listing import composed
 from synthkit.banks.regions import (
     Interval,
@@ -17,10 +17,9 @@ from synthkit.banks.regions import (
     overlapping,
     within,
 )
-from synthkit.banks.scan import SILENT, probe_files, scan_regions
+from synthkit.banks.scan import SILENT, Probe, Scan, Span, probe_files, scan_regions
 from synthkit.banks.settings import Role
 from synthkit.banks.sources import Source
-from synthkit.banks.spans import Probe, Scan, Span
 from synthkit.clip import END_TOLERANCE, to_samples
 from synthkit.formats.labels import Annotation
 from synthkit.plan import Seconds, SourceRef
@@ -46,9 +45,9 @@ class Bank:
         """The cause, by file or table row, of everything that cannot be used."""
         self.overlapped = 0
         """How many regions or files were left out because another label overlaps them."""
-        self.left_out: dict[Recording, str] = {}
+        self.left_out: dict[BankFile, str] = {}
         """The recordings that no split may use, lest it share them with another, each with the cause."""
-        self.probes: dict[Recording, Probe] = {}
+        self.probes: dict[BankFile, Probe] = {}
         recordings = self.index.recordings
         files = [(each.location, any(self._is_whole(role, each) for role in roles)) for each in recordings]
         for recording, probe in zip(recordings, probe_files(files, workers, "events" in roles), strict=True):
@@ -77,7 +76,7 @@ class Bank:
             ]
         )
 
-    def reviewed(self, recording: Recording) -> list[Interval]:
+    def reviewed(self, recording: BankFile) -> list[Interval]:
         """The spans of a usable recording in which every target is known to be annotated."""
         duration = self.probes[recording].info.duration
         if self._all_reviewed(recording):
@@ -98,7 +97,7 @@ class Bank:
         )
         return {file: seconds for file, seconds in lengths if seconds > 0}
 
-    def _all_reviewed(self, recording: Recording) -> bool:
+    def _all_reviewed(self, recording: BankFile) -> bool:
         if recording.file in self.index.unread and not recording.has_label_file:
             return False
         if self.settings.reviewed == "all" or not (self.index.annotated or self.settings.reviewed):
@@ -122,16 +121,16 @@ class Bank:
         return self._source(recording, region, scan) if isinstance(scan, Scan) else None
 
     @cached_property
-    def _by_file(self) -> dict[str, Recording]:
+    def _by_file(self) -> dict[str, BankFile]:
         return {recording.file: recording for recording in self.probes}
 
-    def _is_whole(self, role: Role, recording: Recording) -> bool:
+    def _is_whole(self, role: Role, recording: BankFile) -> bool:
         """Whether a recording is one source, or else is cut into regions."""
         if role == "backgrounds":
             return not recording.annotations and self._all_reviewed(recording)
         return role == "rooms" or (role == "events" and not self.index.annotated)
 
-    def _source(self, recording: Recording, region: _Region, scan: Scan) -> Source:
+    def _source(self, recording: BankFile, region: _Region, scan: Scan) -> Source:
         span, label, columns, _, co_labels = region
         ref = SourceRef(self.name, recording.file, span.region, span.band)
         end = span.start + span.duration
@@ -164,7 +163,7 @@ class Bank:
                 )
         return sources
 
-    def _labels(self, recording: Recording) -> Iterator[_Region]:
+    def _labels(self, recording: BankFile) -> Iterator[_Region]:
         """A file with several labels is an event of each, which the others overlap throughout."""
         if self.settings.overlaps == "skip":
             self.overlapped += 1
@@ -174,7 +173,7 @@ class Bank:
             others = tuple((other, 0.0, span.duration) for other in labels if other != label)
             yield _Region(span, label, recording.columns, None, others)
 
-    def _regions(self, recording: Recording, role: Role) -> Iterator[_Region]:
+    def _regions(self, recording: BankFile, role: Role) -> Iterator[_Region]:
         probe = self.probes[recording]
         if role == "events":
             yield from self._events(recording, probe)
@@ -192,7 +191,7 @@ class Bank:
             for region in background_stretches(free):
                 yield _Region(Span(probe, region), recording.label, recording.columns, None)
 
-    def _events(self, recording: Recording, probe: Probe) -> Iterator[_Region]:
+    def _events(self, recording: BankFile, probe: Probe) -> Iterator[_Region]:
         duration = probe.info.duration
         overlaps = overlapping([annotation for annotation, _ in recording.annotations])
         for (own, columns), others in zip(recording.annotations, overlaps, strict=True):
@@ -220,7 +219,7 @@ def _is_late(annotation: Annotation, duration: Seconds) -> bool:
     return annotation.offset > duration + END_TOLERANCE or annotation.onset >= duration
 
 
-def _name_of(annotation: Annotation, recording: Recording) -> str:
+def _name_of(annotation: Annotation, recording: BankFile) -> str:
     return f"{annotation.where} ({recording.file}, {annotation.onset:g} to {annotation.offset:g} s)"
 
 

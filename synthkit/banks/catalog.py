@@ -216,7 +216,7 @@ def _grouping(sources: Sequence[Source], bank: Bank) -> str:
     for source in sources:
         if cause := bank.left_out.get(source.recording):
             return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrules that)"
-    kinds = sorted({kin.kind for source in sources for kin in source.recording.kin})
+    kinds = sorted({links.kind for source in sources for links in source.recording.links})
     return f" (files were grouped by their {' and '.join(kinds)}; `ungroup` overrules that)" if kinds else ""
 
 

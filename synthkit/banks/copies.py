@@ -9,7 +9,7 @@ import orjson
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.cache import cached_results
-from synthkit.banks.index import Recording
+from synthkit.banks.index import BankFile
 from synthkit.banks.scan import FingerprintedFile, fingerprints
 from synthkit.dsp.fingerprint import matches
 from synthkit.plan import Seconds
@@ -20,8 +20,8 @@ _MARGIN: Seconds = 1.0
 
 
 class Copy(NamedTuple):
-    first: Recording
-    second: Recording
+    first: BankFile
+    second: BankFile
     shift: Seconds
     """When the second starts in the first."""
     durations: tuple[Seconds, Seconds]
@@ -37,7 +37,7 @@ def copies_among(files: Sequence[FingerprintedFile], workers: Workers) -> list[t
     return [(first, second, shift) for first, second, shift in orjson.loads(found)]
 
 
-def families(files: Sequence[FingerprintedFile], workers: Workers) -> list[list[int]]:
+def copy_groups(files: Sequence[FingerprintedFile], workers: Workers) -> list[list[int]]:
     """The places in the list of each set of files that copies connect."""
     found: dict[int, list[int]] = {}
     for first, second, _ in copies_among(files, workers):
@@ -56,7 +56,7 @@ def _search(workers: Workers, files: Sequence[FingerprintedFile]) -> bytes:
     return orjson.dumps([(order[first], order[second], shift) for first, second, shift in found])
 
 
-def heard_in(banks: Collection[Bank]) -> dict[Recording, FingerprintedFile]:
+def fingerprinted_files(banks: Collection[Bank]) -> dict[BankFile, FingerprintedFile]:
     """What is compared of each recording, but for those that the recipe exempts.
 
     Of a recording that is read by seeking, that is its opening and the regions in use. No other part can leak.
@@ -64,7 +64,7 @@ def heard_in(banks: Collection[Bank]) -> dict[Recording, FingerprintedFile]:
     heard = {}
     for bank in banks:
         exempt = bank.index.ungrouped("audio")
-        regions: dict[Recording, set[tuple[Seconds, Seconds]]] = {}
+        regions: dict[BankFile, set[tuple[Seconds, Seconds]]] = {}
         for sources in bank.sources.values() if bank.index.annotated or bank.settings.reviewed else ():
             for source in sources:
                 regions.setdefault(source.recording, set()).add((source.start, source.end))
@@ -87,7 +87,7 @@ def _around(regions: Collection[tuple[Seconds, Seconds]]) -> tuple[tuple[Seconds
 
 def copies_in(banks: Sequence[Bank], workers: Workers) -> list[Copy]:
     """Those that are not the very same audio, which their hashes show."""
-    heard = heard_in(banks)
+    heard = fingerprinted_files(banks)
     recordings, probes = list(heard), {bank.name: bank.probes for bank in banks}
     copies = []
     for first, second, shift in copies_among(list(heard.values()), workers):

@@ -18,14 +18,15 @@ from typing import IO, Any, BinaryIO
 from filelock import FileLock
 
 from synthkit import __version__
-from synthkit.banks.inventory import checksum, verify_bank
 from synthkit.banks.manifest import (
     BankLocation,
     Manifest,
     ManifestArchive,
+    checksum,
     fetched_location,
     record_location,
     stays_inside,
+    verify_bank,
 )
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.labels.writing import tsv_row

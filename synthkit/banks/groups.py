@@ -13,7 +13,7 @@ from itertools import pairwise
 from posixpath import basename
 from typing import NamedTuple
 
-from synthkit.banks.index import BankIndex, Kin, Recording, names_recordings, same_value
+from synthkit.banks.index import BankFile, BankIndex, Link, names_recordings, same_value
 from synthkit.banks.listing import AUDIO_SUFFIXES, composed
 from synthkit.banks.settings import GroupSettings
 from synthkit.errors import SettingError, SynthkitError
@@ -43,7 +43,7 @@ _ANY_GAP = re.compile(_GAP)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
 
-class Named(NamedTuple):
+class FileName(NamedTuple):
     """An audio file."""
 
     place: str
@@ -142,7 +142,7 @@ def common_name(name: str) -> bool:
     return bool(_COMMON_NAME.fullmatch(name))
 
 
-def recording_names(files: Sequence[Named]) -> dict[int, str]:
+def recording_names(files: Sequence[FileName]) -> dict[int, str]:
     """By place in `files`, the recording of each file that shares one with another file."""
     bases = _bases(files)
     if not bases:
@@ -167,7 +167,7 @@ def recording_names(files: Sequence[Named]) -> dict[int, str]:
     return {at: name for at, name in names.items() if sizes[name] > 1}
 
 
-def _bases(files: Sequence[Named]) -> dict[int, str]:
+def _bases(files: Sequence[FileName]) -> dict[int, str]:
     """What is left of each name that has marks."""
     next_rule = cache(_next_rule)
     waiting: list[list[int]] = [[] for _ in _RULES]
@@ -222,7 +222,7 @@ def group_value(cell: str) -> str:
 
 
 def add_groups(indexes: Sequence[BankIndex]) -> None:
-    """Set `group` and `kin` of every recording. Both reach across banks."""
+    """Set `group` and `links` of every recording. Both reach across banks."""
     for index in indexes:
         _add_stated(index)
     _unify_spellings([recording for index in indexes for recording in index.recordings if recording.group])
@@ -266,7 +266,7 @@ def _add_stated(index: BankIndex) -> None:
         recording.group = f"{scope}{kind}={same_value(value)}" if value else None
 
 
-def _found(pattern: re.Pattern[str], recording: Recording, index: BankIndex) -> str | None:
+def _found(pattern: re.Pattern[str], recording: BankFile, index: BankIndex) -> str | None:
     if not (found := pattern.search(composed(basename(recording.file)))):
         raise SettingError(
             (*index.key, "group"), f"the pattern finds nothing in the name of {recording.path}"
@@ -313,7 +313,7 @@ def _filled_down(cells: dict[int, str]) -> dict[int, str]:
     return filled
 
 
-def _unify_spellings(grouped: list[Recording]) -> None:
+def _unify_spellings(grouped: list[BankFile]) -> None:
     """The commonest spelling stays, since a group's name decides its split."""
     usual: dict[tuple[str, str], str] = {}
     spelled = {}
@@ -340,11 +340,11 @@ def _add_columns(index: BankIndex) -> None:
         kin_of = {cell: _kin(cell, column, _table_name(index)) for cell in set(cells.values())}
         for recording in index.recordings:
             if recording.file not in apart:
-                own = dict.fromkeys(kin for row in recording.rows if (kin := kin_of[cells[row.line]]))
-                recording.kin = (*recording.kin, *own)
+                own = dict.fromkeys(links for row in recording.rows if (links := kin_of[cells[row.line]]))
+                recording.links = (*recording.links, *own)
 
 
-def _kin(cell: str, column: str, table: str) -> Kin | None:
+def _kin(cell: str, column: str, table: str) -> Link | None:
     text = cell.casefold()
     if text.endswith(AUDIO_SUFFIXES):
         text = text.rpartition(".")[0].replace("\\", "/")
@@ -352,12 +352,12 @@ def _kin(cell: str, column: str, table: str) -> Kin | None:
         return None
     value = group_value(text)
     # A short number means nothing outside its own column.
-    return Kin("columns", f"{table}:{column}={value}" if common_name(value) else f"recording={value}")
+    return Link("columns", f"{table}:{column}={value}" if common_name(value) else f"recording={value}")
 
 
 def _add_names(indexes: Sequence[BankIndex]) -> None:
     # Two banks may have the very same file.
-    users: dict[str, list[Recording]] = {}
+    users: dict[str, list[BankFile]] = {}
     files = []
     for index in indexes:
         apart, root = index.ungrouped("names"), index.folder.name
@@ -366,9 +366,9 @@ def _add_names(indexes: Sequence[BankIndex]) -> None:
                 continue
             if recording.location not in users:
                 place, _, name = composed(f"{root}/{recording.file}").rpartition("/")
-                files.append(Named(place, name[: name.rfind(".")].casefold(), recording.label))
+                files.append(FileName(place, name[: name.rfind(".")].casefold(), recording.label))
             users.setdefault(recording.location, []).append(recording)
     in_order = list(users.values())
     for at, name in recording_names(files).items():
         for recording in in_order[at]:
-            recording.kin = (*recording.kin, Kin("names", f"recording={name}"))
+            recording.links = (*recording.links, Link("names", f"recording={name}"))

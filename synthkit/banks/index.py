@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synthkit.banks.listing import audio_files, composed, folder_labels, matching, rows_by_file
-from synthkit.banks.place import locate_bank
 from synthkit.banks.settings import BankSettings, Evidence, Where
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.formats.columns import ColumnMap, mapping_columns
@@ -33,7 +32,7 @@ _RECORDING_COLUMN = re.compile(
 )
 
 
-class Kin(NamedTuple):
+class Link(NamedTuple):
     """A sign that a file comes from a longer recording, which all files with the same key share."""
 
     kind: Evidence
@@ -41,7 +40,7 @@ class Kin(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Recording:
+class BankFile:
     """One audio file of a bank."""
 
     bank: str
@@ -59,7 +58,7 @@ class Recording:
     """Those of the bank's table that name it."""
     group: str | None = None
     """Its kind and value, such as `site=north`, so that equal groups in two banks are one."""
-    kin: Sequence[Kin] = ()
+    links: Sequence[Link] = ()
     annotations: Sequence[tuple[Annotation, Columns]] = ()
     unwanted: Set[Annotation] = frozenset()
     """Those that are unsure, or that the bank's `where` leaves out. They are no sources, but they may sound."""
@@ -83,13 +82,39 @@ def names_recordings(column: str) -> bool:
     return bool(_RECORDING_COLUMN.fullmatch(re.sub(r"[\W_]+", "", column)))
 
 
+def _locate(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
+    """A bank's folder and its table."""
+    if settings.starter:
+        from synthkit.banks.starter import starter_folder
+
+        folder = starter_folder()
+        return folder / settings.starter, folder / f"{settings.starter}.csv"
+    if settings.manifest:
+        from synthkit.banks.manifest import locate
+
+        try:
+            location = locate(settings.manifest)
+        except SynthkitError as error:
+            raise SettingError((*key, "manifest"), str(error)) from None
+        return location.folder, settings.table or location.table
+    for name in ("path", "table", "annotations"):
+        if (path := getattr(settings, name)) and not os.path.exists(path):  # noqa: PTH110 - never raises
+            raise SettingError((*key, name), f"{path} does not exist. {settings.how_to_get or ''}".strip())
+    if settings.table and settings.table.is_dir():
+        raise SettingError((*key, "table"), f"{settings.table} is a folder, not a table")
+    folder = settings.path or Path(settings.table or "").parent
+    if not folder.is_dir():
+        raise SettingError((*key, "path"), f"{folder} is a file; give the folder that holds it")
+    return folder, settings.table
+
+
 class BankIndex:
     def __init__(self, name: str, settings: BankSettings, selected_by: Collection[str] = ()) -> None:
         """`selected_by` has the columns that pools and backgrounds name in their `where`."""
         self.name, self._selected_by = name, selected_by
         self.settings = settings
         self.key: Key = ("banks", name)
-        self.folder, table_path = locate_bank(settings, self.key)
+        self.folder, table_path = _locate(settings, self.key)
         self.unread: dict[str, Path] = {}
         """For each recording whose only label file may be one that cannot be read, that file."""
         with mapping_columns(settings.columns, self.folder) as self._mapping:
@@ -117,7 +142,7 @@ class BankIndex:
         return matching(self._files, patterns, (*self.key, "ungroup", kind)) if patterns else set()
 
     def column(self, name: str, key: Key) -> str:
-        """The key in `Recording.columns` of a column that the recipe names."""
+        """The key in `BankFile.columns` of a column that the recipe names."""
         column = self.table.column(name) if self.table else name.lower()
         known = {"label", "folder", "parent", *(self.table.columns if self.table else ())}
         if column not in known:
@@ -138,7 +163,7 @@ class BankIndex:
             passes = [so_far and cell in wanted for so_far, cell in zip(passes, cells, strict=True)]
         return passes
 
-    def _recordings(self) -> list[Recording]:
+    def _recordings(self) -> list[BankFile]:
         if self.table:
             rows = rows_by_file(self.table, self.folder, self._included)
             files = sorted(rows, key=composed)
@@ -152,7 +177,7 @@ class BankIndex:
             shared[parent] = own.label, columns, own.lacks_onset, own.lacks_offset
         prefix = f"{self.folder}{os.sep}"
         recordings = [
-            Recording(self.name, file, prefix + file, *shared[parent])
+            BankFile(self.name, file, prefix + file, *shared[parent])
             for file, parent in zip(files, parents, strict=True)
         ]
         if self.table:
@@ -165,7 +190,7 @@ class BankIndex:
         dropped = matching(files, exclude, (*self.key, "exclude")) if exclude and files else ()
         return [file for file in files if (kept is None or file in kept) and file not in dropped]
 
-    def _describe(self, recordings: list[Recording], table: Table, rows_of: dict[str, list[Row]]) -> None:
+    def _describe(self, recordings: list[BankFile], table: Table, rows_of: dict[str, list[Row]]) -> None:
         """Take each recording's columns, and its label unless the rows are regions, from its rows."""
         agreed = [column for column in [table.column(self.settings.split.by)] if column in table.columns]
         if not self._has_region_rows:
@@ -192,7 +217,7 @@ class BankIndex:
 
     def _add_annotations(self) -> None:
         by_file = {recording.file: recording for recording in self.recordings}
-        found: list[tuple[Recording, Annotation, Columns]] = []
+        found: list[tuple[BankFile, Annotation, Columns]] = []
         if self.table and self._has_region_rows:
             found += self._regions(self.table, by_file)
             for recording in self.recordings:
@@ -202,7 +227,7 @@ class BankIndex:
                 recording.has_label_file = True
                 found += [(recording, each, {}) for each in annotations]
         found.sort(key=lambda each: (each[1].onset, each[1].offset, each[1].label))
-        own: dict[Recording, list[tuple[Annotation, Columns]]] = {}
+        own: dict[BankFile, list[tuple[Annotation, Columns]]] = {}
         for recording, annotation, cells in found:
             own.setdefault(recording, []).append(
                 (annotation, recording.columns | cells | {"label": annotation.label})
@@ -217,7 +242,7 @@ class BankIndex:
         for recording, spans in self._labelled(path):
             recording.reviewed = spans
 
-    def _labelled(self, path: Path, besides: object = None) -> list[tuple[Recording, list[Annotation]]]:
+    def _labelled(self, path: Path, besides: object = None) -> list[tuple[BankFile, list[Annotation]]]:
         """The recordings that a label table or folder names. It may hold `besides`, which is something else."""
 
         def read(file: Path, recording: str, columns: ColumnMap) -> dict[str, list[Annotation]]:
@@ -240,8 +265,8 @@ class BankIndex:
         return [(by_file[file], annotations) for file, annotations in labels.items() if file in by_file]
 
     def _regions(
-        self, table: Table, by_file: dict[str, Recording]
-    ) -> Iterable[tuple[Recording, Annotation, Columns]]:
+        self, table: Table, by_file: dict[str, BankFile]
+    ) -> Iterable[tuple[BankFile, Annotation, Columns]]:
         column = self._label_column
         rows = [
             Row(row.line, row.cells | {"path": file, "label": (recording.columns | row.cells)[column]})
@@ -266,7 +291,7 @@ class BankIndex:
 
     def _keep_wanted_rows(self) -> None:
         """An annotated recording has a row per annotation, and stays if any of them does."""
-        rows: list[tuple[Recording, Annotation | None, Columns]] = []
+        rows: list[tuple[BankFile, Annotation | None, Columns]] = []
         for recording in self.recordings:
             rows += [(recording, *each) for each in recording.annotations]
             if not recording.annotations:
@@ -275,8 +300,8 @@ class BankIndex:
                 listed = self.table.labels(recording.rows[0], self._label_column)
                 rows += [(recording, None, recording.columns | {self._label_column: each}) for each in listed]
         passes = self.filter(self.settings.where, (columns for *_, columns in rows), self.key)
-        kept: dict[Recording, None] = {}
-        unwanted: dict[Recording, set[Annotation]] = {}
+        kept: dict[BankFile, None] = {}
+        unwanted: dict[BankFile, set[Annotation]] = {}
         for (recording, annotation, _), wanted in zip(rows, passes, strict=True):
             if wanted:
                 kept[recording] = None

@@ -14,9 +14,8 @@ from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from synthkit.banks.cache import cached_array, copy_cached, mapped_array
-from synthkit.banks.index import Columns, Recording
-from synthkit.banks.scan import file_stamp
-from synthkit.banks.spans import PIECE, STEPS_PER_DECIBEL, Scan, Span
+from synthkit.banks.index import BankFile, Columns
+from synthkit.banks.scan import PIECE, STEPS_PER_DECIBEL, Scan, Span, file_stamp
 from synthkit.clip import Audio, to_samples
 from synthkit.distributions import random_stream
 from synthkit.dsp.activity import FRAME_RATE, Envelope, runs
@@ -47,7 +46,7 @@ def _map_size(audio: Audio) -> int:
 class Source:
     ref: SourceRef
     label: str
-    recording: Recording
+    recording: BankFile
     columns: Columns
     span: Span
     scan: Scan

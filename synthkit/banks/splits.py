@@ -18,10 +18,10 @@ from dataclasses import dataclass
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.copies import Copy, copies_in
-from synthkit.banks.index import Recording, same_value
+from synthkit.banks.index import BankFile, same_value
 from synthkit.banks.listing import matching
+from synthkit.banks.scan import Probe, Scan
 from synthkit.banks.sources import Source
-from synthkit.banks.spans import Probe, Scan
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, unknown
 from synthkit.plan import Seconds
@@ -29,7 +29,7 @@ from synthkit.runtime.workers import Workers
 
 _GROUP, _KIN = "\0", "\1"
 """Before a group's name. The least key names a unit, so a group does and not one of its files."""
-Link = tuple[str, str, str]
+_Edge = tuple[str, str, str]
 """The kind of a bond, and the two keys that it joins."""
 
 
@@ -38,7 +38,7 @@ class Unit:
     """One independent recording."""
 
     name: str
-    recordings: list[Recording]
+    recordings: list[BankFile]
     split: str | None = None
     position: float | None = None
     """From 0 to 1, if the split is automatic."""
@@ -47,7 +47,7 @@ class Unit:
     """What joined its files: `identical`, `group`, `columns`, `names` or `audio`."""
 
 
-class Joined:
+class DisjointSet:
     """Keys in sets, each of which is known by its least key."""
 
     def __init__(self) -> None:
@@ -71,12 +71,12 @@ class Joined:
 
 def units_of(
     banks: Sequence[Bank], copies: Sequence[Copy]
-) -> tuple[dict[Recording, Unit], list[list[Recording]]]:
+) -> tuple[dict[BankFile, Unit], list[list[BankFile]]]:
     """Each recording's unit; and the sets of recordings that are surely one, by their group or their hashes."""
     identities = {recording: probe.identity for bank in banks for recording, probe in bank.probes.items()}
-    joined, bonds, linked = Joined(), list[tuple[str, str]](), set[str]()
+    joined, bonds, linked = DisjointSet(), list[tuple[str, str]](), set[str]()
 
-    def join(links: Iterable[Link]) -> None:
+    def join(links: Iterable[_Edge]) -> None:
         for kind, key, identity in links:
             # A group's first file only takes its name.
             is_new = key[0] in (_GROUP, _KIN) and key not in linked
@@ -84,8 +84,8 @@ def units_of(
             if (joined.join(key, identity) and not is_new) or key == identity:
                 bonds.append((identity, kind))
 
-    def members() -> dict[str, list[Recording]]:
-        found: dict[str, list[Recording]] = {}
+    def members() -> dict[str, list[BankFile]]:
+        found: dict[str, list[BankFile]] = {}
         for recording, identity in identities.items():
             found.setdefault(joined.root(identity), []).append(recording)
         return found
@@ -106,7 +106,7 @@ def units_of(
     return units, certain
 
 
-def _certain_links(banks: Sequence[Bank]) -> Iterator[Link]:
+def _certain_links(banks: Sequence[Bank]) -> Iterator[_Edge]:
     first_with: dict[str, Probe] = {}
     for bank in banks:
         for probe in bank.probes.values():
@@ -122,13 +122,13 @@ def _certain_links(banks: Sequence[Bank]) -> Iterator[Link]:
 
 
 def _inferred_links(
-    banks: Sequence[Bank], copies: Sequence[Copy], identities: dict[Recording, str]
-) -> Iterator[Link]:
+    banks: Sequence[Bank], copies: Sequence[Copy], identities: dict[BankFile, str]
+) -> Iterator[_Edge]:
     """A recording that is divided by time is in every split, so it binds no other to one."""
     timed = {bank.name for bank in banks if bank.settings.split.by == "time"}
     for recording, identity in identities.items():
-        if recording.kin and recording.bank not in timed:
-            yield from ((kind, _KIN + key, identity) for kind, key in recording.kin)
+        if recording.links and recording.bank not in timed:
+            yield from ((kind, _KIN + key, identity) for kind, key in recording.links)
     for copy in copies:
         if timed.isdisjoint((copy.first.bank, copy.second.bank)):
             yield "audio", identities[copy.first], identities[copy.second]
@@ -186,7 +186,7 @@ def _gap(duration: Seconds) -> Seconds:
     return min(_TIME_GAP, _TIME_GAP_SHARE * duration)
 
 
-def divide(banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> dict[Recording, Unit]:
+def divide(banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> dict[BankFile, Unit]:
     """Give each recording its unit. A unit's split binds its recordings, but for shared and time-split ones."""
     methods = {bank.name: bank.settings.split.by for bank in banks}
     turns = {bank.name: bank.settings.split.rotate * _HELD_OUT_SHARE for bank in banks}
@@ -197,7 +197,7 @@ def divide(banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> di
     for recordings in certain:
         _refuse_leaks(recordings, methods, stated, parts)
     claims = [(recording, split) for recording, split in stated.items() if recording in units]
-    left_out: dict[Recording, str] = {}
+    left_out: dict[BankFile, str] = {}
     claims += _claims_by_time(copies, methods, parts, left_out)
     _settle(claims, units, left_out)
     by_name = {bank.name: bank for bank in banks}
@@ -217,8 +217,8 @@ def divide(banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> di
 
 
 def _claims_by_time(
-    copies: list[Copy], methods: dict[str, str], parts: Parts, left_out: dict[Recording, str]
-) -> Iterator[tuple[Recording, str]]:
+    copies: list[Copy], methods: dict[str, str], parts: Parts, left_out: dict[BankFile, str]
+) -> Iterator[tuple[BankFile, str]]:
     """A cut from a recording that is divided by time can only be in the split of the part that it came from."""
     cuts = []
     for first, second, shift, (one, other) in copies:
@@ -242,10 +242,10 @@ def _claims_by_time(
 
 
 def _settle(
-    claims: list[tuple[Recording, str]], units: dict[Recording, Unit], left_out: dict[Recording, str]
+    claims: list[tuple[BankFile, str]], units: dict[BankFile, Unit], left_out: dict[BankFile, str]
 ) -> None:
     """Give each unit the most held-out split that one of its recordings must be in."""
-    keepers: dict[Unit, Recording] = {}
+    keepers: dict[Unit, BankFile] = {}
     ranks = {split: (-_RANKS.get(split, 1), split) for _, split in claims}
     for recording, split in sorted(claims, key=lambda claim: ranks[claim[1]]):
         if (unit := units[recording]).split is None:
@@ -256,7 +256,7 @@ def _settle(
 
 
 def _refuse_leaks(
-    recordings: list[Recording], methods: dict[str, str], stated: dict[Recording, str], parts: Parts
+    recordings: list[BankFile], methods: dict[str, str], stated: dict[BankFile, str], parts: Parts
 ) -> None:
     timed = [recording for recording in recordings if methods[recording.bank] == "time"]
     fixed = [recording for recording in recordings if recording in stated]
@@ -270,7 +270,7 @@ def _refuse_leaks(
             raise _leak(fixed[0], other, cause)
 
 
-def _leak(first: Recording, second: Recording, cause: str) -> SettingError:
+def _leak(first: BankFile, second: BankFile, cause: str) -> SettingError:
     bond = f"of one group ({first.group})" if first.group and first.group == second.group else "one recording"
     return SettingError(
         ("banks", second.bank, "split"), f"{first.path} and {second.path} are {bond}, but {cause}"
@@ -288,7 +288,7 @@ def _distance(position: float, share: tuple[float, float]) -> float:
     return max(share[0] - position, position - share[1], 0)
 
 
-def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[Recording, str]]:
+def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[BankFile, str]]:
     settings, key = bank.settings.split, (*bank.index.key, "split")
     if not (settings.pin or settings.official or settings.folds):
         return
@@ -327,7 +327,7 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[Recordin
             raise SettingError((*key, "by"), f"{recording.path} {cause}")
 
 
-def _has_a_gap(sources: Sequence[Source], unit_of: dict[Recording, Unit], splits: Sequence[str]) -> bool:
+def _has_a_gap(sources: Sequence[Source], unit_of: dict[BankFile, Unit], splits: Sequence[str]) -> bool:
     """Whether some split lacks a label. In a large bank none does, and this is far quicker than lending."""
     pairs = {(source.label, unit.split) for source in sources if (unit := unit_of.get(source.recording))}
     return any((label, split) not in pairs for label, _ in pairs for split in splits)
@@ -335,7 +335,7 @@ def _has_a_gap(sources: Sequence[Source], unit_of: dict[Recording, Unit], splits
 
 def _lend_to_empty_splits(
     banks: Sequence[Bank],
-    unit_of: dict[Recording, Unit],
+    unit_of: dict[BankFile, Unit],
     parts: Parts,
     splits: Sequence[str],
 ) -> None:

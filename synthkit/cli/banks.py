@@ -49,8 +49,7 @@ def manifest(
     as_json: JsonOption = False,
 ) -> None:
     """Write a bank's manifest, or verify the bank against one."""
-    from synthkit.banks.inventory import describe_bank, verify_bank
-    from synthkit.banks.manifest import load_manifest, save_manifest
+    from synthkit.banks.manifest import describe_bank, load_manifest, save_manifest, verify_bank
 
     if out and not verify:
         bank = describe_bank(folder, table, licence, credit)

@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,9 +21,8 @@ from synthkit.cli.options import (
     print_json,
     print_result,
     recipe_from,
-    require_training_extra,
 )
-from synthkit.errors import SynthkitError, some_of
+from synthkit.errors import some_of
 
 
 def init(
@@ -74,8 +73,6 @@ def init(
 if TYPE_CHECKING:
     from synthkit.datasets.check.forecast import Forecast
     from synthkit.datasets.check.listing import BankListing
-    from synthkit.datasets.check.report import Report
-    from synthkit.recipe import Recipe
 
 
 def check(
@@ -85,7 +82,9 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Find a recipe's mistakes, and forecast its dataset. It also lists the banks, and warns of shortcuts."""
-    report = _checked(recipe_from(recipe, assignments), jobs)
+    from synthkit.experiments.check import check as check_recipe
+
+    report = check_recipe(recipe_from(recipe, assignments), jobs=jobs, progress=True)
     if as_json:
         print_json(asdict(report))
     else:
@@ -105,17 +104,6 @@ def check(
         print(f"error: {error}", file=sys.stderr)
     if report.errors:
         raise typer.Exit(2)
-
-
-def _checked(recipe: "Recipe", jobs: int | None) -> "Report":
-    from synthkit.datasets.check import check as check_dataset
-    from synthkit.experiments.run import check as check_training_too
-
-    try:
-        require_training_extra()
-    except SynthkitError as error:
-        return replace(check_dataset(recipe, jobs=jobs, progress=True), run_refusal=str(error))
-    return check_training_too(recipe, jobs=jobs, progress=True)
 
 
 def _print_table(rows: Iterable[Sequence[str]]) -> None:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.copies import families, heard_in
+from synthkit.banks.copies import copy_groups, fingerprinted_files
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.datasets.recordings import Recordings
 from synthkit.errors import SynthkitError
@@ -33,7 +33,7 @@ class _Use:
 
 
 def _bank_uses(catalog: Catalog) -> Iterator[_Use]:
-    heard = heard_in(catalog.banks.values())
+    heard = fingerprinted_files(catalog.banks.values())
     for name, bank in catalog.banks.items():
         sources = [source for of_role in bank.sources.values() for source in of_role]
         for split in catalog.splits:
@@ -79,7 +79,7 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
             raise _leak(same, "they sound the same sample for sample")
     heard = list(dict.fromkeys(use.heard for use in uses if use.heard))
     family_of: dict[FingerprintedFile | None, int] = {
-        heard[at]: family[0] for family in families(heard, Workers()) for at in family
+        heard[at]: family[0] for family in copy_groups(heard, Workers()) for at in family
     }
     for copies in _suspects([[u for u in uses if u.heard in family_of]], lambda use: family_of[use.heard]):
         raise _leak(copies, "one holds a copy of the other's audio")

@@ -7,10 +7,8 @@ from typing import Any
 
 from synthkit import __version__
 from synthkit.datasets import Dataset, generate
-from synthkit.datasets.check import Report
-from synthkit.datasets.check import check as check_dataset
 from synthkit.datasets.generation import refuse_mistakes
-from synthkit.errors import SettingError, SynthkitError
+from synthkit.errors import SettingError
 from synthkit.learn.held_out import held_out_sets
 from synthkit.learn.loop import read_log
 from synthkit.learn.scoring import OUTCOMES, excerpt_of
@@ -95,20 +93,3 @@ def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -
         for name in leading.values()
     }
     return RunDetails(Dataset(data), design.classes, read_log(model), outcomes, excerpts)
-
-
-def check(recipe: Recipe, *, jobs: int | None = None, progress: bool = False) -> Report:
-    """As `synthkit.datasets.check.check`, and with `Report.run_refusal` filled in. It needs the `train` extra."""
-    from synthkit.experiments.run import plan_run
-
-    report = check_dataset(recipe, jobs=jobs, progress=progress)
-    if not (report.errors or report.run_refusal):
-        try:
-            plan_run(recipe)
-        except SynthkitError as error:
-            report.run_refusal = str(error)
-        except Exception as error:
-            if not recipe.train.module:
-                raise
-            report.run_refusal = f"{recipe.train.module.file} fails with {error!r}"
-    return report

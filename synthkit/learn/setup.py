@@ -12,7 +12,7 @@ import torch
 
 from synthkit import __version__
 from synthkit.banks.cache import entry_name
-from synthkit.banks.inventory import checksum
+from synthkit.banks.manifest import checksum
 from synthkit.clip import Clip, Supervision
 from synthkit.datasets import Soundscapes
 from synthkit.datasets.recordings import Recordings

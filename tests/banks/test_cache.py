@@ -17,8 +17,8 @@ from typer.testing import CliRunner
 import synthkit as sk
 from synthkit.banks import cache as cache_module
 from synthkit.banks.cache import array_path, cached_array, cached_results, copy_cached, entry_name
-from synthkit.banks.place import _starter_folder
 from synthkit.banks.scan import probe_files
+from synthkit.banks.starter import starter_folder
 from synthkit.cli import app
 from synthkit.dsp.jit import kernel
 from synthkit.runtime import cache_place
@@ -220,11 +220,11 @@ def test_a_damaged_cache_gives_the_same_dataset(tmp_path):
 
 
 def test_a_damaged_starter_bank_is_made_again():
-    folder = _starter_folder()
+    folder = starter_folder()
     wanted = contents(folder / "events")
     damage(min((folder / "events").rglob("*.wav")), "zeros in it", np.random.default_rng(0))
     assert contents(folder / "events") != wanted
-    assert contents(_starter_folder() / "events") == wanted
+    assert contents(starter_folder() / "events") == wanted
 
 
 def test_a_result_brings_its_extras_along():

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from synthkit.banks.groups import Named, add_groups, recording_names
+from synthkit.banks.groups import FileName, add_groups, recording_names
 from synthkit.banks.index import BankIndex
 from synthkit.banks.settings import BankSettings
 
@@ -14,7 +14,7 @@ def families(*files):
     """Names without a folder are in `dog`."""
     paths = [file if "/" in file else f"dog/{file}" for file in files]
     named = [
-        Named(f"b/{p.rpartition('/')[0]}", p.rpartition("/")[2].casefold(), p.split("/")[0]) for p in paths
+        FileName(f"b/{p.rpartition('/')[0]}", p.rpartition("/")[2].casefold(), p.split("/")[0]) for p in paths
     ]
     found = {}
     for at, name in recording_names(named).items():
@@ -118,7 +118,7 @@ def test_esc10s_names_give_just_its_source_recordings(shared):
     add_groups([index])
     with (shared / "data/esc10/clips.csv").open() as table:
         sources = {row["path"]: row["source"] for row in csv.DictReader(table)}
-    pairs = {(each.kin or each.file, sources[each.file]) for each in index.recordings}
+    pairs = {(each.links or each.file, sources[each.file]) for each in index.recordings}
     assert len(pairs) == len({ours for ours, _ in pairs}) == len(set(sources.values())) == 304
 
 
@@ -128,7 +128,7 @@ def test_esc10s_names_give_just_its_source_recordings(shared):
 def test_real_independent_files_are_not_joined(shared, folder):
     index = BankIndex("b", BankSettings(path=shared / "data" / folder))
     add_groups([index])
-    assert not any(each.kin for each in index.recordings)
+    assert not any(each.links for each in index.recordings)
 
 
 def together(catalog):

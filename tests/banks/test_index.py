@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import synthkit as sk
-from synthkit.banks.inventory import describe_bank
+from synthkit.banks.manifest import describe_bank
 from synthkit.formats.labels import read_labels
 
 TABLE = "table: bank/t.csv, split: shared"

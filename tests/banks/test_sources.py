@@ -7,7 +7,7 @@ import soundfile
 import soxr
 
 import synthkit as sk
-from synthkit.banks import scan, sources, spans
+from synthkit.banks import scan, sources
 from synthkit.runtime.cache_place import cache_folder
 
 FORMS = [
@@ -128,7 +128,7 @@ def test_a_damaged_cache_mends_itself_or_says_what_to_do(studio, monkeypatch):
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])
 @pytest.mark.parametrize("rate", [22050, 16000])
 def test_pieces_of_a_long_file_join_exactly(studio, monkeypatch, name, rate):
-    for module in (spans, sources):
+    for module in (scan, sources):
         monkeypatch.setattr(module, "PIECE", 2)
     path = studio.write(name, studio.noise(20, name), 22050)
     whole = soxr.resample(soundfile.read(path, dtype="float32")[0], 22050, rate)
@@ -145,7 +145,7 @@ def test_what_a_scan_kept_is_what_decoding_gives(studio, monkeypatch, name, rate
     studio.write(name, np.stack([studio.noise(2.001, side) + 0.2 for side in "lr"], axis=1), 22050)
     (source,) = studio.sources()
     with monkeypatch.context() as patch:
-        patch.delattr(spans, "read_span")
+        patch.delattr(scan, "read_span")
         kept = source.read(0, rate, rate, channels).copy()
     for path in studio.root.rglob("*.f32"):
         path.unlink()
@@ -185,7 +185,7 @@ def test_every_excerpt_holds_sound(studio):
 @pytest.mark.parametrize("channels", [1, 2])
 def test_any_excerpt_of_a_long_file_whatever_the_cache_holds(studio, monkeypatch, channels):
     monkeypatch.setenv("SYNTHKIT_CACHE", str(studio.root / "cache"))
-    for module in (spans, sources):
+    for module in (scan, sources):
         monkeypatch.setattr(module, "PIECE", 1)
     rate, rng = studio.rate, np.random.default_rng(0)
     audio = np.stack([studio.noise(3.5, str(channel)) for channel in range(channels)]).astype(np.float32)

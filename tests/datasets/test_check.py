@@ -1,4 +1,5 @@
 import json
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -136,8 +137,8 @@ def test_a_test_recording_without_events_is_scored_for_its_false_alarms():
 
 def test_missing_extras_are_found(monkeypatch):
     write_bank(SOUNDS, {"dog": 3})
-    monkeypatch.setattr("synthkit.cli.options.find_spec", lambda name: None)
-    said = CliRunner().invoke(app, "check r.yaml -j 1").stdout
+    program = "import sys; sys.modules['torch'] = None; from synthkit.cli import main; main()"
+    said = subprocess.check_output([sys.executable, "-c", program, "check", "r.yaml", "-j", "1"], text=True)
     assert "`train` extra" in said and "is ready" not in said
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert "parquet" in checked({"output.parquet": True}).errors[0]

@@ -8,7 +8,7 @@ import pytest
 import soundfile
 
 import synthkit as sk
-from synthkit.banks.spans import Span
+from synthkit.banks.scan import Span
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.runtime.workers import Workers
 from testkit.workshop import bank, recipe, tone

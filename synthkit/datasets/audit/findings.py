@@ -9,7 +9,7 @@ from itertools import combinations
 from statistics import fmean
 from typing import Any, Literal
 
-from synthkit.banks.copies import families
+from synthkit.banks.copies import copy_groups
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.errors import SynthkitError
 from synthkit.plan import Decibels, Seconds
@@ -144,7 +144,7 @@ class Uses:
     def copy_breaches(self, files: Mapping[Any, FingerprintedFile], workers: Workers) -> Iterator[Violation]:
         """Sources that splits share as copies of any kind. `files` has the file of each key that has one."""
         keys = [key for key in files if key in self._uses]
-        for family in families([files[key] for key in keys], workers):
+        for family in copy_groups([files[key] for key in keys], workers):
             firsts: dict[str, tuple[int, _Use]] = {}
             for at in family:
                 for split, use in self._uses[keys[at]].items():

@@ -8,7 +8,7 @@ from typing import Any
 
 from synthkit.augment.checked import SMEAR
 from synthkit.augment.timing import find_move
-from synthkit.banks.copies import heard_in
+from synthkit.banks.copies import fingerprinted_files
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.clip import Clip, to_samples
 from synthkit.datasets.audit.clip_checks import SAME_TIME, check_clipping, read_shaped, spelled
@@ -88,7 +88,7 @@ def _bank_files(
         banks = open_catalog(load_recipe(folder / RECIPE, overrides), workers).banks.values()
     except SynthkitError:
         return {}
-    heard = heard_in([bank for bank in banks if bank.settings.split.by not in ("shared", "time")])
+    heard = fingerprinted_files([bank for bank in banks if bank.settings.split.by not in ("shared", "time")])
     return {(recording.bank, recording.file): file for recording, file in heard.items()}
 
 

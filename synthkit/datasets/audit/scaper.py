@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
-from synthkit.banks.inventory import checksum
+from synthkit.banks.manifest import checksum
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.clip import Audio, Event
 from synthkit.datasets.audit.clip_checks import (

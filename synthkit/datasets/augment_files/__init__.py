@@ -8,7 +8,7 @@ from posixpath import splitext
 from typing import Any, Literal
 
 from synthkit.banks.cache import entry_name
-from synthkit.banks.inventory import checksum
+from synthkit.banks.manifest import checksum
 from synthkit.clip import MOST_SAMPLES
 from synthkit.datasets.augment_files.worker import Job, augment_recordings, bank_split
 from synthkit.datasets.recordings import Recording, Recordings

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from synthkit.datasets.check.findings import Finding
+from synthkit.datasets.check.listing import Finding
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.errors import some_of
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds

@@ -3,18 +3,49 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.catalog import UNREVIEWED, Catalog
 from synthkit.banks.listing import spelled_alike
 from synthkit.banks.settings import BankUse, Role
 from synthkit.banks.sources import Source
-from synthkit.datasets.check.findings import Finding
 from synthkit.errors import SettingError, some_of
 from synthkit.formats.columns import canonical_columns
 from synthkit.formats.tables import Table
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
+
+Kind = Literal[
+    "bandwidth",
+    "event_and_background",
+    "overlapped",
+    "unreviewed",
+    "unread",
+    "left_out",
+    "spellings",
+    "borrowed",
+    "channels",
+    "unused_times",
+    "unused_bank",
+    "shared",
+    "few_recordings",
+    "imbalance",
+    "unplaced",
+    "erased",
+    "recordings",
+]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that does not stop `generate`, but that the user should know."""
+
+    kind: Kind
+    message: str
+    subjects: list[str]
+    """The classes, files or banks that it is about."""
+
 
 _BONDS = {
     "group": "they have the same group",
@@ -27,7 +58,7 @@ _INFERRED = ("columns", "names", "audio")
 
 
 @dataclass(frozen=True)
-class Holding:
+class SourceCount:
     sources: int
     recordings: int
     """Independent ones: copies, the regions of a file and the files of a group count once."""
@@ -41,7 +72,7 @@ class BankListing:
     files: int
     recordings: int
     """Independent ones."""
-    holdings: dict[Role, dict[str, dict[str, Holding]]]
+    holdings: dict[Role, dict[str, dict[str, SourceCount]]]
     """By role, label and split."""
     unusable: dict[str, str]
     """The cause, by file or table row."""
@@ -128,9 +159,9 @@ def withheld(bank: Bank, negatives: bool) -> Iterator[Finding]:
         yield Finding("unreviewed", message, list(files))
 
 
-def _holding(catalog: Catalog, sources: list[Source]) -> Holding:
+def _holding(catalog: Catalog, sources: list[Source]) -> SourceCount:
     units = {catalog.units[source.recording] for source in sources if source.recording in catalog.units}
-    return Holding(len(sources), len(units), round(sum(source.duration for source in sources), 3))
+    return SourceCount(len(sources), len(units), round(sum(source.duration for source in sources), 3))
 
 
 def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Recipe) -> Iterator[Finding]:

@@ -1,5 +1,334 @@
-"""A first recipe, from a look at a folder of sounds."""
+"""A first recipe for a folder of sounds, which is tried out before it is written."""
 
-from synthkit.datasets.init.draft import Draft, init
+import glob
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median, median_high
+from typing import Any
+
+import numpy as np
+
+from synthkit.banks.bank import Bank
+from synthkit.banks.catalog import Catalog
+from synthkit.banks.index import BankIndex
+from synthkit.banks.listing import audio_files, composed, files_in
+from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
+from synthkit.banks.sources import Source
+from synthkit.datasets.check.listing import (
+    borrowed_files,
+    grouped_files,
+    grouping_lines,
+    unused_times,
+    withheld,
+)
+from synthkit.datasets.init.survey import (
+    BankData,
+    background_folder,
+    columns_used,
+    label_settings,
+    loose_files,
+    one_spelling,
+    split_named,
+    stated_split,
+)
+from synthkit.datasets.init.wording import YamlBlock, recipe_text
+from synthkit.datasets.soundscapes import Soundscapes, open_catalog
+from synthkit.errors import SettingError, SynthkitError, some_of
+from synthkit.formats.columns import ColumnMap
+from synthkit.plan import Seconds
+from synthkit.recipe import Recipe
+from synthkit.recipe.document import parse_document
+from synthkit.runtime.files import refuse_replacing, write_whole
+from synthkit.runtime.workers import Workers
 
 __all__ = ["Draft", "init"]
+
+_LONG_RECORDING: Seconds = 20
+"""From here on, the parts of a file make sources of their own."""
+WAYS_OUT = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A bank, opened with some settings."""
+
+    settings: BankData
+    catalog: Catalog
+
+    @classmethod
+    def of(
+        cls, settings: BankData, roles: Sequence[Role], splits: Sequence[str], workers: Workers
+    ) -> "Trial":
+        uses = [BankUse(Selection(bank="sounds"), role, ()) for role in roles]
+        return cls(settings, Catalog({"sounds": BankSettings(**settings)}, uses, splits, workers))
+
+    def sources(self, role: Role) -> list[Source]:
+        return self.catalog.banks["sounds"].sources.get(role, [])
+
+    def labels_everywhere(self, role: Role) -> set[str]:
+        """Those that every split has."""
+        parts = (self.catalog.in_split(self.sources(role), split) for split in self.catalog.splits)
+        return set.intersection(*({source.label for source in part} for part in parts))
+
+    def serves_every_split(self, role: Role) -> bool:
+        return all(self.catalog.in_split(self.sources(role), split) for split in self.catalog.splits)
+
+
+def divided_events(first: Trial, stated: BankData | None, workers: Workers, notes: list[str]) -> Trial:
+    """The folder's own division if it works; else the way that leaves the fewest classes short of a split."""
+    roles = list(first.catalog.banks["sounds"].sources)
+
+    def divided(split: BankData | str, splits: Sequence[str] = first.catalog.splits) -> Trial:
+        return Trial.of(first.settings | {"split": split}, roles, splits, workers)
+
+    if stated:
+        try:
+            parts = stated.get("fractions", stated)
+            own = divided(YamlBlock(stated), [split for split in first.catalog.splits if split in parts])
+            if own.labels_everywhere("events"):
+                return own
+            cause = "no class is in all of its parts"
+        except SettingError as error:
+            cause = error.cause
+        notes.append(f"The folder's own division is not used: {cause}.")
+    trials = [first]
+    if median(source.span.probe.info.duration for source in first.sources("events")) >= _LONG_RECORDING:
+        trials.append(divided("time"))
+    best = max(trials, key=lambda trial: len(trial.labels_everywhere("events")))
+    classes = len({source.label for source in first.sources("events")})
+    if 2 * len(best.labels_everywhere("events")) >= classes:
+        return best
+    notes.append(f"Most classes have too few recordings to split, so there is only a train split. {WAYS_OUT}")
+    return divided("auto", ["train"])
+
+
+def divided_backgrounds(settings: BankData, splits: Sequence[str], workers: Workers) -> Trial:
+    for way in ({}, {"split": "time"}):
+        if (trial := Trial.of(settings | way, ["backgrounds"], splits, workers)).serves_every_split(
+            "backgrounds"
+        ):
+            break
+    return trial
+
+
+_CLIPS = {"train": 1200, "validate": 300, "test": 300}
+_CLIP: Seconds = 10
+_LONGEST_CLIP: Seconds = 60
+_LONGEST_EVENT: Seconds = 6
+"""Files that are longer give excerpts."""
+_MOST_EVENTS = 4
+_ULTRASONIC_RATE = 96_000
+
+
+@dataclass(frozen=True)
+class Draft:
+    recipe: str
+    """The file that was written."""
+    classes: list[str]
+    files: int
+    sample_rate: int
+    duration: Seconds
+    splits: dict[str, int]
+    """Clips in each."""
+    notes: list[str]
+    """What the user should know about the choices made. The recipe opens with them too."""
+
+
+def init(
+    folder: str | Path,
+    out: str | Path = "recipe.yaml",
+    *,
+    backgrounds: str | Path | None = None,
+    reviewed: str | Path | None = None,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    overwrite: bool = False,
+    jobs: int | None = None,
+    progress: bool = False,
+) -> Draft:
+    """Write a recipe for the sounds in `folder`, over the recordings in `backgrounds` if there are any.
+
+    `reviewed` and `columns` become the bank's keys of those names. Raises `SynthkitError` if no recipe would work.
+    """
+    out, workers, notes = Path(out), Workers(jobs, progress), list[str]()
+    if out.is_dir():
+        raise SynthkitError(f"{out} is a folder; name the recipe's file, as in -o {out / 'recipe.yaml'}")
+    if out.exists() and not overwrite:
+        raise SynthkitError(f"{out} already exists; choose another name with -o, or pass --overwrite")
+    folder, files = _audio_in(folder)
+    for place in (folder, _audio_in(backgrounds)[0] if backgrounds else folder) if out.exists() else ():
+        refuse_replacing(
+            [out], (place / name for name in files_in(place) if not name.endswith((".yaml", ".yml")))
+        )
+    mapped = {role: [own] if isinstance(own, str) else list(own) for role, own in (columns or {}).items()}
+    spans = None if reviewed in (None, "all") else Path(reviewed or "").expanduser().resolve()
+    refuse_replacing([out], [spans] if spans else [])
+    beside = background_folder(files)
+    settings: BankData = {"path": folder}
+    settings |= label_settings(folder, files, ColumnMap(mapped), notes, [spans, beside and folder / beside])
+    by_folders = len(settings) == 1
+    settings |= {
+        key: value for key, value in {"reviewed": spans or reviewed, "columns": mapped}.items() if value
+    }
+    if beside:
+        settings["exclude"], backgrounds = [f"{glob.escape(beside)}/*"], backgrounds or folder / beside
+    if by_folders and (loose := loose_files(files, beside)):
+        settings["exclude"] = [*settings.get("exclude", ()), *map(composed, loose)]
+        notes.append(f"Left out, since no class's folder holds them: {some_of(map(repr, loose), 5)}.")
+    events = _events(settings, workers, notes)
+    places = None
+    if backgrounds:
+        places = divided_backgrounds(
+            _places(backgrounds, mapped, reviewed, notes), events.catalog.splits, workers
+        )
+    data = _recipe(folder.name[:100] or "recipe", events, places, notes)
+    home = out.resolve().parent
+    recipe = Recipe.from_document(parse_document(recipe_text(data, notes, home), str(out), home), str(out))
+    catalog = open_catalog(recipe, workers)
+    clips = [Soundscapes(recipe, split, catalog=catalog) for split in recipe.splits]
+    # Only now are the banks open together, which may show a recording that they share.
+    notes += [note for bank in catalog.banks.values() for note in _told(bank, catalog)]
+    home.mkdir(parents=True, exist_ok=True)
+    write_whole(out, recipe_text(data, notes, home).encode())
+    count = len(catalog.banks["sounds"].index.recordings)
+    return Draft(str(out), clips[0].classes, count, **data["audio"], splits=data["splits"], notes=notes)
+
+
+def _audio_in(folder: str | Path) -> tuple[Path, list[str]]:
+    if not (path := Path(folder).expanduser()).is_dir():
+        raise SynthkitError(
+            f"{folder}: " + ("is a file; give its folder" if path.exists() else "no such folder")
+        )
+    if not (files := audio_files(path)):
+        raise SynthkitError(f"{folder}: holds no audio files, at any depth")
+    return path.resolve(), files
+
+
+def _places(
+    backgrounds: str | Path, columns: dict[str, list[str]], reviewed: str | Path | None, notes: list[str]
+) -> BankData:
+    """The bank of backgrounds, which avoids whatever its own label files mark."""
+    (folder, files), mapping = _audio_in(backgrounds), ColumnMap(columns)
+    settings = {"path": folder} | label_settings(folder, files, mapping, notes)
+    if len(settings) > 1 and (used := columns_used(columns, mapping)):
+        settings["columns"] = used
+    return settings | ({"reviewed": "all"} if reviewed == "all" and "annotations" in settings else {})
+
+
+def _events(settings: BankData, workers: Workers, notes: list[str]) -> Trial:
+    folder = settings["path"]
+    try:
+        index = BankIndex("sounds", BankSettings(**settings))
+    except SynthkitError as error:
+        raise SynthkitError(
+            f"{error}\nThe folder must hold one collection, in which each label file is named as its recording, "
+            "or a table names them"
+        ) from None
+    labels = {recording.label for recording in index.recordings}
+    if not (index.table or index.annotated) and (len(labels) == 1 or all(map(split_named, labels))):
+        name = labels.pop() if len(labels) == 1 else folder.name
+        if len(labels) > 1:
+            settings["rename"] = dict.fromkeys(sorted(labels), name)
+        notes.append(
+            f"Every file is of the class {name!r}. For more classes, sort them into folders by label."
+        )
+    elif spellings := one_spelling(index):
+        settings["rename"] = spellings
+        pairs = some_of(f"{other!r} as {usual!r}" for other, usual in spellings.items())
+        notes.append(f"Labels that differ only in their spelling are one class: {pairs}.")
+    if lists := [each for each in index.recordings if each.other_labels]:
+        notes.append(
+            f"{len(lists):,} file(s) have a list of labels, such as {lists[0].file}, and get each of them wherever "
+            "they sound. To use only the files with one label, delete `overlaps: label`."
+        )
+    roles: list[Role] = ["events", "backgrounds", "decoys"] if index.annotated else ["events"]
+    trial = Trial.of(settings, roles, list(_CLIPS), workers)
+    if trial.catalog.banks["sounds"].overlapped:
+        trial = Trial.of(settings | {"overlaps": "label"}, roles, list(_CLIPS), workers)
+    if not trial.sources("events"):
+        problems = (f"{name}: {cause}" for name, cause in trial.catalog.banks["sounds"].problems.items())
+        raise SynthkitError(f"{folder}: no sound in it can be used:\n  " + some_of(problems, 20, "\n  "))
+    trial = divided_events(trial, stated_split(index), workers, notes)
+    if trial.catalog.splits == ["train", "test"]:
+        notes.append(
+            "The folder has no validation part. To train, add one to `split` and `splits` as `validate`."
+        )
+    return trial
+
+
+def _bank(trial: Trial, notes: list[str]) -> YamlBlock:
+    settings, bank = YamlBlock(trial.settings), trial.catalog.banks["sounds"]
+    if bank.problems:
+        settings["unusable"] = "skip"
+        notes.append(
+            f"In {bank.index.folder.name!r}, {len(bank.problems)} source(s) cannot be used and are skipped; "
+            "`synthkit check` says why."
+        )
+    if (split := settings.setdefault("split", "auto")) == "time":
+        notes.append(
+            f"{bank.index.folder.name!r} has too few recordings to split, so each file is divided by time. "
+            "Scores will tell of new moments in these recordings, not of new recordings."
+        )
+    if pins := borrowed_files(bank, trial.catalog):
+        split = YamlBlock(by=split) if isinstance(split, str) else split
+        settings["split"] = YamlBlock(split, pin=split.get("pin", {}) | pins)
+    return settings
+
+
+def _told(bank: Bank, catalog: Catalog) -> list[str]:
+    """What `check` would say of the bank's groups, and of the audio and the columns that it does not use."""
+    findings = [f"{each.message}." for each in (*withheld(bank, negatives=True), *unused_times(bank))]
+    lines = [*grouping_lines(grouped_files(bank, catalog)), *findings]
+    return [f"In {bank.index.folder.name!r}, {line}" for line in lines]
+
+
+def _recipe(name: str, events: Trial, places: Trial | None, notes: list[str]) -> YamlBlock:
+    sources, banks = events.sources("events"), YamlBlock(sounds=_bank(events, notes))
+    rate = _sample_rate(sources)
+    longest = float(np.quantile([source.duration for source in sources], 0.9))
+    regions = sources[0].ref.region is not None
+    duration = min(max(math.ceil(1.5 * longest / _CLIP), 1) * _CLIP, _LONGEST_CLIP) if regions else _CLIP
+
+    shape: dict[str, Any] = {"snr": {"uniform": [3, 24]}}
+    if rate > _ULTRASONIC_RATE:
+        shape["snr_by"] = "rms"
+    if longest > _LONGEST_EVENT and not regions:
+        shape["duration"] = {"uniform": [1, 5]}
+    shape |= {"pitch": {"uniform": [-1, 1]}, "stretch": {"uniform": [0.9, 1.1]}}
+    pools = [YamlBlock(bank="sounds", count={"integers": [1, _MOST_EVENTS]}, **shape)]
+    divisible = events.labels_everywhere("events")
+    if scarce := sorted({source.label for source in sources} - divisible):
+        notes.append(f"Left out, with too few recordings to split: {some_of(map(repr, scarce))}. {WAYS_OUT}")
+        pools[0]["labels"] = sorted(divisible)
+
+    background = {"noise": "white" if rate > _ULTRASONIC_RATE else "pink"}
+    if places:
+        banks["places"], background = _bank(places, notes), {"bank": "places"}
+    elif regions and events.serves_every_split("backgrounds"):
+        background = {"bank": "sounds"}
+        notes.append("Backgrounds and decoys are cut between the labels, so no target there may lack one.")
+    else:
+        notes.append(
+            "The background is plain noise, so a detector will take real wind, traffic or voices for events. "
+            "Give recordings of your places, without the events, as `init --backgrounds FOLDER`."
+        )
+    if regions and events.labels_everywhere("decoys"):
+        pools.append(YamlBlock(bank="sounds", decoys=True, count={"integers": [0, 2]}, **shape))
+    scene = YamlBlock(background=background | {"loudness": {"uniform": [-55, -45]}}, events=pools)
+    return YamlBlock(
+        name=name,
+        seed=1,
+        audio={"sample_rate": rate, "duration": duration},
+        splits={split: _CLIPS[split] for split in events.catalog.splits},
+        banks=banks,
+        scenes=YamlBlock(anywhere=YamlBlock(scene, empty=0.1, max_polyphony=3)),
+    )
+
+
+def _sample_rate(sources: list[Source]) -> int:
+    """That of the middle class, so that one class with many files does not decide."""
+    rates: dict[str, list[int]] = {}
+    for source in sources:
+        rates.setdefault(source.label, []).append(source.span.probe.info.sample_rate)
+    return min(max(median_high(map(median_high, rates.values())), 4000), 384_000)

@@ -41,11 +41,11 @@ _WAYS_TO_SPLIT = {
 }
 
 
-class Block(dict[str, Any]):
+class YamlBlock(dict[str, Any]):
     """A mapping that is written with one key a line."""
 
 
-def recipe_text(recipe: Block, notes: list[str], folder: Path) -> str:
+def recipe_text(recipe: YamlBlock, notes: list[str], folder: Path) -> str:
     """Paths are written as seen from `folder`."""
     lines = [f"# yaml-language-server: $schema={schema_file().as_uri()}"]
     for note in ("A first recipe. After each change, `synthkit check` shows what it would make.", *notes):
@@ -54,9 +54,9 @@ def recipe_text(recipe: Block, notes: list[str], folder: Path) -> str:
     return "\n".join([*lines, *_lines(recipe, folder), ""])
 
 
-def _lines(block: Block, folder: Path) -> Iterator[str]:
+def _lines(block: YamlBlock, folder: Path) -> Iterator[str]:
     for key, value in block.items():
-        if isinstance(value, Block):
+        if isinstance(value, YamlBlock):
             yield f"{key}:"
             yield from (f"  {line}" for line in _lines(value, folder))
         elif key == "events":

@@ -10,8 +10,8 @@ from posixpath import splitext
 from typing import Any
 
 from synthkit.banks.cache import entry_name
-from synthkit.banks.inventory import checksum
 from synthkit.banks.listing import FolderLabel
+from synthkit.banks.manifest import checksum
 from synthkit.clip import MOST_SAMPLES, Clip, Event, table_events
 from synthkit.datasets.replay.stored_plans import Origins, stored_plan
 from synthkit.dsp.mix import peak

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.inventory import checksum
+from synthkit.banks.manifest import checksum
 from synthkit.clip import Clip
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
-from synthkit.banks.inventory import checksum
+from synthkit.banks.manifest import checksum
 from synthkit.clip import END_TOLERANCE, Clip, Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
