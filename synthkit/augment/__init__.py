@@ -1,6 +1,7 @@
 """Augmentations that keep labels true. The same classes serve recipes and plain Python."""
 
-from synthkit.augment.base import TRANSFORMS, Context, Transform, register
+from synthkit.augment.base import TRANSFORMS, Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
 from synthkit.augment.editing import Crop, Pad, Shift, Silence
 from synthkit.augment.filters import (

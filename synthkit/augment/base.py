@@ -1,72 +1,43 @@
 """What every transform is: a `draw` of plain parameters, and an `apply` that draws nothing."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import Annotated, Any, ClassVar, TypeVar, cast
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
-from synthkit.augment.checked import applied, processed
-from synthkit.banks.catalog import Catalog
-from synthkit.banks.settings import BankUse
-from synthkit.clip import MOST_SAMPLES, Audio, Clip
+from synthkit.augment.chain import NO_CONTEXT, Chain, Context
+from synthkit.augment.checked import processed
+from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution
 from synthkit.errors import Key, SynthkitError, unknown
 from synthkit.plan import Drawn, Seconds, Step
-from synthkit.runtime.workers import Workers
+from synthkit.runtime.registry import Registry
 from synthkit.settings import BadKeyError, Probability, Settings
-
-Resource = TypeVar("Resource")
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a transform may draw on besides the clip. A recipe makes one per split."""
-
-    partners: Sequence[Clip] = ()
-    """Unaugmented clips of the same split, for the mixing steps."""
-    partner_places: range | None = None
-    """Which of them may be drawn; by default all."""
-    own_index: int | None = None
-    """The clip's own place among the partners, which is never drawn."""
-    copy: int = 0
-    """Which changed copy of the clip this is, from 0."""
-    catalog: Catalog | None = None
-    split: str = "train"
-    seed: int = 0
-    channels: int | None = None
-    resources: dict[object, Any] = field(default_factory=dict)
-
-    def resource(self, owner: "Transform", kind: str, build: Callable[[], Resource]) -> Resource:
-        """Something that a transform builds once for this split, such as its pool of rooms."""
-        key = (kind, self.split, self.seed, self.channels)
-        # A recipe's banks belong to its context. A folder belongs to the transform that names it.
-        resources = self.resources.setdefault(owner.identity, {}) if self.catalog else owner.own_resources
-        if key not in resources:
-            resources[key] = build()
-        return cast(Resource, resources[key])
-
-
-ALONE = Context()
-"""The context outside any recipe or dataset."""
-
-
-def is_built_in(class_or_method: object) -> bool:
-    return class_or_method.__module__.startswith("synthkit.")
 
 
 class Transform(Settings):
-    """Subclass it, declare settings as fields, and write `process`; or `apply`, if the transform moves time."""
+    """The base of all transforms. Declare settings as fields, and write `process`, or `apply` if time moves.
+
+    Example:
+        >>> class Offset(sk.augment.Transform):
+        ...     level: sk.distributions.Value = (0.1, 0.2)
+        ...
+        ...     def process(self, audio, sample_rate, drawn):
+        ...         return audio + drawn["level"]
+        >>> clip = Offset(level=0.5)(sk.Clip(np.zeros(4), 8000), np.random.default_rng(0))
+        >>> clip.audio.tolist(), clip.steps[0].drawn
+        ([[0.5, 0.5, 0.5, 0.5]], {'level': 0.5})
+    """
 
     p: Probability = 1.0
     """The probability that the step is applied."""
 
     name: ClassVar[str]
-    """In a recipe: the class's name in snake case."""
+    """Its name in a recipe, which is the class's name in snake case."""
     linear: ClassVar[bool] = False
     """Whether `process` of a sum is the sum of `process`, so that stems can follow it."""
 
@@ -74,114 +45,90 @@ class Transform(Settings):
         super().__init_subclass__(**options)
         cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
-    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
-        """Every random choice, as JSON types. By default, one value of each field that is a distribution."""
-        return {name: distribution.at(rng.random()) for name, distribution in self._distributions}
+    def __call__(self, clip: Clip, rng: np.random.Generator, context: Context = NO_CONTEXT) -> Clip:
+        """Draw the parameters and apply them, with the probability `p`.
 
-    def process(self, audio: Audio, sample_rate: int, drawn: Drawn) -> Audio:
-        """New audio with the same shape and timing. `audio` is read-only."""
-        raise NotImplementedError(f"{type(self).__name__} must define `process` or `apply`")
+        Args:
+            clip: The audio and its labels. It is not changed.
+            rng: The source of all random choices.
+            context: Other clips and banks to draw from. A recipe supplies it.
 
-    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        """A new clip, with its events and stems in step."""
-        return processed(
-            clip, lambda audio: self.process(audio, clip.sample_rate, drawn), self.linear, self.name
-        )
+        Returns:
+            A clip whose labels are true to its audio, and whose `steps` record what was drawn.
 
-    def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
-        return duration
-
-    def may_erase(self, drawn: Drawn) -> bool:
-        """Whether an event could be lost to the step, which is surest to tell from its stem."""
-        return self.linear or type(self).apply is Transform.apply
-
-    def joined(self, drawn: Drawn, following: "Transform", its_drawn: Drawn) -> Drawn | None:
-        """Parameters with which this step also does the one that follows, if it can."""
-        return None
-
-    def uses(self, key: Key) -> list[BankUse]:
-        """The recipe's banks that the step draws from."""
-        return []
-
-    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
-        """Find mistakes and fill caches, before any clip is made."""
-
-    @property
-    def sets_duration(self) -> bool:
-        """Whether the length that the step leaves is meant, so that a recipe must not restore its own."""
-        return False
-
-    @property
-    def needs_partners(self) -> bool:
-        return False
-
-    def __call__(self, clip: Clip, rng: np.random.Generator, context: Context = ALONE) -> Clip:
-        self._check_call(clip, rng)
-        if rng.random() >= self.p:
-            return clip
-        drawn = self.draw(rng, context)
-        _refuse_growth(clip, [(self, drawn)])
-        return self._checked_apply(clip, drawn, context).changed(steps=[*clip.steps, Step(self.name, drawn)])
-
-    def _checked_apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        result = self.apply(clip, drawn, context)
-        return result if is_built_in(self.apply) else applied(clip, result, self.name)
-
-    def _check_call(self, clip: object, rng: object) -> None:
+        Raises:
+            SynthkitError: If an argument has the wrong type, or the step cannot be applied to this clip.
+        """
         if not (isinstance(clip, Clip) and hasattr(rng, "random")):
             raise SynthkitError(
                 f"{self.name} takes a Clip(audio, sample_rate, events) and a np.random.default_rng(seed), "
                 f"not {type(clip).__name__} and {type(rng).__name__}"
             )
+        steps = self._chain.plan(rng, context)
+        return self._chain.replay(clip, steps, context) if steps else clip
 
-    def plan(self, rng: np.random.Generator, context: Context = ALONE, slot: int = 0) -> list[Step]:
-        """Decide whether the step happens, and draw for it."""
-        return [Step(self.name, self.draw(rng, context), slot)] if rng.random() < self.p else []
+    def replay(self, clip: Clip, steps: Sequence[Step], context: Context = NO_CONTEXT) -> Clip:
+        """Apply what this transform drew earlier, with no new random choice.
 
-    def replay(self, clip: Clip, steps: Sequence[Step], context: Context = ALONE) -> Clip:
-        """Apply steps that this transform planned earlier, such as another clip's `steps`."""
-        work: list[tuple[Transform, Drawn]] = []
-        for transform, drawn in self.resolve(steps):
-            if work and (both := work[-1][0].joined(work[-1][1], transform, drawn)) is not None:
-                work[-1] = (work[-1][0], both)
-            else:
-                work.append((transform, drawn))
-        _refuse_growth(clip, work)
-        history = [*clip.steps, *steps]
-        for transform, drawn in work:
-            clip = transform._checked_apply(clip, drawn, context)
-        return clip.changed(steps=history)
+        Args:
+            clip: The audio and its labels. It is not changed.
+            steps: The `steps` of a clip that this transform returned.
+            context: Other clips and banks, as in the first call.
 
-    def resolve(self, steps: Sequence[Step]) -> Iterator[tuple["Transform", Drawn]]:
-        """Each step's transform, with what it drew."""
-        leaves = self.leaves
-        for step in steps:
-            if step.slot >= len(leaves) or leaves[step.slot].name != step.name:
-                raise SynthkitError(f"the step {step.name!r} was planned by another chain of transforms")
-            yield leaves[step.slot], step.drawn
+        Returns:
+            The changed clip.
 
-    def duration_after_steps(self, duration: Seconds, steps: Sequence[Step]) -> Seconds:
-        for transform, drawn in self.resolve(steps):
-            duration = transform.duration_after(duration, drawn)
+        Raises:
+            SynthkitError: If the steps come from another transform.
+        """
+        return self._chain.replay(clip, steps, context)
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        """Make every random choice, as JSON types. By default, one value of each field that is a distribution."""
+        return {name: distribution.at(rng.random()) for name, distribution in self._distributions}
+
+    def process(self, audio: Audio, sample_rate: int, drawn: Drawn) -> Audio:
+        """Return new audio with the same timing and shape, (channels, samples). `audio` is read-only."""
+        raise NotImplementedError(f"{type(self).__name__} must define `process` or `apply`")
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        """Return a new clip, whose events and stems have followed the audio. By default it calls `process`."""
+        return processed(
+            clip, lambda audio: self.process(audio, clip.sample_rate, drawn), self.linear, self.name
+        )
+
+    def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
+        """The seconds that `apply` makes of a clip of `duration` seconds."""
         return duration
 
-    def located(self, key: Key) -> list[tuple["Transform", Key]]:
-        """The transforms inside this one that do the work, depth first, each with its place in the recipe."""
-        return [(self, key)]
+    @property
+    def sets_duration(self) -> bool:
+        """Whether the new duration is the step's purpose, as in a crop, so that a recipe must not restore its own."""
+        return False
+
+    # The rest is for `Chain`, and only built-in transforms override it.
 
     @property
-    def leaves(self) -> list["Transform"]:
-        # Not cached here: a transform that held itself could not be compared with another.
-        return [self]
+    def _needs_partners(self) -> bool:
+        return False
+
+    @property
+    def _changes_duration(self) -> bool:
+        return type(self).duration_after is not Transform.duration_after
+
+    def _may_erase(self, drawn: Drawn) -> bool:
+        return self.linear or type(self).apply is Transform.apply
+
+    def _joined(self, drawn: Drawn, following: "Transform", its_drawn: Drawn) -> Drawn | None:
+        """Parameters with which this step also does the one that follows, if it can."""
+        return None
+
+    def _check_duration(self, shortest: Seconds, key: Key) -> None:
+        """Raise `SettingError` if the step cannot be applied to a clip that is so short."""
 
     @cached_property
-    def identity(self) -> str:
-        """Equal for transforms of equal settings, in any process."""
-        return f"{self.name} {self.model_dump_json()}"
-
-    @cached_property
-    def own_resources(self) -> dict[object, Any]:
-        return {}
+    def _chain(self) -> Chain:
+        return Chain(self)
 
     @cached_property
     def _distributions(self) -> list[tuple[str, Distribution]]:
@@ -189,28 +136,8 @@ class Transform(Settings):
         return [(name, value) for name, value in values if isinstance(value, Distribution)]
 
 
-def _refuse_growth(clip: Clip, work: list[tuple[Transform, Drawn]]) -> None:
-    duration = clip.duration
-    most = max(MOST_SAMPLES / (clip.sample_rate * clip.channels), duration)
-    for transform, drawn in work:
-        if (duration := transform.duration_after(duration, drawn)) > most:
-            raise SynthkitError(
-                f"{transform.name}: would make a clip of {duration:g} s, which has over {MOST_SAMPLES:,} samples "
-                f"in {clip.channels} channel(s) at {clip.sample_rate} Hz"
-            )
-
-
-TRANSFORMS: dict[str, type[Transform]] = {}
-Registered = TypeVar("Registered", bound=type[Transform])
-
-
-def register(transform: Registered) -> Registered:
-    """Make a transform usable from recipes, under its class's name in snake case."""
-    taken = TRANSFORMS.get(transform.name, transform)
-    if is_built_in(taken) and taken is not transform:
-        raise SynthkitError(f"the name {transform.name!r} belongs to a built-in transform; rename the class")
-    TRANSFORMS[transform.name] = transform
-    return transform
+TRANSFORMS: Registry[Transform] = Registry("transform", "synthkit.transforms")
+register = TRANSFORMS.register
 
 
 @cache

@@ -2,68 +2,38 @@
 
 import random
 import threading
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import accumulate
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import ALONE, Context, Steps, Transform, register
-from synthkit.clip import Audio, Clip
+from synthkit.augment.base import Steps, Transform, register
+from synthkit.augment.chain import Combining, Context
+from synthkit.clip import Audio
 from synthkit.distributions import Distribution, Weighted, Within, fixed
-from synthkit.errors import Key
-from synthkit.plan import Drawn, Step
+from synthkit.plan import Drawn
 from synthkit.settings import BadKeyError, Weight
 
 
-class _Combination(Transform):
+class _Combination(Transform, Combining):
     steps: Annotated[Steps, Field(min_length=1)]
     """The transforms."""
 
     def __init__(self, steps: Sequence[Transform] = (), **settings: Any) -> None:
         super().__init__(steps=steps, **settings)  # type: ignore[call-arg]
 
-    @abstractmethod
-    def _chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]: ...
-
-    def __call__(self, clip: Clip, rng: np.random.Generator, context: Context = ALONE) -> Clip:
-        self._check_call(clip, rng)
-        return self.replay(clip, self.plan(rng, context), context)
-
-    def plan(self, rng: np.random.Generator, context: Context = ALONE, slot: int = 0) -> list[Step]:
-        if rng.random() >= self.p:
-            return []
-        chosen = self._chosen(rng, context)
-        return [step for at in chosen for step in self.steps[at].plan(rng, context, slot + self._slots[at])]
-
-    def located(self, key: Key) -> list[tuple[Transform, Key]]:
-        return [
-            leaf
-            for at, step in enumerate(self.steps)
-            for leaf in step.located((*key, "steps", at, step.name))
-        ]
-
-    @cached_property
-    def leaves(self) -> list[Transform]:
-        return [leaf for step in self.steps for leaf in step.leaves]
-
-    @cached_property
-    def _slots(self) -> list[int]:
-        return [0, *accumulate(len(step.leaves) for step in self.steps)]
-
 
 @register
 class Compose(_Combination):
     """All of the steps, in order."""
 
+    picks: ClassVar = "all"
     steps: Steps
     """The transforms."""
 
-    def _chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
+    def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         return range(len(self.steps))
 
 
@@ -71,6 +41,7 @@ class Compose(_Combination):
 class OneOf(_Combination):
     """One of the steps."""
 
+    picks: ClassVar = "one"
     weights: tuple[Weight, ...] | None = None
     """One per step. By default equal."""
 
@@ -80,7 +51,7 @@ class OneOf(_Combination):
             raise BadKeyError("weights", f"needs {len(self.steps)} numbers, one per step, not all 0")
         return self
 
-    def _chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
+    def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         return [Weighted(enumerate(self.weights or [1.0] * len(self.steps))).pick(rng.random())]
 
 
@@ -88,6 +59,7 @@ class OneOf(_Combination):
 class SomeOf(_Combination):
     """Several of the steps, in their listed order."""
 
+    picks: ClassVar = "some"
     count: Annotated[Distribution, Within(0, 1000, whole_numbers=True)] = fixed(1)
     """How many; at most all of them."""
 
@@ -97,7 +69,7 @@ class SomeOf(_Combination):
             raise BadKeyError("count", f"there are only {len(self.steps)} steps")
         return self
 
-    def _chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
+    def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         count = int(self.count.at(rng.random(), high=len(self.steps)))
         return sorted(np.argsort(rng.random(len(self.steps)))[:count].tolist())
 
@@ -106,7 +78,9 @@ class SomeOf(_Combination):
 class ByCopy(_Combination):
     """With `augment.copies`: the first step for the first copy, the second for the second, and so round."""
 
-    def _chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
+    picks: ClassVar = "one"
+
+    def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         return [context.copy % len(self.steps)]
 
 

@@ -4,17 +4,20 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.base import Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.timeline import Piece, rearranged, window, without_span
 from synthkit.clip import Clip, to_samples
 from synthkit.distributions import Distribution, Value, Within, between, fixed
-from synthkit.errors import SynthkitError
+from synthkit.errors import Key, SettingError, SynthkitError
 from synthkit.plan import Drawn, Seconds
 
 LONGEST: Seconds = 4 * 3600
 Length = Annotated[Distribution, Within(0.001, LONGEST)]
 CUT_FADE: Seconds = 0.005
 """A cut inside a clip is faded, or its click would mark it."""
+_ROUNDING: Seconds = 1e-4
+"""About a sample at the lowest rates."""
 
 
 class OnSpan(Transform):
@@ -56,6 +59,11 @@ class Crop(OnSpan):
         if self.start is None or self.start.mass(0, duration - kept):
             return kept
         return min(kept, max(duration - self.start.at(0), 0.0))
+
+    def _check_duration(self, shortest: Seconds, key: Key) -> None:
+        if self.start and shortest - (start := self.start.at(0)) < _ROUNDING:
+            cause = f"is {start:g} s at the earliest, and a clip can end at {shortest:g} s before this step"
+            raise SettingError((*key, "start"), cause)
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         start, end = self.span(clip, drawn)

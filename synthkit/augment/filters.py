@@ -7,7 +7,8 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.base import Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Within, as_distribution, between, fixed
@@ -63,7 +64,7 @@ def _zero_phase_gains(sections: Sections, angles: Values) -> Values:
 
 
 class _Filter(Transform):
-    def may_erase(self, drawn: Drawn) -> bool:
+    def _may_erase(self, drawn: Drawn) -> bool:
         return True
 
     @abstractmethod

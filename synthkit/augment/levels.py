@@ -4,7 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.base import Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.stems import about_offset, scaled, shaped, with_residual
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between, fixed

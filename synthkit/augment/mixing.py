@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field, PlainValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.base import Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.editing import CUT_FADE, Length, OnSpan
 from synthkit.augment.stems import scaled
 from synthkit.augment.timeline import Piece, fit, rearranged, summed, window, without_span
@@ -32,7 +33,7 @@ class WithPartner(Transform):
     """In Python, the clips to draw from. A recipe or a dataset supplies those of the clip's own split."""
 
     @property
-    def needs_partners(self) -> bool:
+    def _needs_partners(self) -> bool:
         return True
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
@@ -60,7 +61,7 @@ class BlockMix(WithPartner):
     """Seconds, and at most half the clip. The result is the sum of two such blocks that do not overlap."""
 
     @property
-    def needs_partners(self) -> bool:
+    def _needs_partners(self) -> bool:
         return self.block is None
 
     @property

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.base import Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.from_bank import BankOrPath, FromBank, as_json
 from synthkit.augment.stems import with_noise
 from synthkit.banks.sources import MOSTLY, Source, background_excerpt
@@ -60,7 +61,7 @@ class RecordedNoise(FromBank):
             assert catalog
             return catalog.choices(self.uses(key)[0], context.split).weighted()
 
-        return context.resource(self, "sources", choose)
+        return self._cached(context, "sources", choose)
 
     def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
         self._sources(context, key)

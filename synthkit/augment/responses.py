@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 from pydantic import TypeAdapter
 
-from synthkit.augment.base import Context, register
+from synthkit.augment.base import register
+from synthkit.augment.chain import Context
 from synthkit.augment.filters import Boost, Frequency, band_controls, octaves, through
 from synthkit.augment.from_bank import BankOrPath, FromBank, as_json
 from synthkit.augment.stems import filtered
@@ -31,8 +32,8 @@ class Reverb(FromBank, RoomSettings):
 
     def _pool(self, context: Context, key: Key = ()) -> RoomPool:
         channels = context.channels or len((self.shoebox and self.shoebox.microphones) or [None])
-        return context.resource(
-            self,
+        return self._cached(
+            context,
             "rooms",
             lambda: RoomPool(self, key, self.catalog(context), context.split, context.seed, channels),
         )
@@ -93,7 +94,7 @@ class Microphone(FromBank):
     def _measured(self) -> Reverb:
         return Reverb(bank=self.bank, labels=self.labels, where=self.where)
 
-    def may_erase(self, drawn: Drawn) -> bool:
+    def _may_erase(self, drawn: Drawn) -> bool:
         return True
 
     def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:

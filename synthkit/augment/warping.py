@@ -6,7 +6,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from synthkit.augment.base import Context, Transform, register
+from synthkit.augment.base import Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.erasure import without_erased
 from synthkit.augment.stems import each_stem, with_residual
 from synthkit.augment.timeline import rescaled
@@ -35,7 +36,7 @@ class Warping(Transform):
     def _factors(self, drawn: Drawn) -> tuple[float, float]:
         return drawn.get("joined") or self.stretch_and_ratio(drawn)
 
-    def joined(self, drawn: Drawn, following: Transform, its_drawn: Drawn) -> Drawn | None:
+    def _joined(self, drawn: Drawn, following: Transform, its_drawn: Drawn) -> Drawn | None:
         if not isinstance(following, Warping) or following.method != self.method:
             return None
         both = [
@@ -46,7 +47,7 @@ class Warping(Transform):
     def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
         return duration * self._factors(drawn)[0]
 
-    def may_erase(self, drawn: Drawn) -> bool:
+    def _may_erase(self, drawn: Drawn) -> bool:
         return self._factors(drawn)[1] != 1
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from synthkit.augment import Context
-from synthkit.augment.durations import refuse_huge_clips, refuse_late_crops
 from synthkit.augment.stems import below_full_scale
 from synthkit.augment.timeline import fit
 from synthkit.banks.catalog import Catalog
@@ -39,21 +38,20 @@ class Augmenter:
         longest: Seconds = 0.0,
     ) -> None:
         self.chain = recipe.augment.chain
-        leaves, workers = self.chain.located(("augment",)), workers or Workers()
+        workers = workers or Workers()
         with recipe.locating_errors():
             least, most = (shortest, max(shortest, longest)) if shortest else _durations(recipe)
             per_second = recipe.audio.sample_rate * recipe.audio.channels
-            refuse_late_crops(self.chain, least, ("augment",))
-            refuse_huge_clips(self.chain, most, per_second, ("augment",), rendered=not shortest)
-            if catalog is None and any(transform.uses(key) for transform, key in leaves):
+            self.chain.refuse_late_crops(least, ("augment",))
+            self.chain.refuse_huge_clips(most, per_second, ("augment",), rendered=not shortest)
+            if catalog is None and self.chain.uses(("augment",)):
                 # With all the recipe's banks, since they decide each other's splits.
                 catalog = Catalog(recipe.banks, recipe.uses(), list(recipe.splits), workers)
                 catalog.refuse_unusable()
             self.context = Context(
                 catalog=catalog, split=split, seed=recipe.seed, channels=recipe.audio.channels
             )
-            for transform, key in leaves:
-                transform.prepare(key, self.context, recipe.audio.sample_rate, workers)
+            self.chain.prepare(("augment",), self.context, recipe.audio.sample_rate, workers)
 
     def __call__(
         self,
@@ -83,7 +81,7 @@ class Augmenter:
         return self.chain.plan(rng, replace(self.context, partners=partners, own_index=own_index, copy=copy))
 
     def sets_duration(self, steps: Sequence[Step]) -> bool:
-        return any(transform.sets_duration for transform, _ in self.chain.resolve(steps))
+        return self.chain.sets_duration(steps)
 
     def apply(self, clip: Clip, steps: Sequence[Step], partners: Sequence[Clip], samples: int | None) -> Clip:
         clip = self.chain.replay(clip, steps, replace(self.context, partners=partners))

@@ -109,7 +109,7 @@ def refuse_another(folder: Path, old: Index, new: Index) -> None:
 
 def _refuse_all_but_more_clips(folder: Path, old: Index, new: Index, recipe: Recipe) -> None:
     """A clip does not depend on its split's count, unless the split is so small that it draws partners from all."""
-    mixes = any(transform.needs_partners for transform in recipe.augment.chain.leaves)
+    mixes = bool(recipe.augment.chain.needing_partners())
     counts, note = dict(old["settings"]["splits"]), ""
     for split, count in counts.items():
         if (wanted := new["settings"]["splits"].get(split, 0)) > count:

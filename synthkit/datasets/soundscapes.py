@@ -158,9 +158,7 @@ class Soundscapes(PlannedClips):
         if not (self._augmenter and plan.steps):
             return cleaned_up(self._renderer.render(plan, stems), self.recipe.labels)
         chain, samples = self._augmenter.chain, to_samples(plan.duration, plan.sample_rate)
-        if not self._stems and any(
-            transform.may_erase(drawn) for transform, drawn in chain.resolve(plan.steps)
-        ):
+        if not self._stems and chain.may_erase(plan.steps):
             stems = "foreground"
         # What the steps will shorten is rendered longer, so that the clip ends in background and not in silence.
         shrink = (

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, mo
 
 from synthkit.augment import Compose
 from synthkit.augment.base import Steps
+from synthkit.augment.chain import Chain
 from synthkit.augment.warping import Semitones, Stretch
 from synthkit.banks.listing import FolderLabel
 from synthkit.banks.settings import BankUse, CooccurringSelection, Selection
@@ -236,16 +237,13 @@ class Pool(Selection):
             raise BadKeyError(
                 "pin", "an event that fills the clip cannot be a bout, nor be sure to play whole"
             )
-        for transform in self.chain.leaves:
-            if transform.needs_partners:
-                raise BadKeyError(
-                    "steps", f"{transform.name} mixes whole clips, so it belongs under `augment`"
-                )
+        for transform, _ in self.chain.needing_partners():
+            raise BadKeyError("steps", f"{transform.name} mixes whole clips, so it belongs under `augment`")
         return self
 
     @cached_property
-    def chain(self) -> Compose:
-        return Compose(steps=self.steps)
+    def chain(self) -> Chain:
+        return Chain(Compose(steps=self.steps))
 
     @property
     def gives_labels(self) -> bool:
@@ -297,7 +295,6 @@ class Scene(Settings):
                 yield BankUse(layer, "backgrounds", (*key, "background", at))
         for at, pool in enumerate(self.events):
             yield pool.use((*key, "events", at))
-            for transform, its_key in pool.chain.located((*key, "events", at)):
-                yield from transform.uses(its_key)
+            yield from pool.chain.uses((*key, "events", at))
         if self.room:
             yield from self.room.uses((*key, "room"))

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
 from synthkit.augment.base import Steps
+from synthkit.augment.chain import Chain
 from synthkit.banks.settings import BankSettings, BankUse
 from synthkit.clip import MOST_SAMPLES
 from synthkit.distributions import fixed
@@ -59,8 +60,8 @@ class AugmentSettings(Settings):
     """The transforms, in order."""
 
     @cached_property
-    def chain(self) -> Compose:
-        return Compose(steps=self.steps)
+    def chain(self) -> Chain:
+        return Chain(Compose(steps=self.steps))
 
     def covers(self, split: str) -> bool:
         return bool(self.steps) and split in (("train",) if self.splits is None else self.splits)
@@ -216,8 +217,7 @@ class Recipe(Settings):
         """Every part of a bank that the recipe draws from."""
         for name, scene in self.scenes.items():
             yield from scene.uses(("scenes", name))
-        for transform, key in self.augment.chain.located(("augment",)):
-            yield from transform.uses(key)
+        yield from self.augment.chain.uses(("augment",))
 
     def clips_in(self, split: str) -> int:
         """With the augmented copies."""

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from synthkit.augment.durations import refuse_late_crops
 from synthkit.errors import Key, SettingError
 from synthkit.plan import Seconds
 from synthkit.recipe.scenes import Scene
@@ -71,7 +70,7 @@ def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
             length = min(length, pool.duration.support[0] if pool.duration else length)
         length *= pool.stretch.support[0]
         if pool.steps:
-            refuse_late_crops(pool.chain, min(_longest(planner, label), room), key)
+            pool.chain.refuse_late_crops(min(_longest(planner, label), room), key)
             length = 1e-3  # steps may change it in any way
         elif setting == "duration" and (pool.bout or pool.pin == "both" or not pool.duration):
             length = min(length, pool.bout.interval.support[0] if pool.bout else room, room)

@@ -181,8 +181,7 @@ class Planner:
             if scene.rooms:
                 scene.rooms.simulate(rate, workers)
             for at, pool in enumerate(scene.scene.events):
-                for transform, key in pool.chain.located(("scenes", scene.name, "events", at)):
-                    transform.prepare(key, self._context, rate, workers)
+                pool.chain.prepare(("scenes", scene.name, "events", at), self._context, rate, workers)
 
     def streams(self, index: int, epoch: int) -> Streams:
         return partial(random_stream, self._recipe.seed, self.split, epoch, index)

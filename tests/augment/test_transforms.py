@@ -10,6 +10,7 @@ import soundfile
 
 import synthkit as sk
 from synthkit import augment as a
+from synthkit.augment.chain import Chain
 from synthkit.clip import table_events
 from synthkit.datasets.targets import frame_targets, weak_targets
 from tests.augment.bursts import (
@@ -83,7 +84,7 @@ def test_shift_wraps_an_event_into_two(clip, rng):
 def test_a_crop_foretells_its_length(clip, rng, start):
     crop = a.Crop(duration=3, start=start)
     cropped = crop(clip, rng)
-    assert crop.duration_after_steps(clip.duration, cropped.steps) == pytest.approx(
+    assert Chain(crop).duration_after_steps(clip.duration, cropped.steps) == pytest.approx(
         cropped.duration, abs=1e-4
     )
 
@@ -180,7 +181,7 @@ def test_a_mix_knows_only_what_both_clips_know(clip, rng):
 
 def test_a_clip_is_never_its_own_partner(clip, rng):
     context = a.Context(partners=[clip] * 3, own_index=1)
-    assert {a.Mixup().plan(rng, context)[0].drawn["partner"] for _ in range(50)} == {0, 2}
+    assert {Chain(a.Mixup()).plan(rng, context)[0].drawn["partner"] for _ in range(50)} == {0, 2}
 
 
 @pytest.mark.parametrize(
@@ -342,14 +343,14 @@ def test_labels_of_real_sounds_survive_mild_steps(shared, rng):
 
 def test_p_and_the_combinations(clip, rng):
     def drawn(transform):
-        return [tuple(step.drawn["db"] for step in transform.plan(rng)) for _ in range(2000)]
+        return [tuple(step.drawn["db"] for step in Chain(transform).plan(rng)) for _ in range(2000)]
 
     one, two, three = (a.Gain(db=db) for db in (1, 2, 3))
     assert drawn(a.Gain(db=1, p=0.25)).count((1,)) == pytest.approx(500, abs=70)
     assert drawn(a.OneOf([one, two], weights=[3, 1])).count((1,)) == pytest.approx(1500, abs=70)
     assert set(drawn(a.SomeOf([one, two, three], count=2))) == {(1, 2), (1, 3), (2, 3)}
     assert set(drawn(a.Compose([one, two], p=0.5))) == {(), (1, 2)}
-    assert a.ByCopy([one, two]).plan(rng, a.Context(copy=1))[0].drawn == {"db": 2}
+    assert Chain(a.ByCopy([one, two])).plan(rng, a.Context(copy=1))[0].drawn == {"db": 2}
 
 
 def test_wrap_replays_and_leaves_global_generators_alone(clip, rng):

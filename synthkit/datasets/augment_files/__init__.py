@@ -127,8 +127,8 @@ def _check(job: Job) -> None:
     with recipe.locating_errors():
         if not recipe.augment.steps:
             raise SettingError(("augment",), "needs `steps`, as in `augment: {steps: [pitch_shift]}`")
-        for transform, key in recipe.augment.chain.located(("augment",)):
-            if transform.needs_partners and len(recordings) == 1:
+        for _, key in recipe.augment.chain.needing_partners(("augment",)):
+            if len(recordings) == 1:
                 raise SettingError(key, "mixes in another recording, and only one was given")
     refuse_clashes((name, each.path) for each in recordings for name in job.names(each))
     for each in recordings:
