@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any, Literal
 
@@ -24,6 +24,21 @@ class Step:
     drawn: Drawn
     slot: int = 0
     """Which transform of its chain this is, counting depth first."""
+
+    @property
+    def partner(self) -> int | None:
+        """The index of the clip that the step mixed in, if it did."""
+        return index if isinstance(index := self.drawn.get("partner"), int) else None
+
+    @property
+    def weights(self) -> tuple[float, float]:
+        """The factors of amplitude with which the clip and its partner were mixed."""
+        return (self.drawn["weight"], 1 - self.drawn["weight"]) if self.name == "mixup" else (1.0, 1.0)
+
+    @property
+    def source(self) -> "SourceRef | None":
+        """The recording of noise or of a room that the step used, if any."""
+        return SourceRef.from_data(data) if isinstance(data := self.drawn.get("source"), dict) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,15 +86,35 @@ class BackgroundPlan:
 
 @dataclass(frozen=True, slots=True)
 class RoomPlan:
-    """A room. Which fields are set depends on its kind."""
+    """What was drawn for a clip's room. Each kind fills in what it knows.
 
-    kind: Literal["statistical", "measured", "shoebox"]
+    Args:
+        kind: The `name` of the `Room` that renders it.
+        seed: For noise in the response.
+        rt60: Seconds for the sound to fall by 60 dB. Reports show it, and `audit` allows no longer tail.
+        drr: Decibels of direct sound over reverberation.
+        source: The recording of a measured response.
+        size: Length, width and height in metres.
+        microphones: The position of each channel's microphone.
+    """
+
+    kind: str
     seed: int = 0
     rt60: Seconds | None = None
     drr: Decibels | None = None
     source: SourceRef | None = None
     size: Position | None = None
     microphones: tuple[Position, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CustomRoomPlan(RoomPlan):
+    """A `RoomPlan` with one more field, `values`: whatever else a kind of your own drew, as JSON types."""
+
+    values: Drawn = field(kw_only=True)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +162,7 @@ class Plan:
     duration: Seconds
     backgrounds: tuple[BackgroundPlan, ...]
     events: tuple[EventPlan, ...]
-    room: RoomPlan | None = None
+    room: CustomRoomPlan | RoomPlan | None = None
     steps: tuple[Step, ...] = ()
     unplaced: int = 0
     """How many drawn events found no room in the clip, or no source."""
@@ -159,17 +194,9 @@ class Plan:
 
     def sources(self) -> Iterator[SourceRef]:
         """Every recording that is heard in the clip, but for those of a partner that a step mixes in."""
-        parts: list[BackgroundPlan | EventPlan | RoomPlan | None] = [
-            *self.backgrounds,
-            *self.events,
-            self.room,
-        ]
-        for part in parts:
-            if part and part.source:
-                yield part.source
-        for step in (*self.steps, *(step for event in self.events for step in event.steps)):
-            if isinstance(source := step.drawn.get("source"), dict):
-                yield SourceRef.from_data(source)
+        steps = (*self.steps, *(step for event in self.events for step in event.steps))
+        parts = (*self.backgrounds, *self.events, self.room, *steps)
+        return (source for part in parts if (source := getattr(part, "source", None)))
 
 
 def clip_id(split: str, index: int) -> str:

@@ -15,11 +15,11 @@ from synthkit.distributions import between
 from synthkit.dsp.biquads import butterworth
 from synthkit.errors import Key, SynthkitError
 from synthkit.plan import Drawn, RoomPlan
-from synthkit.rooms.pool import RoomPool, response_for
+from synthkit.rooms import ROOMS, CustomRoomPlan, RenderContext, RoomPool
 from synthkit.rooms.settings import RoomSettings
 from synthkit.runtime.workers import Workers
 
-_ROOM_PLANS = TypeAdapter(RoomPlan)
+_ROOM_PLANS = TypeAdapter[RoomPlan](CustomRoomPlan | RoomPlan)
 
 
 @register
@@ -35,11 +35,11 @@ class Reverb(FromBank, RoomSettings):
         return self._cached(
             context,
             "rooms",
-            lambda: RoomPool(self, key, self.catalog(context), context.split, context.seed, channels),
+            lambda: RoomPool(self.room, key, self.catalog(context), context.split, context.seed, channels),
         )
 
     def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
-        self._pool(context, key).simulate(sample_rate, workers)
+        self._pool(context, key).prepare(sample_rate, workers)
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         room, positions = self._pool(context).draw(rng)
@@ -61,8 +61,10 @@ class Reverb(FromBank, RoomSettings):
             raise SynthkitError(
                 f"{self.name}: the room has {channels} channels, and the clip {clip.channels}"
             )
-        response = response_for(
-            room, position and tuple(position), self.catalog(context), clip.sample_rate, channels
+        response = ROOMS.named(room.kind).response(
+            room,
+            position and tuple(position),
+            RenderContext(clip.sample_rate, channels, self.catalog(context)),
         )
 
         def process(audio: Audio) -> Audio:

@@ -94,8 +94,8 @@ def step_text(step: Step) -> str:
     """A step's name and those of its draws that a reader can use."""
     drawn = []
     for name, value in step.drawn.items():
-        if name == "source" and isinstance(value, dict):
-            drawn.append(_excerpt(SourceRef.from_data(value), 0))
+        if name == "source" and step.source:
+            drawn.append(_excerpt(step.source, 0))
         elif isinstance(value, str | int | float) and "seed" not in name:
             drawn.append(f"{name} {short(value) if isinstance(value, float) else value}")
     return step.name + (f" ({', '.join(drawn)})" if drawn else "")

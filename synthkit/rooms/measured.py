@@ -1,18 +1,78 @@
-"""Making a recorded response ready for use: no delay before the direct sound, and no idle tail."""
+"""The measured room: a response from a bank, with no delay before the direct sound and no silent tail."""
+
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from synthkit.banks.cache import array_path, cached_array, entry_name
+from synthkit.banks.catalog import Choices
+from synthkit.banks.settings import BankUse, Selection
+from synthkit.banks.sources import Source
 from synthkit.clip import Audio, to_gain, to_samples
-from synthkit.plan import Seconds
+from synthkit.distributions import Weighted
+from synthkit.errors import SettingError
+from synthkit.formats.audio import read_span
+from synthkit.plan import Position, RoomPlan, Seconds
+from synthkit.rooms.base import RenderContext, Room, RoomPool, register
 
 _ONSET = -20
 """As in ISO 3382, sound has arrived once it is within this many decibels of the peak, which may be a reflection."""
 _LEAD: Seconds = 0.0005
 """Kept before the direct sound, which is band-limited and so starts before its peak."""
 _TAIL = -60
+_LONGEST: Seconds = 60
 
 
-def direct_sound(response: Audio, sample_rate: int) -> int:
+@register
+class Measured(Room):
+    """A recipe writes it as `room: {bank: ..., labels: ..., where: ...}`."""
+
+    name = "measured"
+    selection: Selection
+
+    def candidates(self, pool: RoomPool) -> Weighted[Source]:
+        """Those responses that have enough channels."""
+        assert pool.catalog
+        offered = pool.catalog.choices(BankUse(self.selection, "rooms", pool.key), pool.split)
+        suited: dict[str, list[Source]] = {}
+        for label, sources in offered.sources.items():
+            for source in sources:
+                if source.duration > _LONGEST:
+                    cause = f"{source.recording.path} lasts over {_LONGEST} s, so it is no room response"
+                    raise SettingError((*pool.key, "bank"), cause)
+                if source.span.probe.info.channels >= pool.channels:
+                    suited.setdefault(label, []).append(source)
+        if not suited:
+            cause = f"split {pool.split!r} has no response with {pool.channels} channels"
+            raise SettingError((*pool.key, "bank"), cause)
+        return Choices(suited, offered.weights).weighted()
+
+    def draw(self, rng: np.random.Generator, pool: RoomPool) -> tuple[RoomPlan, Sequence[Position]]:
+        return RoomPlan(self.name, source=pool.candidates.pick(rng.random()).ref), ()
+
+    @classmethod
+    def cache_key(cls, plan: RoomPlan, context: RenderContext) -> Hashable:
+        """The file's content, since two recipes may give one name to different files."""
+        assert context.catalog and plan.source
+        return context.catalog.source(plan.source).scan.content
+
+    @classmethod
+    def impulse_response(cls, plan: RoomPlan, position: Position | None, context: RenderContext) -> Audio:
+        rate, channels, catalog = context
+        assert catalog and plan.source
+        source = catalog.source(plan.source)
+
+        def read() -> Audio:
+            # Not a mix-down, which would comb-filter; the first channel of a B-format response is its omni.
+            first = source.scan.channel if channels == 1 and source.scan.channel else 0
+            audio = read_span(source.recording.path, 0, source.duration, rate)[first : first + channels]
+            return aligned(audio, _direct_sound(audio, rate), rate)
+
+        path = array_path("rooms", entry_name(source.scan.content, rate, channels))
+        return cached_array(path, channels, read).copy()
+
+
+def _direct_sound(response: Audio, sample_rate: int) -> int:
     """The sample at which it peaks, in the channel that it reaches first."""
     magnitude = np.abs(response).max(axis=0)
     rising = int(np.argmax(magnitude >= magnitude.max() * to_gain(_ONSET)))

@@ -1,80 +1,66 @@
-"""What a recipe says about a room."""
+"""What a recipe says about a room, and which kind that is."""
 
-import math
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, TypeAdapter, model_validator
 
 from synthkit.banks.settings import BankUse, Selection
 from synthkit.distributions import Distribution, Within
-from synthkit.errors import Key
-from synthkit.plan import Position
-from synthkit.settings import BadKeyError, Settings
-
-SPEED_OF_SOUND = 343.0
-WALL_CLEARANCE = 0.3
-"""Metres between any wall and a microphone or a source."""
-
-Reverberation = Annotated[Distribution, Within(0.02, 20)]
-Side = Annotated[Distribution, Within(1.5, 200)]
+from synthkit.errors import Key, unknown
+from synthkit.rooms.base import ROOMS, Room
+from synthkit.rooms.measured import Measured
+from synthkit.rooms.shoebox import Shoebox
+from synthkit.rooms.statistical import Reverberation, Statistical
+from synthkit.settings import REMOVED, BadKeyError
 
 
-def sabine_absorption(size: Position, rt60: float) -> float:
-    """The share of sound that the walls must absorb for this reverberation time."""
-    x, y, z = size
-    return 24 * math.log(10) * x * y * z / (SPEED_OF_SOUND * 2 * (x * y + y * z + z * x) * rt60)
+def _outside_kinds() -> list[str]:
+    return [name for name in ROOMS if name not in (Statistical.name, Measured.name, Shoebox.name)]
 
 
-class ShoeboxSettings(Settings):
-    """A pool of simulated rectangular rooms. Each clip takes one room, and each event a position in it."""
-
-    size: tuple[Side, Side, Side]
-    """Length, width and height in metres."""
-    rt60: Reverberation
-    """Seconds for the sound to fall by 60 dB."""
-    microphones: Annotated[tuple[Position, ...], Field(min_length=1)] | None = None
-    """Metres from the array's centre, one `[x, y, z]` per channel. By default a level ring, 20 cm across."""
-    rooms: Annotated[int, Field(ge=1, le=10_000)] = 16
-    """How many rooms each split's pool has."""
-    positions: Annotated[int, Field(ge=1, le=1000)] = 6
-    """How many source positions each room has."""
-
-    @model_validator(mode="after")
-    def _can_be_built(self) -> Self:
-        (x, long), (y, wide), (z, high) = (side.support for side in self.size)
-        shortest = sabine_absorption((long, wide, high), 1.0)
-        if self.rt60.support[0] < shortest:
-            raise BadKeyError(
-                "rt60",
-                f"a room of {long:g} x {wide:g} x {high:g} m cannot have an RT60 of {self.rt60.support[0]:g} s: "
-                f"walls that absorb everything give {math.ceil(shortest * 100) / 100} s",
-            )
-        for microphone in self.microphones or ():
-            if any(
-                2 * (abs(at) + WALL_CLEARANCE) > side for at, side in zip(microphone, (x, y, z), strict=True)
-            ):
-                raise BadKeyError(
-                    "microphones", f"{list(microphone)} does not fit a room of {x:g} x {y:g} x {z:g} m"
-                )
-        return self
+def _list_outside_kinds(schema: dict[str, Any]) -> None:
+    for name in _outside_kinds():
+        schema["properties"][name] = {"type": "object", "description": ROOMS[name].__doc__ or ""}
+    schema["additionalProperties"] = False
 
 
 class RoomSettings(Selection):
-    """A room: statistical (`rt60`), measured (`bank`) or simulated (`shoebox`)."""
+    """A room: statistical (`rt60`), measured (`bank`), simulated (`shoebox`), or another kind under its name."""
+
+    model_config = ConfigDict(extra="allow", json_schema_extra=_list_outside_kinds)
 
     rt60: Reverberation | None = None
     """A statistical room: seconds for the sound to fall by 60 dB."""
     drr: Annotated[Distribution, Within(-30, 40)] | None = None
     """For `rt60`: decibels of direct sound over reverberation. By default 5."""
-    shoebox: ShoeboxSettings | None = None
+    shoebox: Shoebox | None = None
     """A simulated room."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
-        self.require_one_of("rt60", "bank", "shoebox")
+        others = self.model_extra or {}
+        for name, settings in list(others.items()):
+            if name not in _outside_kinds():
+                raise BadKeyError(name, unknown("key", name, [*type(self).model_fields, *_outside_kinds()]))
+            if settings is None or settings == REMOVED:
+                del others[name]
+            else:
+                # Under its name, so that a mistake in it has its whole key.
+                others[name] = TypeAdapter(dict[str, ROOMS[name]]).validate_python({name: settings})[name]
+        self.require_one_of("rt60", "bank", "shoebox", *others)
         self.require_with("rt60", "drr")
         self.require_with("bank", "labels", "where")
         return self
+
+    @cached_property
+    def room(self) -> Room:
+        """The first two kinds have their settings directly under `room`, and all others under their names."""
+        if self.rt60:
+            return Statistical(rt60=self.rt60, drr=self.drr)
+        if self.bank:
+            return Measured(selection=self)
+        return self.shoebox or next(iter((self.model_extra or {}).values()))
 
     def uses(self, key: Key) -> list[BankUse]:
         return [BankUse(self, "rooms", key)] if self.bank else []

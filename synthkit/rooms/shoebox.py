@@ -6,15 +6,23 @@ reflections the field is diffuse, and its decay can be set.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Annotated, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, model_validator
 
+from synthkit.banks.cache import array_path, cached_array, entry_name
 from synthkit.clip import Audio, to_samples
-from synthkit.distributions import random_stream, stable_hash
+from synthkit.distributions import Distribution, Within, random_stream, stable_hash
+from synthkit.errors import SettingError
 from synthkit.plan import Position, RoomPlan, Seconds
+from synthkit.rooms.base import RenderContext, Room, RoomPool, register
 from synthkit.rooms.measured import aligned
-from synthkit.rooms.settings import SPEED_OF_SOUND, WALL_CLEARANCE, ShoeboxSettings, sabine_absorption
-from synthkit.rooms.statistical import decay
+from synthkit.rooms.statistical import Reverberation, decay
+from synthkit.runtime.workers import Workers
+from synthkit.settings import BadKeyError
 
 _EARLY: Seconds = 0.05
 _EARLY_DECIBELS = 6
@@ -22,48 +30,115 @@ _EARLY_DECIBELS = 6
 _DIRECTIONS = 32
 _RING_RADIUS = 0.1
 _NEAREST_SOURCE = 0.5
+_SPEED_OF_SOUND = 343.0
+_WALL_CLEARANCE = 0.3
+"""Metres between any wall and a microphone or a source."""
+
+Side = Annotated[Distribution, Within(1.5, 200)]
 
 
-def _microphone_offsets(settings: ShoeboxSettings, channels: int) -> np.typing.NDArray[np.float64]:
-    if settings.microphones:
-        return np.array(settings.microphones)
-    angles = 2 * np.pi * np.arange(channels) / channels
-    radius = _RING_RADIUS if channels > 1 else 0.0
-    return np.stack([radius * np.cos(angles), radius * np.sin(angles), np.zeros(channels)], axis=1)
+def _sabine_absorption(size: Position, rt60: float) -> float:
+    """The share of sound that the walls must absorb for this reverberation time."""
+    x, y, z = size
+    return 24 * math.log(10) * x * y * z / (_SPEED_OF_SOUND * 2 * (x * y + y * z + z * x) * rt60)
 
 
-def lay_out(settings: ShoeboxSettings, channels: int, *name: object) -> tuple[RoomPlan, list[Position]]:
-    """One room of a pool, and its source positions. Nothing is simulated."""
-    rng = random_stream(*name)
-    size = np.array([side.draw(rng) for side in settings.size])
-    rt60 = settings.rt60.draw(rng)
-    offsets = _microphone_offsets(settings, channels)
-    low = WALL_CLEARANCE - offsets.min(axis=0)
-    microphones = offsets + low + rng.random(3) * (size - WALL_CLEARANCE - offsets.max(axis=0) - low)
-    positions = []
-    for _ in range(settings.positions):
-        tried = WALL_CLEARANCE + rng.random((32, 3)) * (size - 2 * WALL_CLEARANCE)
-        nearest = np.linalg.norm(tried[:, None] - microphones, axis=2).min(axis=1)
-        positions.append(_position(tried[np.minimum(nearest, _NEAREST_SOURCE).argmax()]))
-    seed = stable_hash(*name) >> 32
-    room = RoomPlan(
-        "shoebox", seed, rt60, size=_position(size), microphones=tuple(map(_position, microphones))
-    )
-    return room, positions
+@register
+class Shoebox(Room):
+    """A pool of simulated rectangular rooms. Each clip takes one room, and each event a position in it."""
+
+    name = "shoebox"
+    size: tuple[Side, Side, Side]
+    """Length, width and height in metres."""
+    rt60: Reverberation
+    """Seconds for the sound to fall by 60 dB."""
+    microphones: Annotated[tuple[Position, ...], Field(min_length=1)] | None = None
+    """Metres from the array's centre, one `[x, y, z]` per channel. By default a level ring, 20 cm across."""
+    rooms: Annotated[int, Field(ge=1, le=10_000)] = 16
+    """How many rooms each split's pool has."""
+    positions: Annotated[int, Field(ge=1, le=1000)] = 6
+    """How many source positions each room has."""
+
+    @model_validator(mode="after")
+    def _can_be_built(self) -> Self:
+        (x, long), (y, wide), (z, high) = (side.support for side in self.size)
+        shortest = _sabine_absorption((long, wide, high), 1.0)
+        if self.rt60.support[0] < shortest:
+            raise BadKeyError(
+                "rt60",
+                f"a room of {long:g} x {wide:g} x {high:g} m cannot have an RT60 of {self.rt60.support[0]:g} s: "
+                f"walls that absorb everything give {math.ceil(shortest * 100) / 100} s",
+            )
+        for microphone in self.microphones or ():
+            if any(
+                2 * (abs(at) + _WALL_CLEARANCE) > side for at, side in zip(microphone, (x, y, z), strict=True)
+            ):
+                raise BadKeyError(
+                    "microphones", f"{list(microphone)} does not fit a room of {x:g} x {y:g} x {z:g} m"
+                )
+        return self
+
+    def candidates(self, pool: RoomPool) -> list[tuple[RoomPlan, list[Position]]]:
+        """The split's rooms, each with its source positions. Nothing is simulated yet."""
+        angles = 2 * np.pi * np.arange(pool.channels) / pool.channels
+        radius = _RING_RADIUS if pool.channels > 1 else 0.0
+        ring = np.stack([radius * np.cos(angles), radius * np.sin(angles), np.zeros(pool.channels)], axis=1)
+        offsets = np.array(self.microphones or ring)
+        if len(offsets) != pool.channels:
+            cause = f"lists {len(offsets)} microphones for audio of {pool.channels} channel(s)"
+            raise SettingError((*pool.key, self.name, "microphones"), cause)
+        return [self._lay_out(offsets, "room", pool.seed, pool.split, room) for room in range(self.rooms)]
+
+    def _lay_out(self, offsets: NDArray[np.float64], *stream: object) -> tuple[RoomPlan, list[Position]]:
+        rng = random_stream(*stream)
+        size = np.array([side.draw(rng) for side in self.size])
+        rt60 = self.rt60.draw(rng)
+        low = _WALL_CLEARANCE - offsets.min(axis=0)
+        microphones = offsets + low + rng.random(3) * (size - _WALL_CLEARANCE - offsets.max(axis=0) - low)
+        positions = []
+        for _ in range(self.positions):
+            tried = _WALL_CLEARANCE + rng.random((32, 3)) * (size - 2 * _WALL_CLEARANCE)
+            nearest = np.linalg.norm(tried[:, None] - microphones, axis=2).min(axis=1)
+            positions.append(_position(tried[np.minimum(nearest, _NEAREST_SOURCE).argmax()]))
+        seed, array = stable_hash(*stream) >> 32, tuple(map(_position, microphones))
+        return RoomPlan(self.name, seed, rt60, size=_position(size), microphones=array), positions
+
+    def prepare(self, pool: RoomPool, sample_rate: int, workers: Workers) -> None:
+        """Fill the cache with the pool's responses, which would otherwise be simulated as clips need them."""
+        tasks = [(room, place, sample_rate) for room, positions in pool.candidates for place in positions]
+        missing = [task for task in tasks if not array_path("rooms", entry_name(*task)).exists()]
+        for _ in workers.map("Simulating rooms", _fill_cache, missing):
+            pass
+
+    def draw(self, rng: np.random.Generator, pool: RoomPool) -> tuple[RoomPlan, Sequence[Position]]:
+        room, positions = pool.candidates[int(rng.random() * self.rooms)]
+        return room, positions
+
+    @classmethod
+    def impulse_response(cls, plan: RoomPlan, position: Position | None, context: RenderContext) -> Audio:
+        assert position
+        task = (plan, position, context.sample_rate)
+        path = array_path("rooms", entry_name(*task))
+        return cached_array(path, len(plan.microphones), lambda: _simulate(*task)).copy()
 
 
-def _position(point: np.typing.NDArray[np.float64]) -> Position:
+def _fill_cache(task: tuple[RoomPlan, Position, int]) -> None:
+    room, position, sample_rate = task
+    Shoebox.impulse_response(room, position, RenderContext(sample_rate, len(room.microphones)))
+
+
+def _position(point: NDArray[np.float64]) -> Position:
     return round(float(point[0]), 4), round(float(point[1]), 4), round(float(point[2]), 4)
 
 
-def shoebox_response(room: RoomPlan, position: Position, sample_rate: int) -> Audio:
+def _simulate(room: RoomPlan, position: Position, sample_rate: int) -> Audio:
     assert room.size and room.rt60
     early = min(_EARLY, room.rt60 * _EARLY_DECIBELS / 60)
-    arrivals = [math.dist(position, microphone) / SPEED_OF_SOUND for microphone in room.microphones]
+    arrivals = [math.dist(position, microphone) / _SPEED_OF_SOUND for microphone in room.microphones]
     response = _image_sources(room, position, sample_rate, max(arrivals) + early)
     samples = response.shape[1]
     # Image sources arrive at 4 pi c^3 t^2 / V a second, each with power 1 / (c t)^2 as pyroomacoustics scales it.
-    level = math.sqrt(4 * math.pi * SPEED_OF_SOUND / (math.prod(room.size) * sample_rate))
+    level = math.sqrt(4 * math.pi * _SPEED_OF_SOUND / (math.prod(room.size) * sample_rate))
     tail = (
         _diffuse_noise(room, position, sample_rate, samples) * decay(samples, room.rt60, sample_rate) * level
     )
@@ -78,8 +153,8 @@ def _image_sources(room: RoomPlan, position: Position, sample_rate: int, reach: 
     import pyroomacoustics
 
     assert room.size and room.rt60
-    order = math.ceil(reach * SPEED_OF_SOUND * math.hypot(*(1 / side for side in room.size))) + 2
-    absorption = 1 - math.exp(-sabine_absorption(room.size, room.rt60))  # by Eyring's formula
+    order = math.ceil(reach * _SPEED_OF_SOUND * math.hypot(*(1 / side for side in room.size))) + 2
+    absorption = 1 - math.exp(-_sabine_absorption(room.size, room.rt60))  # by Eyring's formula
     box = pyroomacoustics.ShoeBox(
         room.size, fs=sample_rate, materials=pyroomacoustics.Material(absorption), max_order=order
     )
@@ -100,7 +175,7 @@ def _diffuse_noise(room: RoomPlan, position: Position, sample_rate: int, samples
 
     rng = random_stream(room.seed, position)
     size = fft.next_fast_len(samples, real=True)
-    wavenumbers = (2 * np.pi / SPEED_OF_SOUND * fft.rfftfreq(size, 1 / sample_rate)).astype(np.float32)
+    wavenumbers = (2 * np.pi / _SPEED_OF_SOUND * fft.rfftfreq(size, 1 / sample_rate)).astype(np.float32)
     offsets = np.array(room.microphones) - room.microphones[0]
     count = _DIRECTIONS if len(offsets) > 1 else 1
     spectra = np.zeros((len(offsets), len(wavenumbers)), np.complex64)

@@ -1,13 +1,41 @@
 """The statistical room: a direct impulse, then noise that decays exponentially."""
 
 import math
+from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
 
 from synthkit.clip import Audio, to_gain, to_samples
-from synthkit.plan import Decibels, Seconds
+from synthkit.distributions import Distribution, Value, Within, stable_hash
+from synthkit.plan import Decibels, Position, RoomPlan, Seconds
+from synthkit.rooms.base import RenderContext, Room, RoomPool, register
 
 _FIRST_REFLECTION: Seconds = 0.003
+_DEFAULT_DRR: Decibels = 5.0
+_TAILS = 8
+"""Noise seeds per split: few enough that their spectra stay cached."""
+
+Reverberation = Annotated[Distribution, Within(0.02, 20)]
+
+
+@register
+class Statistical(Room):
+    """A recipe writes it as `room: {rt60: ..., drr: ...}`."""
+
+    name = "statistical"
+    rt60: Reverberation
+    drr: Value | None = None
+
+    def draw(self, rng: np.random.Generator, pool: RoomPool) -> tuple[RoomPlan, Sequence[Position]]:
+        seed = stable_hash("room", pool.seed, pool.split, int(rng.random() * _TAILS)) >> 32
+        rt60 = self.rt60.draw(rng)
+        return RoomPlan(self.name, seed, rt60, self.drr.draw(rng) if self.drr else _DEFAULT_DRR), ()
+
+    @classmethod
+    def impulse_response(cls, plan: RoomPlan, position: Position | None, context: RenderContext) -> Audio:
+        assert plan.rt60 and plan.drr is not None
+        return statistical_response(plan.rt60, plan.drr, plan.seed, context.sample_rate, context.channels)
 
 
 def decay(samples: int, rt60: Seconds, sample_rate: int) -> Audio:

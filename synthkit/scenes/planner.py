@@ -20,7 +20,7 @@ from synthkit.dsp.noise import POSITIONS
 from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, Position, Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.scenes import Layer
-from synthkit.rooms.pool import RoomPool
+from synthkit.rooms import RoomPool
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import Ambiences, pool_choices
 from synthkit.scenes.crowding import refuse_crowding
@@ -109,7 +109,7 @@ class ScenePlanner:
             sounds = SoundPlanner(pool, at, sources, classes, ambiences, bool(self.layers), rate)
             self.pools.append(PoolPlanner(sounds, choices.weights, context))
         self.rooms = scene.room and RoomPool(
-            scene.room, (*key, "room"), catalog, split, recipe.seed, recipe.audio.channels
+            scene.room.room, (*key, "room"), catalog, split, recipe.seed, recipe.audio.channels
         )
         refuse_crowding(scene, self.pools, self.duration.support[1], key)
 
@@ -179,7 +179,7 @@ class Planner:
         rate = self._recipe.audio.sample_rate
         for scene in self.scenes.items:
             if scene.rooms:
-                scene.rooms.simulate(rate, workers)
+                scene.rooms.prepare(rate, workers)
             for at, pool in enumerate(scene.scene.events):
                 pool.chain.prepare(("scenes", scene.name, "events", at), self._context, rate, workers)
 

@@ -22,7 +22,7 @@ from synthkit.plan import BackgroundPlan, Band, Decibels, EventPlan, Plan, Secon
 from synthkit.recipe import Recipe
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.scenes import Pool
-from synthkit.rooms.pool import response_for
+from synthkit.rooms import ROOMS, RenderContext
 
 
 class Readable(Protocol):
@@ -220,8 +220,9 @@ class Renderer:
             return None
         audio = dry.audio
         if plan.room:
-            response = response_for(plan.room, event.position, self._context.catalog, rate, plan.channels)
-            audio = response.convolve(audio, length - to_samples(event.onset, rate))
+            context = RenderContext(rate, plan.channels, self._context.catalog)
+            remaining = length - to_samples(event.onset, rate)
+            audio = ROOMS.named(plan.room.kind).render(audio, plan.room, event.position, context, remaining)
         audio = with_channels(audio, plan.channels)
         return _Heard(audio, Meter(audio, rate, dry.audio.shape[1]), dry.spans)
 

@@ -7,7 +7,7 @@ from scipy import signal
 
 from synthkit import Soundscapes
 from synthkit.errors import SynthkitError
-from synthkit.rooms import pool
+from synthkit.rooms import ROOMS, RenderContext, RoomPlan, base, shoebox
 from testkit import rooms
 from testkit.truth import snr_errors
 from testkit.workshop import bank, hiss, recipe, rendered
@@ -124,17 +124,18 @@ def test_each_clip_has_one_room_each_event_a_position_and_each_split_its_own_poo
 def test_a_pool_is_simulated_once(bursts, monkeypatch):
     settings = recipe(bursts, {"events": {}, "room": {"shoebox": BOX}}, seed=77, duration=2)
     Soundscapes(settings, "train")
-    monkeypatch.delattr(pool, "shoebox_response")
+    monkeypatch.delattr(shoebox, "_simulate")
     assert all(clip.audio.any() for clip in Soundscapes(settings, "train")[:12])
 
 
 def test_kept_responses_stay_within_their_memory_as_their_spectra_grow(monkeypatch):
-    monkeypatch.setattr(pool, "_MEMORY", 1 << 20)
-    monkeypatch.setattr(pool, "_responses", LRUCache(1 << 20, pool._responses.getsizeof))
+    monkeypatch.setattr(base, "_MEMORY", 1 << 20)
+    monkeypatch.setattr(base, "_responses", LRUCache(1 << 20, base._responses.getsizeof))
     kept = {}
     for samples in (10, 20_000, 30_000, 40_000, 50_000, 50_000):
         for key in range(20):
-            response = pool._kept(key, lambda: np.ones((1, 100), np.float32))
+            plan = RoomPlan("statistical", key, 0.02, 5)
+            response = ROOMS[plan.kind].response(plan, None, RenderContext(5000, 1))
             response.convolve(np.ones((1, samples), np.float32), samples)
             kept[key] = weakref.ref(response)
     assert 0 < sum(each() is not None for each in kept.values()) < 20
