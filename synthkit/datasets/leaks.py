@@ -10,8 +10,10 @@ from synthkit.banks.catalog import Catalog
 from synthkit.banks.copies import copy_groups, fingerprinted_files
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.datasets.recordings import Recordings
+from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, open_audio, read_frames
+from synthkit.recipe import Recipe
 from synthkit.runtime.workers import Workers
 
 _GLIMPSE, _BLOCK = 4096, 1 << 20
@@ -19,11 +21,11 @@ _GLIMPSE, _BLOCK = 4096, 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class _Use:
+class _FileInSplit:
     path: Path
     info: AudioInfo
     split: str
-    heard: FingerprintedFile | None
+    fingerprint: FingerprintedFile | None
     """None if the recipe exempts it from the search for copies."""
     bank: str | None = None
 
@@ -32,13 +34,15 @@ class _Use:
         return f"{self.path} is {role} in the split {self.split!r}"
 
 
-def _bank_uses(catalog: Catalog) -> Iterator[_Use]:
-    heard = fingerprinted_files(catalog.banks.values())
+def _bank_uses(catalog: Catalog) -> Iterator[_FileInSplit]:
+    prints = fingerprinted_files(catalog.banks.values())
     for name, bank in catalog.banks.items():
         sources = [source for of_role in bank.sources.values() for source in of_role]
         for split in catalog.splits:
             for recording in dict.fromkeys(source.recording for source in catalog.in_split(sources, split)):
-                yield _Use(recording.path, bank.probes[recording].info, split, heard.get(recording), name)
+                yield _FileInSplit(
+                    recording.path, bank.probes[recording].info, split, prints.get(recording), name
+                )
 
 
 def _decoded_hash(path: Path, whole: bool) -> bytes:
@@ -50,9 +54,11 @@ def _decoded_hash(path: Path, whole: bool) -> bytes:
     return digest.digest()
 
 
-def _suspects(groups: Iterable[list[_Use]], key: Callable[[_Use], Hashable]) -> list[list[_Use]]:
+def _suspects(
+    groups: Iterable[list[_FileInSplit]], key: Callable[[_FileInSplit], Hashable]
+) -> list[list[_FileInSplit]]:
     """Divide the groups by a key, and keep the parts that still put a recording beside another split."""
-    parts: dict[Hashable, list[_Use]] = {}
+    parts: dict[Hashable, list[_FileInSplit]] = {}
     for number, group in enumerate(groups):
         for use in group:
             parts.setdefault((number, key(use)), []).append(use)
@@ -60,11 +66,29 @@ def _suspects(groups: Iterable[list[_Use]], key: Callable[[_Use], Hashable]) -> 
 
 
 def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> None:
-    """Refuse a recording that another split uses too, itself or as a copy of any part, in a bank or not."""
+    """Refuse a recording that another split uses too, itself or as a copy of any part of it.
+
+    Args:
+        sets: Recordings from `load_recordings`, each with its own `split`.
+        catalog: A recipe's banks, as `Soundscapes.catalog`, if their sources should be compared too.
+
+    Raises:
+        SynthkitError: If two splits share audio. It names both files.
+
+    Example:
+        >>> import soundfile
+        >>> soundfile.write("a.wav", np.sin(np.arange(8000)) / 2, 8000)
+        >>> sk.datasets.check_splits(sk.datasets.load_recordings("a.wav", split=name) for name in ("train", "test"))
+        Traceback (most recent call last):
+        synthkit.errors.SynthkitError: splits may not share audio, but ...
+    """
+    sets = list(sets)
+    if not all(isinstance(each, Recordings) for each in sets):
+        raise SynthkitError(f"give a list of what load_recordings returns, not {sets!r:.60}")
     uses = [
-        _Use(file.path, file.info, each.settings.split, FingerprintedFile.of(str(file.path)))
+        _FileInSplit(file.path, file.info, each.split, FingerprintedFile.of(str(file.path)))
         for each in sets
-        for file in each
+        for file in each.files
     ]
     if uses and catalog:
         uses += _bank_uses(catalog)
@@ -77,15 +101,25 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
     for group in groups:
         for same in _suspects([group], lambda use: decoded_hash(use.path, True)):
             raise _leak(same, "they sound the same sample for sample")
-    heard = list(dict.fromkeys(use.heard for use in uses if use.heard))
+    prints = list(dict.fromkeys(use.fingerprint for use in uses if use.fingerprint))
     family_of: dict[FingerprintedFile | None, int] = {
-        heard[at]: family[0] for family in copy_groups(heard, Workers()) for at in family
+        prints[at]: family[0] for family in copy_groups(prints, Workers()) for at in family
     }
-    for copies in _suspects([[u for u in uses if u.heard in family_of]], lambda use: family_of[use.heard]):
+    for copies in _suspects(
+        [[u for u in uses if u.fingerprint in family_of]], lambda use: family_of[use.fingerprint]
+    ):
         raise _leak(copies, "one holds a copy of the other's audio")
 
 
-def _leak(uses: list[_Use], cause: str) -> SynthkitError:
+def recipe_recordings(recipe: Recipe, split: str, *others: Recordings) -> dict[str, Recordings]:
+    """The recipe's `recordings` of one split, by name. No two splits may share any of them, or of the `others`."""
+    sets = {name: Recordings(settings) for name, settings in recipe.recordings.items()}
+    if sets or others:
+        check_splits([*others, *sets.values()], open_catalog(recipe) if recipe.scenes else None)
+    return {name: each for name, each in sets.items() if each.split == split}
+
+
+def _leak(uses: list[_FileInSplit], cause: str) -> SynthkitError:
     first = uses[0]
     other = next(use for use in uses if use.split != first.split)
     return SynthkitError(

@@ -11,10 +11,11 @@ import soundfile
 from pydantic import TypeAdapter
 
 from synthkit.clip import Audio, Clip, Event
-from synthkit.datasets.soundscapes import PlannedClips
+from synthkit.datasets.soundscapes import SyntheticClips
 from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
 from synthkit.plan import Plan
+from synthkit.recipe.schema import AugmentSettings
 from synthkit.runtime.files import taking_apart
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 
@@ -27,7 +28,19 @@ def plan_in(record: Any) -> Plan:
 
 
 class Dataset:
-    """A folder that `generate` wrote."""
+    """A folder that `generate` wrote. It has `classes`, `scenes`, `splits`, `sample_rate` and `channels`.
+
+    Args:
+        folder: The dataset's folder.
+
+    Raises:
+        SynthkitError: If the folder holds no dataset, or one that is unfinished or damaged.
+
+    Example:
+        >>> _ = sk.generate(sk.load_recipe("demo", {"splits": {"train": 2}, "audio.duration": 4}), "out", jobs=1)
+        >>> [clip.duration for clip in sk.Dataset("out").split("train")]
+        [4.0, 4.0]
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder).absolute()
@@ -46,19 +59,24 @@ class Dataset:
             """The counts without augmented copies."""
             self.sample_rate: int = index["sample_rate"]
             self.channels: int = index["channels"]
+            # Not validated, since the steps may be the user's own, and need not be importable here.
+            self.augment = AugmentSettings.model_construct(**index["settings"].get("augment", {}))
             self.layout = Layout.of(self.folder, index["settings"]["output"])
 
     def split(self, name: str) -> "StoredClips":
+        """The clips of one split, as a `ClipSource` that reads each from disk when it is asked for."""
         if name not in self.splits:
             raise SynthkitError(f"{self.folder}: {unknown('split', name, self.splits)}")
         return StoredClips(self, name)
 
 
-class StoredClips(PlannedClips):
+class StoredClips(SyntheticClips):
     """One split of a dataset, with every label instance and its mixup weight."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.classes, self.scenes, self.split = dataset.classes, dataset.scenes, split
+        self.sample_rate, self.channels = dataset.sample_rate, dataset.channels
+        self.augmented = dataset.augment.covers(split)
         self._layout, self._table = dataset.layout, dataset.layout.table(split, PLANS)
         self._copies = dataset.splits[split] // dataset.originals[split] - 1 if dataset.splits[split] else 0
         self._line_starts = array("Q", [0])
@@ -118,16 +136,8 @@ class StoredClips(PlannedClips):
             with soundfile.SoundFile(io.BytesIO(encoded)) as file:
                 return read_frames(file, 0, file.frames), file.samplerate
 
-    def clip(self, index: int) -> Clip:
+    def clip(self, index: int, epoch: int = 0) -> Clip:
         record, (audio, rate) = self._record(index), self._audio(self.checked(index))
         plan, events = plan_in(record), [Event(**label) for label in record["labels"]]
-        return Clip(
-            audio,
-            rate,
-            events,
-            self.scene_plan(plan).scene,
-            steps=plan.steps,
-            gain=record["gain"],
-            erased=record["erased"],
-            plan=plan,
-        )
+        scene, gain, erased = self.scene_plan(plan).scene, record["gain"], record["erased"]
+        return Clip(audio, rate, events, scene, steps=plan.steps, gain=gain, erased=erased, plan=plan)

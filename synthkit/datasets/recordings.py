@@ -16,6 +16,7 @@ from synthkit.augment.erasure import after_resampling
 from synthkit.banks.listing import audio_files
 from synthkit.banks.regions import labelled_stretch
 from synthkit.clip import Clip, Event, NotFiniteError, Supervision, merge_overlaps
+from synthkit.datasets.sources import ClipSource
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span
 from synthkit.formats.columns import ColumnMap, mapping_columns
@@ -52,7 +53,7 @@ class Recording:
     unknown: tuple[Event, ...] = ()
     """Where the labels say that nobody knows whether a class sounds. Outside events, this is also `unreviewed`."""
     labelled: Span | None = None
-    """The part that its labels show to have been heard, where the settings do not say."""
+    """The part that its labels show to have been reviewed, where the settings do not say."""
 
     @property
     def duration(self) -> Seconds:
@@ -61,6 +62,10 @@ class Recording:
     @property
     def reviewed(self) -> list[Span]:
         return _gaps(self.unreviewed, self.duration)
+
+    def without_unlabelled_ends(self) -> "Recording":
+        ends = _gaps([self.labelled], self.duration) if self.labelled else []
+        return replace(self, unreviewed=_united([*self.unreviewed, *ends], self.duration))
 
     @cached_property
     def _event_times(self) -> NDArray[np.float64]:
@@ -95,34 +100,29 @@ class Recording:
         )
 
 
-class Recordings:
-    """Iterate over it for each `Recording`. `RecordingWindows` cuts them up for training."""
+class Recordings(ClipSource):
+    """Whole recordings with their labels, as `load_recordings` opens them.
+
+    Each clip is one of `files`, at its own rate and with its own channels. `RecordingWindows` cuts them up.
+    """
 
     def __init__(self, settings: RecordingsSettings, read: Reader = read_annotations) -> None:
-        self.settings = settings
+        self.settings, self.split = settings, settings.split
         self.files: list[Recording] = list(_read(settings, read))
         if not self.files:
             raise SynthkitError(f"{settings.audio}: no recording has a span that is labelled and reviewed")
         self.classes = sorted({event.label for file in self.files for event in file.events})
+        self.channels = max(file.info.channels for file in self.files)
         self.scenes = sorted({file.scene for file in self.files if file.scene})
-
-    def __iter__(self) -> Iterator[Recording]:
-        return iter(self.files)
 
     def __len__(self) -> int:
         return len(self.files)
 
-    @property
-    def events(self) -> dict[str, list[Event]]:
-        """To be scored against, so without soft labels under 0.5."""
-        return {file.name: [event for event in file.events if event.weight >= LIKELY] for file in self.files}
+    def clip(self, index: int, epoch: int = 0) -> Clip:
+        return self.files[index].read()
 
-    @property
-    def durations(self) -> dict[str, Seconds]:
-        return {file.name: file.duration for file in self.files}
-
-    @property
-    def sample_rate(self) -> int:
+    @cached_property
+    def sample_rate(self) -> int:  # type: ignore[override]
         """The rate of all the files, if they have one."""
         rates = sorted({file.info.sample_rate for file in self.files})
         if len(rates) > 1:
@@ -134,15 +134,7 @@ class Recordings:
     def for_training(self) -> "Recordings":
         """With the audio far from a recording's labels masked, since its events may only lack their labels."""
         narrowed = copy(self)
-        narrowed.files = [
-            replace(
-                file,
-                unreviewed=_united([*file.unreviewed, *_gaps([file.labelled], file.duration)], file.duration),
-            )
-            if file.labelled
-            else file
-            for file in self.files
-        ]
+        narrowed.files = [file.without_unlabelled_ends() for file in self.files]
         return narrowed
 
     def check_classes(self, classes: Sequence[str]) -> None:
@@ -158,12 +150,34 @@ class Recordings:
 def load_recordings(
     audio: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None, **settings: Any
 ) -> Recordings:
-    """Open recordings without a recipe. The keywords are those of the recipe's `recordings` section."""
+    """Open your own recordings and their labels. Only the headers of the audio files are read.
+
+    Args:
+        audio: A recording, or a folder of them.
+        labels: A table of events, or a folder with a label file for each recording. None means unlabelled audio.
+        **settings: Any other key of a recipe's `recordings` section, such as `split`, `reviewed` or `rename`.
+
+    Returns:
+        The recordings, for `SoundscapeDataset`, `RecordingWindows` or `check_splits`.
+
+    Raises:
+        SynthkitError: If a setting is wrong, a file cannot be read, or the labels do not fit the audio.
+
+    Example:
+        >>> import pathlib, soundfile
+        >>> soundfile.write("night.wav", np.zeros(24000), 8000)
+        >>> _ = pathlib.Path("night.txt").write_text("0.5\\t1.5\\towl")
+        >>> sk.datasets.load_recordings("night.wav", "night.txt")[0].events
+        [Event(label='owl', onset=0.5, offset=1.5, weight=1.0)]
+    """
+    return Recordings(checked_settings(audio=audio, labels=labels, **settings))
+
+
+def checked_settings(**settings: Any) -> RecordingsSettings:
     try:
-        checked = RecordingsSettings.model_validate({"audio": audio, "labels": labels, **settings})
+        return RecordingsSettings.model_validate(settings)
     except ValidationError as error:
-        raise SynthkitError(f"{audio}: {first_problem(error)}") from None
-    return Recordings(checked)
+        raise SynthkitError(f"{settings['audio']}: {first_problem(error)}") from None
 
 
 def _gaps(spans: Iterable[Span], duration: Seconds) -> list[Span]:

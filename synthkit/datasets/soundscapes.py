@@ -1,21 +1,20 @@
 """The lazy sequence of clips that files, training loops and previews all read."""
 
 import math
-import operator
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import overload
 
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import Clip, to_samples
-from synthkit.datasets.augmenter import Augmenter
+from synthkit.datasets.augmenter import Augmenter, Partners
 from synthkit.datasets.mixing import mixed_by
+from synthkit.datasets.sources import ClipSource
 from synthkit.errors import SettingError, SynthkitError, unknown
 from synthkit.plan import Plan
-from synthkit.recipe import Recipe
+from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import find_classes
 from synthkit.scenes.planner import Planner
@@ -24,29 +23,8 @@ from synthkit.scenes.render import KeptStems, Renderer, cleaned_up
 _PLANNED_AHEAD = 32
 
 
-class LazyClips(Sequence[Clip]):
-    """Clips that are made when they are asked for."""
-
-    @abstractmethod
-    def clip(self, index: int) -> Clip: ...
-
-    def checked(self, index: int) -> int:
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"there is no clip {index}; there are {len(self)}")
-        return operator.index(index) % len(self)
-
-    @overload
-    def __getitem__(self, index: int) -> Clip: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Clip]: ...
-    def __getitem__(self, index: int | slice) -> Clip | list[Clip]:
-        if isinstance(index, slice):
-            return [self.clip(at) for at in range(len(self))[index]]
-        return self.clip(self.checked(index))
-
-
-class PlannedClips(LazyClips):
-    """A split whose plans tell where its sounds come from."""
+class SyntheticClips(ClipSource):
+    """A split of a recipe, made now or stored. Its plans tell where its sounds come from."""
 
     _copies: int
 
@@ -57,7 +35,7 @@ class PlannedClips(LazyClips):
     def _placed_recordings(self, index: int) -> list[tuple[str, str]]: ...
 
     def recordings(self, index: int) -> list[tuple[str, str]]:
-        """The class and the independent recording of each labelled event, also of the partners heard in a clip."""
+        """The class and the independent recording of each labelled event, also of the audible partners in a clip."""
         plan, versions = self.plan(index), 1 + self._copies
         heard = mixed_by(plan.steps, plan.index // versions).heard
         return [pair for original in heard for pair in self._placed_recordings(original * versions)]
@@ -77,46 +55,66 @@ def open_catalog(recipe: Recipe, workers: Workers | None = None) -> Catalog:
     return catalog
 
 
-class Soundscapes(PlannedClips):
-    """One split of a recipe. Any clip can be made alone, in any order and in any process.
+class Soundscapes(SyntheticClips):
+    """One split of a recipe, as a lazy sequence. Any clip can be made alone, in any order and in any process.
 
-    `stems` keeps each source by itself in `Clip.stems`; by default, as the recipe's `output` says.
-    With `planning=False`, a split for which no clip can be planned may still render stored plans.
-    `stored` is the dataset's split that they come from. It gives the plans of their mixing partners, for which
-    another version of synthkit might draw other sounds.
+    `clips[index]` is the clip that `generate` writes, and `clips.clip(index, epoch)` is a new one in each epoch.
+
+    Args:
+        recipe: A `Recipe`, or anything that `load_recipe` takes.
+        split: One of the recipe's `splits`.
+        stems: Whether to keep each source by itself in `Clip.stems`. By default, as the recipe's `output` says.
+        catalog: The recipe's banks, if they are open already.
+        workers: The processes that scan the banks. By default, one for each core.
+        planning: If false, a split for which no clip can be planned may still render stored plans.
+        stored: The dataset's split that stored plans come from. It gives the plans of their mixing partners,
+            for which another version of synthkit might draw other sounds.
+
+    Raises:
+        SynthkitError: If the split is unknown, or the recipe or its banks have a mistake.
+
+    Example:
+        >>> clips = sk.Soundscapes(sk.load_recipe("demo", {"audio.duration": 4}), "train")
+        >>> clips[17].duration, clips.plan(17) == clips.plan(17, epoch=1)
+        (4.0, False)
     """
+
+    classes: list[str]
+    scenes: list[str]
+    varies = True
 
     def __init__(
         self,
-        recipe: Recipe,
-        split: str,
+        recipe: RecipeLike,
+        split: str = "train",
         *,
         stems: bool | None = None,
         catalog: Catalog | None = None,
         workers: Workers | None = None,
         planning: bool = True,
-        stored: PlannedClips | None = None,
+        stored: SyntheticClips | None = None,
     ) -> None:
+        recipe = load_recipe(recipe)
         if split not in recipe.splits:
             raise SynthkitError(unknown("split", split, recipe.splits))
-        self.recipe, self.split, self._stored = recipe, split, stored
+        self.recipe, self.split, self._stored, self._workers = recipe, split, stored, workers or Workers()
         self.catalog = catalog or open_catalog(recipe, workers)
-        self.scenes = list(recipe.scenes)
+        self.sample_rate, self.channels = recipe.audio.sample_rate, recipe.audio.channels
+        self.scenes, self.augmented = list(recipe.scenes), recipe.augment.covers(split)
         self._stems = recipe.output.stems if stems is None else stems
-        self._copies = recipe.augment.copies * recipe.augment.covers(split)
-        self._length = recipe.clips_in(split)
+        self._copies, self._length = recipe.augment.copies * self.augmented, recipe.clips_in(split)
         # A pool's steps see one event at a time, which is mono.
-        self._workers = workers or Workers()
-        self._context = context = Context(catalog=self.catalog, split=split, seed=recipe.seed, channels=1)
+        self._context = Context(catalog=self.catalog, split=split, seed=recipe.seed, channels=1)
         with recipe.locating_errors():
             if not recipe.scenes:
                 raise SettingError(("scenes",), "is required to make clips")
             self.classes = find_classes(recipe, self.catalog)
         if planning:
             _ = self.planner  # so that mistakes show before any work starts
-        self._renderer = Renderer(recipe, self.catalog, context)
-        covered = recipe.augment.covers(split)
-        self._augmenter = Augmenter(recipe, split, catalog=self.catalog, workers=workers) if covered else None
+        self._renderer = Renderer(recipe, self.catalog, self._context)
+        self._augmenter = None
+        if self.augmented:
+            self._augmenter = Augmenter(recipe, split, catalog=self.catalog, workers=workers)
 
     @cached_property
     def planner(self) -> Planner:
@@ -138,7 +136,8 @@ class Soundscapes(PlannedClips):
         if self._copies and not copy:
             return replace(plan, index=index)
         rng = self.planner.streams(original, epoch)("augment", copy)
-        steps = self._augmenter.plan(rng, _Partners(self, epoch, "none"), original, max(copy - 1, 0))
+        partners = self._partners(epoch, "none")
+        steps = self._augmenter.plan(rng, partners, original, max(copy - 1, 0), nearby=True)
         return replace(plan, index=index, steps=tuple(steps))
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
@@ -161,17 +160,21 @@ class Soundscapes(PlannedClips):
         if not self._stems and chain.may_erase(plan.steps):
             stems = "foreground"
         # What the steps will shorten is rendered longer, so that the clip ends in background and not in silence.
-        shrink = (
-            1.0 if self._augmenter.sets_duration(plan.steps) else chain.duration_after_steps(1.0, plan.steps)
-        )
+        shrink = 1.0 if chain.sets_duration(plan.steps) else chain.duration_after_steps(1.0, plan.steps)
         clip = self._renderer.render(plan, stems, math.ceil(samples / shrink))
-        clip = self._augmenter.apply(clip, plan.steps, _Partners(self, plan.epoch, stems, shrink), samples)
+        clip = self._augmenter.apply(clip, plan.steps, self._partners(plan.epoch, stems, shrink), samples)
         return cleaned_up(clip if self._stems else clip.changed(stems=()), self.recipe.labels)
 
-    def _original(self, index: int, epoch: int) -> Plan:
-        if self._stored and not epoch:
-            return self._stored.plan(index * (1 + self._copies))
-        return self.planner.plan(index, epoch)
+    def _partners(self, epoch: int, stems: KeptStems, shrink: float = 1.0) -> Partners:
+        """The split's clips before augmentation."""
+
+        def render(index: int) -> Clip:
+            stored = None if epoch else self._stored
+            plan = stored.plan(index * (1 + self._copies)) if stored else self.planner.plan(index, epoch)
+            samples = math.ceil(to_samples(plan.duration, plan.sample_rate) / shrink)
+            return self._renderer.render(plan, stems, samples)
+
+        return Partners(self.recipe.splits[self.split], render)
 
     def _placed_recordings(self, index: int) -> list[tuple[str, str]]:
         return self.recordings_in(self.planner.plan(index // (1 + self._copies), 0))
@@ -181,18 +184,3 @@ class Soundscapes(PlannedClips):
         pairs = [(event, self.catalog.recording_of(event.source)) for event in plan.events]
         own = [(event.label, recording) for event, recording in pairs if event.labelling != "none"]
         return own + [(label, recording) for event, recording in pairs for label, _, _ in event.co_labels]
-
-
-class _Partners(LazyClips):
-    """A split's clips before augmentation."""
-
-    def __init__(self, owner: Soundscapes, epoch: int, stems: KeptStems, shrink: float = 1.0) -> None:
-        self._owner, self._epoch, self._stems, self._shrink = owner, epoch, stems, shrink
-
-    def __len__(self) -> int:
-        return self._owner.recipe.splits[self._owner.split]
-
-    def clip(self, index: int) -> Clip:
-        plan = self._owner._original(index, self._epoch)
-        length = math.ceil(to_samples(plan.duration, plan.sample_rate) / self._shrink)
-        return self._owner._renderer.render(plan, self._stems, length)

@@ -9,7 +9,7 @@ import numpy as np
 
 from synthkit.clip import END_TOLERANCE, Clip, Event, merge_overlaps
 from synthkit.datasets.recordings import Recording, Recordings
-from synthkit.datasets.soundscapes import LazyClips
+from synthkit.datasets.sources import ClipSource, check_seconds, check_whole_numbers
 from synthkit.distributions import random_stream
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
@@ -19,7 +19,7 @@ LONGEST_WEAK: Seconds = 300
 
 
 @dataclass(frozen=True, slots=True)
-class _Stretch:
+class _Region:
     """A part of a recording in which no gap between reviewed spans is over half a window."""
 
     recording: Recording
@@ -27,10 +27,27 @@ class _Stretch:
     end: Seconds
 
 
-class RecordingWindows(LazyClips):
-    """Windows that tile the reviewed audio. If `random`, each epoch moves every one by up to half its length.
+class RecordingWindows(ClipSource):
+    """Windows that tile the reviewed parts of recordings. A recording shorter than a window gives a shorter clip.
 
-    So an epoch passes over all the audio about once. A recording shorter than a window gives a shorter clip.
+    Args:
+        recordings: What `load_recordings` gives.
+        duration: Seconds in a window.
+        sample_rate: In hertz. Each window is resampled to it.
+        channels: Each window is given this many.
+        random: Whether each epoch moves every window by up to half its length. An epoch then still passes over
+            all the audio about once.
+        seed: For those moves.
+
+    Raises:
+        SynthkitError: If a number is out of range, or a weakly labelled recording is too long to be read whole.
+
+    Example:
+        >>> import soundfile
+        >>> soundfile.write("night.wav", np.zeros(40000), 8000)
+        >>> windows = sk.datasets.RecordingWindows(sk.datasets.load_recordings("night.wav"), 2, 8000)
+        >>> [clip.duration for clip in windows]
+        [2.0, 2.0, 1.0]
     """
 
     def __init__(
@@ -43,39 +60,42 @@ class RecordingWindows(LazyClips):
         random: bool = False,
         seed: int = 0,
     ) -> None:
-        if not 0 < duration < math.inf:
-            raise SynthkitError(f"the window must be a positive number of seconds, not {duration}")
-        self.duration, self.sample_rate, self.channels = duration, sample_rate, channels
-        self.random, self.seed = random, seed
+        check_seconds("window", duration)
+        check_whole_numbers(1, sample_rate=sample_rate, channels=channels)
+        if not isinstance(recordings, Recordings):
+            raise SynthkitError(f"open the recordings with load_recordings; {recordings!r:.60} is not open")
+        self.duration = self.window_duration = duration
+        self.sample_rate, self.channels, self.varies, self.seed = sample_rate, channels, random, seed
+        self.classes, self.scenes, self.split = recordings.classes, recordings.scenes, recordings.split
         self._on_events = recordings.settings.on_events
-        self._stretches = [stretch for file in recordings for stretch in self._stretches_of(file)]
-        self._firsts = np.cumsum([0, *map(self._tiles, self._stretches)])
+        self._regions = [region for file in recordings.files for region in self._regions_of(file)]
+        self._firsts = np.cumsum([0, *map(self._tiles, self._regions)])
         self._events = self._events_by_class() if self._on_events else []
 
-    def _stretches_of(self, file: Recording) -> list[_Stretch]:
+    def _regions_of(self, file: Recording) -> list[_Region]:
         if file.supervision == "weak" and file.duration > LONGEST_WEAK:
             raise SynthkitError(
                 f"{file.path}: lasts {file.duration:.0f} s, but weak labels need the whole recording in one "
                 f"item, and the limit is {LONGEST_WEAK:g} s; cut it into tagged clips, or label its times"
             )
         spans = merge_overlaps((Event("", *span) for span in file.reviewed), self.duration / 2)
-        return [_Stretch(file, span.onset, span.offset) for span in spans]
+        return [_Region(file, span.onset, span.offset) for span in spans]
 
-    def _tiles(self, stretch: _Stretch) -> int:
-        if stretch.recording.supervision == "weak":
+    def _tiles(self, region: _Region) -> int:
+        if region.recording.supervision == "weak":
             return 1
         # Clips of nominally one window are often a few samples longer.
         spare = min(END_TOLERANCE, self.duration / 100)
-        return max(math.ceil((stretch.end - stretch.start - spare) / self.duration), 1)
+        return max(math.ceil((region.end - region.start - spare) / self.duration), 1)
 
-    def _events_by_class(self) -> list[list[tuple[_Stretch, Event]]]:
-        found: dict[str, list[tuple[_Stretch, Event]]] = {}
-        for _, of_file in groupby(self._stretches, lambda stretch: stretch.recording.name):
-            stretches = list(of_file)
-            for event in stretches[0].recording.events:
-                at = bisect_right(stretches, event.onset, key=lambda stretch: stretch.end)
-                if at < len(stretches) and stretches[at].start < event.offset:
-                    found.setdefault(event.label, []).append((stretches[at], event))
+    def _events_by_class(self) -> list[list[tuple[_Region, Event]]]:
+        found: dict[str, list[tuple[_Region, Event]]] = {}
+        for _, of_file in groupby(self._regions, lambda region: region.recording.name):
+            regions = list(of_file)
+            for event in regions[0].recording.events:
+                at = bisect_right(regions, event.onset, key=lambda region: region.end)
+                if at < len(regions) and regions[at].start < event.offset:
+                    found.setdefault(event.label, []).append((regions[at], event))
         return list(found.values())
 
     def __len__(self) -> int:
@@ -85,26 +105,26 @@ class RecordingWindows(LazyClips):
         """The recording, start and duration of a clip."""
         index = self.checked(index)
         number = int(np.searchsorted(self._firsts, index, side="right")) - 1
-        stretch = self._stretches[number]
-        if stretch.recording.supervision == "weak":
-            fits = self.duration < stretch.end <= self.duration + END_TOLERANCE
-            return stretch.recording, 0.0, self.duration if fits else stretch.end
+        region = self._regions[number]
+        if region.recording.supervision == "weak":
+            fits = self.duration < region.end <= self.duration + END_TOLERANCE
+            return region.recording, 0.0, self.duration if fits else region.end
         tile = index - int(self._firsts[number])
-        start = stretch.start + tile * self.duration
-        if self.random:
-            rng = random_stream(self.seed, "window", stretch.recording.name, epoch, index)
+        start = region.start + tile * self.duration
+        if self.varies:
+            rng = random_stream(self.seed, "window", region.recording.name, epoch, index)
             if self._events and rng.random() < self._on_events:
                 of_class = self._events[int(rng.random() * len(self._events))]
-                stretch, event = of_class[int(rng.random() * len(of_class))]
+                region, event = of_class[int(rng.random() * len(of_class))]
                 # From starting with the event to ending with it, whichever of the two is longer.
                 start = event.onset + rng.random() * (event.offset - event.onset - self.duration)
             else:
-                spacing = (stretch.end - stretch.start) / self._tiles(stretch)
-                start = stretch.start + (tile + rng.random()) * spacing - self.duration / 2
-            # Windows that would overhang pile up at the ends, which would otherwise hardly be heard.
-            start = max(min(start, stretch.end - self.duration), stretch.start)
+                spacing = (region.end - region.start) / self._tiles(region)
+                start = region.start + (tile + rng.random()) * spacing - self.duration / 2
+            # Windows that would overhang pile up at the ends, which would otherwise hardly be covered.
+            start = max(min(start, region.end - self.duration), region.start)
         start = math.floor(start * self.sample_rate + 1e-3) / self.sample_rate
-        return stretch.recording, start, min(self.duration, stretch.end - start)
+        return region.recording, start, min(self.duration, region.end - start)
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
         recording, start, duration = self.window(index, epoch)

@@ -3,7 +3,7 @@
 import operator
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from multiprocessing import parent_process
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,25 @@ import torch
 from torch.utils.data import Dataset, get_worker_info
 
 from synthkit.clip import Clip, to_samples
-from synthkit.datasets import Dataset as Stored
-from synthkit.datasets.feeds import DatasetOptions, Transform, open_feed, recipe_recordings
+from synthkit.datasets import reader
+from synthkit.datasets.augmenter import Augmented, ClipTransform
+from synthkit.datasets.leaks import recipe_recordings
 from synthkit.datasets.recordings import Recordings
+from synthkit.datasets.soundscapes import Soundscapes, open_catalog
+from synthkit.datasets.sources import ClipList, ClipSource, Resampled, check_whole_numbers
 from synthkit.datasets.targets import frame_targets, known_frames, weak_targets
-from synthkit.errors import SettingError, SynthkitError
+from synthkit.datasets.windows import RecordingWindows
+from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.formats.audio import fitted
 from synthkit.learn.batches import Item
 from synthkit.plan import Seconds
-from synthkit.recipe import Recipe
+from synthkit.recipe import Recipe, RecipeLike, built_in_recipes, load_recipe
+from synthkit.scenes.classes import find_classes
 
+DEFAULT_WINDOW: Seconds = 10
+DEFAULT_HOP: Seconds = 0.02
+LONGEST_HOP: Seconds = 60
+"""A longer one is surely a number of samples."""
 _WATCHED = 65536
 """How many of a dataset's first items are watched for repeats."""
 _POSTS = 4096
@@ -63,8 +72,7 @@ class Epoch:
         return self._number
 
     def set(self, epoch: int) -> None:
-        if epoch < 0:
-            raise SynthkitError(f"epochs count from 0, so there is no epoch {epoch}")
+        check_whole_numbers(0, epoch=epoch)
         if epoch != self._number:
             self._visits.zero_()
             self._repeats.zero_()
@@ -97,13 +105,8 @@ class Epoch:
             )
 
 
-DEFAULT_HOP: Seconds = 0.02
-LONGEST_HOP: Seconds = 60
-"""A longer one is surely a number of samples."""
-
-
 class SoundscapeDataset(Dataset[Item]):
-    """Items for any DataLoader, from a recipe, a generated dataset's folder, or your own `Recordings`.
+    """Items for any DataLoader, from a recipe, a generated dataset, your recordings or your own clips.
 
     An item is a function of the epoch and its index alone: `data[index]` takes the epoch from `set_epoch`,
     and `data[index, epoch]` names it. It holds:
@@ -115,23 +118,35 @@ class SoundscapeDataset(Dataset[Item]):
     - "scene": int64 (), an index into `scenes`, or -1; and "index": int64 ()
 
     Args:
-        split: By default the split that the recordings state, or else "train".
-        sample_rate: A recipe is rendered at it directly; files are resampled.
-        hop: Seconds from frame to frame.
+        source: A recipe, the folder of a generated dataset, what `load_recordings` gives, any other `ClipSource`,
+            or any sequence of `Clip`s.
+        split: By default the source's own split, or else "train".
+        sample_rate: In hertz; by default the source's. A recipe is rendered at it directly, and the rest is resampled.
+        hop: Seconds from frame to frame; by default 0.02.
         frames: A fixed count. Alone, it divides the clip evenly; with `hop`, it cuts or pads the end.
-        duration: Seconds in a window of your recordings; by default the recipe's, or 10.
-        classes: The columns of the targets. `scenes` does the same for "scene".
-        recipe: For a folder or recordings: the recipe whose classes, scenes, audio settings, seed and
-            `augment.steps` they take on, so that they mix with its clips.
+        channels: By default the source's. Recordings are mono.
+        duration: Seconds in a recipe's clip, or in a window of your recordings; by default the recipe's, or 10.
+        classes: The columns of the targets; by default the source's.
+        scenes: The order of the scenes; by default the source's.
+        recipe: For any other source than a recipe: the recipe whose classes, scenes, audio settings, seed and
+            `augment.steps` it takes on, so that it mixes with that recipe's clips.
         transform: An augmentation, applied last. Its partners come from this dataset.
         fresh: Whether items change with the epoch. By default only in a split with "train" in its name, or in
             a recipe's first split if none has.
-        seed: For the windows and the transform.
+        seed: For the windows and the transform; by default the recipe's, or 0.
+
+    Raises:
+        SynthkitError: If an argument is wrong, the source has no clips, or it has a class that `classes` lacks.
+
+    Example:
+        >>> clip = sk.Clip(np.zeros(8000), 8000, [sk.Event("dog", 0.25, 0.75)])
+        >>> sk.learn.SoundscapeDataset([clip], hop=0.25)[0]["targets"].T
+        tensor([[0., 1., 1., 0.]])
     """
 
     def __init__(
         self,
-        source: Recipe | Recordings | str | os.PathLike[str],
+        source: RecipeLike | Sequence[Clip],
         split: str | None = None,
         *,
         sample_rate: int | None = None,
@@ -141,28 +156,46 @@ class SoundscapeDataset(Dataset[Item]):
         duration: Seconds | None = None,
         classes: Sequence[str] | None = None,
         scenes: Sequence[str] | None = None,
-        recipe: Recipe | None = None,
-        transform: Transform | None = None,
+        recipe: RecipeLike | None = None,
+        transform: ClipTransform | None = None,
         fresh: bool | None = None,
         seed: int | None = None,
     ) -> None:
-        for name, value in (("sample_rate", sample_rate), ("frames", frames), ("channels", channels)):
-            if value is not None and not (isinstance(value, int | np.integer) and value > 0):
-                raise SynthkitError(f"{name} must be a whole number above 0, not {value!r}")
-        self.hop = DEFAULT_HOP if hop is None and frames is None else hop
-        self.frames = frames
-        if hop is not None and not 0 < hop <= LONGEST_HOP:
-            raise SynthkitError(f"the hop must be in seconds, above 0 and up to {LONGEST_HOP:g}, not {hop}")
-        options = DatasetOptions(sample_rate, channels, duration, classes, scenes, transform, fresh, seed)
-        opened = source if isinstance(source, Recipe | Recordings) else Path(source)
-        self.feed = open_feed(opened, split, recipe, options)
-        self.split, self.fresh = self.feed.split, self.feed.fresh
-        self.classes, self.scenes = self.feed.classes, self.feed.scenes
-        self.sample_rate, self.channels = self.feed.sample_rate, self.feed.channels
+        check_whole_numbers(1, sample_rate=sample_rate, frames=frames, channels=channels)
+        if hop is not None and not (isinstance(hop, int | float | np.number) and 0 < hop <= LONGEST_HOP):
+            raise SynthkitError(f"the hop must be in seconds, above 0 and up to {LONGEST_HOP:g}, not {hop!r}")
+        self.hop, self.frames = DEFAULT_HOP if hop is None and frames is None else hop, frames
+        recipe = None if recipe is None else load_recipe(recipe)
+        if recipe:
+            sample_rate, channels = sample_rate or recipe.audio.sample_rate, channels or recipe.audio.channels
+            if classes is None or scenes is None:
+                own = _classes_and_scenes(recipe)
+                classes, scenes = own[0] if classes is None else classes, own[1] if scenes is None else scenes
+        clips = _open(source, split, classes, sample_rate=sample_rate, channels=channels, duration=duration)
+        recipe = recipe or getattr(clips, "recipe", None)
+        self.split = split or clips.split
+        self.fresh = _is_for_training(self.split, recipe) if fresh is None else fresh
+        seed = (recipe.seed if recipe else 0) if seed is None else seed
+        if isinstance(clips, Recordings):
+            _check_recordings(clips, self.split, classes, recipe)
+            if duration is None:
+                duration = recipe.audio.duration.at(0.5) if recipe else DEFAULT_WINDOW
+            clips, rate = clips.for_training() if self.fresh else clips, sample_rate or clips.sample_rate
+            clips = RecordingWindows(clips, duration, rate, channels or 1, random=self.fresh, seed=seed)
+            # A place that the model is not asked to recognise is an unknown scene, not a mistake.
+            clips.scenes = clips.scenes if scenes is None else ()
+        if not len(clips):
+            raise SynthkitError(f"the split {self.split!r} has no clips")
+        self.classes = _ordered("classes", classes, clips.classes)
+        self.scenes = _ordered("scenes", scenes, clips.scenes)
+        clips = Resampled(clips, sample_rate, channels)
+        self.source = Augmented(clips, transform, recipe=recipe, split=self.split, seed=seed)
+        self.source.classes, self.source.scenes = self.classes, self.scenes
+        self.sample_rate, self.channels = clips.sample_rate, clips.channels
         self.epoch = Epoch(len(self))
 
     def __len__(self) -> int:
-        return len(self.feed)
+        return len(self.source)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch for the next pass, also in persistent workers. A fixed split ignores it."""
@@ -170,12 +203,13 @@ class SoundscapeDataset(Dataset[Item]):
 
     def clip(self, index: int, epoch: int | None = None) -> Clip:
         """The clip behind an item, with its events."""
-        return self.feed.clip(index, self.epoch.number if epoch is None else epoch)
+        epoch = self.epoch.number if epoch is None else epoch
+        return self.source.clip(self.source.checked(index), epoch if self.fresh else 0)
 
     def __getitem__(self, key: int | tuple[int, int]) -> Item:
         index, epoch = key if isinstance(key, tuple) else (key, None)
-        index = range(len(self))[operator.index(index)]
-        if epoch is None and self.feed.varies:
+        index = self.source.checked(index)
+        if epoch is None and self.fresh and self.source.varies:
             self.epoch.note_visit(index)
         try:
             return self.item(self.clip(index, epoch), index)
@@ -186,9 +220,9 @@ class SoundscapeDataset(Dataset[Item]):
     def item(self, clip: Clip, index: int = -1) -> Item:
         """Any clip as an item, with this dataset's classes and frames."""
         audio = clip.audio
-        if self.frames and self.feed.window:
+        if self.frames and (window := self.source.window_duration):
             # A fixed number of frames asks for a fixed length, which a short recording lacks.
-            audio = fitted(audio, max(to_samples(self.feed.window, clip.sample_rate), clip.samples))
+            audio = fitted(audio, max(to_samples(window, clip.sample_rate), clip.samples))
         hop = self.hop or audio.shape[1] / clip.sample_rate / (self.frames or 1)
         timed = clip.events if clip.supervision == "strong" else ()
         arrays = {
@@ -203,22 +237,99 @@ class SoundscapeDataset(Dataset[Item]):
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def recipe_datasets(
-    recipe: Recipe, split: str = "train", *, data: Path | None = None, **options: Any
-) -> list[tuple[SoundscapeDataset, float]]:
-    """All that a recipe gives a split, with shares for `endless_batches`: its clips, then its `recordings`.
+def _open(source: Any, split: str | None, classes: Sequence[str] | None, **audio: Any) -> ClipSource:
+    """`audio` has the settings that a recipe is rendered with, or None for its own."""
+    is_path = isinstance(source, str | os.PathLike)
+    if is_path and not Path(source).is_dir():
+        if not (Path(source).suffix in (".yaml", ".yml") or source in built_in_recipes()):
+            raise SynthkitError(
+                f"{source}: is neither a dataset's folder nor a recipe; "
+                "open recordings with synthkit.datasets.load_recordings"
+            )
+        source = load_recipe(source)
+    if isinstance(source, Recipe | Mapping):
+        changes = {f"audio.{key}": value for key, value in audio.items() if value is not None}
+        return Soundscapes(load_recipe(source, changes), split or "train", stems=False)
+    if audio["duration"] is not None and not isinstance(source, Recordings):
+        raise SynthkitError("only recipes and recordings take a `duration`; other clips keep their length")
+    if is_path or isinstance(source, reader.Dataset):
+        return (reader.Dataset(source) if is_path else source).split(split or "train")
+    return source if isinstance(source, ClipSource) else ClipList(source, classes)
 
-    `data` is a generated dataset to read in place of fresh clips. Other keywords go to each dataset.
+
+def _is_for_training(split: str, recipe: Recipe | None) -> bool:
+    splits = list(recipe.splits if recipe else ())
+    named = [name for name in (split, *splits) if "train" in name.lower()]
+    held_out = split.lower().startswith(("val", "dev", "test", "eval"))
+    return split in named if named else not held_out and split in splits[:1]
+
+
+def _classes_and_scenes(recipe: Recipe) -> tuple[list[str], list[str]]:
+    """A recipe that makes no clips takes them from its recordings."""
+    if recipe.scenes:
+        with recipe.locating_errors():
+            return find_classes(recipe, open_catalog(recipe)), list(recipe.scenes)
+    sets = [Recordings(settings) for settings in recipe.recordings.values()]
+    classes = recipe.labels.classes or sorted({name for each in sets for name in each.classes})
+    return list(classes), sorted({name for each in sets for name in each.scenes})
+
+
+def _ordered(kind: str, asked: Sequence[str] | None, found: Sequence[str]) -> list[str]:
+    if asked is None:
+        return list(found)
+    if isinstance(asked, str) or len(set(asked)) != len(asked):
+        raise SynthkitError(f"{kind} must be a list that names each once, not {asked!r}")
+    if missing := [repr(name) for name in found if name not in asked]:
+        raise SynthkitError(f"the data has {some_of(missing)}, but the {kind} are {some_of(asked)}")
+    return list(asked)
+
+
+def _check_recordings(
+    recordings: Recordings, split: str, classes: Sequence[str] | None, recipe: Recipe | None
+) -> None:
+    if split != recordings.split:
+        raise SynthkitError(
+            f"{recordings.settings.audio}: these recordings are in the split {recordings.split!r}, "
+            f"not {split!r}; give each split its own, with `split`"
+        )
+    if classes is not None:
+        recordings.check_classes(classes)
+    # `recipe_datasets` checks the recipe's own.
+    if recipe and recordings.settings not in recipe.recordings.values():
+        recipe_recordings(recipe, split, recordings)
+
+
+def recipe_datasets(
+    recipe: RecipeLike, split: str = "train", *, data: str | Path | None = None, **options: Any
+) -> list[tuple[SoundscapeDataset, float]]:
+    """Open all the data that a recipe gives a split: its synthetic clips, then each of its `recordings`.
+
+    Args:
+        recipe: A `Recipe`, or anything that `load_recipe` takes.
+        split: The split's name.
+        data: The folder of a generated dataset, to be read in place of fresh clips.
+        **options: Keywords for each `SoundscapeDataset`.
+
+    Returns:
+        Pairs of a dataset and its share of a batch, for `endless_batches`.
+
+    Raises:
+        SynthkitError: If two splits share a recording, or the shares of the recordings add up to more than 1.
+
+    Example:
+        >>> [(data.split, share) for data, share in sk.learn.recipe_datasets("demo")]
+        [('train', 1)]
     """
+    recipe = load_recipe(recipe)
     real = recipe_recordings(recipe, split).values()
     rest = 1 - sum(each.settings.share for each in real)
     if data is not None:
-        stored = Stored(data)
+        stored = reader.Dataset(data)
         options = {"classes": stored.classes, "scenes": stored.scenes} | options
     has_clips = bool(recipe.scenes and recipe.splits.get(split) if data is None else stored.splits.get(split))
     pairs = []
     if not real or (has_clips and rest > 1e-6):
-        synthetic = SoundscapeDataset(data or recipe, split, recipe=recipe, **options)
+        synthetic = SoundscapeDataset(data or recipe, split, recipe=recipe if data else None, **options)
         options |= {"classes": synthetic.classes, "scenes": synthetic.scenes}
         pairs.append((synthetic, rest))
     elif has_clips and rest < -1e-6:

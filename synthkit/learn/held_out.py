@@ -12,9 +12,9 @@ import numpy as np
 
 from synthkit.clip import Event, merge_overlaps, table_events
 from synthkit.datasets import Dataset, Soundscapes
-from synthkit.datasets.feeds import recipe_recordings
+from synthkit.datasets.leaks import recipe_recordings
 from synthkit.datasets.recordings import Recording
-from synthkit.datasets.soundscapes import PlannedClips
+from synthkit.datasets.soundscapes import SyntheticClips
 from synthkit.errors import SettingError
 from synthkit.formats.labels.rows import LIKELY
 from synthkit.metrics.intervals import sources_by_class
@@ -45,7 +45,7 @@ class Labelled:
 @dataclass(frozen=True)
 class SyntheticSet:
     split: str
-    clips: PlannedClips
+    clips: SyntheticClips
     duration: Seconds
     audio: Literal["synthetic"] = "synthetic"
     weak: bool = False
@@ -122,7 +122,7 @@ def _real_sets(recipe: Recipe, split: str, classes: Sequence[str]) -> Iterator[R
         spans = [
             (f"{name}/{file.name}", file, start, end)
             for name, each in sets.items()
-            for file in each
+            for file in each.files
             if file.supervision == supervision
             for start, end in file.reviewed
         ]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -13,8 +13,7 @@ import torch
 from synthkit import __version__
 from synthkit.banks.cache import entry_name
 from synthkit.banks.manifest import checksum
-from synthkit.clip import Clip, Supervision
-from synthkit.datasets import Soundscapes
+from synthkit.datasets import Subset
 from synthkit.datasets.recordings import Recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
@@ -113,20 +112,6 @@ that pitch does not tell them apart.
 """
 
 
-class _Part(SoundscapeDataset):
-    """Some of a dataset's clips, with labels withheld."""
-
-    def __init__(self, whole: SoundscapeDataset, indices: range, supervision: Supervision) -> None:
-        vars(self).update(vars(whole))
-        self.indices, self.supervision = indices, supervision
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def clip(self, index: int, epoch: int | None = None) -> Clip:
-        return replace(super().clip(self.indices[index], epoch), supervision=self.supervision)
-
-
 @dataclass(frozen=True)
 class TrainingSetup:
     recipe: Recipe
@@ -178,7 +163,7 @@ def prepare_training(
             classes=named.classes,
             scenes=named.scenes,
         )
-        sources, has_teacher = _with_supervision(recipe, pairs)
+        sources, has_teacher = _with_supervision(recipe, pairs, data)
     identity: dict[str, Any] = recipe.to_data() | {
         "design": config.model_dump(mode="json"),
         "synthkit": __version__,
@@ -201,7 +186,7 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, An
         found["train.start_from"] = checksum(model_folder(recipe.train.start_from) / WEIGHTS)
     for name, settings in recipe.recordings.items():
         # Audio may run to terabytes, so it is known by its name and header.
-        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in Recordings(settings)]
+        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in Recordings(settings).files]
         found[f"recordings.{name}"] = entry_name(files)
     return found
 
@@ -293,7 +278,7 @@ def _new_model(recipe: Recipe, config: ModelConfig, module: EncoderFactory | Non
 
 
 def _with_supervision(
-    recipe: Recipe, pairs: list[tuple[SoundscapeDataset, float]]
+    recipe: Recipe, pairs: list[tuple[SoundscapeDataset, float]], data: Path | None
 ) -> tuple[list[tuple[SoundscapeDataset, float]], bool]:
     """Withhold labels as the recipe says. Each kind of supervision gets an equal part of the clips' share."""
     settings = recipe.train
@@ -301,15 +286,16 @@ def _with_supervision(
     sources = list(zip(pairs[len(pairs) - len(real) :], real, strict=True))
     if len(pairs) > len(real):
         whole, share = pairs[0]
-        if not settings.fresh and isinstance(whole.feed.clips, Soundscapes):
-            whole.feed = replace(whole.feed, fresh=False)
+        # A stored dataset's clips are fixed already, and its augmentation is always drawn anew.
+        fresh = settings.fresh or data is not None
         bounds = [round(total * len(whole)) for total in accumulate(settings.supervision.values(), initial=0)]
         for kind, (start, stop) in zip(settings.supervision, pairwise(bounds), strict=True):
             if start == stop:
                 raise SettingError(("train", "supervision", kind), f"is not one of the {len(whole)} clips")
-            sources.append(
-                ((_Part(whole, range(start, stop), kind), share / len(settings.supervision)), kind)
+            part = SoundscapeDataset(
+                Subset(whole.source, range(start, stop), kind), hop=whole.hop, fresh=fresh
             )
+            sources.append(((part, share / len(settings.supervision)), kind))
     kinds = {kind for _, kind in sources}
     if kinds == {"none"}:
         raise SettingError(("train", "supervision"), "none of the training audio has labels")

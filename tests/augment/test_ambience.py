@@ -136,7 +136,9 @@ def test_a_stored_step_keeps_its_excerpt(tmp_path):
 
 def test_a_low_pass_takes_the_labels_off_real_boxes(shared, rng):
     folder = shared / "data/labelled/raven_birds"
-    (recording,) = load_recordings(next(folder.glob("*.wav")), next(folder.glob("*.txt")), past_end="cut")
+    (recording,) = load_recordings(
+        next(folder.glob("*.wav")), next(folder.glob("*.txt")), past_end="cut"
+    ).files
     clip = recording.read()
     assert min(event.band[0] for event in clip.events) == 1231.1
     assert a.LowPass(cutoff=500)(clip, rng).erased == 9
@@ -146,6 +148,6 @@ def test_a_low_pass_takes_the_labels_off_real_boxes(shared, rng):
 def test_a_recording_read_at_a_lower_rate_loses_what_lay_above(tmp_path, rng):
     soundfile.write(tmp_path / "field.wav", field_clip(rng, False).audio[0], RATE)
     (tmp_path / "field.txt").write_text("1\t1.6\tlow\n3\t3.6\thigh\n")
-    (recording,) = load_recordings(tmp_path / "field.wav", tmp_path / "field.txt")
+    (recording,) = load_recordings(tmp_path / "field.wav", tmp_path / "field.txt").files
     heard = {rate: [event.label for event in recording.read(0.5, 4, rate).events] for rate in (8000, 16000)}
     assert heard == {8000: ["low"], 16000: ["low", "high"]}

@@ -12,8 +12,8 @@ import pytest
 import soundfile
 
 import synthkit as sk
+from synthkit.datasets import augment_files as augment_job
 from synthkit.datasets.augment_files import augment_files
-from synthkit.datasets.augment_files import worker as augment_job
 from synthkit.datasets.replay import replay
 from synthkit.datasets.replay.to_scaper import to_scaper
 from synthkit.store import listed_output

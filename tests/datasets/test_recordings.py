@@ -97,7 +97,7 @@ def test_only_reviewed_audio_is_known_and_the_rest_is_passed_over(field, tmp_pat
 
 
 def test_labels_can_be_renamed_ignored_or_mark_unreviewed_spans(field):
-    (masked,) = load_recordings(*field, unreviewed_labels=["high"], rename={"low": "hum"})
+    (masked,) = load_recordings(*field, unreviewed_labels=["high"], rename={"low": "hum"}).files
     assert masked.events == (Event("hum", 0.2, 1), Event("hum", 11, 16))
     assert masked.unreviewed == ((3.5, 4.5), (24, 25))
     ignored = load_recordings(*field, ignore=["high"])
@@ -108,8 +108,8 @@ def test_a_recording_without_labels_is_not_silently_a_negative(field):
     write(field[0] / "b.wav", 2, seed=1)
     with pytest.raises(SynthkitError, match=r"says nothing about b\.wav.*unlisted: empty"):
         load_recordings(*field)
-    assert load_recordings(*field, unlisted="empty").events["b.wav"] == []
-    assert load_recordings(*field, unlisted="skip").durations == {"a.wav": 25}
+    assert {f.name: f.events for f in load_recordings(*field, unlisted="empty").files}["b.wav"] == ()
+    assert {f.name: f.duration for f in load_recordings(*field, unlisted="skip").files} == {"a.wav": 25}
 
 
 def test_weak_recordings_are_never_cut_and_unlabelled_ones_know_nothing(field, tmp_path):

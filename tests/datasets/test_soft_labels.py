@@ -36,7 +36,6 @@ def test_soft_labels_are_the_targets(files):
         frame_targets(events, ["dog", "cat"], 2, 0.5).T, [[0.9, 0.25, 0.25, 0], [0.03] * 3 + [0]]
     )
     np.testing.assert_allclose(weak_targets(events, ["dog", "cat"]), [0.9, 0.03])
-    assert recordings.events == {"a.wav": [Event("dog", 0, 1, 0.9)]}
 
 
 def test_unknown_spans_are_masked_but_for_events_in_them(files):

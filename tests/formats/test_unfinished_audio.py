@@ -286,7 +286,7 @@ def test_banks_and_recordings_have_the_whole_length(tmp_path):
     (folder / "b.flac").write_bytes(flac_stating(0, noise(2, seed=1)))
     (folder / "c.ogg").write_bytes(encoded(noise(1, seed=2), "OGG") * 2)
     (folder / "d.mp3").write_bytes(encoded(noise(1, seed=3), "MP3") * 2)
-    assert set(load_recordings(folder, supervision="none").durations.values()) == {2}
+    assert {file.duration for file in load_recordings(folder, supervision="none").files} == {2}
     (tmp_path / "r.yaml").write_text(
         f"audio: {{sample_rate: {RATE}, duration: 3}}\nsplits: {{train: 20}}\nbanks: {{b: {{path: bank}}}}\n"
         "scenes: {s: {events: [{bank: b, count: 1}]}}"

@@ -258,7 +258,7 @@ def test_mistakes_are_named(recipe, folder, field):
         (recipe, {"classes": ["low"]}, "the data has 'high'"),
         (recipe, {"split": "tset"}, "did you mean 'test'"),
         (field, {"split": "test"}, "in the split 'train', not 'test'"),
-        (folder / "recipe.yaml", {}, "load_recipe"),
+        (folder / "field.wav", {}, "load_recordings"),
     ]:
         with pytest.raises(SynthkitError, match=message):
             SoundscapeDataset(source, **options)

@@ -13,8 +13,8 @@ from synthkit.banks.catalog import Catalog
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.forecast import Forecast, forecast
 from synthkit.datasets.check.listing import BankListing, Finding, bank_findings, drawn_from, list_bank
-from synthkit.datasets.feeds import recipe_recordings
 from synthkit.datasets.generation import refuse_mistakes
+from synthkit.datasets.leaks import recipe_recordings
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio import fitted, read_span
