@@ -7,19 +7,16 @@ from collections.abc import Mapping, Sequence
 
 Cells = Mapping[str, str]
 
-_ENDING = re.compile(r"\.[A-Za-z]\w{0,7}$|\S/\S")
+_ENDING = re.compile(r"\.[A-Za-z]\w{0,7}$")
 _FIGURE = re.compile(r"[-+]?\d+(?:[.,](\d+))?")
+_SUMMED = ("offset", "duration")
 _MOST_SUMMARIES = 8
 """Of different names. With more, the table just mixes two ways of naming recordings."""
 
 
 def summary_rows(rows: Sequence[Cells]) -> tuple[set[int], int | None]:
     """The places of the rows that sum up the others, and of the first that may or may not."""
-    names = {
-        name
-        for name in {row["path"] for row in rows}
-        if name and not (name.endswith(".wav") or _ENDING.search(name))
-    }
+    names = {name for name in {row["path"] for row in rows} if name and not _ENDING.search(name)}
     odd = [at for at, row in enumerate(rows) if row["path"] in names] if names else []
     if not odd:
         return set(), None
@@ -45,13 +42,14 @@ def summary_rows(rows: Sequence[Cells]) -> tuple[set[int], int | None]:
             for name, cell in numbers.items()
         )
         if words:
-            # A class of its own makes it a recording, unless it is plainly the sum of the others.
-            sums = (
-                _is_among(numbers.get(name, ""), figures.get(name, [])[:1]) for name in ("offset", "duration")
-            )
+            sums = (_is_among(numbers.get(name, ""), figures.get(name, [])[:1]) for name in _SUMMED)
             is_summary = len(files) > 1 and any(sums)
+            if is_summary and "label" in words:  # the sum may be chance, and the class a real one
+                return set(), at
         elif any(columns.get("label", ())) and "label" not in filled:
-            is_summary = at_edge or "onset" in filled or is_proven
+            is_summary = "onset" in filled or is_proven
+            if at_edge and not is_summary:  # this is also how a recording with no event is written
+                return set(), at
         else:
             is_summary = is_proven or (at_edge and not filled and any(columns.get("duration", ())))
             unsure += [at] if filled and at > places[-1] and not is_summary else []
@@ -82,8 +80,6 @@ def _is_among(cell: str, values: Sequence[float], exactly: bool = False) -> bool
     """By default, as far as the cell's digits go."""
     if not (figure := _FIGURE.match(cell)):
         return False
-    number, slack = (
-        float(figure[0].replace(",", ".")),
-        0.5 * 10.0 ** -(6 if exactly else len(figure[1] or "")),
-    )
+    number = float(figure[0].replace(",", "."))
+    slack = 0.5 * 10.0 ** -(6 if exactly else len(figure[1] or ""))
     return any(math.isclose(number, value, abs_tol=slack) for value in values)

@@ -258,9 +258,17 @@ def test_a_summary_in_any_language_is_no_recording(tmp_path, read, name):
         with pytest.raises(SynthkitError, match=r"t\.csv:4: .* could be a recording or a summary"):
             labels.read_durations(path)
     events = "filename,onset,offset,label\na.wav,1,2,dog\nb.wav,2,4,cat\n"
-    for row in (",,,", ",3,6,", ",,,2", ",3,6,all"):
+    for row in (",3,6,", ",,,2"):
         assert read(f"{events}{name}{row}\n") == read(events)
+    for row in (",,,", ",3,6,owl"):
+        with pytest.raises(SynthkitError, match="could be a recording or a summary"):
+            read(f"{events}{name}{row}\n")
     assert read(f"{events}{name},3,6,dog\n")[-1] == (name, 3, 6, "dog")
+
+
+def test_a_recording_with_no_event_stays_among_names_with_folders(tmp_path):
+    (path := tmp_path / "t.csv").write_text("filename,onset,offset,label\nsite/a,1,2,dog\nquiet_night,,,\n")
+    assert list(read_labels(path)) == ["site/a", "quiet_night"]
 
 
 @settings(max_examples=60, derandomize=True)
