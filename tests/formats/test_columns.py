@@ -50,10 +50,7 @@ def advised(error):
     [
         "notes|far away||no|wind",
         "Bemerkung|leise|||",
-        "annotator|1|2|1|1",
-        "verified_by|ann|bo|ann|ann",
         "verified|yes|yes|yes|yes",
-        "proximity|near|far|far|near",
         "Peak Freq (Hz)|100|200|200|50",
         "start_freq|100|200|200|50",
         "peak_time|1.5|3.5|1.5|5.5",
@@ -66,6 +63,9 @@ def advised(error):
         "etäisyys|12.5|3.1|40.0|7.7",
         "created|2024-05-01 06:00:01|2024-05-01 06:00:03|2024-05-01 06:01:00|2024-05-01 07:00:00",
         "anything||||",
+        "n_calls|1|2|1|3",
+        "clipped|yes|no|no|no",
+        "created_at|2024-05-01|2024-05-02|2024-05-02|2024-05-03",
     ],
 )
 def test_harmless_columns(read, column, files):
@@ -77,6 +77,8 @@ def test_harmless_columns(read, column, files):
     [
         "Ort|Teich|Teich|Wald|Wald",
         "recording|7|7|9|9",
+        "event_id|e1|e2|e1|e2",
+        "annotation_id|1|2|1|2",
         "uuid|a1|b2|c3|d4",
         "source_file|x.wav|y.wav|x.wav|z.wav",
     ],
@@ -105,6 +107,13 @@ def test_harmless_beside_file_names(read, column):
         "time_unit|ms|ms|ms|ms",
         "second opinion|dog|dog|dog|cat",
         "|a|b|a|a",
+        "reviewer_decision|accept|reject|accept|accept",
+        "reviewer_status|confirmed|noise|confirmed|confirmed",
+        "annotator_confidence|0.9|0.05|0.1|1",
+        "quality|good|false_positive|good|poor",
+        "corrected_by_user|dog|cat|owl|dog",
+        "expert_label|dog|cat|owl|dog",
+        "count|1|0|2|1",
     ],
 )
 def test_columns_that_could_matter_are_named_and_may_be_ignored(read, column, files):
@@ -133,6 +142,44 @@ def test_recordings_are_never_pooled_whatever_their_column_is_called(read, name,
         assert repr(name) in str(error)
         rows = read(text, path=name)
     assert [row[0] for row in rows] == [names[0], names[0], names[1], names[1]]
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        "annotator|1|2|1|1",
+        "verified_by|ann|bo|ann|ann",
+        "proximity|near|far|far|near",
+        "individual|cow1|cow1|cow2|cow2",
+        "url|x.org/a|x.org/a|x.org/b|x.org/b",
+        "timestamp|05:00|05:10|06:00|06:10",
+    ],
+)
+def test_what_varies_could_name_recordings_unless_they_are_known(read, tmp_path, column):
+    name, *_ = cells = column.split("|")
+    assert read(table(cells)) == read(table())
+    with pytest.raises(SynthkitError, match=f"if '{name}' names the recording"):
+        read(table(cells, files=False))
+    (tmp_path / "night.csv").write_text(table(cells, files=False))
+    (tmp_path / "night.WAV").touch()
+    assert len(read_labels(tmp_path)["night"]) == 4
+
+
+def test_an_index_may_number_recordings(read):
+    with pytest.raises(SynthkitError, match="if 'index' names the recording"):
+        read("index,onset,offset,label\n1001,5,6,dog\n1002,1,2,dog\n")
+
+
+def test_present_is_advised_only_where_it_works(read):
+    with pytest.raises(SynthkitError) as error:
+        read(table(["colour", "red", "blue", "red", "red"]))
+    assert advised(error) == [{"ignore": "colour"}]
+    assert len(read(table(["verdict", "accept", "reject", "accept", "accept"]), present="verdict")) == 3
+
+
+def test_ravens_relative_times_are_measurements(read):
+    text = "Selection,Begin Time (s),End Time (s),Time 5% Rel.,Annotation\n1,1,2,0.1,owl\n"
+    assert read(text) == [("t", 1, 2, "owl")]
 
 
 def test_advice_never_offers_the_recordings_as_classes(read):

@@ -198,7 +198,7 @@ class Raven(LabelFormat):
 
     name = "raven"
     _OWN = re.compile(
-        r"selection|view|score|occupancy|(begin|end) (file|path|date|hour|clock time|date time)"
+        r"selection|view|score|occupancy|.* rel(\.|ative)|(begin|end) (file|path|date|hour|clock time|date time)"
     )
     _WITH_UNIT = re.compile(r".*\((?![01]\W+[01]\)).+\)")
 

@@ -7,31 +7,36 @@ recording, which class, whether the event is there, or when. Any other stops the
 import re
 from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import CANONICAL, TIMES, advice, stated_unit, words_in
 from synthkit.formats.tables import Table
 
-AUDIO_ENDING = re.compile(r"\.(wave?|flac|og[ga]|opus|mp3|aif[fc]?|m4a|w64|rf64|caf|au)$", re.IGNORECASE)
+_AUDIO_SUFFIXES = "wav|wave|flac|ogg|oga|opus|mp3|aif|aiff|aifc|m4a|w64|rf64|caf|au"
+AUDIO_ENDING = re.compile(rf"\.({_AUDIO_SUFFIXES})$", re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 NO_VALUE = {"", "NA", "NaN", "nan"}
 """How R and pandas fill an empty cell."""
 
 _WHOLE = re.compile(r"[-+]?\d+([.,]0*)?")
 _SHARE = re.compile(r"0?[.,]\d+|[01]([.,]0*)?|\d([.,]\d+)?[eE]-\d+")
+_DIGIT = re.compile(r"\d")
 _CLOCK = re.compile(r"\d:\d\d")
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}")
 
 
 def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_YES = _set("1 yes y true t pos positive present presence tp x ✓ ja oui si sí sim да 是")
-_NO = _set("0 no n false f neg negative absent absence notpresent fp falsepositive nein non nee não нет 否")
-_UNSURE = _set("? unk unknown unsure uncertain maybe")
-_VERDICTS = _set(
-    "ok good bad right wrong correct incorrect valid invalid accepted rejected confirmed deleted keep"
+_YES = _set(
+    "1 yes y true t pos positive present presence tp truepositive x ✓ ja oui si sí sim да 是 "
+    "ok good right correct valid accept accepted confirmed keep"
 )
+_REJECTED = _set("fp falsepositive reject rejected wrong incorrect invalid deleted")
+_NO = _REJECTED | _set("0 no n false f neg negative absent absence notpresent bad nein non nee não нет 否")
+_UNSURE = _set("? unk unknown unsure uncertain maybe")
 
 # Words in a column's name.
 _DOUBTS = _set(
@@ -46,11 +51,12 @@ _REMARKS = _set(
 _PEOPLE = _set(
     "annotator annotators annotated labeller labeler observer reviewer analyst author user initials by"
 )
-_DESCRIPTIONS = _PEOPLE | _set(
-    "credit url licence license channel channels view proximity distance direction azimuth elevation salience "
+_IDENTITIES = _PEOPLE | _set("credit url individual model version")
+_DESCRIPTIONS = _IDENTITIES | _set(
+    "licence license channel channels view proximity distance direction azimuth elevation salience "
     "quality snr loudness level amplitude power energy entropy rms db hz khz freq frequency bandwidth pitch peak "
-    "center centre duration length rate samplerate sr sex age behaviour behavior individual count overlap "
-    "overlapping clipped weather temperature wind rain humidity split fold subset model version"
+    "center centre duration length rate samplerate sr sex age behaviour behavior count overlap "
+    "overlapping clipped weather temperature wind rain humidity split fold subset"
 )
 _APPROVALS = _set("verified validated valid confirmed correct checked reviewed")
 _CLASSES = _set(
@@ -65,7 +71,9 @@ _PLACES = _set(
     "mic microphone date day night week month year timezone deployment project dataset source"
 )
 _TIMES = _set("start begin onset offset end stop time shift delay lag origin position unit units timebase")
-_COUNTERS = _set("id index idx no nr num number row unnamed selection event")
+_OF_ROWS = _set("row unnamed selection event annotation")
+_COUNTERS = _OF_ROWS | _set("id index idx no nr num number 0")
+_EDITS = _set("created updated modified")
 _ENDS = _set("start begin onset offset end stop shift")
 
 
@@ -100,11 +108,14 @@ class _Column:
         self.is_whole = self.is_numeric and all(map(_WHOLE.fullmatch, self.values))
 
     @cached_property
+    def spelled(self) -> set[str]:
+        return set(map(_spelled, self.values))
+
+    @cached_property
     def is_flag(self) -> bool:
-        spelled = set(map(_spelled, self.values))
         if self.is_numeric:
-            return spelled <= {"0", "1", "?"} and spelled != {"1"} and not self.words & _PLACES
-        return bool(spelled <= _YES | _NO | _UNSURE | _VERDICTS or spelled & {"falsepositive", "rejected"})
+            return self.spelled <= {"0", "1", "?"} and self.spelled != {"1"} and not self.words & _PLACES
+        return self.spelled <= _YES | _NO | _UNSURE
 
     @cached_property
     def is_one_per_recording(self) -> bool:
@@ -122,23 +133,44 @@ class _Column:
 
     @property
     def counts_rows(self) -> bool:
-        """Ids that only number the rows. Had they numbered recordings, the times would start again."""
-        if not (self.is_whole and self.is_unique and self.words <= _COUNTERS | {"0"}):
+        """Ids that only tell apart the rows of a recording."""
+        rows = self.table.rows
+        ids = [(row.cells.get("path"), cell) for row, cell in zip(rows, self.cells, strict=True) if cell]
+        if not self.words <= _COUNTERS or len(set(ids)) < len(ids):
             return False
-        if self.words - {"id", "no", "nr", "num", "number"} or "onset" not in self.table.columns:
-            return True
+        if self.words & _OF_ROWS or "path" in self.table.columns:
+            return all(map(_DIGIT.search, self.values))
+        # Had they numbered recordings, they could start anywhere, and the times would start again.
         onsets = [
-            self.table.number(row, "onset") for row in self.table.rows if row.cells["onset"] not in NO_VALUE
+            self.table.number(row, "onset") for row in rows if row.cells.get("onset", "") not in NO_VALUE
         ]
-        return onsets == sorted(set(onsets))
+        return self.is_whole and self.cells[0] in ("0", "1") and onsets == sorted(set(onsets))
+
+    @property
+    def counts_sounds(self) -> bool:
+        return self.is_whole and bool(self.words & {"n", "count"}) and not self.words & (_FILES | _PLACES)
+
+    @property
+    def may_name_recordings(self) -> bool:
+        """Text or ids that vary, under a name that does not say that they are about the events."""
+        if (
+            len(self.values) < 2
+            or self.words & (_REMARKS | _CLASSES | _EDITS)
+            or self.key in self.table.rivals
+        ):
+            return False
+        is_id = self.is_whole and bool(self.words & _IDENTITIES)
+        return (is_id or not self.is_numeric) and not self.is_flag and not self.counts_rows
 
     @property
     def contradicts_labels(self) -> bool:
         """It has the classes too, but not always the row's own: a correction, or a second opinion."""
         labels = [row.cells.get("label", "") for row in self.table.rows]
-        known = set(labels) - NO_VALUE
+        known, pairs = set(labels) - NO_VALUE, set(zip(self.cells, labels, strict=True))
+        repeated = {label for cell, label in pairs if cell == label} - NO_VALUE
         return not self.is_numeric and any(
-            cell in known and cell != label for cell, label in zip(self.cells, labels, strict=True)
+            cell != label and (cell in known or (label in repeated and cell not in NO_VALUE))
+            for cell, label in pairs
         )
 
     def refuse(self, *roles: str, ignorable: bool = True) -> SynthkitError:
@@ -149,14 +181,12 @@ class _Column:
             "weight": "is the probability that the event is there",
         }
         ways = [
-            f"if {self.name!r} {meanings[role]}, add {advice(**{role: self.name})}"
-            for role in roles
-            if role in meanings
+            f"if {self.name!r} {meanings[r]}, add {advice(**{r: self.name})}" for r in roles if r in meanings
         ]
-        ways += ["if it is part of the recording's name, join it to the file's"] * ("folder" in roles)
-        ways += ["if it changes the times, work that into them: seconds from the start of the file"] * (
-            "times" in roles
-        )
+        if "folder" in roles:
+            ways.append("if it is part of the recording's name, join it to the file's")
+        if "times" in roles:
+            ways.append("if it changes the times, work that into them: seconds from the start of the file")
         harmless = "every row means the same without it"
         if "label" in roles and "label" not in self.table.columns:
             harmless = "all rows are of one class" + " and one recording" * ("path" in roles)
@@ -173,8 +203,10 @@ class _Column:
 def check_other_columns(table: Table, read: Collection[str], of_one_recording: bool = False) -> None:
     """Refuse a column that could change the meaning of the rows, unless it is `read` or the user has mapped it.
 
-    A table is `of_one_recording` if its format would name the files, were there several.
+    A table is `of_one_recording` if its format would name the files, were there several. So is one that lies
+    beside the audio that it is named after.
     """
+    has_recordings = "path" in table.columns or of_one_recording
     has_classes = any(row.cells.get("label") for row in table.rows)
     others = [_Column(table, key) for key in table.columns if key not in {*CANONICAL, *read, *table.said}]
     classes = [row.cells.get("label") for row in table.rows]
@@ -188,8 +220,15 @@ def check_other_columns(table: Table, read: Collection[str], of_one_recording: b
                 )
     # The surest cause first, since advice on another column is then of no use.
     for column in sorted(others, key=lambda column: not (column.names_files or column.words & _FILES)):
-        if error := _doubt(column, "path" in table.columns or of_one_recording, has_classes):
+        if error := _doubt(column, has_recordings, has_classes):
             raise error
+        if not has_recordings and column.may_name_recordings and not _is_beside_audio(table.path):
+            raise column.refuse("path")
+
+
+def _is_beside_audio(path: Path) -> bool:
+    endings = f"{_AUDIO_SUFFIXES}|{_AUDIO_SUFFIXES.upper()}".split("|")
+    return any(path.with_suffix(f".{ending}").is_file() for ending in endings)
 
 
 def _doubt(column: _Column, has_recordings: bool, has_classes: bool) -> SynthkitError | None:
@@ -197,15 +236,20 @@ def _doubt(column: _Column, has_recordings: bool, has_classes: bool) -> Synthkit
     table, words, rival = column.table, column.words, column.table.rivals.get(column.key)
     has_paths = "path" in table.columns
     may_be_classes = "label" not in table.columns and not column.is_numeric and all(column.cells)
+    if column.spelled & _REJECTED or (column.counts_sounds and "0" in column.spelled):
+        return column.refuse(*["present"] * column.is_flag)
     if words & _REMARKS:
         return column.refuse("label") if may_be_classes else None
     if "onset" in table.columns and _moves_times(column, rival):
         return column.refuse("times")
-    if (
-        rival in TIMES
-        or (words & _APPROVALS and _all_yes(column))
-        or (words & _PEOPLE and not column.is_flag)
-    ):
+    if rival in TIMES or (words & _APPROVALS and _all_yes(column)) or column.counts_sounds:
+        return None
+    if words & _PEOPLE and column.is_flag:
+        return column.refuse("present")
+    if words & _PEOPLE and column.contradicts_labels and "label" not in table.said:
+        return column.refuse("label")
+    # `verified_by` holds a name, and `reviewer_status` a verdict.
+    if "by" in words or (words & _PEOPLE and not words & _DOUBTS):
         return None
     if words & _DOUBTS:
         return column.refuse(*["weight"] * are_shares(column.values), *["present"] * column.is_flag)
@@ -226,7 +270,8 @@ def _doubt(column: _Column, has_recordings: bool, has_classes: bool) -> Synthkit
         if not has_classes or ("label" not in table.said and column.contradicts_labels):
             return column.refuse("label", ignorable=has_classes or len(column.values) == 1)
         return None
-    if all(map(_CLOCK.search, column.values)) and (has_paths or column.is_unique):
+    is_date = not words & _PLACES and all(map(_DATE.fullmatch, column.values))
+    if is_date or all(map(_CLOCK.search, column.values)):
         return None
     if words & _PLACES and not (may_be_classes and "source" in words):
         return None if column.is_one_per_recording else column.refuse("folder" if has_paths else "path")
@@ -248,14 +293,10 @@ def _doubt_by_cells(column: _Column, has_recordings: bool, has_classes: bool) ->
     if column.is_one_per_recording and (len(set(column.cells)) != 2 or 1 < recordings < len(column.cells)):
         return None
     is_prose = column.is_unique and any(len(value.split()) > 2 for value in column.values)
-    is_id = (
-        column.is_unique
-        and len(column.values) > 2
-        and all(re.search(r"\d", value) for value in column.values)
-    )
+    is_id = column.is_unique and len(column.values) > 2 and all(map(_DIGIT.search, column.values))
     if is_prose or is_id or (column.is_whole and len(column.values) > 3):
         return None
-    return column.refuse(*["folder"] * ("path" in column.table.columns), "present")
+    return column.refuse(*["folder"] * ("path" in column.table.columns))
 
 
 def _all_yes(column: _Column) -> bool:
@@ -270,14 +311,8 @@ def _moves_times(column: _Column, rival: str | None) -> bool:
         return bool(units - {table.per_second.get("onset", 1)}) and not column.is_numeric
     if rival in TIMES and rival != "duration":
         same = column.cells == [row.cells[rival] for row in table.rows]
-        return (
-            column.is_numeric
-            and not same
-            and stated_unit(column.name) in (None, 1)
-            and rival not in table.said
-        )
+        in_seconds = stated_unit(column.name) in (None, 1)
+        return column.is_numeric and in_seconds and not same and rival not in table.said
     if words & _DESCRIPTIONS and (not words & _ENDS or words & {"hz", "khz", "freq", "frequency", "pitch"}):
         return False
-    return (
-        bool(words & _TIMES) and column.is_numeric and any(re.search("[1-9]", each) for each in column.values)
-    )
+    return bool(words & _TIMES) and column.is_numeric and bool(re.search("[1-9]", "".join(column.values)))
