@@ -7,7 +7,7 @@ A bare number or letter is not, since `dog_001` to `dog_040` are forty recording
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 from itertools import pairwise
 from posixpath import basename
@@ -23,9 +23,8 @@ _GAPS = rf"(?<!{_GAP}){_GAP}+"
 _WORD_START = rf"(?:^|{_GAPS}|(?<=\d))"
 _NUMBER = r"\d+(?:\.\d+)?"
 _UNIT = r"(?:s|secs?|ms)"
-_NAME_PIECES = (
-    r"part|pt|take|tk|seg|segm|segment|slice|chunk|excerpt|piece|frag|fragment|snippet|teil|partie|parte"
-)
+_SLICES = r"seg|segm|segment|slice|chunk|excerpt|frag|fragment|snippet"
+_NAME_PIECES = rf"{_SLICES}|part|pt|take|tk|piece|teil|partie|parte"
 _MAYBE_PIECES = r"clip|cut|split|section|sel|selection|win|window|ch|chan|channel|mic|tr|v|start|offset|at|t"
 _CHANGES = (
     r"copy|kopie|kopia|copie|c[oó]pia|копия|副本|のコピー|aug|augmented|edit|edited|trim|trimmed|cropped|norm|"
@@ -36,6 +35,7 @@ _ENDS_IN_DATE = re.compile(
     rf"(?<!\d)(?:(?:19|20)\d\d(?:[_.-]?{_DATE}|[_.-]\d\d?(?:[_.-]\d\d?)?)?|\d\d?[_.-]\d\d?[_.-](?:19|20)\d\d)$"
 )
 _ENDS_IN_SHORT_DATE = re.compile(rf"(?<![\d_-])[_-]?\d\d{_DATE}$")
+_ENDS_IN_RATE = re.compile(rf"{_GAP}(?:(?:8|16|24|32|48|96|192|250|384)000|11025|22050|44100|88200)$")
 _STOCK_WORDS = r"new|untitled|recording|rec|audio|sound|sample|voice|memo|file|clip|track|take|event|call"
 _STOCK_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*")
 _COMMON_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*(?:[a-z]?\d{{1,3}})?")
@@ -79,10 +79,11 @@ def _has_own_name(family: _Family) -> bool:
 
 def _counts_slices(family: _Family) -> bool:
     """In `100032_0` or `dog_017_b`, the recording has the long number; in `site3_001`, it has not."""
-    digits = len(family.base) - len(family.base.rstrip("0123456789"))
     width = min(len(mark["count"]) if mark["count"].isdigit() else 0 for mark in family.marks)
     most = 4 if re.fullmatch(r"(xc|ml)?\d{5,}", family.base) else 2
-    return _has_own_name(family) and _not_a_date(family) and width < digits and width <= most
+    return (
+        _has_own_name(family) and _not_a_date(family) and width < _last_digits(family.base) and width <= most
+    )
 
 
 def _holds_times(family: _Family) -> bool:
@@ -130,6 +131,9 @@ _RULES = (
     ),
     _rule(rf"{_WORD_START}(?:{_NAME_PIECES})(?:{_GAP}?\d+(?:{_GAP}?of{_GAP}?\d+)?\D*|{_GAP}[a-z])$", _always),
     _rule(rf"^(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?P<base>.+)$", _has_own_name),
+    # More numbers may follow a slice's. After a part's, a bare one counts the files of a collection.
+    _rule(rf"{_WORD_START}(?:{_SLICES}){_GAP}?\d.*$", _has_own_name),
+    _rule(rf"{_WORD_START}(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?:{_MAYBE_PIECES}){_GAP}?\d+$", _has_own_name),
     _rule(rf"{_WORD_START}(?:(?:{_MAYBE_PIECES}){_GAP}?\d+|\d+{_GAP}?of{_GAP}?\d+)\)?$", _has_own_name),
     _rule(rf"{_GAPS}{_NUMBER}{_UNIT}$", _has_own_name),
     _rule(r"[\s_-](?P<start>\d{1,12})[_-](?P<end>\d{1,12})$", _holds_times),
@@ -182,14 +186,13 @@ def _bases(files: Sequence[FileName]) -> dict[int, str]:
             assert mark
             base = mark["base"] if "base" in pattern.groupindex else name[: mark.start()]
             found.setdefault(base, {})[at] = mark
-        # Six digits are a day only if all such numbers are, since one in 27 could be by chance.
-        dated = holds is _counts_slices and all(map(_ENDS_IN_SHORT_DATE.search, filter(_six_digits, found)))
+        no_ids = _days_and_rates(found) if holds is _counts_slices else ()
         for base, marks in found.items():
             label = files[next(iter(marks))].label
             words = _ANY_GAP.sub("", base).replace(_ANY_GAP.sub("", label.casefold()), "", 1)
             fills = len(found) == 1 and len(marks) >= max(class_sizes[label], 6)
             family = _Family(base, list(marks.values()), bool(_STOCK_NAME.fullmatch(words)), fills)
-            if holds(family) and not (dated and _ENDS_IN_SHORT_DATE.search(base)):
+            if holds(family) and base not in no_ids:
                 bases.update(dict.fromkeys(marks, base))
         for at in waiting[rule]:
             if (later := next_rule(bases.get(at, files[at].stem).translate(_ZEROS), rule + 1)) is not None:
@@ -197,8 +200,17 @@ def _bases(files: Sequence[FileName]) -> dict[int, str]:
     return bases
 
 
-def _six_digits(base: str) -> bool:
-    return base[-6:].isdigit() and not base[-7:-6].isdigit()
+def _days_and_rates(bases: Collection[str]) -> set[str]:
+    """Those that end in a day or a sample rate. A recording's number may by chance, so all such numbers must."""
+    found: set[str] = set()
+    for pattern, widths in ((_ENDS_IN_SHORT_DATE, (6,)), (_ENDS_IN_RATE, (4, 5, 6))):
+        if all(pattern.search(base) for base in bases if _last_digits(base) in widths):
+            found.update(filter(pattern.search, bases))
+    return found
+
+
+def _last_digits(name: str) -> int:
+    return len(name) - len(name.rstrip("0123456789"))
 
 
 def _next_rule(shape: str, first: int) -> int | None:

@@ -30,6 +30,10 @@ def families(*files):
         "yard@|yard@_part2|yard@ - Part 3|yard@.pt4",
         "yard@_take1|yard@_take3|yard@_take_b",
         "night@_seg004|cat/night@_seg004|night@_segment_12_dog",
+        "farm@_slice1_ch1|farm@_slice1_ch2|farm@_slice2_ch1",
+        "yard@_seg1_label3|yard@_seg2_label7",
+        "S4A0@_20230501_050000_chunk1_0.93|S4A0@_20230501_050000_chunk2_0.71",
+        "yard@_take1_mic1|yard@_take2_mic1",
         "seg1_yard@|seg2_yard@",
         "rec@chunk0|rec@chunk1",
         "yard@|yard@ (1)|yard@(2)",
@@ -88,6 +92,9 @@ def test_names_that_show_a_common_recording(family):
         "site_{few}_{n}",
         "{few}_george_{n}",
         "dog_{n:03}_44100",
+        "bark_44100_{n}",
+        "site{few}_48000_{n}",
+        "dog_seg1_yard{n}",
         "bark_{n}_{far}",
         "grass_footstep.{n}",
         "dataset_part{few}_{n:04}",
@@ -105,6 +112,11 @@ def test_plain_numbering_and_time_stamps_are_no_family(name):
         for n in range(1, 41)
     ]
     assert families(*{name.format(**each) for each in values}) == []
+
+
+def test_a_number_among_others_is_an_id_though_it_could_be_a_sample_rate():
+    expected = [[f"dog_{number}_1", f"dog_{number}_2"] for number in (44100, 51234)]
+    assert families(*expected[0], *expected[1]) == expected
 
 
 def test_folders_that_repeat_each_others_numbers_stay_apart():
