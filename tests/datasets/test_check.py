@@ -135,6 +135,21 @@ def test_a_test_recording_without_events_is_scored_for_its_false_alarms():
     assert "psds1" in scores["validate"] and "psds1" not in scores["test"] and scores["test"]["clips"] == 1
 
 
+def test_a_class_that_is_mostly_taken_for_ambience_is_named():
+    def warned(files, steady=0, **overrides):
+        (SOUNDS / "rain").mkdir(parents=True, exist_ok=True)
+        for number in range(files):
+            rain = np.random.default_rng(number).normal(0, 0.01, 80_000)
+            rain[32_000:36_000] *= 1 if number < steady else 20
+            soundfile.write(SOUNDS / f"rain/{number}.wav", rain, 16000)
+        return subjects(checked({"splits": {"train": 2, "test": 0}} | overrides), "ambience")
+
+    assert warned(3) == ["rain/0.wav", "rain/1.wav", "rain/2.wav"]
+    assert warned(3, labels={"per_class": {"rain": {"ambience": "labelled"}}}) == []
+    assert warned(6) == []
+    assert len(warned(6, steady=1)) == 5
+
+
 def test_missing_extras_are_found(monkeypatch):
     write_bank(SOUNDS, {"dog": 3})
     program = "import sys; sys.modules['torch'] = None; from synthkit.cli import main; main()"

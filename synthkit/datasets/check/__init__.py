@@ -21,6 +21,7 @@ from synthkit.formats.audio import fitted, read_span
 from synthkit.plan import Hertz, Seconds
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.workers import Workers
+from synthkit.scenes.classes import Ambiences
 
 __all__ = ["Finding", "Report", "check"]
 
@@ -29,6 +30,7 @@ _EXCERPT: Seconds = 1.0
 _FRAME, _BANDS_PER_OCTAVE, _LOWEST_BIN = 2048, 12, 24
 _CLIFF, _CLIFF_BANDS = 30, 3
 """Decibels, and the bands within which they are lost. Filters fall that steeply; natural sounds seldom do."""
+_LITTLE_LABELLED, _FEW_FILES = 0.25, 5
 _WIDER = 1.4
 """How much further other classes must reach: more than a few semitones of pitch shift would blur."""
 
@@ -42,6 +44,7 @@ def shortcuts(recipe: Recipe, catalog: Catalog, workers: Workers) -> Iterator[Fi
     sources_of = {name: list(sources) for name, sources in sorted(classes.items())}
     yield from _narrow_classes(sources_of, recipe.audio.sample_rate, workers)
     yield from _hidden_in_backgrounds(sources_of, recipe, catalog)
+    yield from _mostly_ambience(sources_of, recipe, catalog)
 
 
 def _narrow_classes(classes: dict[str, list[Source]], rate: int, workers: Workers) -> Iterator[Finding]:
@@ -110,6 +113,25 @@ def _hidden_in_backgrounds(
             "Leave it out of one, or give the backgrounds `annotations`",
             [name],
         )
+
+
+def _mostly_ambience(classes: dict[str, list[Source]], recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
+    """Classes that may be steady sounds, but have too few steady files to be taken for that."""
+    ambiences = {
+        name: Ambiences(bank.sources.get("events", ()), recipe.labels) for name, bank in catalog.banks.items()
+    }
+    for name, sources in classes.items():
+        cut = [source for source in sources if ambiences[source.ref.bank].left_out(source, name)]
+        ambience = sum(s.duration - sum(end - start for start, end, *_ in s.scan.calls or ()) for s in cut)
+        share = 1 - ambience / sum(source.duration for source in sources)
+        in_doubt = len(sources) < _FEW_FILES or any(source.scan.calls is None for source in sources)
+        if share < _LITTLE_LABELLED and in_doubt and recipe.labels.of(name).ambience == "auto":
+            files = [source.ref.file for source in cut]
+            message = (
+                f"only {share:.0%} of the audio of {name!r} is labelled, since the rest is taken for ambience in "
+                f"{some_of(files, 5)}. If it is a steady sound, set `labels.per_class.{name}.ambience: labelled`"
+            )
+            yield Finding("ambience", message, files)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from synthkit.recipe import Recipe
 Kind = Literal[
     "bandwidth",
     "event_and_background",
+    "ambience",
     "overlapped",
     "unreviewed",
     "unread",
