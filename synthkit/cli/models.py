@@ -2,9 +2,8 @@
 
 import shlex
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -67,27 +66,14 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a detector, then tune and score it. Run it again to resume."""
-    loaded = recipe_from(recipe, assignments)
-    from synthkit.learn import training
+    from synthkit import learn
 
-    trained = training.train(loaded, out, data=data, jobs=jobs, overwrite=overwrite, progress=True)
+    loaded = recipe_from(recipe, assignments)
+    trained = learn.train(loaded, out, data=data, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(trained.scores)
     else:
         print_trained(trained.scores, trained.training, out)
-
-
-class Form(StrEnum):
-    desed = "desed"
-    audacity = "audacity"
-    raven = "raven"
-    scenes = "scenes"
-
-
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 def detect(
@@ -97,44 +83,39 @@ def detect(
         Path | None,
         typer.Option("--out", "-o", help="A table to write; for audacity and raven, a folder of them."),
     ] = None,
-    form: Annotated[Form, typer.Option("--format", help="The kind of table.")] = Form.desed,
+    format: Annotated[
+        Literal["desed", "audacity", "raven", "scenes"], typer.Option(help="The kind of table.")
+    ] = "desed",
     scores: Annotated[Path | None, typer.Option(help="A folder for each recording's frame scores.")] = None,
     threshold: Annotated[
         float | None, typer.Option(help="One threshold from 0 to 1, in place of the model's own.")
     ] = None,
     module: ModuleOption = None,
-    device: Annotated[Device, typer.Option(help="Where the model runs.")] = Device.auto,
+    device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where the model runs.")] = "auto",
     overwrite: ReplaceOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Find events in recordings of any length."""
-    from synthkit.experiments.detect import set_threshold, write_detections
-    from synthkit.learn.setup import device_named
-    from synthkit.models.inference import as_data
-    from synthkit.models.store import ModuleFile, load_model, model_files
+    from synthkit.experiments.detect import detect_recordings
 
-    encoder = ModuleFile.parse(module) if module else None
-    detector = load_model(model, encoder).to(device_named(device))
-    if threshold is not None:
-        set_threshold(detector, threshold)
-    tables = out or (None if as_json else sys.stdout)
-    written = write_detections(
-        detector,
+    results = detect_recordings(
+        model,
         audio,
-        form,
-        tables,
+        out or (None if as_json else sys.stdout),
+        format=format,
         scores=scores,
-        inputs=model_files(model, encoder),
+        threshold=threshold,
+        module=module,
+        device=device,
         overwrite=overwrite,
         progress=True,
     )
     if as_json:
-        print_json({name: as_data(found) for name, found in written})
-        return
-    counts = [len(found.events) for _, found in written]
-    if out:
-        what = "the scenes of" if form is Form.scenes else f"{sum(counts):,} event(s) in"
-        print(f"Wrote {out}: {what} {len(counts):,} recording(s)")
+        print_json(results)
+    elif out:
+        events = sum(len(each["events"]) for each in results.values())
+        what = "the scenes of" if format == "scenes" else f"{events:,} event(s) in"
+        print(f"Wrote {out}: {what} {len(results):,} recording(s)")
 
 
 def export(
@@ -145,10 +126,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a model as ONNX. Its features are inside, and its thresholds beside it."""
-    from synthkit.models.store import ModuleFile, export_onnx, load_model, model_files
-    from synthkit.runtime.files import refuse_replacing
+    from synthkit import models
 
-    encoder = ModuleFile.parse(module) if module else None
-    refuse_replacing([out, out.with_name(f"{out.name}.json")], model_files(model, encoder))
-    beside = export_onnx(load_model(model, encoder), out, overwrite)
-    print_result({"onnx": str(out), "json": str(beside)}, f"Wrote {out} and {beside}", as_json)
+    files = models.export(model, out, module=module, overwrite=overwrite)
+    print_result(files, f"Wrote {files['onnx']} and {files['json']}", as_json)

@@ -5,7 +5,7 @@ Hits and false alarms are those of the `intersection` scores, event by event.
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -26,9 +26,12 @@ from synthkit.models.postprocessing import postprocess
 from synthkit.plan import Decibels, Seconds
 from synthkit.runtime.progress import progress_bar
 
-_WATCHED: Seconds = 2400
+_VALIDATED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
-_WATCHED_PIECE: Seconds = 60
+_VALIDATED_PIECE: Seconds = 60
+
+
+Example = tuple[Labelled, AudioReader]
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,18 @@ class Predictions:
     predictions: list[Prediction]
 
     @classmethod
-    def of(cls, model: Detector, examples: Iterable[tuple[Labelled, AudioReader]]) -> "Predictions":
+    def of(
+        cls, model: Detector, examples: Iterable[Example], advance: Callable[[int], None]
+    ) -> "Predictions":
         labels = []
 
-        def sounds() -> Iterator[AudioReader]:
-            for known, sound in examples:
+        def readers() -> Iterator[AudioReader]:
+            for known, reader in examples:
                 labels.append(known)
-                yield sound
+                yield reader
+                advance(1)
 
-        return cls(labels, list(predict_frames(model, sounds())))
+        return cls(labels, list(predict_frames(model, readers())))
 
     @property
     def scores(self) -> list[FrameScores]:
@@ -62,50 +68,45 @@ class Predictions:
 
 def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Predictions:
     with progress_bar(title, len(held_out), progress) as advance:
-
-        def examples() -> Iterator[tuple[Labelled, AudioReader]]:
-            for index in range(len(held_out)):
-                yield held_out.example(index, model.config)
-                advance(1)
-
-        return Predictions.of(model, examples())
+        examples = (held_out.example(index, model.config) for index in range(len(held_out)))
+        return Predictions.of(model, examples, advance)
 
 
-def watched_examples(held_out: HeldOut, config: ModelConfig) -> list[tuple[Labelled, AudioReader]]:
+def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:
     """An evenly spread part of a set, small enough to score often."""
-    if isinstance(held_out, RealSet) and held_out.seconds > _WATCHED:
-        held_out = held_out.in_pieces(_WATCHED_PIECE)
-    count = min(max(round(len(held_out) * _WATCHED / held_out.seconds), 1), len(held_out))
+    if isinstance(held_out, RealSet) and held_out.seconds > _VALIDATED:
+        held_out = held_out.in_pieces(_VALIDATED_PIECE)
+    count = min(max(round(len(held_out) * _VALIDATED / held_out.seconds), 1), len(held_out))
     return [held_out.example(number * len(held_out) // count, config) for number in range(count)]
 
 
-def validation_metric(model: Detector, heard: Predictions) -> float:
+def validation_metric(model: Detector, examples: Iterable[Example]) -> float:
     """What checkpoints are compared by: segment mAP, scene accuracy or their mean. It needs no threshold."""
-    parts = []
+    predicted, parts = Predictions.of(model, examples, lambda _: None), []
     if model.config.classes:
-        references = {known.name: known.events for known in heard.labels}
-        scores = dict(zip(references, heard.scores, strict=True))
+        references = {known.name: known.events for known in predicted.labels}
+        scores = dict(zip(references, predicted.scores, strict=True))
         ranked = rank_segments(GroundTruth.for_scores(references, scores, None), scores, 1.0)
         parts.append(ranked["average_precision"]["value"] or 0.0)
-    if model.config.scenes and heard.scenes:
-        parts.append(np.mean([known.scene == found for known, found in heard.scenes]))
+    if model.config.scenes and predicted.scenes:
+        parts.append(np.mean([known.scene == found for known, found in predicted.scenes]))
     return float(np.mean(parts)) if parts else 0.0
 
 
-def provenance_of(held_out: HeldOut, heard: Predictions) -> Provenance:
+def provenance_of(held_out: HeldOut, predicted: Predictions) -> Provenance:
     if held_out.audio == "real":
-        return Provenance("real", recordings={known.name: known.recording for known in heard.labels})
-    return Provenance("synthetic", sources={known.name: known.sources for known in heard.labels})
+        return Provenance("real", recordings={known.name: known.recording for known in predicted.labels})
+    return Provenance("synthetic", sources={known.name: known.sources for known in predicted.labels})
 
 
-def score(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
+def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
     """The result of `synthkit.metrics.evaluate`, or of `evaluate_tags` for weak labels, plus `scenes`."""
-    labels, classes = heard.labels, model.config.classes
+    labels, classes = predicted.labels, model.config.classes
     names = [known.name for known in labels]
-    provenance = provenance_of(held_out, heard)
+    provenance = provenance_of(held_out, predicted)
     result: Json = {"audio": held_out.audio, "clips": len(labels)}
     if classes:
-        events, scores = postprocess(heard.scores, model.postprocessing)
+        events, scores = postprocess(predicted.scores, model.postprocessing)
         if held_out.weak:
             # Shifted so that each class's own threshold falls on 0.5; the ranking stays as it is.
             shifts = np.array([0.5 - model.postprocessing[name].threshold for name in classes])
@@ -116,16 +117,16 @@ def score(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
             result = evaluate(
                 {known.name: known.events for known in labels},
                 dict(zip(names, events, strict=True)),
-                {name: float(each.edges[-1]) for name, each in zip(names, scores, strict=True)},
+                {name: each.duration for name, each in zip(names, predicted.predictions, strict=True)},
                 # Audio with no event shows false alarms, but it has no PSDS.
                 scores=dict(zip(names, scores, strict=True)) if any(k.events for k in labels) else None,
                 classes=classes,
                 provenance=provenance,
             )
-    if model.config.scenes and heard.scenes:
+    if model.config.scenes and predicted.scenes:
         result["scenes"] = evaluate_scenes(
-            {known.name: known.scene or "" for known, _ in heard.scenes},
-            {known.name: found for known, found in heard.scenes},
+            {known.name: known.scene or "" for known, _ in predicted.scenes},
+            {known.name: found for known, found in predicted.scenes},
             provenance=Provenance(held_out.audio, {known.name: known.recording for known in labels}),
         )
     return result
@@ -141,10 +142,12 @@ _MOST_SNR_BINS = 12
 _ROUNDING: Seconds = 1e-6
 
 
-def outcomes_of(model: Detector, held_out: HeldOut, heard: Predictions) -> Json:
-    found, _ = postprocess(heard.scores, model.postprocessing)
-    durations = [float(scores.edges[-1]) for scores in heard.scores]
-    return outcomes(heard.labels, found, durations, model.config.classes, provenance_of(held_out, heard))
+def outcomes_of(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
+    found, _ = postprocess(predicted.scores, model.postprocessing)
+    durations = [each.duration for each in predicted.predictions]
+    return outcomes(
+        predicted.labels, found, durations, model.config.classes, provenance_of(held_out, predicted)
+    )
 
 
 def outcomes(
@@ -179,12 +182,11 @@ def outcomes(
 
 
 def excerpt_of(held_out: HeldOut, config: ModelConfig, worst: Json) -> Clip:
-    """The audio of one entry of `worst`, as the model heard it."""
-    known, sound = held_out.example(worst["index"], config)
+    """The audio of one entry of `worst`, as the model got it."""
+    known, reader = held_out.example(worst["index"], config)
     first, end = (to_samples(worst[edge], config.sample_rate) for edge in ("start", "end"))
-    return Clip(
-        sound.read(first, max(end - first, 1)), config.sample_rate, scene=known.scene, plan=known.plan
-    )
+    audio = reader.read(first, max(end - first, 1))
+    return Clip(audio, config.sample_rate, scene=known.scene, plan=known.plan)
 
 
 def _judged(clips: list[list[Event]], wrong: Flags) -> list[list[tuple[Event, bool]]]:
@@ -201,7 +203,7 @@ def _snr(event: Event, known: Labelled) -> Decibels:
 
 
 def _with_origins(merged: list[Event], known: Labelled) -> list[Event]:
-    """Where sounds of one class overlap, their one reference is put down to the loudest."""
+    """Where sounds of one class overlap, their one reference is attributed to the loudest."""
     start = attrgetter("label", "onset")
     parts = sorted((each for each in known.instances if not math.isnan(_snr(each, known))), key=start)
     traced = []

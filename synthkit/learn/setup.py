@@ -1,6 +1,5 @@
 """All that a training needs, worked out from a recipe and checked before anything is written."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,12 +28,16 @@ from synthkit.learn.held_out import (
     usual_duration,
 )
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
-from synthkit.models.frontends import filled_bands
+from synthkit.models.frontends import Frontend
+from synthkit.models.inference import device_named
 from synthkit.models.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
-from synthkit.recipe.training import BatchSteps, TrainSettings, preset
+from synthkit.recipe.training import FRONTENDS, BatchSteps, TrainSettings, preset
+from synthkit.runtime.fingerprint import fingerprint
+from synthkit.runtime.registry import is_built_in
 from synthkit.runtime.workers import worker_count
 from synthkit.store.layout import read_index
+from synthkit.store.recipes import user_code
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 _MOST_WORKERS = 16
@@ -59,17 +62,6 @@ class Hardware:
         precision = _fastest_precision(cuda) if settings.precision == "auto" else settings.precision
         return cls("cuda" if cuda else "cpu", settings.devices, precision, workers, max(cores - workers, 1))
 
-    @property
-    def gpus(self) -> list[int]:
-        """The GPUs that this very process trains on; with several, each has a process of its own."""
-        return [0] if self.accelerator == "cuda" and self.devices == 1 else []
-
-
-def device_named(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise SynthkitError("torch finds no CUDA device; use the CPU")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
-
 
 def _fastest_precision(cuda: bool) -> Precision:
     if cuda:
@@ -89,23 +81,8 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hold back Fabric's announcements, but not its warnings."""
-    logger = logging.getLogger("lightning.fabric")
-    others = logging.getLogger("lightning.pytorch")
-    levels = logger.level, others.level
-    for each in logger, others:
-        each.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        for each, level in zip((logger, others), levels, strict=True):
-            each.setLevel(level)
-
-
 _ULTRASONIC = 96_000
-"""Hz. Nobody records above this rate but to predict ultrasound, so it is kept."""
+"""Hz. Nobody records above this rate except to capture ultrasound, so it is kept."""
 _WIDE_PITCH = 3
 """Semitones, over the middle 80% of draws. A recipe that shifts every class so widely says
 that pitch does not tell them apart.
@@ -117,6 +94,8 @@ class TrainingSetup:
     recipe: Recipe
     config: ModelConfig
     module: EncoderFactory | None
+    frontend: type[Frontend]
+    """Unpickling it makes a process of DDP import it, and so register it."""
     sources: list[tuple[SoundscapeDataset, float]]
     has_teacher: bool
     held_out: dict[str, HeldOut]
@@ -147,7 +126,7 @@ def prepare_training(
         _check_device(recipe)
         _check_splits(recipe, data)
         named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
-        config = _design(recipe, named.classes, named.scenes, module)
+        config = _model_config(recipe, named.classes, named.scenes, module)
         model = _new_model(recipe, config, module)
         held_out = held_out_sets(recipe, named.classes, data)
         _check_budget(recipe, held_out[VALIDATE])
@@ -164,6 +143,7 @@ def prepare_training(
             scenes=named.scenes,
         )
         sources, has_teacher = _with_supervision(recipe, pairs, data)
+    frontend = type(model.frontend)
     identity: dict[str, Any] = recipe.to_data() | {
         "design": config.model_dump(mode="json"),
         "synthkit": __version__,
@@ -173,15 +153,19 @@ def prepare_training(
     for key in "workers", "accelerator":
         identity["train"].pop(key, None)
     banks = open_catalog(recipe).fingerprints if data is None else read_index(data)
-    identity |= {"sounds": banks} | _other_inputs(recipe, module)
-    return TrainingSetup(recipe, config, module, sources, has_teacher, held_out, identity)
+    identity |= {"sounds": banks} | _other_inputs(recipe, module, frontend)
+    return TrainingSetup(recipe, config, module, frontend, sources, has_teacher, held_out, identity)
 
 
-def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, Any]:
+def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type) -> dict[str, Any]:
     """Fingerprints of what the recipe only names, so that a model is not kept once one of them is edited."""
-    found: dict[str, Any] = {}
-    if isinstance(module, ModuleFile):
-        found["train.module"] = checksum(module.file)
+    found: dict[str, Any] = user_code(recipe)
+    if module is not None:
+        found["train.module"] = (
+            checksum(module.file) if isinstance(module, ModuleFile) else fingerprint(module)
+        )
+    if not is_built_in(frontend):
+        found["front end"] = fingerprint(frontend)
     if recipe.train.start_from:
         found["train.start_from"] = checksum(model_folder(recipe.train.start_from) / WEIGHTS)
     for name, settings in recipe.recordings.items():
@@ -193,9 +177,8 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None) -> dict[str, An
 
 def _check_device(recipe: Recipe) -> None:
     settings, gpus = recipe.train, torch.cuda.device_count()
-    if (
-        settings.accelerator == "cuda" or (settings.accelerator == "auto" and gpus)
-    ) and gpus < settings.devices:
+    wants_cuda = settings.accelerator == "cuda" or (settings.accelerator == "auto" and gpus)
+    if wants_cuda and gpus < settings.devices:
         key = "devices" if gpus else "accelerator"
         raise SettingError(("train", key), f"needs {settings.devices} CUDA device(s), but torch finds {gpus}")
 
@@ -231,7 +214,7 @@ def _check_budget(recipe: Recipe, validate: HeldOut) -> None:
         )
 
 
-def _design(
+def _model_config(
     recipe: Recipe, classes: list[str], scenes: list[str], module: EncoderFactory | None
 ) -> ModelConfig:
     settings, chosen = recipe.train, preset(recipe.train.model)
@@ -243,6 +226,7 @@ def _design(
     features, network, channels = chosen.features, chosen.network, recipe.audio.channels
     rate = recipe.audio.sample_rate
     rate = rate if rate > _ULTRASONIC else min(rate, chosen.sample_rate)
+    rate = FRONTENDS.named(settings.features.kind).default_rate or rate
     if settings.start_from:
         earlier = load_model(settings.start_from, module).config
         features, network = earlier.features, earlier.network or network
@@ -251,7 +235,8 @@ def _design(
             raise SettingError(("train", "features"), "a model from `start_from` must keep its features")
     features, rate = settings.features.over(features), settings.features.sample_rate or rate
     if "bands" not in settings.features.model_fields_set:
-        features = features.model_copy(update={"bands": filled_bands(features, rate)})
+        bands = FRONTENDS.named(features.kind).default_bands(features, rate)
+        features = features.model_copy(update={"bands": bands})
     return ModelConfig(
         classes=[] if tasks == "scenes" else classes,
         scenes=[] if tasks == "events" else scenes,

@@ -1,8 +1,10 @@
 """From a recipe to a saved model: train, keep the best checkpoint, tune on validate, and score."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypedDict
 
 from synthkit.errors import SynthkitError
 from synthkit.learn.held_out import VALIDATE
@@ -11,81 +13,135 @@ from synthkit.learn.scoring import OUTCOMES, outcomes_of, predict, score
 from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
+from synthkit.models.inference import path_argument
 from synthkit.models.postprocessing import tune
-from synthkit.models.store import DESCRIPTION, WEIGHTS, load_model, model_folder, save_model
-from synthkit.recipe import Recipe
+from synthkit.models.store import DESCRIPTION, WEIGHTS, encoder_factory, load_model, model_folder, save_model
+from synthkit.recipe import RecipeLike, load_recipe
 from synthkit.runtime.files import read_json, write_json
+from synthkit.runtime.output import Marker, OutputDir
 from synthkit.runtime.workers import worker_count
-from synthkit.store.output import claimed_folder, half_written, refuse_different, refuse_losses, remove_own
 
 SETTINGS, SCORES = "training.json", "scores.json"
 
 
+class TrainingSummary(TypedDict):
+    """How a model was trained. `model.json` stores it as "training".
+
+    Attributes:
+        model: The preset's name, or "your own module".
+        parameters: The number of weights.
+        steps: The optimiser steps that were taken.
+        best_step: The step whose weights were kept.
+        stopped_early: Whether `train.patience` ended the training.
+        seconds: The time of the steps and validations.
+        mean_teacher: Whether a mean teacher learnt from unlabelled audio.
+        tuned_for: The recipe's `train.tune`.
+        hardware: The `accelerator`, `devices`, `precision`, `workers` and `threads`.
+    """
+
+    model: str
+    parameters: int
+    steps: int
+    best_step: int
+    stopped_early: bool
+    seconds: float
+    mean_teacher: bool
+    tuned_for: Json
+    hardware: Json
+
+
 @dataclass(frozen=True)
 class Trained:
+    """The result of `train`.
+
+    Attributes:
+        model: The saved model, on the CPU.
+        scores: The scores of each split but train, real recordings first.
+        training: Steps, time and hardware.
+    """
+
     model: Detector
     scores: dict[str, Json]
-    """For each split but train, real recordings first."""
-    training: Json
-    """Steps, time and hardware."""
+    training: TrainingSummary
 
 
 def train(
-    recipe: Recipe,
+    recipe: RecipeLike,
     out: str | os.PathLike[str],
     *,
     data: str | os.PathLike[str] | None = None,
-    module: EncoderFactory | None = None,
+    module: EncoderFactory | str | None = None,
     jobs: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Trained:
-    """Train on the recipe's clips, made on the fly, or on the dataset `data`.
+    """Train a detector, choose its thresholds on the validate split, and score it. This is `synthkit train`.
 
-    Called again with the same recipe, it resumes, or gives the finished model. `module` takes the CRNN's place.
+    Called again with the same recipe and code, it resumes, or gives the finished model.
+
+    Args:
+        recipe: A recipe, its file, a built-in name or a mapping.
+        out: The folder of the model.
+        data: A generated dataset, in place of the recipe's clips, which are made on the fly.
+        module: An encoder in place of the CRNN: a class or function that takes channels and bands, or "FILE.py:NAME".
+        jobs: The number of cores to use. By default, all.
+        overwrite: Whether to replace another training that `out` holds.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The model, its scores and a summary of the training.
+
+    Raises:
+        SynthkitError: If the recipe cannot be trained on, `module` fails, or `out` holds something else.
+
+    Example:
+        >>> tiny = {"splits": {"train": 4, "validate": 4}, "train.steps": 2, "train.batch_size": 2}
+        >>> trained = sk.learn.train(sk.load_recipe("demo", tiny), "model", jobs=1)
+        >>> trained.training["steps"], list(trained.scores)
+        (2, ['validate'])
     """
-    setup = prepare_training(recipe, None if data is None else Path(data), module)
-    return run_training(setup, Path(out), jobs=jobs, overwrite=overwrite, progress=progress)
+    folder, dataset = path_argument(out, "out"), None if data is None else path_argument(data, "data")
+    setup = prepare_training(load_recipe(recipe), dataset, encoder_factory(module))
+    return run_training(setup, folder, jobs=jobs, overwrite=overwrite, progress=progress)
 
 
-def check_model_dir(setup: TrainingSetup, folder: Path, overwrite: bool) -> None:
+class _ModelDir(OutputDir):
+    noun = "training"
+
+    def is_marker(self, data: Marker) -> bool:
+        return {"design", "sounds"} <= data.keys()
+
+    def identity(self, marker: Marker) -> Marker:
+        return marker
+
+    def files(self, marker: Marker) -> Iterable[Path]:
+        return (self.path / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG))
+
+
+def check_model_dir(setup: TrainingSetup, folder: Path, overwrite: bool) -> OutputDir:
     """Refuse to mix two trainings, or to replace the model that this one starts from."""
     earlier = setup.recipe.train.start_from
     if earlier and model_folder(earlier).resolve() == folder.resolve():
         raise SynthkitError(f"{folder} is the model that train.start_from names; choose another folder")
-    if (folder / SETTINGS).exists():
-        old = read_json(folder / SETTINGS)
-        if not isinstance(old, dict) or not {"design", "sounds"} <= old.keys():
-            raise SynthkitError(
-                f"{folder / SETTINGS} was not written by synthkit; choose a new or empty folder"
-            )
-        if not overwrite:
-            refuse_different(folder, "training", old, setup.identity)
+    output = _ModelDir(folder, SETTINGS, overwrite)
+    output.check(setup.identity)
+    return output
 
 
 def run_training(
-    setup: TrainingSetup,
-    folder: Path,
-    *,
-    jobs: int | None = None,
-    overwrite: bool = False,
-    progress: bool = False,
+    setup: TrainingSetup, folder: Path, *, jobs: int | None, overwrite: bool, progress: bool
 ) -> Trained:
     hardware = Hardware.choose(setup.recipe.train, jobs)
-    with claimed_folder(folder, [SETTINGS]):
-        check_model_dir(setup, folder, overwrite)
-        remove_own(half_written(folder))
-        if overwrite:
-            remove_own(folder / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG))
+    output = check_model_dir(setup, folder, overwrite)
+    with output.open(setup.identity):
         results = [folder / name for name in (DESCRIPTION, WEIGHTS, SCORES)]
         if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
-            refuse_losses(folder, results)
+            output.refuse_losses(results)
         if not all(path.exists() for path in results):
-            write_json(folder / SETTINGS, setup.identity)
             fit(setup, folder, hardware, progress)
             with torch_threads(worker_count(jobs)):
                 _finish(setup, folder, hardware, progress)
-        remove_own([folder / CHECKPOINT])
+        (folder / CHECKPOINT).unlink(missing_ok=True)
     model = load_model(folder, setup.module)
     return Trained(model, read_json(folder / SCORES), read_json(folder / DESCRIPTION)["training"])
 
@@ -104,20 +160,20 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
     scores: dict[str, Json] = {}
     outcomes: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
-        heard = validate if name == VALIDATE else predict(model, held_out, f"Scoring {name}", progress)
-        scores[name] = score(model, held_out, heard) | {"tuned_here": name == VALIDATE}
+        predicted = validate if name == VALIDATE else predict(model, held_out, f"Scoring {name}", progress)
+        scores[name] = score(model, held_out, predicted) | {"tuned_here": name == VALIDATE}
         if model.config.classes and not held_out.weak:
-            outcomes[name] = outcomes_of(model, held_out, heard)
+            outcomes[name] = outcomes_of(model, held_out, predicted)
     scores[VALIDATE].setdefault("notes", []).append(
         "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
     )
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, outcomes)
-    training = {
+    training: TrainingSummary = {
         "model": "your own module" if setup.module else settings.model,
         "parameters": sum(each.numel() for each in model.parameters()),
-        "steps": log[-1]["step"],
-        "best_step": best_row(log)["step"],
+        "steps": int(log[-1]["step"]),
+        "best_step": int(best_row(log)["step"]),
         "stopped_early": log[-1]["step"] < settings.steps,
         "seconds": log[-1]["seconds"],
         "mean_teacher": setup.has_teacher,

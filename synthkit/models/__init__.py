@@ -1,5 +1,6 @@
 """Detectors: front ends, networks, post-processing, inference and export. They need the `train` extra."""
 
+# ruff: noqa: E402 - the check must come before anything imports torch
 from importlib.util import find_spec
 
 from synthkit.errors import SynthkitError
@@ -15,3 +16,21 @@ if _missing := [
     raise MissingExtraError(
         f"this needs {', '.join(_missing)}; install the `train` extra: pip install 'synthkit-sed[train]'"
     )
+
+from synthkit.models.detector import Detector, ModelConfig
+from synthkit.models.frontends import Frontend, register
+from synthkit.models.postprocessing import PostProcessing
+from synthkit.models.store import export, load_model, save_model
+from synthkit.recipe.training import FeatureSettings
+
+__all__ = [
+    "Detector",
+    "FeatureSettings",
+    "Frontend",
+    "ModelConfig",
+    "PostProcessing",
+    "export",
+    "load_model",
+    "register",
+    "save_model",
+]

@@ -1,7 +1,10 @@
-"""A whole model: features, an encoder, and outputs for events and scenes."""
+"""A whole model: a front end, an encoder, and outputs for events and scenes."""
 
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
+from traceback import extract_tb
 from typing import Literal, NamedTuple
 
 import torch
@@ -10,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from synthkit.errors import SynthkitError
-from synthkit.models.frontends import LogMel, derived_features
+from synthkit.models.frontends import Frontend
 from synthkit.models.postprocessing import PostProcessing
 from synthkit.plan import Seconds
-from synthkit.recipe.training import ConvSettings, FeatureSettings, NetworkSettings
+from synthkit.recipe.training import FRONTENDS, ConvSettings, FeatureSettings, NetworkSettings
 from synthkit.settings import Settings
 
 
@@ -78,20 +81,21 @@ EncoderFactory = Callable[[int, int], nn.Module]
 The module may pool time by any whole factor.
 """
 
+_LIBRARY_FILE = re.compile(r"^<frozen|contextlib\.py$|/torch/|/synthkit/(models|formats|runtime)/")
 _PROBE_FRAMES = 1920
 _RARE = -2.0
 """The logit that events start from, since most are absent most of the time."""
 
 
 class ModelConfig(Settings):
-    """All that is needed to build a detector again."""
+    """All that is needed to build a detector again. `model.json` stores it as "design"."""
 
     classes: list[str]
     scenes: list[str] = Field([])
     sample_rate: int = Field(gt=0)
     channels: int = Field(1, ge=1, le=64)
     window: Seconds = Field(10.0, gt=0)
-    """How much audio the model hears at a time."""
+    """The length of audio that the model takes at a time."""
     features: FeatureSettings = FeatureSettings()
     network: NetworkSettings | None = NetworkSettings()
     """None stands for the user's own module."""
@@ -107,35 +111,54 @@ class Logits(NamedTuple):
 
 
 class Detector(nn.Module):
-    """Audio (batch, channels, samples) in; `Logits` out, one frame for each `hop` begun."""
+    """A model that finds events and scenes. `synthkit.learn.train` and `load_model` give one.
+
+    Called on audio shaped (batch, channels, samples), it gives `Logits`, with a frame for each `hop` begun.
+
+    Args:
+        config: Its classes, sample rate, features and network.
+        module: Makes the encoder, if `config.network` is None.
+
+    Attributes:
+        config: As given.
+        frontend: Its `Frontend`.
+        postprocessing: For each class, how frame scores become events.
+
+    Raises:
+        SynthkitError: If the front end or the encoder fails, or gives the wrong shape.
+
+    Example:
+        >>> sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000)).hop
+        0.08
+    """
 
     def __init__(self, config: ModelConfig, module: EncoderFactory | None = None) -> None:
         super().__init__()
         self.config = config
         self.postprocessing = dict.fromkeys(config.classes, PostProcessing())
-        self.log_mel = LogMel(config.features, config.sample_rate)
-        self.derive = derived_features(config.features, self.log_mel.hop / config.sample_rate)
-        probe = self.derive(torch.zeros(2, config.channels, config.features.bands, _PROBE_FRAMES))
+        with explaining_failure(f"the front end {config.features.kind!r}"):
+            self.frontend = _frontend(config)
+            probe = torch.zeros(2, config.channels, self.frontend.bands, _PROBE_FRAMES)
+            probe = self.frontend.encoder_input(probe)
         _, channels, bands, _ = probe.shape
         self.standardise = nn.BatchNorm1d(channels * bands).requires_grad_(False)
-        if config.network is not None:
-            self.encoder: nn.Module = Crnn(channels, bands, config.network)
-        elif module is not None:
-            self.encoder = module(channels, bands)
-        else:
-            raise SynthkitError("this model has an encoder of your own; name it with --module FILE.py:NAME")
-        self.pool, width = _output_shape(self.encoder, probe)
-        self.sizes = [len(config.classes), len(config.classes), len(config.scenes)]
-        self.head = nn.Linear(width, sum(self.sizes))
+        with explaining_failure("the encoder"):
+            if config.network is not None:
+                self.encoder: nn.Module = Crnn(channels, bands, config.network)
+            elif module is not None:
+                self.encoder = module(channels, bands)
+            else:
+                raise SynthkitError(
+                    "this model has an encoder of your own; name it with --module FILE.py:NAME"
+                )
+            self.pool, width = _output_shape(self.encoder, probe)
+        self.hop_samples = self.frontend.hop * self.pool
+        self.head = nn.Linear(width, len(self.outputs))
         nn.init.constant_(self.head.bias[: len(config.classes)], _RARE)
 
     @property
-    def hop_samples(self) -> int:
-        return self.log_mel.hop * self.pool
-
-    @property
     def hop(self) -> Seconds:
-        """The length of an output frame."""
+        """The length of an output frame, in seconds."""
         return self.hop_samples / self.config.sample_rate
 
     @property
@@ -145,23 +168,21 @@ class Detector(nn.Module):
         return [(kind, name) for kind, group in zip(Logits._fields, names, strict=True) for name in group]
 
     def extract_features(self, audio: Tensor) -> Tensor:
-        """Log-mels for a whole number of output frames, which training augments before `from_log_mel`."""
-        with torch.autocast(audio.device.type, enabled=False):
-            levels: Tensor = self.log_mel(audio.float(), self.pool)
-        return levels
+        """Features for a whole number of output frames, which training augments before `from_features`."""
+        return self.frontend.extract(audio, self.pool)
 
-    def from_log_mel(self, levels: Tensor) -> Logits:
-        with torch.autocast(levels.device.type, enabled=False):
-            features = self.derive(levels.float())
+    def from_features(self, features: Tensor) -> Logits:
+        with torch.autocast(features.device.type, enabled=False):
+            features = self.frontend.encoder_input(features.float())
             features = self.standardise(features.flatten(1, 2)).reshape(features.shape)
         embeddings = self.encoder(features)
-        with torch.autocast(levels.device.type, enabled=False):
+        with torch.autocast(features.device.type, enabled=False):
             logits = self.head(embeddings.float())
-        classes = self.sizes[0]
+        classes = len(self.config.classes)
         return Logits(logits[..., :classes], logits[..., classes : 2 * classes], logits[..., 2 * classes :])
 
     def forward(self, audio: Tensor) -> Logits:
-        return self.from_log_mel(self.extract_features(audio))
+        return self.from_features(self.extract_features(audio))
 
     def pooled(self, logits: Logits, mask: Tensor) -> Tensor:
         """Each clip's class probabilities, from those of its frames that `mask` (batch, frames) keeps."""
@@ -184,6 +205,37 @@ class Detector(nn.Module):
                 if output in rows:
                     self.head.weight[row] = earlier.head.weight[rows[output]]
                     self.head.bias[row] = earlier.head.bias[rows[output]]
+
+
+@contextmanager
+def explaining_failure(part: str) -> Iterator[None]:
+    """A part of the model may be the user's code, so its failure is a mistake that the user can fix."""
+    try:
+        yield
+    except SynthkitError:
+        raise
+    except Exception as error:
+        frames = (each for each in extract_tb(error.__traceback__) if not _LIBRARY_FILE.search(each.filename))
+        place = next((f"{each.filename}:{each.lineno}: " for each in frames), "")
+        raise SynthkitError(f"{place}{part} fails with {type(error).__name__}: {error}") from error
+
+
+def _frontend(config: ModelConfig) -> Frontend:
+    kind = config.features.kind
+    frontend: Frontend = (
+        FRONTENDS.named(kind)(config.features, config.sample_rate).requires_grad_(False).eval()
+    )
+    # Frames that are not `hop` apart would put every label in the wrong place.
+    audio, wanted = (
+        torch.zeros(1, config.channels, 64 * frontend.hop),
+        (1, config.channels, frontend.bands, 64),
+    )
+    if (found := tuple(frontend.extract(audio).shape)) != wanted:
+        raise SynthkitError(
+            f"the front end {kind!r} turns audio shaped {tuple(audio.shape)} into {found}; it must return "
+            f"(batch, channels, bands, samples // hop), which is {wanted}"
+        )
+    return frontend
 
 
 def _output_shape(encoder: nn.Module, probe: Tensor) -> tuple[int, int]:

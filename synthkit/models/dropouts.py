@@ -40,8 +40,8 @@ def without_dropouts(
     The audio reaches `BACKGROUND` seconds beyond the window, where the recording does. Its samples from
     `recorded` on are padding.
     """
-    heard = audio[:, window]
-    sounding = np.ones(heard.shape[1] // hop, np.bool_)
+    filled = audio[:, window]
+    sounding = np.ones(filled.shape[1] // hop, np.bool_)
     gaps = _still_runs(audio, recorded, max(round(_SHORTEST * rate), 16))
     if len(gaps):
         # Resampling makes a click of a constant that is not zero, at each end of the recording.
@@ -49,8 +49,8 @@ def without_dropouts(
             gaps[0, 0] = 0
         if gaps[-1, 1] > recorded - _SMEARED * rate and abs(audio[:, gaps[-1, 1] - 1]).max() > _STILL:
             gaps[-1, 1] = recorded
-        _fill(heard := heard.copy(), sounding, audio, gaps, recorded, window.start, rate, hop)
-    return heard, sounding
+        _fill(filled := filled.copy(), sounding, audio, gaps, recorded, window.start, rate, hop)
+    return filled, sounding
 
 
 @inlined
@@ -112,14 +112,14 @@ def _floor(audio: Audio, start: int, end: int, rate: int) -> float:
 
 @inlined
 def _mirrored(distance: int, length: int) -> int:
-    """How far into a sound lies the sample that is heard at a distance beyond its edge."""
+    """How far into a sound lies the sample that is copied to a distance beyond its edge."""
     turn = distance % (2 * length)
     return min(turn, 2 * length - 1 - turn)
 
 
 @kernel
 def _fill(
-    heard: Audio,
+    filled: Audio,
     sounding: NDArray[np.bool_],
     audio: Audio,
     gaps: Gaps,
@@ -128,7 +128,7 @@ def _fill(
     rate: int,
     hop: int,
 ) -> None:
-    """`heard` is a copy of `audio` from `first` on. It and `sounding` are changed in place."""
+    """`filled` is a copy of `audio` from `first` on. It and `sounding` are changed in place."""
     for gap in range(len(gaps)):
         start, end = gaps[gap, 0], gaps[gap, 1]
         before, from_left = _sound_before(gaps, gap, recorded, rate)
@@ -146,12 +146,12 @@ def _fill(
             continue
         smeared = int(_SMEARED * rate)
         start, end = start - smeared * from_left, end + smeared * from_right
-        for at in range(max(start, first), min(end, first + heard.shape[1])):
+        for at in range(max(start, first), min(end, first + filled.shape[1])):
             # The two images fade into each other at a constant power.
             share = (at - start + 0.5) / (end - start) if from_left and from_right else 1.0 * from_right
             left = start - 1 - _mirrored(at - start, before - 2 * smeared) if from_left else at
             right = end + _mirrored(end - 1 - at, after - 2 * smeared) if from_right else at
             for channel in range(len(audio)):
-                heard[channel, at - first] = (
+                filled[channel, at - first] = (
                     math.sqrt(1 - share) * audio[channel, left] + math.sqrt(share) * audio[channel, right]
                 )

@@ -1,10 +1,11 @@
-"""From audio to what the network sees, on the model's device.
+"""Front ends, which turn audio into the features that a network sees.
 
-Frame k is centred on (k + 0.5) hops, and n samples give ceil(n / hop) frames. Levels are relative to the
-mean of the window that is being heard, so a recording's gain has no effect on anything that follows.
+Frame k is centred on (k + 0.5) hops, and n samples give ceil(n / hop) frames. The built-in kinds give levels
+relative to the mean of the analysed window, so a recording's gain has no effect on anything that follows.
 """
 
 import math
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,14 +15,95 @@ from torch.nn import functional
 
 from synthkit.clip import to_samples
 from synthkit.errors import SettingError
-from synthkit.recipe.training import FeatureSettings
+from synthkit.recipe.training import FRONTENDS, FeatureSettings
 
 RANGE_DB = 80.0
-"""How far below its loudest cell a window is still heard."""
+"""Levels are clipped this far below the window's highest."""
 
 _BANDS_AT_ONCE = 32
 _LINEAR_HZ_PER_MEL, _BREAK_HZ, _LOG_STEP = 200 / 3, 1000.0, math.log(6.4) / 27
 _PCEN_GAIN, _PCEN_BIAS, _PCEN_POWER, _PCEN_SECONDS, _PCEN_FLOOR = 0.98, 2.0, 0.5, 0.4, 1e-6
+
+
+register = FRONTENDS.register
+
+
+class Frontend(nn.Module):
+    """The base of all front ends. A subclass sets `name` and defines `forward`.
+
+    `forward` takes audio shaped (batch, channels, samples), where the samples are a multiple of `hop`. It returns
+    features shaped (batch, channels, bands, samples // hop). A front end is never trained: its weights are frozen,
+    and are saved with the model.
+
+    Args:
+        settings: The recipe's `train.features`, with every key filled in.
+        sample_rate: The rate of the audio, in Hz.
+
+    Attributes:
+        name: What `train.features.kind` calls it.
+        default_rate: The sample rate in Hz that it gets unless the recipe gives `train.features.sample_rate`.
+        hop: Samples between frames. A subclass may set another than that of the settings.
+        bands: Features in each frame and channel. A subclass may set this too.
+        frequency_range: The lowest and the highest frequency that it analyses, in Hz.
+
+    Example:
+        >>> import torch
+        >>> class Energy(sk.models.Frontend):
+        ...     name = "energy"
+        ...     def forward(self, audio):
+        ...         return audio.unflatten(2, (-1, self.hop)).square().mean(3).log10()[:, :, None]
+        >>> frontend = Energy(sk.models.FeatureSettings(bands=1, hop=0.01), sample_rate=8000)
+        >>> frontend.extract(torch.ones(2, 1, 810)).shape
+        torch.Size([2, 1, 1, 11])
+    """
+
+    name: ClassVar[str]
+    default_rate: ClassVar[int | None] = None
+    _smoother: Tensor
+
+    def __init__(self, settings: FeatureSettings, sample_rate: int) -> None:
+        super().__init__()
+        self.sample_rate, self.bands = sample_rate, settings.bands
+        self.hop = to_samples(settings.hop, sample_rate)
+        self.frequency_range = float(settings.low), float(settings.high or sample_rate / 2)
+        taps = torch.full((settings.smoothing,), 1 / max(settings.smoothing, 1))
+        self.register_buffer("_smoother", taps, persistent=False)
+
+    @classmethod
+    def default_bands(cls, settings: FeatureSettings, sample_rate: int) -> int:
+        """The number of bands if the recipe gives none. `settings.bands` is then the preset's."""
+        return settings.bands
+
+    def finish(self, features: Tensor) -> Tensor:
+        """A last step, which training applies after the batch augmentations. It must keep the frames."""
+        return features
+
+    def extract(self, audio: Tensor, multiple: int = 1) -> Tensor:
+        """`forward` in 32 bits, on audio that is padded with zeros to a `multiple` of frames."""
+        whole = self.hop * multiple
+        padding = (0, (whole - audio.shape[2] % whole) % whole)
+        # One clip's spectrum fits in the CPU's cache; a batch's does not.
+        parts = [audio] if audio.is_cuda or torch.onnx.is_in_onnx_export() else audio.split(1)
+        with torch.autocast(audio.device.type, enabled=False):
+            return torch.cat([self(functional.pad(part.float(), padding)) for part in parts])
+
+    def encoder_input(self, features: Tensor) -> Tensor:
+        """The finished features. If the settings ask for it, their moving average is added as further channels."""
+        features, frames = self.finish(features), len(self._smoother)
+        return (
+            torch.cat((features, _filtered(features, self._smoother, frames // 2)), 1) if frames else features
+        )
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, so that a pretrained model's dropout and batch norm do not change it."""
+        return super().train(False)
+
+
+def _filtered(features: Tensor, taps: Tensor, before: int) -> Tensor:
+    """Filter along time, with the first and last frames held beyond the ends."""
+    rows = features.reshape(-1, 1, features.shape[3])
+    padded = functional.pad(rows, (before, len(taps) - 1 - before), mode="replicate")
+    return functional.conv1d(padded, taps[None, None]).reshape(features.shape)
 
 
 def _mel_edges(bands: int, low: float, high: float) -> NDArray[np.float64]:
@@ -46,73 +128,64 @@ def _fft_size(settings: FeatureSettings, sample_rate: int) -> int:
     return 1 << (to_samples(settings.window, sample_rate) - 1).bit_length()
 
 
-def filled_bands(settings: FeatureSettings, sample_rate: int) -> int:
-    """The most bands, up to those of the settings, that each hold a frequency of the FFT."""
-    low, high = settings.low, settings.high or sample_rate / 2
-    if not low < high <= sample_rate / 2:
-        raise SettingError(
-            ("train", "features"),
-            f"the bands run from {low:g} to {high:g} Hz; they must rise, and end by "
-            f"{sample_rate / 2:g} Hz, half the model's sample rate",
-        )
-    bins = np.fft.rfftfreq(_fft_size(settings, sample_rate), 1 / sample_rate)
-    for bands in range(settings.bands, 0, -1):
-        edges = _mel_edges(bands, low, high)
-        if (bins.searchsorted(edges[:-2], "right") < bins.searchsorted(edges[2:])).all():
-            return bands
-    raise SettingError(
-        ("train", "features"),
-        f"a window of {settings.window:g} s tells nothing apart from {low:g} to {high:g} Hz; make it longer",
-    )
+@register
+class LogMel(Frontend):
+    """Mel bands in dB around the mean level."""
 
-
-class LogMel(nn.Module):
-    """(batch, channels, samples) to (batch, channels, bands, frames), in dB around the mean level."""
-
+    name = "logmel"
     window: Tensor
     filters: Tensor
 
     def __init__(self, settings: FeatureSettings, sample_rate: int) -> None:
-        super().__init__()
-        self.hop, length = to_samples(settings.hop, sample_rate), to_samples(settings.window, sample_rate)
+        super().__init__(settings, sample_rate)
+        length, self.size = to_samples(settings.window, sample_rate), _fft_size(settings, sample_rate)
         if not 1 <= self.hop <= length:
             raise SettingError(("train", "features", "hop"), "must be from one sample up to the window")
-        if (most := filled_bands(settings, sample_rate)) < settings.bands:
+        if (most := self.default_bands(settings, sample_rate)) < settings.bands:
             raise SettingError(
                 ("train", "features", "bands"),
                 f"some of {settings.bands} bands would be empty; use {most}, or a longer window",
             )
-        self.size, high = _fft_size(settings, sample_rate), settings.high or sample_rate / 2
-        filters = mel_filters(sample_rate, self.size, settings.bands, settings.low, high)
+        filters = mel_filters(sample_rate, self.size, settings.bands, *self.frequency_range)
         before = (self.size - length) // 2
         window = functional.pad(torch.hann_window(length), (before, self.size - length - before))
         self.register_buffer("window", window, persistent=False)
         # Each row is there twice, so that one product also adds the real and imaginary parts' squares.
         weights = torch.from_numpy(np.repeat(filters.T, 2, axis=0)).float()
         self.register_buffer("filters", weights, persistent=False)
-        # A few neighbouring bands hear only a few bins, so most of the product is left out.
+        # A few neighbouring bands cover only a few bins, so most of the product is left out.
         self.blocks: list[tuple[slice, slice]] = []
         for first in range(0, settings.bands, _BANDS_AT_ONCE):
             bands = slice(first, first + _BANDS_AT_ONCE)
             bins = np.flatnonzero(filters[bands].any(axis=0)).tolist()
             self.blocks.append((slice(2 * bins[0], 2 * bins[-1] + 2), bands))
 
-    def forward(self, audio: Tensor, multiple: int = 1) -> Tensor:
-        """The frames are made up with silence to a `multiple`."""
-        if audio.is_cuda or torch.onnx.is_in_onnx_export():
-            return self._levels(audio, multiple)
-        # One clip's spectrum fits in the CPU's cache; a batch's does not.
-        return torch.cat([self._levels(clip, multiple) for clip in audio.split(1)])
+    @classmethod
+    def default_bands(cls, settings: FeatureSettings, sample_rate: int) -> int:
+        """The most bands, up to those of the settings, that each hold a frequency of the FFT."""
+        low, high = settings.low, settings.high or sample_rate / 2
+        if not low < high <= sample_rate / 2:
+            raise SettingError(
+                ("train", "features"),
+                f"the bands run from {low:g} to {high:g} Hz; they must rise, and end by "
+                f"{sample_rate / 2:g} Hz, half the model's sample rate",
+            )
+        bins = np.fft.rfftfreq(_fft_size(settings, sample_rate), 1 / sample_rate)
+        for bands in range(settings.bands, 0, -1):
+            edges = _mel_edges(bands, low, high)
+            if (bins.searchsorted(edges[:-2], "right") < bins.searchsorted(edges[2:])).all():
+                return bands
+        cause = f"a window of {settings.window:g} s tells nothing apart from {low:g} to {high:g} Hz"
+        raise SettingError(("train", "features"), f"{cause}; make it longer")
 
-    def _levels(self, audio: Tensor, multiple: int) -> Tensor:
+    def forward(self, audio: Tensor) -> Tensor:
         peak = audio.abs().amax(dim=(1, 2), keepdim=True).clamp_min(1e-30)
-        before, whole = (self.size - self.hop) // 2, self.hop * multiple
-        after = (whole - audio.shape[2] % whole) % whole + self.size - self.hop - before
-        power = self._mel_power(functional.pad(audio / peak, (before, after)).flatten(0, 1))
+        spare = self.size - self.hop
+        power = self._mel_power(functional.pad(audio / peak, (spare // 2, spare - spare // 2)).flatten(0, 1))
         power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
         levels = 10 * torch.log10(power.clamp_min(1e-20))
         floor = levels.amax(dim=(1, 2, 3), keepdim=True) - RANGE_DB
-        # Digital silence, such as padding, has no say in the mean.
+        # Digital silence, such as padding, does not count towards the mean.
         sounding = (levels.amax(dim=2, keepdim=True) > floor).float()
         levels = torch.maximum(levels, floor)
         total = (levels.mean(dim=2, keepdim=True) * sounding).sum(dim=(1, 3), keepdim=True)
@@ -126,74 +199,44 @@ class LogMel(nn.Module):
         else:
             parts = torch.view_as_real(torch.fft.rfft(signals.unfold(1, self.size, self.hop) * self.window))
         squares = (parts * parts).flatten(2)
-        return torch.cat(
-            [squares[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], dim=2
-        )
+        return torch.cat([squares[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], 2)
 
 
-class Pcen(nn.Module):
+@register
+class Pcen(LogMel):
     """Per-channel energy normalisation (Wang et al., 2017), with librosa's constants."""
 
+    name = "pcen"
     taps: Tensor
 
-    def __init__(self, hop: float) -> None:
-        super().__init__()
-        frames = _PCEN_SECONDS / hop
+    def __init__(self, settings: FeatureSettings, sample_rate: int) -> None:
+        super().__init__(settings, sample_rate)
+        frames = _PCEN_SECONDS / (self.hop / sample_rate)
         rate = (math.sqrt(1 + 4 * frames**2) - 1) / (2 * frames**2)
         # The smoother's response is cut where it has fallen by the whole range and 30 dB more.
         length = math.ceil(-(RANGE_DB + 30) / 10 * math.log(10) / math.log1p(-rate))
         self.register_buffer("taps", rate * (1 - rate) ** torch.arange(length, -1, -1.0), persistent=False)
 
-    def forward(self, levels: Tensor) -> Tensor:
-        power = torch.exp(levels * (math.log(10) / 10))
+    def finish(self, features: Tensor) -> Tensor:
+        power = torch.exp(features * (math.log(10) / 10))
         smooth = _filtered(power, self.taps, len(self.taps) - 1)
         gained = power / (_PCEN_FLOOR + smooth) ** _PCEN_GAIN
         return torch.pow(gained + _PCEN_BIAS, _PCEN_POWER) - math.pow(_PCEN_BIAS, _PCEN_POWER)
 
 
-class Mfcc(nn.Module):
+@register
+class Mfcc(LogMel):
     """The first rows of the orthonormal DCT-II over the bands."""
 
+    name = "mfcc"
     basis: Tensor
 
-    def __init__(self, bands: int, coefficients: int) -> None:
+    def __init__(self, settings: FeatureSettings, sample_rate: int) -> None:
         from scipy.fft import dct
 
-        super().__init__()
-        basis = dct(np.eye(bands), axis=0, norm="ortho")[:coefficients]
+        super().__init__(settings, sample_rate)
+        basis = dct(np.eye(self.bands), axis=0, norm="ortho")[: settings.coefficients]
         self.register_buffer("basis", torch.from_numpy(basis).float(), persistent=False)
 
-    def forward(self, levels: Tensor) -> Tensor:
-        return self.basis @ levels
-
-
-class WithSmoothed(nn.Module):
-    """Adds, as further channels, a moving average over time."""
-
-    taps: Tensor
-
-    def __init__(self, frames: int) -> None:
-        super().__init__()
-        self.register_buffer("taps", torch.full((frames,), 1 / frames), persistent=False)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.cat((features, _filtered(features, self.taps, len(self.taps) // 2)), dim=1)
-
-
-def _filtered(features: Tensor, taps: Tensor, before: int) -> Tensor:
-    """Filter along time, with the first and last frames held beyond the ends."""
-    rows = features.reshape(-1, 1, features.shape[3])
-    padded = functional.pad(rows, (before, len(taps) - 1 - before), mode="replicate")
-    return functional.conv1d(padded, taps[None, None]).reshape(features.shape)
-
-
-def derived_features(settings: FeatureSettings, hop: float) -> nn.Sequential:
-    """What turns log-mels into the features that the settings ask for."""
-    steps = nn.Sequential()
-    if settings.kind == "pcen":
-        steps.append(Pcen(hop))
-    elif settings.kind == "mfcc":
-        steps.append(Mfcc(settings.bands, settings.coefficients))
-    if settings.smoothing:
-        steps.append(WithSmoothed(settings.smoothing))
-    return steps
+    def finish(self, features: Tensor) -> Tensor:
+        return self.basis @ features

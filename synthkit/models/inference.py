@@ -6,33 +6,30 @@ so an event that crosses a window's edge stays whole. Only one batch of audio is
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from posixpath import splitext
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from synthkit.banks.listing import audio_files
 from synthkit.clip import Audio, Clip, Event, to_samples
 from synthkit.dsp.offset import LONGEST_READ_WHOLE
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import audio_info, fitted, read_span, resampled, with_channels, without_offsets
-from synthkit.formats.labels.writing import STRONG_HEADER, label_lines, strong_rows, tsv_row
 from synthkit.formats.scores import FrameScores
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.dropouts import BACKGROUND, without_dropouts
 from synthkit.models.postprocessing import postprocess
-from synthkit.plan import Hertz, Seconds
-from synthkit.runtime.progress import progress_bar
+from synthkit.plan import Seconds
 
 OVERLAP = 0.25
-"""The share of a window that the next one hears again."""
+"""The share of a window that overlaps the next one."""
 _BATCH_SAMPLES = 2_000_000
+_POSTPROCESSED_TOGETHER: Seconds = 600
+"""Post-processing costs about as much for one short recording as for many."""
 _READ_SAMPLES = 400_000
 """Enough that seeking costs little, and few enough to stay in the CPU's cache."""
 
@@ -71,10 +68,31 @@ class AudioReader:
 
 @dataclass(frozen=True, slots=True)
 class Prediction:
+    duration: Seconds
     scores: FrameScores | None
     """None from a model of scenes alone."""
     scene: str | None
     """The scene that most frames vote for. None if the vote is tied, or the model knows no scenes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Detection(Prediction):
+    """What a model finds in one recording.
+
+    Attributes:
+        duration: The length of the recording, in seconds.
+        scores: Each class's frame scores after its median filter. None from a model of scenes alone.
+        scene: The scene that most frames vote for. None if the vote is tied, or the model knows no scenes.
+        events: In order of onset.
+    """
+
+    events: list[Event]
+
+    def peak(self, event: Event) -> float:
+        """The highest score within one of the events."""
+        assert self.scores is not None
+        first, stop = self.scores.edges.searchsorted([event.onset, event.offset])
+        return float(self.scores.values[first:stop, self.scores.classes.index(event.label)].max())
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +107,76 @@ class _Window:
     """False for the frames in which nothing was recorded."""
 
 
+def device_named(name: str) -> torch.device:
+    if name not in (devices := ("auto", "cpu", "cuda")):
+        raise SynthkitError(unknown("device", name, devices))
+    if name == "cuda" and not torch.cuda.is_available():
+        raise SynthkitError("torch finds no CUDA device; use the CPU")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def path_argument(value: object, name: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise SynthkitError(f"`{name}` must be a path, not {value!r:.60}")
+    return Path(value)
+
+
+def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
+    """Find the events in one recording. To write tables for many, use `sk.detect`.
+
+    Args:
+        model: A model from `load_model` or `train`.
+        audio: A clip, or an audio file of any length, sample rate and channel count.
+
+    Returns:
+        The events, the frame scores and the scene.
+
+    Raises:
+        SynthkitError: If the audio cannot be read, or holds NaN or infinite samples.
+
+    Example:
+        >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000))
+        >>> found = sk.learn.detect(model, sk.Clip(np.zeros((1, 16000), np.float32), 16000))
+        >>> found.events, found.scores.values.shape
+        ([], (13, 1))
+    """
+    if not isinstance(model, Detector):
+        raise SynthkitError(f"the model must be one from load_model or train, not {model!r:.60}")
+    if isinstance(audio, Clip):
+        return next(detect_each(model, [AudioReader.of_clip(audio, model.config)]))
+    return next(detect_each(model, [AudioReader.of_file(path_argument(audio, "audio"), model.config)]))
+
+
+def detect_each(
+    model: Detector, readers: Sequence[AudioReader], advance: Callable[[Seconds], None] = lambda seconds: None
+) -> Iterator[Detection]:
+    """As `predict_frames`, and with the events."""
+    group, seconds = [], 0.0
+    for number, prediction in enumerate(predict_frames(model, readers, advance), 1):
+        group.append(prediction)
+        seconds += prediction.duration
+        if seconds >= _POSTPROCESSED_TOGETHER or number == len(readers):
+            yield from detections(model, group)
+            group, seconds = [], 0.0
+
+
+def detections(model: Detector, predictions: Sequence[Prediction]) -> list[Detection]:
+    """Apply the model's post-processing."""
+    if not (raw := [each.scores for each in predictions if each.scores is not None]):
+        return [Detection(each.duration, None, each.scene, []) for each in predictions]
+    found = zip(predictions, *postprocess(raw, model.postprocessing), strict=True)
+    return [Detection(each.duration, scores, each.scene, events) for each, events, scores in found]
+
+
 def predict_frames(
-    model: Detector, sounds: Iterable[AudioReader], advance: Callable[[Seconds], None] = lambda seconds: None
+    model: Detector, readers: Iterable[AudioReader], advance: Callable[[Seconds], None] = lambda seconds: None
 ) -> Iterator[Prediction]:
-    """One prediction for each sound, in order. `advance` is told the seconds of audio as they are heard."""
+    """One prediction for each recording, in order. `advance` is given the seconds of audio as they are scored."""
     classes, scenes = model.config.classes, model.config.scenes
-    for _, scored in groupby(_scored(model, _windows(model, sounds)), key=lambda pair: pair[0].recording):
-        heard = 0
+    for _, scored in groupby(_scored(model, _windows(model, readers)), key=lambda pair: pair[0].recording):
+        done = 0
         for window, values in scored:
-            if not heard:
+            if not done:
                 total = np.zeros((window.frames, values.shape[1]), np.float32)
                 weights = np.zeros((window.frames, 1), np.float32)
             values[~window.sounding, : len(classes)] = 0
@@ -106,11 +185,12 @@ def predict_frames(
             taper, end = np.minimum(ramp, ramp[::-1]), window.start + len(values)
             total[window.start : end] += taper * values
             weights[window.start : end] += taper
-            advance((end - heard) / window.frames * window.duration)
-            heard = end
+            advance((end - done) / window.frames * window.duration)
+            done = end
         total /= weights
         edges = np.append(np.arange(window.frames) * model.hop, window.duration)
         yield Prediction(
+            window.duration,
             FrameScores(total[:, : len(classes)].clip(0, 1), edges, classes) if classes else None,
             majority(total[:, len(classes) :], scenes) if scenes else None,
         )
@@ -121,39 +201,39 @@ def majority(scores: NDArray[np.float32], names: list[str]) -> str | None:
     return names[votes.argmax()] if (votes == votes.max()).sum() == 1 else None
 
 
-def _windows(model: Detector, sounds: Iterable[AudioReader]) -> Iterator[_Window]:
+def _windows(model: Detector, readers: Iterable[AudioReader]) -> Iterator[_Window]:
     rate, hop = model.config.sample_rate, model.hop_samples
     length = math.ceil(to_samples(model.config.window, rate) / hop)
     context = math.ceil(BACKGROUND / model.hop)
-    for number, sound in enumerate(sounds):
-        samples = max(to_samples(sound.duration, rate), 1)
+    for number, reader in enumerate(readers):
+        samples = max(to_samples(reader.duration, rate), 1)
         frames = math.ceil(samples / hop)
         last = max(frames - length, 0)
         # A short recording is read at once, so that finding its offset takes no second decoding.
-        ahead = frames if sound.duration <= LONGEST_READ_WHOLE else _READ_SAMPLES // hop
+        ahead = frames if reader.duration <= LONGEST_READ_WHOLE else _READ_SAMPLES // hop
         held, first, stop = np.empty((model.config.channels, 0), np.float32), 0, 0
         for start in (*range(0, last, max(round(length * (1 - OVERLAP)), 1)), last):
             end = min(start + length, frames)
             begin, needed = max(start - context, 0), min(end + context, frames)
             if needed > stop:
-                # What the last window heard is kept, so that nothing is decoded or resampled twice.
+                # The audio of the last window is kept, so that nothing is decoded or resampled twice.
                 more = min(max(needed - stop, ahead), frames - stop)
-                fresh = _finite(sound, stop * hop, more * hop, rate)
+                fresh = _finite(reader, stop * hop, more * hop, rate)
                 held = np.concatenate((held[:, (begin - first) * hop :], fresh), axis=1)
                 first, stop = begin, stop + more
             around = held[:, (begin - first) * hop : (needed - first) * hop]
             recorded = min(needed * hop, samples) - begin * hop
             window = slice((start - begin) * hop, (end - begin) * hop)
             audio, sounding = without_dropouts(around, recorded, window, rate, hop)
-            yield _Window(number, sound.duration, frames, start, audio, sounding)
+            yield _Window(number, reader.duration, frames, start, audio, sounding)
 
 
-def _finite(sound: AudioReader, first: int, count: int, rate: int) -> Audio:
-    audio = sound.read(first, count)
+def _finite(reader: AudioReader, first: int, count: int, rate: int) -> Audio:
+    audio = reader.read(first, count)
     if not (finite := np.isfinite(audio)).all():
         # To the second below, since resampling spreads one bad sample over its neighbours.
         at = (first + finite.all(axis=0).argmin()) // rate
-        raise SynthkitError(f"{sound.name}: holds NaN or infinite samples after {at} s")
+        raise SynthkitError(f"{reader.name}: holds NaN or infinite samples after {at} s")
     return audio
 
 
@@ -175,141 +255,3 @@ def probabilities(model: Detector, audio: torch.Tensor) -> tuple[torch.Tensor, t
         (audio.amax(dim=2, keepdim=True) - audio.amin(dim=2, keepdim=True)).amax(dim=1, keepdim=True) > 0
     ).float()
     return logits.events.sigmoid() * sounding, logits.scenes.softmax(dim=2)
-
-
-_DECIDED_TOGETHER: Seconds = 600
-"""Deciding costs about as much for one short recording as for many."""
-
-
-@dataclass(frozen=True, slots=True)
-class Detection:
-    """What a model finds in one recording."""
-
-    duration: Seconds
-    events: list[Event]
-    scores: FrameScores | None
-    """After the median filters. None from a model of scenes alone."""
-    scene: str | None
-
-    def peak(self, event: Event) -> float:
-        """The highest score within an event."""
-        assert self.scores is not None
-        first, stop = self.scores.edges.searchsorted([event.onset, event.offset])
-        return float(self.scores.values[first:stop, self.scores.classes.index(event.label)].max())
-
-
-def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
-    """The events in a clip, or in a file of any length, rate and channel count."""
-    config = model.config
-    sound = (
-        AudioReader.of_clip(audio, config)
-        if isinstance(audio, Clip)
-        else AudioReader.of_file(Path(audio), config)
-    )
-    return _decided(model, [sound], list(predict_frames(model, [sound])))[0]
-
-
-def detect_files(
-    model: Detector, files: Mapping[str, Path], progress: bool = False
-) -> Iterator[tuple[str, Detection]]:
-    """Every file's header is checked before the first is heard."""
-    sounds = [AudioReader.of_file(path, model.config) for path in files.values()]
-    with progress_bar("Seconds heard", sum(sound.duration for sound in sounds), progress) as advance:
-        predictions = predict_frames(model, sounds, advance)
-        found = (
-            detection
-            for group in _groups(sounds)
-            for detection in _decided(model, group, list(islice(predictions, len(group))))
-        )
-        yield from zip(files, found, strict=True)
-
-
-def _groups(sounds: Iterable[AudioReader]) -> Iterator[list[AudioReader]]:
-    group: list[AudioReader] = []
-    seconds = 0.0
-    for sound in sounds:
-        group.append(sound)
-        if (seconds := seconds + sound.duration) >= _DECIDED_TOGETHER:
-            yield group
-            group, seconds = [], 0.0
-    if group:
-        yield group
-
-
-def _decided(
-    model: Detector, sounds: Sequence[AudioReader], predictions: Sequence[Prediction]
-) -> list[Detection]:
-    pairs = list(zip(sounds, predictions, strict=True))
-    if not (scores := [each.scores for each in predictions if each.scores is not None]):
-        return [Detection(sound.duration, [], None, heard.scene) for sound, heard in pairs]
-    return [
-        Detection(sound.duration, events, filtered, heard.scene)
-        for (sound, heard), events, filtered in zip(
-            pairs, *postprocess(scores, model.postprocessing), strict=True
-        )
-    ]
-
-
-def named_files(paths: Iterable[Path]) -> dict[str, Path]:
-    """A file goes by its name, and one found in a folder by its path within that folder."""
-    files: dict[str, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise SynthkitError(f"{path}: no such recording or folder")
-        found = {path.name: path}
-        if path.is_dir():
-            found = {name: path / name for name in audio_files(path, outputs=True)}
-        if not found:
-            raise SynthkitError(f"{path}: holds no audio files")
-        for name, file in found.items():
-            if not files.setdefault(name, file).samefile(file):
-                raise SynthkitError(
-                    f"{files[name]} and {file} would both be listed as {name!r}; name a folder that holds both"
-                )
-    return files
-
-
-HEADERS = {"desed": STRONG_HEADER, "scenes": tsv_row("filename", "scene_label")}
-"""Of the forms that list all recordings in one table."""
-ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
-"""Of the forms that have a file for each recording."""
-
-_RAVEN_COLUMNS = (
-    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
-    *("Low Freq (Hz)", "High Freq (Hz)", "Annotation", "Score"),
-)
-
-
-def table_text(form: str, name: str, found: Detection, band: tuple[Hertz, Hertz]) -> str:
-    """One recording's part. Raven's boxes span `band`, since a model does not say where in it a sound lies."""
-    if form == "desed":
-        return strong_rows(name, found.events)
-    if form == "scenes":
-        return tsv_row(name, found.scene or "")
-    if form == "audacity":
-        return label_lines(found.events)
-    rows = (
-        tsv_row(number, "Spectrogram 1", 1, event.onset, event.offset, *band, event.label, found.peak(event))
-        for number, event in enumerate(found.events, 1)
-    )
-    return tsv_row(*_RAVEN_COLUMNS) + "".join(rows)
-
-
-def as_data(found: Detection) -> dict[str, Any]:
-    events = [
-        {"label": event.label, "onset": event.onset, "offset": event.offset, "score": found.peak(event)}
-        for event in found.events
-    ]
-    return {"duration": found.duration, "scene": found.scene, "events": events}
-
-
-def files_for(names: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
-    """Where each recording's own table goes."""
-    if folder.is_file():
-        raise SynthkitError(f"{folder}: is a file; name a folder, which gets a table for each recording")
-    owners: dict[Path, str] = {}
-    for name in names:
-        path = folder / (splitext(name)[0] + ending)
-        if owners.setdefault(path, name) != name:
-            raise SynthkitError(f"{owners[path]!r} and {name!r} would both be written to {path}; rename one")
-    return {name: path for path, name in owners.items()}

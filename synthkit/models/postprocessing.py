@@ -20,20 +20,20 @@ _ROUNDING: Seconds = 1e-6
 
 
 class PostProcessing(Settings):
-    """How one class's scores become events, in the order in which the parts apply."""
+    """How one class's scores become events. The keys apply in this order."""
 
     median: int = Field(1, ge=1, le=1001)
     """Frames in the median filter; odd."""
     threshold: float = Field(0.5, ge=0, le=1)
     """A frame is active if its score is above this."""
     gap: Seconds = Field(0.0, ge=0)
-    """Shorter gaps between events are filled."""
+    """Seconds. Shorter gaps between events are filled."""
     shortest: Seconds = Field(0.0, ge=0)
-    """Shorter events are dropped."""
+    """Seconds. Shorter events are dropped."""
 
 
 class _ClassScores:
-    """One class's scores in many recordings, end to end, so that a decision is tried on all at once."""
+    """One class's scores in many recordings, end to end, so that settings are tried on all at once."""
 
     def __init__(self, recordings: Sequence[FrameScores], label: int) -> None:
         self.label = label
@@ -59,8 +59,8 @@ class _ClassScores:
             self._filtered[median] = median_filter(np.repeat(self._values, repeats), median)[places]
         return self._filtered[median]
 
-    def spans(self, decision: PostProcessing) -> Spans:
-        active = self.filtered(decision.median) > decision.threshold
+    def spans(self, candidate: PostProcessing) -> Spans:
+        active = self.filtered(candidate.median) > candidate.threshold
         continued = np.append(False, active[:-1] & active[1:])
         continued[self._starts] = False
         first = np.flatnonzero(active & ~continued)
@@ -68,31 +68,25 @@ class _ClassScores:
         runs = Spans(
             self._clip[first], np.full(len(first), self.label), self._onset[first], self._offset[last]
         )
-        joined = runs.merged(decision.gap - _ROUNDING)
-        return joined.take(joined.duration >= decision.shortest - _ROUNDING)
-
-    def per_recording(self, median: int) -> list[Floats]:
-        return np.split(self.filtered(median), self._starts[1:])
+        joined = runs.merged(candidate.gap - _ROUNDING)
+        return joined.take(joined.duration >= candidate.shortest - _ROUNDING)
 
 
 def postprocess(
-    recordings: Sequence[FrameScores], decisions: Mapping[str, PostProcessing]
+    recordings: Sequence[FrameScores], settings: Mapping[str, PostProcessing]
 ) -> tuple[list[list[Event]], list[FrameScores]]:
     """Each recording's events, in order of onset, and its scores after the median filters."""
-    classes, spans, columns = recordings[0].classes, [], []
-    for label, name in enumerate(classes):
-        track = _ClassScores(recordings, label)
-        spans.append(track.spans(decisions[name]))
-        columns.append(track.per_recording(decisions[name].median))
-    events = Spans.joined(spans).events(len(recordings), classes)
-    filtered = [
-        FrameScores(np.column_stack(values).astype(np.float32), scores.edges, scores.classes)
-        for scores, *values in zip(recordings, *columns, strict=True)
-    ]
+    classes = recordings[0].classes
+    columns = [(_ClassScores(recordings, label), settings[name]) for label, name in enumerate(classes)]
+    events = Spans.joined([column.spans(own) for column, own in columns]).events(len(recordings), classes)
+    values = np.column_stack([column.filtered(own.median) for column, own in columns]).astype(np.float32)
+    parts = np.split(values, np.cumsum([len(each.values) for each in recordings[:-1]], dtype=int))
+    filtered = [FrameScores(part, raw.edges, classes) for part, raw in zip(parts, recordings, strict=True)]
     return [sorted(found, key=lambda event: event.onset) for found in events], filtered
 
 
 Objective = Callable[[PostProcessing], float]
+Grid = dict[str, Sequence[float]]
 
 _F1_THRESHOLDS = [round(0.05 * step, 2) for step in range(1, 20)]
 _BUDGET_THRESHOLDS = [1.0, *(1 / (1 + np.exp(-np.arange(16, -5, -0.25)))).tolist()]
@@ -100,67 +94,55 @@ _MEDIANS: list[Seconds] = [0, 0.25, 0.45, 0.7, 1.2]
 _GAPS: list[Seconds] = [0, 0.15, 0.3, 0.6, 1.0]
 _SHORTEST: list[Seconds] = [0, 0.1, 0.2, 0.35, 0.6]
 _TIMING_WEIGHT = 0.2
-"""Segments cannot tell where in them an event starts, so collar F1 has a small say too."""
-_STRAYING_COST = 0.05
+"""Segments cannot tell where in them an event starts, so collar F1 gets a small weight too."""
+_THRESHOLD_PENALTY = 0.05
 """F1 charged per unit of distance from the threshold that is best for all classes together.
 
-A class often has only a few validation recordings, and a threshold fitted closely to those travels badly.
+A class often has only a few validation recordings, and a threshold fitted closely to those does badly on other audio.
 """
 
 
 def tune(
     scores: Sequence[FrameScores], references: Sequence[Sequence[Event]], hop: Seconds, settings: TuneSettings
 ) -> dict[str, PostProcessing]:
-    """Search one part of a decision at a time. A class with no reference gets the shared threshold."""
+    """Choose each class's post-processing. A class with no reference gets the shared threshold."""
     classes = scores[0].classes
-    truth = Spans.of(references, classes).merged()
-    parts = [(_ClassScores(scores, label), truth.take(truth.label == label)) for label in range(len(classes))]
+    spans = Spans.of(references, classes).merged()
+    parts = [(_ClassScores(scores, label), spans.take(spans.label == label)) for label in range(len(classes))]
     medians = sorted({min(2 * int(seconds / hop / 2) + 1, 1001) for seconds in _MEDIANS})
-    grid: dict[str, Sequence[float]] = {"median": medians, "gap": _GAPS, "shortest": _SHORTEST}
+    grid: Grid = {"median": medians, "gap": _GAPS, "shortest": _SHORTEST}
     if settings.false_alarms_per_hour is not None:
         allowed = settings.false_alarms_per_hour * sum(each.edges[-1] for each in scores) / 3600
-        found = [_within_budget(track, reference, allowed, grid) for track, reference in parts]
+        found = [_within_budget(column, reference, allowed, grid) for column, reference in parts]
         return dict(zip(classes, found, strict=True))
 
-    objectives = [_f1(track, reference, settings) if len(reference) else None for track, reference in parts]
+    f1s = [_f1(column, reference, settings) if len(reference) else None for column, reference in parts]
     plain = [PostProcessing(threshold=value) for value in sorted(_F1_THRESHOLDS, key=lambda t: abs(t - 0.5))]
-    shared = max(
-        plain, key=lambda decision: sum(objective(decision) for objective in objectives if objective)
-    )
+    shared = max(plain, key=lambda candidate: sum(f1(candidate) for f1 in f1s if f1))
 
-    def best(objective: Objective) -> PostProcessing:
-        return _climb(
-            lambda decision: (
-                objective(decision) - _STRAYING_COST * abs(decision.threshold - shared.threshold)
-            ),
-            shared,
-            grid | {"threshold": _F1_THRESHOLDS},
-        )
+    def best(f1: Objective) -> PostProcessing:
+        def penalised(candidate: PostProcessing) -> float:
+            return f1(candidate) - _THRESHOLD_PENALTY * abs(candidate.threshold - shared.threshold)
 
-    return {
-        name: best(objective) if objective else shared
-        for name, objective in zip(classes, objectives, strict=True)
-    }
+        return _coordinate_search(penalised, shared, grid | {"threshold": _F1_THRESHOLDS})
+
+    return {name: best(f1) if f1 else shared for name, f1 in zip(classes, f1s, strict=True)}
 
 
-def _climb(
-    objective: Objective, decision: PostProcessing, grid: dict[str, Sequence[float]]
-) -> PostProcessing:
-    """Ties keep the decision as it is, so a filter is added only where it helps."""
-    while True:
-        before = decision
-        for part, values in grid.items():
-            decision = max(
-                [decision, *(decision.model_copy(update={part: v}) for v in values)], key=objective
-            )
-        if decision == before:
-            return decision
+def _coordinate_search(objective: Objective, best: PostProcessing, grid: Grid) -> PostProcessing:
+    """Vary one key at a time until nothing improves. Ties change nothing, so a filter is added only if it helps."""
+    before = None
+    while best != before:
+        before = best
+        for key, values in grid.items():
+            best = max([best, *(best.model_copy(update={key: value}) for value in values)], key=objective)
+    return best
 
 
-def _f1(track: _ClassScores, reference: Spans, settings: TuneSettings) -> Objective:
+def _f1(column: _ClassScores, reference: Spans, settings: TuneSettings) -> Objective:
     @cache
-    def objective(decision: PostProcessing) -> float:
-        estimate = track.spans(decision)
+    def objective(candidate: PostProcessing) -> float:
+        estimate = column.spans(candidate)
         if settings.f1 == "intersection":
             return count_intersections(reference, estimate).f1
         timing = count_events(reference, estimate).f1
@@ -171,22 +153,20 @@ def _f1(track: _ClassScores, reference: Spans, settings: TuneSettings) -> Object
     return objective
 
 
-def _within_budget(
-    track: _ClassScores, reference: Spans, allowed: float, grid: dict[str, Sequence[float]]
-) -> PostProcessing:
+def _within_budget(column: _ClassScores, reference: Spans, allowed: float, grid: Grid) -> PostProcessing:
     @cache
     def lowered(filters: PostProcessing) -> tuple[float, PostProcessing]:
         """Lower the threshold until the budget breaks, and keep the highest one that finds the most."""
         best = (-1.0, filters)
         for threshold in _BUDGET_THRESHOLDS:
-            decision = filters.model_copy(update={"threshold": threshold})
-            estimate = track.spans(decision)
+            candidate = filters.model_copy(update={"threshold": threshold})
+            estimate = column.spans(candidate)
             counts = count_intersections(reference, estimate)
             alarms = counts.table[len(reference) :, FALSE_ALARMS] @ alarms_in(estimate)
             if alarms > allowed + 1e-9:
                 break
             if counts.total[HITS] > best[0] or not len(reference):
-                best = (counts.total[HITS], decision)
+                best = (counts.total[HITS], candidate)
         return best
 
-    return lowered(_climb(lambda filters: lowered(filters)[0], PostProcessing(), grid))[1]
+    return lowered(_coordinate_search(lambda filters: lowered(filters)[0], PostProcessing(), grid))[1]

@@ -1,12 +1,15 @@
-"""Saving, loading and exporting a model."""
+"""Saving, loading and exporting a model.
+
+A saved model is a folder with `model.json` and `model.safetensors`. Loading one runs none of its content.
+"""
 
 import io
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import safetensors.torch
 import torch
@@ -18,22 +21,26 @@ import synthkit
 from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError, first_problem
 from synthkit.formats.python_file import Defined
-from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
-from synthkit.models.inference import OVERLAP, probabilities
+from synthkit.models.detector import Detector, EncoderFactory, ModelConfig, explaining_failure
+from synthkit.models.inference import OVERLAP, path_argument, probabilities
 from synthkit.models.postprocessing import PostProcessing
 from synthkit.runtime.files import read_json, write_json, write_whole
+from synthkit.runtime.output import check_output_files
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 
 
-def check_free(paths: Iterable[Path], overwrite: bool) -> None:
-    """Refuse to write over anything unasked, and over a folder at all."""
-    for path in paths:
-        if path.is_dir():
-            raise SynthkitError(f"{path}: is a folder; name a file to write")
-        if path.exists() and not overwrite:
-            raise SynthkitError(f"{path}: already exists; choose another name, or add --overwrite")
+_OPSET = 17
+"""The first version of ONNX that has an STFT."""
+
+
+class ModuleFile(Defined):
+    """An `EncoderFactory` written as FILE.py:NAME."""
+
+    def __call__(self, channels: int, bands: int) -> nn.Module:
+        module: nn.Module = self.load()(channels, bands)
+        return module
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor]) -> None:
@@ -50,44 +57,83 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 
 
 def describe(model: Detector) -> dict[str, Any]:
-    config = model.config
-    resolved = {
-        "features": config.features.over(config.features),
-        "network": config.network and config.network.over(config.network),
-    }
+    features, network = model.config.features, model.config.network
+    # A saved model gives every key, so that it does not change when a preset does.
+    resolved = {"features": features.over(features), "network": network and network.over(network)}
     return {
         "format_version": FORMAT_VERSION,
         "synthkit": synthkit.__version__,
-        "design": config.model_copy(update=resolved).model_dump(mode="json"),
+        "design": model.config.model_copy(update=resolved).model_dump(mode="json"),
         "hop": model.hop,
-        "decisions": {name: decision.model_dump() for name, decision in model.postprocessing.items()},
+        "decisions": {name: each.model_dump() for name, each in model.postprocessing.items()},
     }
 
 
-def save_model(model: Detector, folder: Path, training: dict[str, Any] | None = None) -> None:
-    """The description comes last: a folder that has it is whole."""
-    folder.mkdir(parents=True, exist_ok=True)
+def save_model(
+    model: Detector, path: str | os.PathLike[str], training: Mapping[str, Any] | None = None
+) -> None:
+    """Save a model, for example after changing its post-processing. A model that is there is replaced.
+
+    Args:
+        model: The model.
+        path: The folder to write.
+        training: A summary of the training, which is stored as JSON.
+
+    Example:
+        >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000))
+        >>> model.postprocessing["dog"] = sk.models.PostProcessing(threshold=0.8)
+        >>> sk.models.save_model(model, "model")
+        >>> sk.models.load_model("model").postprocessing["dog"].threshold
+        0.8
+    """
+    (folder := path_argument(path, "path")).mkdir(parents=True, exist_ok=True)
+    # The description comes last: a folder that has it is whole.
     write_tensors(folder / WEIGHTS, model.state_dict())
     write_json(folder / DESCRIPTION, describe(model) | {"training": training})
 
 
 def model_folder(path: str | os.PathLike[str]) -> Path:
     """Accepts the folder of a model, one of its two files, or the folder of a whole run."""
-    path = Path(path)
+    path = path_argument(path, "model")
     for folder in (path.parent,) if path.name in (DESCRIPTION, WEIGHTS) else (path, path / "model"):
         if (folder / DESCRIPTION).is_file():
             return folder
     raise SynthkitError(f"{path}: not a trained model, which is a folder with {DESCRIPTION} and {WEIGHTS}")
 
 
-def model_files(path: str | os.PathLike[str], module: Defined | None = None) -> list[Path]:
+def model_files(path: str | os.PathLike[str], module: EncoderFactory | str | None) -> list[Path]:
     """The files that loading a model reads."""
-    folder = model_folder(path)
-    return [folder / DESCRIPTION, folder / WEIGHTS, *([module.file] if module else [])]
+    folder, module = model_folder(path), encoder_factory(module)
+    return [
+        folder / DESCRIPTION,
+        folder / WEIGHTS,
+        *([module.file] if isinstance(module, ModuleFile) else []),
+    ]
 
 
-def load_model(path: str | os.PathLike[str], module: EncoderFactory | None = None) -> Detector:
-    """A saved model, on the CPU and ready to detect. One with the user's own encoder needs `module`."""
+def encoder_factory(module: EncoderFactory | str | None) -> EncoderFactory | None:
+    return ModuleFile.parse(module) if isinstance(module, str) else module
+
+
+def load_model(path: str | os.PathLike[str], module: EncoderFactory | str | None = None) -> Detector:
+    """Load a saved model.
+
+    Args:
+        path: The folder of a model, or of a run.
+        module: The model's encoder, if it is one of your own: the class, or "FILE.py:NAME".
+
+    Returns:
+        The model, on the CPU and ready to detect.
+
+    Raises:
+        SynthkitError: If the folder holds no model, a damaged one, or one whose encoder or front end is missing.
+
+    Example:
+        >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000))
+        >>> sk.models.save_model(model, "model")
+        >>> sk.learn.load_model("model").config.classes
+        ['dog']
+    """
     folder = model_folder(path)
     file = folder / DESCRIPTION
     saved = read_json(file)
@@ -99,32 +145,20 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | None = Non
         )
     try:
         config = ModelConfig.model_validate(saved["design"])
-        decisions = {name: PostProcessing.model_validate(saved["decisions"][name]) for name in config.classes}
+        stored = {name: PostProcessing.model_validate(saved["decisions"][name]) for name in config.classes}
     except ValidationError as error:
         raise SynthkitError(f"{file}: {first_problem(error)}") from None
     except (KeyError, TypeError) as error:
         raise SynthkitError(f"{file}: incomplete or damaged, at {error}") from None
     with torch.random.fork_rng(devices=[]):
-        model = Detector(config, module)
-    model.postprocessing = decisions
+        model = Detector(config, encoder_factory(module))
+    model.postprocessing = stored
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))
     except RuntimeError as error:
         cause = str(error).splitlines()[-1].strip()
         raise SynthkitError(f"{folder / WEIGHTS}: the weights do not fit the model: {cause}") from None
     return model.eval()
-
-
-class ModuleFile(Defined):
-    """An `EncoderFactory` written as FILE.py:NAME."""
-
-    def __call__(self, channels: int, bands: int) -> nn.Module:
-        module: nn.Module = self.load()(channels, bands)
-        return module
-
-
-OPSET = 17
-"""The first that has an STFT."""
 
 
 class _Graph(nn.Module):
@@ -138,35 +172,65 @@ class _Graph(nn.Module):
         return tuple(values for values, names in both if names)
 
 
-def export_onnx(model: Detector, path: Path, overwrite: bool = False) -> Path:
-    """Write `path`, and give the JSON file beside it.
+class ExportedFiles(TypedDict):
+    """The paths of the graph, `onnx`, and of the file with its thresholds, `json`."""
 
-    The graph takes `audio` (batch, channels, samples), and gives `events` and `scenes`, whichever the model
-    has, as probabilities shaped (batch, frames, names).
+    onnx: str
+    json: str
+
+
+def export(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    module: EncoderFactory | str | None = None,
+    overwrite: bool = False,
+) -> ExportedFiles:
+    """Write a model as ONNX, with its front end inside and its thresholds beside it.
+
+    The graph takes `audio` (batch, channels, samples). It gives `events` and `scenes`, whichever the model has, as
+    probabilities shaped (batch, frames, names).
+
+    Args:
+        model: The folder of a model, or of a run.
+        out: The ONNX file. The thresholds go to the same name with ".json" added.
+        module: The model's encoder, if it is one of your own: the class, or "FILE.py:NAME".
+        overwrite: Whether to replace files that exist.
+
+    Returns:
+        The paths of the two files.
+
+    Raises:
+        SynthkitError: If the `export` extra is missing, the model cannot be loaded or exported, or a file exists.
+
+    Example:
+        >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000, window=1))
+        >>> sk.models.save_model(model, "model")
+        >>> sk.models.export("model", "dog.onnx")
+        {'onnx': 'dog.onnx', 'json': 'dog.onnx.json'}
     """
     if find_spec("onnx") is None:
         raise SynthkitError("exporting needs the `export` extra: pip install 'synthkit-sed[export]'")
-    beside = path.with_name(f"{path.name}.json")
-    check_free([path, beside], overwrite)
-    graph, config = _Graph(model).eval(), model.config
+    path, beside = path_argument(out, "out"), Path(f"{os.fspath(out)}.json")
+    check_output_files([path, beside], overwrite, inputs=model_files(model, module))
+    detector = load_model(model, module)
+    graph, config = _Graph(detector).eval(), detector.config
     outputs = [kind for kind, names in graph.outputs.items() if names]
-    example = torch.ones(1, config.channels, to_samples(config.window, config.sample_rate))
+    axes = {"audio": {0: "batch", 2: "samples"}} | {name: {0: "batch", 1: "frames"} for name in outputs}
     encoded = io.BytesIO()
-    with warnings.catch_warnings():
-        # The tracing exporter is deprecated and says so, but it leaves a recurrent layer's length free.
-        warnings.simplefilter("ignore")
+    # The tracing exporter is deprecated and says so, but it leaves a recurrent layer's length free.
+    with warnings.catch_warnings(action="ignore"), explaining_failure("the export to ONNX"):
         torch.onnx.export(
             graph,
-            (example.to(model.head.weight.device),),
+            (torch.ones(1, config.channels, to_samples(config.window, config.sample_rate)),),
             encoded,  # type: ignore[arg-type]
             dynamo=False,
-            opset_version=OPSET,
+            opset_version=_OPSET,
             input_names=["audio"],
             output_names=outputs,
-            dynamic_axes={"audio": {0: "batch", 2: "samples"}}
-            | {name: {0: "batch", 1: "frames"} for name in outputs},
+            dynamic_axes=axes,
         )
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, encoded.getbuffer())
-    write_json(beside, describe(model) | {"overlap": OVERLAP})
-    return beside
+    write_json(beside, describe(detector) | {"overlap": OVERLAP})
+    return {"onnx": str(path), "json": str(beside)}

@@ -2,24 +2,33 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    WithJsonSchema,
+    model_serializer,
+    model_validator,
+)
 
 from synthkit.clip import Supervision
 from synthkit.distributions import Distribution, Within, as_distribution
-from synthkit.settings import BadKeyError, Name, PathSetting, Settings
+from synthkit.errors import unknown
+from synthkit.runtime.registry import Registry
+from synthkit.settings import BadKeyError, Name, PathSetting, Probability, Settings
 
 Share = Annotated[Distribution, Within(0, 1)]
 
 
 class BatchStep(Settings):
-    p: float = Field(1, ge=0, le=1)
+    p: Probability = 1
     """The probability, from 0 to 1, that an item of the batch is changed."""
 
 
 class BatchMixupSettings(BatchStep):
     """Blend each item, and its targets, with another that has the same kind of labels."""
 
-    p: float = Field(0.5, ge=0, le=1)
+    p: Probability = 0.5
     """The probability, from 0 to 1, that an item of the batch is changed."""
     weight: Share = as_distribution({"beta": [0.2, 0.2]})
     """The item's own weight, from 0 to 1; its partner has the rest."""
@@ -101,11 +110,27 @@ class Changes(Settings):
         return self.model_validate(dict(preset) | given)
 
 
+FRONTENDS: Registry[Any] = Registry("front end", "synthkit.frontends")
+_BUILT_IN_FRONTENDS = ("logmel", "pcen", "mfcc")
+"""Their classes need PyTorch, which loading a recipe must not import."""
+
+
+def _known_frontend(name: str) -> str:
+    if name not in _BUILT_IN_FRONTENDS and name not in list(FRONTENDS):
+        raise ValueError(unknown("front end", name, {*_BUILT_IN_FRONTENDS, *FRONTENDS}))
+    return name
+
+
+FrontendName = Annotated[
+    str, AfterValidator(_known_frontend), WithJsonSchema({"enum": [*_BUILT_IN_FRONTENDS]})
+]
+
+
 class FeatureSettings(Changes):
     """What the model sees of the audio."""
 
-    kind: Literal["logmel", "pcen", "mfcc"] = "logmel"
-    """Log-mel, per-channel energy normalisation, or cepstral coefficients."""
+    kind: FrontendName = "logmel"
+    """Log-mel, per-channel energy normalisation, cepstral coefficients, or the name of another front end."""
     sample_rate: int | None = Field(None, ge=1000, le=1_000_000)
     """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
     bands: int = Field(128, ge=1, le=512)
@@ -174,6 +199,8 @@ class NetworkSettings(Changes):
 
 
 class Preset(Settings):
+    """The values that `train.model` stands for."""
+
     sample_rate: int
     features: FeatureSettings = FeatureSettings()
     network: NetworkSettings = NetworkSettings()
@@ -297,7 +324,7 @@ class TrainSettings(Settings):
     averaging: float = Field(0.999, ge=0, lt=1)
     """The decay per step of the moving average of the weights, which is the teacher and the saved model."""
     augment: BatchSteps | None = None
-    """Augmentations of each batch of log-mels; `{}` is none. Default: the preset's.
+    """Augmentations of each batch of features; `{}` is none. Default: the preset's.
 
     `crnn` adds `band_warp` if every pool of labelled events shifts pitch by ±2 semitones or more.
     """

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from synthkit.cli import app
 from synthkit.errors import SynthkitError
+from synthkit.experiments.detect import detect_recordings
 from synthkit.formats.labels import read_labels
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.learn import detect, load_model
@@ -129,6 +130,16 @@ def test_json_scenes_and_thresholds(run, tmp_path):
     assert len(found["events"]) == 5 and all(0.5 < event["score"] <= 1 for event in found["events"])
     assert synthkit("detect", run, path, "--format=scenes") == "filename\tscene_label\na.wav\thiss\n"
     assert json.loads(synthkit("detect", run, path, "--json", "--threshold=1"))["a.wav"]["events"] == []
+
+
+def test_the_function_takes_text_for_paths_and_has_written_when_it_returns(run, tmp_path):
+    path = write_recording(tmp_path / "a.wav", 10.5, EVENTS)
+    found = detect_recordings(str(run), str(path), str(tmp_path / "out.tsv"))
+    assert_found(read_labels(tmp_path / "out.tsv")["a.wav"])
+    assert found == json.loads(synthkit("detect", run, path, "--json"))
+    for wrong in {"format": "csv"}, {"device": "tpu"}, {"threshold": "high"}, {"out": 3}, {"audio": [None]}:
+        with pytest.raises(SynthkitError, match=next(iter(wrong))):
+            detect_recordings(run, **{"audio": path} | wrong)
 
 
 def test_a_tied_vote_names_no_scene():

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -12,8 +13,9 @@ from synthkit.learn.loop import LOSSES, losses, orthogonalised
 from synthkit.models.detector import Detector, Logits, ModelConfig
 from synthkit.models.inference import detect
 from synthkit.models.postprocessing import PostProcessing
-from synthkit.models.store import export_onnx, load_model, save_model
+from synthkit.models.store import export, load_model, save_model
 from synthkit.recipe.training import FeatureSettings, preset
+from synthkit.runtime.files import read_json
 
 
 def model_of(name="crnn", classes=("a", "b"), scenes=(), channels=1, **features):
@@ -145,7 +147,8 @@ def test_pickled_weights_are_refused(tmp_path):
 )
 def test_onnxruntime_agrees_with_detect(tmp_path, options):
     model = model_of(**options)
-    beside = json.loads(export_onnx(model, tmp_path / "model.onnx").read_text())
+    save_model(model, tmp_path)
+    beside = read_json(Path(export(tmp_path, str(tmp_path / "model.onnx"))["json"]))
     assert beside["decisions"]["a"]["threshold"] == 0.5
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     for samples in 32000, 9999:
@@ -153,7 +156,7 @@ def test_onnxruntime_agrees_with_detect(tmp_path, options):
         for clip, scores in zip(audio, session.run(["events"], {"audio": audio})[0], strict=True):
             np.testing.assert_allclose(scores, detect(model, Clip(clip, 16000)).scores.values, atol=1e-4)
     with pytest.raises(SynthkitError, match="already exists"):
-        export_onnx(model, tmp_path / "model.onnx")
+        export(tmp_path, tmp_path / "model.onnx")
 
 
 @pytest.mark.parametrize("shape", [(40, 200), (200, 40)])

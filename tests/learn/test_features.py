@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from synthkit.errors import SynthkitError
-from synthkit.models.frontends import LogMel, WithSmoothed, derived_features
-from synthkit.recipe.training import FeatureSettings
+from synthkit.models.frontends import LogMel
+from synthkit.recipe.training import FRONTENDS, FeatureSettings
 
 LIBROSA = """
 import sys, librosa, numpy as np
@@ -46,8 +46,8 @@ def test_features_match_librosa(peers_python, tmp_path):
             settings = FeatureSettings(
                 kind=kind, window=window / rate, hop=hop / rate, bands=bands, low=low, high=high
             )
-            levels = LogMel(settings, rate)(torch.from_numpy(audio)[None, None])
-            found = derived_features(settings, hop / rate)(levels)[0, 0]
+            frontend = FRONTENDS[kind](settings, rate)
+            found = frontend.encoder_input(frontend.extract(torch.from_numpy(audio)[None, None]))[0, 0]
             np.testing.assert_allclose(found, expected[f"{kind}{number}"], atol=5e-3, rtol=1e-3)
 
 
@@ -55,7 +55,7 @@ def test_features_match_librosa(peers_python, tmp_path):
 def test_a_click_peaks_in_the_frame_that_holds_it(frame):
     audio = 1e-4 * torch.randn(1, 1, 16000, generator=torch.Generator().manual_seed(0))
     audio[..., frame * 320 + 160] = 1
-    levels = LogMel(FeatureSettings(), 16000)(audio).mean(dim=2)[0, 0]
+    levels = LogMel(FeatureSettings(), 16000).extract(audio).mean(dim=2)[0, 0]
     assert len(levels) == 50
     assert levels.argmax() == frame
     if 0 < frame < 49:
@@ -64,17 +64,17 @@ def test_a_click_peaks_in_the_frame_that_holds_it(frame):
 
 def test_padding_leaves_the_levels_alone():
     log_mel, audio = LogMel(FeatureSettings(), 16000), torch.from_numpy(sweep_in_noise())[None, None]
-    plain, padded = log_mel(audio), log_mel(torch.nn.functional.pad(audio, (0, 100_000)))
+    plain, padded = log_mel.extract(audio), log_mel.extract(torch.nn.functional.pad(audio, (0, 100_000)))
     np.testing.assert_allclose(padded[..., : plain.shape[3]], plain, atol=0.3)
 
 
 def test_digital_silence_is_finite():
-    assert LogMel(FeatureSettings(), 16000)(torch.zeros(1, 2, 4000)).isfinite().all()
+    assert LogMel(FeatureSettings(), 16000).extract(torch.zeros(1, 2, 4000)).isfinite().all()
 
 
 def test_the_smoothed_channel_is_a_centred_average():
     step = torch.cat((torch.zeros(10), torch.ones(10))).view(1, 1, 1, 20)
-    both = WithSmoothed(5)(step)
+    both = LogMel(FeatureSettings(smoothing=5), 16000).encoder_input(step)
     assert torch.equal(both[:, :1], step)
     np.testing.assert_allclose(both[0, 1, 0, 7:13], [0, 0.2, 0.4, 0.6, 0.8, 1], atol=1e-6)
 

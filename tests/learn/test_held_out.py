@@ -6,7 +6,7 @@ import numpy as np
 
 from synthkit import Clip, Event
 from synthkit.learn.held_out import RealSet, SyntheticSet
-from synthkit.learn.scoring import watched_examples
+from synthkit.learn.scoring import validation_examples
 
 
 class Clips(list):
@@ -31,7 +31,7 @@ def test_each_check_hears_forty_minutes_from_all_over_a_long_recording():
     night = SimpleNamespace(
         events=[Event("owl", hour * 3600, hour * 3600 + 5) for hour in range(10)], scene=None, path=""
     )
-    watched = watched_examples(
+    watched = validation_examples(
         RealSet("validate", [("night", night, 0, 36000)], weak=False), SimpleNamespace(sample_rate=8000)
     )
     assert sum(sound.duration for _, sound in watched) == 2400

@@ -9,7 +9,7 @@ from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.inference import AudioReader, detect, detect_files, predict_frames, probabilities
+from synthkit.models.inference import AudioReader, detect, detect_each, predict_frames, probabilities
 from synthkit.models.postprocessing import PostProcessing
 
 RATE = 8000
@@ -62,8 +62,8 @@ def test_files_give_together_what_they_give_alone(model, tmp_path):
     files = {f"{seed}.wav": tmp_path / f"{seed}.wav" for seed in range(5)}
     for seed, (path, seconds) in enumerate(zip(files.values(), (3, 0.01, 601, 9, 3), strict=True)):
         soundfile.write(path, swells(seconds, seed=seed)[0], RATE)
-    together = dict(detect_files(model, files))
-    assert list(together) == list(files)
+    readers = [AudioReader.of_file(path, model.config) for path in files.values()]
+    together = dict(zip(files, detect_each(model, readers), strict=True))
     assert together["3.wav"].events
     for name in files.keys() - {"2.wav"}:
         alone = detect(model, files[name])

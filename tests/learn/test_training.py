@@ -125,6 +125,37 @@ def test_a_users_module_takes_the_place_of_the_crnn(trained, tmp_path):
     assert load_model(tmp_path / "model", ModuleFile.parse(f"{file}:Encoder")).hop == pytest.approx(0.06)
 
 
+def encoder_class(activation):
+    namespace = {"__name__": __name__}
+    exec(ENCODER.replace("relu", activation), namespace)
+    return namespace["Encoder"]
+
+
+def test_another_class_is_another_training(trained):
+    changes = {"train.network": {}, "train.steps": 1}
+    first = trained(changes, module=encoder_class("relu"))
+    assert_same_weights(first, trained(changes, module=encoder_class("relu")))
+    with pytest.raises(SynthkitError, match=r"another training:\n  train\.module was"):
+        trained(changes, module=encoder_class("tanh"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("from torch", "from torhc", "mine.py:2: the encoder fails with ModuleNotFoundError"),
+        ("(nn.Module):", "(nn.Module)", r"the encoder fails with SyntaxError: .*\(mine.py, line 4\)"),
+        ("self, channels, bands", "self", "the encoder fails with TypeError: .*argument"),
+        ("channels * bands", "3", "mine.py:10: the encoder fails with RuntimeError"),
+        ("(nn.Module)", "", "the encoder fails with AttributeError"),
+    ],
+)
+def test_a_broken_module_is_a_plain_error(trained, tmp_path, old, new, cause):
+    (file := tmp_path / "mine.py").write_text(ENCODER.replace(old, new))
+    with pytest.raises(SynthkitError, match=cause):
+        trained({"train.network": {}, "train.module": {"file": str(file), "name": "Encoder"}})
+    assert not (tmp_path / "model").exists()
+
+
 def test_real_recordings_lead_the_results(trained, tmp_path):
     recordings = {}
     for seed, split in enumerate(["train", "validate", "test"]):
@@ -155,7 +186,7 @@ def test_real_recordings_lead_the_results(trained, tmp_path):
 def test_it_stops_early_and_keeps_the_best_weights(trained, tmp_path, monkeypatch):
     merits, seen = iter([0.2, 0.6, 0.5, 0.4, 0.9]), []
 
-    def scripted(model, heard):
+    def scripted(model, examples):
         seen.append(model.head.weight.clone())
         return next(merits)
 
@@ -261,16 +292,16 @@ def test_a_kill_just_after_the_last_checkpoint_leaves_a_whole_log(trained, tmp_p
 
 
 def test_the_teacher_is_the_moving_average_of_the_student(trained, monkeypatch):
-    students, teachers, training_step = [], [], loop._Stepper.training_step
+    students, teachers, training_step = [], [], loop._Loop.training_step
 
     def watched(self, step, batch):
         found = training_step(self, step, batch)
-        assert all(each.grad is None for each in self.state.average.parameters())
-        students.append(self.state.student.head.weight.detach().clone())
-        teachers.append(self.state.average.head.weight.clone())
+        assert all(each.grad is None for each in self.average.parameters())
+        students.append(self.model.head.weight.detach().clone())
+        teachers.append(self.average.head.weight.clone())
         return found
 
-    monkeypatch.setattr(loop._Stepper, "training_step", watched)
+    monkeypatch.setattr(loop._Loop, "training_step", watched)
     trained({"train.steps": 20, "train.averaging": 0.5, "train.supervision": {"strong": 0.5, "none": 0.5}})
     assert not torch.allclose(teachers[-2], students[-2])
     torch.testing.assert_close(teachers[-2], (teachers[-3] + students[-2]) / 2)
@@ -344,7 +375,7 @@ def test_every_preset_trains(trained, tmp_path, name):
 @pytest.mark.parametrize("rate", [4000, 5570, 8000])
 def test_the_default_model_suits_low_sample_rates(recipe_path, rate):
     setup = prepare_training(sk.load_recipe(recipe_path, {"train": {"features": {"sample_rate": rate}}}))
-    assert setup.new_model().log_mel.filters.any(dim=0).tolist() == [True] * 128
+    assert setup.new_model().frontend.filters.any(dim=0).tolist() == [True] * 128
 
 
 @pytest.mark.parametrize("name", ["crnn", "dcase"])
@@ -358,9 +389,9 @@ def test_bands_that_are_left_out_are_as_many_as_can_be_filled(recipe_path, name,
 
     fitted = model()
     bands = fitted.config.features.bands
-    assert 1 < bands < 128 and fitted.log_mel.filters.any(dim=0).tolist() == [True] * bands
+    assert 1 < bands < 128 and fitted.frontend.filters.any(dim=0).tolist() == [True] * bands
     low, high = features.get("low", 0), features.get("high", 4000)
-    assert not mel_filters(8000, fitted.log_mel.size, bands + 1, low, high).any(axis=1).all()
+    assert not mel_filters(8000, fitted.frontend.size, bands + 1, low, high).any(axis=1).all()
     assert fitted(torch.ones(2, 1, 8000)).events.isfinite().all()
     with pytest.raises(SynthkitError, match=f"use {bands}, or a longer window"):
         model(bands=128)
