@@ -5,8 +5,9 @@ Times are seconds from the clip's start, and an event covers `[onset, offset)`. 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from operator import not_
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -45,21 +46,42 @@ def to_gain(level: Decibels) -> float:
 
 @dataclass(frozen=True, slots=True)
 class Event:
-    """One labelled stretch of sound."""
+    """One labelled stretch of sound. Two events are equal if their label, times and weight are.
+
+    Args:
+        label: Its class.
+        onset: Seconds from the start of the clip.
+        offset: Seconds from the start of the clip to the event's end.
+        weight: The soft target, above 0 and up to 1. It is below 1 after mixup.
+        origin: Which of the plan's events made the sound. It equals the `origin` of its stem.
+        layer: Which of mixup's clips it came from. Soft targets add up across layers, and not within one.
+        remaining: The share of the sound's power that filters have left, so that their losses add up.
+        band: The lowest and highest frequency in hertz, if the label is a box. It moves with pitch, and tells
+            which filters erase the sound.
+        attributes: Anything else that is known of it, such as a `score` or a direction, as JSON types.
+            Transforms and merging carry them along.
+
+    Raises:
+        SynthkitError: If the times, the weight or the band are out of range, or the attributes are no mapping.
+
+    Example:
+        >>> event = sk.Event("wren", 1.0, 2.5, band=(3000, 8000), attributes={"score": 0.9})
+        >>> event.moved(2.0, 3.5).attributes
+        {'score': 0.9}
+    """
 
     label: str
     onset: Seconds
     offset: Seconds
     weight: float = 1.0
-    """Below 1 after mixup: the soft target for this event."""
     origin: int | None = field(default=None, compare=False, repr=False)
-    """Which of the plan's events made the sound; equal to its stem's `origin`."""
     layer: int = field(default=0, compare=False, repr=False)
-    """Which of mixup's clips it came from. Soft targets add up across layers, and not within one."""
     remaining: float = field(default=1.0, compare=False, repr=False)
-    """The share of the sound's power that filters have left, so that their losses add up."""
     band: Band | None = field(default=None, compare=False, repr=False)
-    """The lowest and highest frequency in hertz, if the label is a box. It tells which filters erase the sound."""
+    # The metadata makes Pydantic leave the key out as `to_data` does.
+    attributes: Mapping[str, Any] = field(
+        default_factory=dict, compare=False, repr=False, metadata={"exclude_if": not_}
+    )
 
     def __post_init__(self) -> None:
         if not 0 <= self.onset < self.offset < math.inf:
@@ -71,11 +93,20 @@ class Event:
             raise SynthkitError(f"event {self.label!r} has weight {self.weight}; it must be above 0, up to 1")
         if self.band is not None and not (len(self.band) == 2 and 0 <= self.band[0] < self.band[1]):
             raise SynthkitError(f"event {self.label!r} has the band {self.band}; give (low, high) in hertz")
+        if not hasattr(self.attributes, "keys"):
+            raise SynthkitError(
+                f"event {self.label!r} has attributes that are no mapping: {self.attributes!r}"
+            )
 
     def moved(self, onset: Seconds, offset: Seconds) -> "Event":
-        return Event(
-            self.label, onset, offset, self.weight, self.origin, self.layer, self.remaining, self.band
-        )
+        """The same event at other times."""
+        rest = self.weight, self.origin, self.layer, self.remaining, self.band, self.attributes
+        return Event(self.label, onset, offset, *rest)
+
+    def to_data(self) -> dict[str, Any]:
+        """As it is stored in JSON, and read by `Event(**data)`. Without attributes, that key is left out."""
+        data = {name: getattr(self, name) for name in self.__slots__ if name != "attributes"}
+        return data | {"attributes": dict(self.attributes)} if self.attributes else data
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -199,24 +230,32 @@ class Clip:
         return clip_html(self)
 
 
+def merge_attributes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Of two events that are joined. Where both have a key, the earlier value stays, or the higher `score`."""
+    merged = {**later, **earlier}
+    return merged | {"score": max(merged["score"], later["score"])} if "score" in later else merged
+
+
 def merge_overlaps(events: Iterable[Event], gap: Seconds = 0.0) -> list[Event]:
     """Join events of one class that overlap, touch or are at most `gap` apart.
 
-    Weights are dropped. A joined event has the band that covers those of its parts, if each has one.
+    Weights are dropped. A joined event has the band that covers those of its parts, if each has one, and the
+    attributes of them all: see `merge_attributes`.
     """
     spans: dict[str, list[list[Any]]] = {}
     for event in sorted(events, key=lambda event: event.onset):
         joined = spans.setdefault(event.label, [])
-        if joined and event.onset <= joined[-1][1] + gap:
-            joined[-1][1] = max(joined[-1][1], event.offset)
-            if band := joined[-1][2]:
-                joined[-1][2] = event.band and (min(band[0], event.band[0]), max(band[1], event.band[1]))
+        if joined and event.onset <= (last := joined[-1])[1] + gap:
+            last[1] = max(last[1], event.offset)
+            if band := last[2]:
+                last[2] = event.band and (min(band[0], event.band[0]), max(band[1], event.band[1]))
+            last[3] = merge_attributes(last[3], event.attributes)
         else:
-            joined.append([event.onset, event.offset, event.band])
+            joined.append([event.onset, event.offset, event.band, event.attributes])
     merged = [
-        Event(label, onset, offset, band=band)
+        Event(label, onset, offset, band=band, attributes=attributes)
         for label, joined in spans.items()
-        for onset, offset, band in joined
+        for onset, offset, band, attributes in joined
     ]
     return sorted(merged, key=lambda event: (event.onset, event.offset, event.label))
 

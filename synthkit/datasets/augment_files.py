@@ -326,7 +326,7 @@ def _write(
         "partners": [job.recordings[s.drawn["partner"]].name for s in clip.steps if "partner" in s.drawn],
         "gain": clip.gain,
         "erased": clip.erased,
-        "labels": clip.events,
+        "labels": [event.to_data() for event in clip.events],
     } | ({"soft": True} if job.is_soft else {})
     own_labels = {event.label for event in recording.events}
     write_audio(job.folder / audio, clip.audio, clip.sample_rate, job.recipe.output.bit_depth)

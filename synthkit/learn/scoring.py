@@ -271,4 +271,5 @@ def _worst_excerpt(
     }
     errors = [event for side in shown.values() for event, wrong in side if wrong]
     seconds = sum(min(event.offset, end) - max(event.onset, start) for event in errors)
-    return {"start": start, "end": end, "errors": len(errors), "seconds": seconds, **shown}
+    stored = {side: [(event.to_data(), wrong) for event, wrong in judged] for side, judged in shown.items()}
+    return {"start": start, "end": end, "errors": len(errors), "seconds": seconds, **stored}

@@ -111,7 +111,7 @@ def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str] | N
         **{name: getattr(plan, name) for name in plan.__slots__},
         "gain": clip.gain,
         "erased": clip.erased,
-        "labels": clip.events,
+        "labels": [event.to_data() for event in clip.events],
         "recordings": recordings,
         "scene_label": clip.scene,
         **({} if stems is None else {"stems": stems}),

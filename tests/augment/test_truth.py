@@ -1,5 +1,7 @@
 """Labels against the waveform, for every registered transform and for random chains of them."""
 
+from dataclasses import replace
+
 import numpy as np
 import orjson
 import pytest
@@ -90,6 +92,18 @@ def check(names, seed, recordings):
 def test_each_transform(name, recordings):
     for seed in range(6):
         check([name], seed, recordings)
+
+
+@pytest.mark.parametrize("name", [*BUILT_IN, "reversal"])
+def test_each_transform_carries_attributes(name, recordings):
+    rng = np.random.default_rng(0)
+    clip, partner = (
+        replace(each, events=[replace(e, attributes={"caller": e.label}) for e in each.events])
+        for each in (burst_clip(rng), burst_clip(rng, PARTNERS))
+    )
+    steps = examples(recordings, [partner]) | {"reversal": a.Wrap(lambda x, rate: x[..., ::-1])}
+    events = steps[name](clip, rng).events
+    assert events and all(event.attributes == {"caller": event.label} for event in events)
 
 
 @pytest.mark.parametrize("seed", range(120))

@@ -35,7 +35,7 @@ def test_a_case_worked_out_on_paper():
     assert summed(result["recall_by_polyphony"]) == [(1, 2, 1), (2, 2, 0.5)]
     assert [(clip["name"], clip["errors"]) for clip in result["worst"]] == [("c", 1), ("a", 1)]
     references = result["worst"][1]["references"]
-    assert [(event.origin, wrong) for event, wrong in references] == [(2, False), (1, True), (3, False)]
+    assert [(event["origin"], wrong) for event, wrong in references] == [(2, False), (1, True), (3, False)]
 
 
 def test_intervals_follow_the_recordings_and_not_the_clips():
