@@ -9,7 +9,7 @@ from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.datasets.sources import ClipList, ClipSource, Resampled, Subset
 from synthkit.datasets.targets import events_from_frames, frame_targets, known_frames, weak_targets
 from synthkit.datasets.windows import RecordingWindows
-from synthkit.store.summary import Summary
+from synthkit.store.parts import Summary
 
 __all__ = [
     "Augmented",

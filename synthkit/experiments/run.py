@@ -1,4 +1,4 @@
-"""The main job: a dataset, a detector, its scores and a report. And checking a recipe for it."""
+"""The main job: a dataset, a detector, its scores and a report."""
 
 import os
 from dataclasses import replace
@@ -14,41 +14,59 @@ from synthkit.learn.loop import read_log
 from synthkit.learn.scoring import OUTCOMES, excerpt_of
 from synthkit.learn.setup import TrainingSetup, prepare_training
 from synthkit.learn.training import SETTINGS, Trained, check_model_dir, run_training
-from synthkit.recipe import Recipe
+from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.report.run_page import RunDetails, in_reading_order, run_page
 from synthkit.runtime.files import read_json, write_json, write_whole
-from synthkit.store.layout import INDEX, RECIPE
-from synthkit.store.output import claimed_folder, refuse_to_cover, remove_own
-from synthkit.store.recipes import is_own_recipe
+from synthkit.runtime.output import OutputDir, remove_own
+from synthkit.store.layout import INDEX
+from synthkit.store.recipes import own_recipe_file
 
 ABOUT = "run"
 """The one key of the results that is not a split's name."""
 
 
 def run(
-    recipe: Recipe,
+    recipe: RecipeLike,
     out: str | os.PathLike[str],
     *,
     jobs: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write `data`, `model`, `results.json` and `report.html` into `out`, and give the results.
+    """Generate a dataset, train a detector on it, score it and write a report. Call it again to resume.
 
-    Parts that are finished are kept, so calling it again resumes.
+    Args:
+        recipe: A recipe, or whatever `load_recipe` takes.
+        out: The folder that gets `data`, `model`, `results.json` and `report.html`.
+        jobs: The number of cores to use. By default, all.
+        overwrite: Whether to replace another run that the folder holds.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The content of `results.json`: the scores of each split but train under its name, and under `run` the
+        facts of the dataset and the training.
+
+    Raises:
+        SynthkitError: If the recipe has a mistake, the folder holds something else, or the `train` extra is missing.
+
+    Example:
+        >>> small = {"splits": {"train": 4, "validate": 4}, "audio.duration": 2, "train.steps": 1}
+        >>> results = sk.run(sk.load_recipe("demo", small), "out", jobs=1)
+        >>> results["run"]["dataset"]["clips"]
+        8
     """
-    folder = Path(out)
-    data, model, results_file, page = (
-        folder / name for name in ("data", "model", "results.json", "report.html")
+    recipe, output = load_recipe(recipe), OutputDir(Path(out), f"data/{INDEX}")
+    data, model, results_file, page = map(
+        output.path.joinpath, ("data", "model", "results.json", "report.html")
     )
     setup = plan_run(recipe)
-    with claimed_folder(folder, [f"data/{INDEX}", f"model/{SETTINGS}"]):
+    with output.lock(other_marker=f"model/{SETTINGS}"):
         check_model_dir(setup, model, overwrite)
-        is_own_recipe(data / RECIPE, recipe)
+        own_recipe_file(data, recipe)
         theirs = (
             path for path in (results_file, page) if path.exists() and b"synthkit" not in path.read_bytes()
         )
-        refuse_to_cover(folder, theirs if not (model / SETTINGS).exists() else ())
+        output.refuse_to_cover(theirs if not (model / SETTINGS).exists() else ())
         if overwrite:
             remove_own([results_file, page])
         summary = generate(recipe, data, jobs=jobs, overwrite=overwrite, progress=progress)
@@ -66,7 +84,7 @@ def run(
             },
         }
         write_json(results_file, trained.scores | {ABOUT: about})
-        write_whole(page, run_page(trained.scores, about, _evidence(setup, trained, data, model)).encode())
+        write_whole(page, run_page(trained.scores, about, _details(setup, trained, data, model)).encode())
     return trained.scores | {ABOUT: about}
 
 
@@ -82,7 +100,7 @@ def plan_run(recipe: Recipe) -> TrainingSetup:
     return setup
 
 
-def _evidence(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -> RunDetails:
+def _details(setup: TrainingSetup, trained: Trained, data: Path, model: Path) -> RunDetails:
     outcomes, design = read_json(model / OUTCOMES), trained.model.config
     # Audio is most of the page's size, so only the leading set of real audio and that of synthetic have any.
     leading: dict[str, str] = {}

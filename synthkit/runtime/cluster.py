@@ -4,48 +4,43 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 from synthkit.errors import SynthkitError
-from synthkit.runtime.workers import Result, Task
 
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
+"""Like `map`, with the work done elsewhere."""
 _QUEUED_TASKS = 8192
 """Enough for thousands of workers, also those that join late."""
 
 
-@dataclass(frozen=True)
-class Cluster:
-    client: Any
+def _map(client: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) -> Generator[Any, None, None]:
+    """Yield results as they come. The scheduler hands a dead worker's tasks to another."""
+    from distributed import KilledWorker
+    from joblib import Parallel, delayed
 
-    def map(self, work: Callable[[Task], Result], tasks: Iterable[Task]) -> Generator[Result, None, None]:
-        """Yield results as they come. The scheduler hands a dead worker's tasks to another."""
-        from distributed import KilledWorker
-        from joblib import Parallel, delayed
-
-        if not self.client.nthreads():
-            print("The scheduler has no workers yet; waiting for them.", file=sys.stderr)
-        run = Parallel(
-            backend=_backend(self.client),
-            return_as="generator_unordered",
-            batch_size=1,
-            pre_dispatch=_QUEUED_TASKS,
-        )
-        try:
-            yield from run(delayed(work)(task) for task in tasks)
-        except KilledWorker:
-            raise SynthkitError(
-                "Dask workers keep dying on one task, perhaps for lack of memory; their logs have the cause"
-            ) from None
-        except CancelledError:
-            raise SynthkitError(
-                "the Dask scheduler went away; the same command will finish the rest"
-            ) from None
+    if not client.nthreads():
+        print("The scheduler has no workers yet; waiting for them.", file=sys.stderr)
+    run = Parallel(
+        backend=_backend(client),
+        return_as="generator_unordered",
+        batch_size=1,
+        pre_dispatch=_QUEUED_TASKS,
+    )
+    try:
+        yield from run(delayed(work)(task) for task in tasks)
+    except KilledWorker:
+        raise SynthkitError(
+            "Dask workers keep dying on one task, perhaps for lack of memory; their logs have the cause"
+        ) from None
+    except CancelledError:
+        raise SynthkitError("the Dask scheduler went away; the same command will finish the rest") from None
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Cluster]:
+def connected(address: str) -> Iterator[Mapper]:
     if not find_spec("distributed"):
         raise SynthkitError("--scheduler needs the `cluster` extra: pip install 'synthkit-sed[cluster]'")
     from distributed import Client
@@ -55,7 +50,7 @@ def connected(address: str) -> Iterator[Cluster]:
     except (OSError, ValueError) as error:
         raise SynthkitError(f"no Dask scheduler answers at {address} ({error})") from None
     with client:
-        yield Cluster(client)
+        yield partial(_map, client)
 
 
 def _backend(client: Any) -> Any:

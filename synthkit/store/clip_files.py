@@ -2,7 +2,7 @@
 
 import io
 import tarfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -18,21 +18,20 @@ from synthkit.store.layout import FORMAT_VERSION, OFFSETS, PLANS, Layout, stem_n
 
 Rows = dict[str, bytes]
 """By the ending of their table's name."""
-Recordings = list[tuple[str, str]]
 
 
 def write_clips(
     clips: Iterable[Clip],
-    recordings_in: Callable[[Plan], Recordings],
+    recordings_in: Callable[[Plan], list[tuple[str, str]]],
     layout: Layout,
     stems: bool,
     files: list[Path] | None = None,
-) -> Iterator[tuple[Clip, Rows]]:
+) -> list[tuple[Clip, Rows]]:
     """Each file's path is added to `files`. The clips come back with their rows, and without their sound.
 
     The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
     """
-    files = [] if files is None else files
+    files, written = [] if files is None else files, []
     for clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
         plan = clip.plan
         assert plan
@@ -40,7 +39,8 @@ def write_clips(
         for suffix, content in ((".txt", label_lines(events).encode()), (".jams", jams_bytes(clip, record))):
             write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
             files.append(path)
-        yield clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)
+        written.append((clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)))
+    return written
 
 
 def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> tuple[Clip, list[str] | None]:
@@ -56,17 +56,22 @@ def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> 
             files.append(path)
     write_audio(path := layout.audio(*place), clip.audio, clip.sample_rate, layout.bit_depth)
     files.append(path)
-    return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=()), names
+    return _without_sound(clip), names
+
+
+def _without_sound(clip: Clip) -> Clip:
+    return clip.changed(audio=np.empty((0, clip.samples), np.float32), stems=())
 
 
 def write_tar(
     clips: Iterable[Clip],
-    recordings_in: Callable[[Plan], Recordings],
+    recordings_in: Callable[[Plan], list[tuple[str, str]]],
     layout: Layout,
     stems: bool,
     path: Path,
-) -> Iterator[tuple[Clip, Rows]]:
+) -> list[tuple[Clip, Rows]]:
     """A WebDataset shard: a clip's members follow each other, and their names agree up to the first dot."""
+    written = []
     with writing(path) as file, tarfile.open(fileobj=file, mode="w") as tar:
 
         def add(name: str, content: bytes) -> None:
@@ -90,7 +95,9 @@ def write_tar(
             for ending, stem in zip(names or (), clip.stems, strict=False):
                 alone = stem.padded(clip.samples)
                 add(f"{plan.id}.{ending}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
-            yield clip, rows | {OFFSETS: f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()}
+            rows[OFFSETS] = f"{name}\t{path.name}\t{offset}\t{len(audio)}\n".encode()
+            written.append((_without_sound(clip), rows))
+    return written
 
 
 def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
@@ -103,7 +110,7 @@ def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
     }
 
 
-def _record(clip: Clip, plan: Plan, recordings: Recordings, stems: list[str] | None) -> bytes:
+def _record(clip: Clip, plan: Plan, recordings: list[tuple[str, str]], stems: list[str] | None) -> bytes:
     """The plan, and what rendering it gave, as JSON."""
     record = {
         "format_version": FORMAT_VERSION,

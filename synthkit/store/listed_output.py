@@ -3,7 +3,6 @@
 So only those files are ever replaced, and a run that was stopped goes on from where it was.
 """
 
-import shutil
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,23 +18,11 @@ import orjson
 from synthkit import __version__
 from synthkit.errors import SynthkitError
 from synthkit.recipe import Recipe
-from synthkit.runtime.files import read_json, write_json, write_whole
+from synthkit.runtime.files import are_unchanged, is_damaged, sizes_of, write_whole
+from synthkit.runtime.output import UNFINISHED, Marker, OutputDir
 from synthkit.runtime.workers import Workers, in_batches
 from synthkit.store.layout import RECIPE
-from synthkit.store.output import (
-    UNFINISHED,
-    are_unchanged,
-    claimed_folder,
-    half_written,
-    is_damaged,
-    refuse_different,
-    refuse_losing_inputs,
-    refuse_losses,
-    refuse_to_cover,
-    remove_own,
-    sizes_of,
-)
-from synthkit.store.recipes import is_own_recipe, write_recipe
+from synthkit.store.recipes import own_recipe_file, write_recipe
 
 Item = TypeVar("Item")
 Outcome = tuple[dict[str, str], dict[str, float]]
@@ -52,6 +39,24 @@ class Task(Generic[Item]):
     files: Sequence[str]
     """Relative to the folder."""
     samples: float
+
+
+class _ListedDir(OutputDir):
+    def is_marker(self, data: Marker) -> bool:
+        return super().is_marker(data) and "files" in data
+
+    def files(self, marker: Marker) -> list[Path]:
+        files = list(map(Path, marker["files"]))
+        if any(file.is_absolute() or ".." in file.parts for file in files):
+            raise SynthkitError(
+                f"{self.path / self.marker} lists files outside its folder; choose a new or empty folder"
+            )
+        folders = sorted({parent for file in files for parent in file.parents[:-1]}, reverse=True)
+        return [self.path / each for each in (*files, *folders)]
+
+    def in_the_way(self, old: Marker, new: Marker) -> Iterator[Path]:
+        own = set(self.files(old))
+        return (path for path in map(self.path.joinpath, new["files"]) if path not in own and path.exists())
 
 
 def refuse_clashes(outputs: Iterable[tuple[str, Path]]) -> None:
@@ -83,32 +88,25 @@ def write_listed(
     """
     folder = listing.parent
     files = [*[RECIPE] * bool(recipe), *tables, *(file for task in tasks for file in task.files)]
-    spared = RECIPE if recipe and is_own_recipe(folder / RECIPE, recipe) else None
     settings = orjson.loads(orjson.dumps({"version": __version__} | settings))
     index = {"generator": "synthkit", "settings": settings, "files": files}
-    with claimed_folder(folder, [listing.name]):
-        old = _read_listing(listing) if listing.exists() else None
-        if old and not overwrite:
-            refuse_different(folder, "run", old.get("settings"), settings)
-            if old["complete"]:
-                sizes = {folder / file: old.get("bytes", {}).get(file, 0) for file in files}
-                refuse_losses(folder, sizes, lambda path: is_damaged(path, sizes[path]))
-                _forget_progress(folder)
-                return dict(old["counts"])
+    output = _ListedDir(
+        folder, listing.name, overwrite, inputs, own_recipe_file(folder, recipe) if recipe else ()
+    )
+    with output.open(index | {"complete": False}) as found:
+        if found["complete"]:
+            sizes = {folder / file: found.get("bytes", {}).get(file, 0) for file in files}
+            output.refuse_losses(sizes, lambda path: is_damaged(path, sizes[path]))
+            counts = dict(found["counts"])
         else:
-            if old:
-                _clear(listing, old, files, inputs, spared)
-            _forget_progress(folder)
-            write_json(listing, index | {"complete": False})
-        remove_own(half_written(folder))
-        rows, counts = total_of(_outcomes(folder, tasks, work, workers))
-        for name, start in tables.items():
-            (folder / name).parent.mkdir(exist_ok=True)
-            write_whole(folder / name, (start + rows.get(name, "")).encode())
-        if recipe:
-            write_recipe(folder / RECIPE, recipe)
-        write_json(listing, index | {"bytes": sizes_of(folder, files), "counts": counts, "complete": True})
-        _forget_progress(folder)
+            rows, counts = total_of(_outcomes(folder, tasks, work, workers))
+            for name, start in tables.items():
+                (folder / name).parent.mkdir(exist_ok=True)
+                write_whole(folder / name, (start + rows.get(name, "")).encode())
+            if recipe:
+                write_recipe(folder, recipe)
+            output.write(index | {"bytes": sizes_of(folder, files), "counts": counts, "complete": True})
+        output.forget_progress()
     return counts
 
 
@@ -120,27 +118,6 @@ def total_of(outcomes: Iterable[Outcome]) -> Outcome:
         for name, text in rows.items():
             tables.setdefault(name, []).append(text)
     return {name: "".join(texts) for name, texts in tables.items()}, dict(total)
-
-
-def _read_listing(listing: Path) -> dict[str, Any]:
-    index = read_json(listing)
-    if not isinstance(index, dict) or index.get("generator") != "synthkit" or "files" not in index:
-        raise SynthkitError(f"{listing} was not written by synthkit; choose a new or empty folder")
-    return index
-
-
-def _clear(
-    listing: Path, index: dict[str, Any], new: Sequence[str], inputs: Iterable[Path], spared: str | None
-) -> None:
-    folder, old = listing.parent, {Path(file) for file in index["files"]}
-    if any(file.is_absolute() or ".." in file.parts for file in old):
-        raise SynthkitError(f"{listing} lists files outside its folder; choose a new or empty folder")
-    refuse_to_cover(folder, (folder / f for f in new if Path(f) not in old and (folder / f).exists()))
-    old -= {Path(spared)} if spared else set()
-    refuse_losing_inputs(folder, map(folder.joinpath, old), inputs)
-    write_json(listing, index | {"complete": False})
-    parents = sorted({parent for file in old for parent in file.parents[:-1]}, reverse=True)
-    remove_own([*half_written(folder), *(folder / path for path in (*old, *parents))])
 
 
 def _outcomes(folder: Path, tasks: Sequence[Task[Item]], work: Work[Item], workers: Workers) -> list[Outcome]:
@@ -178,7 +155,3 @@ def _noted(folder: Path) -> dict[int, Outcome]:
                 if are_unchanged(folder, sizes, written):
                     known[number] = outcome
     return known
-
-
-def _forget_progress(folder: Path) -> None:
-    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)

@@ -9,19 +9,21 @@ import io
 import math
 import shutil
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import orjson
 
+from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
 from synthkit.recipe import Recipe
-from synthkit.runtime.files import write_whole
+from synthkit.runtime.files import are_unchanged, write_whole
+from synthkit.runtime.output import UNFINISHED, busy, locked
 from synthkit.store.layout import Layout
-from synthkit.store.output import UNFINISHED, are_unchanged, busy, locked
-from synthkit.store.summary import Summary
 
 _SAMPLES_PER_CHUNK = 24_000_000
 _MOST_CLIPS_PER_CHUNK = 200
@@ -44,6 +46,65 @@ class Chunk:
     @property
     def name(self) -> str:
         return f"{self.split}-{self.start}-{self.stop}-{self.first_new}"
+
+
+@dataclass
+class Summary:
+    """What a dataset holds, as `generate` returns it.
+
+    Attributes:
+        clips: The number of clips in all splits, with the augmented copies.
+        seconds: Their total duration.
+    """
+
+    clips: int = 0
+    seconds: float = 0.0
+    events: Counter[str] = field(default_factory=Counter)
+    """Labelled sounds per class. One sound can have several labels, with silence between them."""
+    unplaced: int = 0
+    """Events that were drawn and did not fit."""
+    erased: int = 0
+    """Events dropped because pitch, resampling or a filter left nothing of them."""
+    scaled: int = 0
+    """Clips scaled down so as not to clip."""
+    skipped_sources: dict[str, str] = field(default_factory=dict)
+    """The cause, for each source that `unusable: skip` left out."""
+
+    @property
+    def hours(self) -> float:
+        return self.seconds / 3600
+
+    def count(self, clip: Clip) -> None:
+        self.clips += 1
+        self.seconds += clip.duration
+        sounds = {
+            (event.label, event.onset if event.origin is None else event.origin) for event in clip.events
+        }
+        self.events.update(label for label, _ in sounds)
+        self.unplaced += clip.plan.unplaced if clip.plan else 0
+        self.erased += clip.erased
+        self.scaled += clip.gain != 1
+
+    def add(self, other: "Summary", sample_rate: int) -> None:
+        # In whole samples, so that the sum does not depend on how the clips were grouped.
+        self.seconds = round((self.seconds + other.seconds) * sample_rate) / sample_rate
+        for name in ("clips", "unplaced", "erased", "scaled"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.events.update(other.events)
+
+    def to_data(self) -> dict[str, Any]:
+        seconds = round(self.seconds, 6)
+        return vars(self) | {
+            "seconds": seconds,
+            "hours": seconds / 3600,
+            "events": dict(sorted(self.events.items())),
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "Summary":
+        summary = cls(**{name: data[name] for name in vars(cls())})
+        summary.events = Counter(summary.events)
+        return summary
 
 
 @dataclass

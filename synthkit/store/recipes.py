@@ -11,6 +11,7 @@ from synthkit.runtime.files import write_whole
 from synthkit.runtime.fingerprint import fingerprint
 from synthkit.runtime.registry import is_built_in
 from synthkit.settings import Settings
+from synthkit.store.layout import RECIPE
 
 _PLACES = ("path", "table", "annotations", "reviewed", "manifest", "how_to_get")
 _NOT_THE_DATA = ("name", "train", "recordings", "benchmark")
@@ -43,22 +44,23 @@ def deciding_settings(recipe: Recipe) -> dict[str, Any]:
     return data | {"banks": banks} | user_code(recipe)
 
 
-def is_own_recipe(path: Path, recipe: Recipe) -> bool:
-    """Whether the recipe was read from the file in which an output stores it, which must then stay as it is.
+def own_recipe_file(folder: Path, recipe: Recipe) -> list[Path]:
+    """The folder's `recipe.yaml`, if the recipe was read from it. That file must then stay as it is.
 
     Raises `SynthkitError` if it was, and has been changed since, for the file would no longer describe the output.
     """
+    path = folder / RECIPE
     if not path.is_file() or not any(file.exists() and path.samefile(file) for file in recipe.files):
-        return False
+        return []
     with suppress(SynthkitError):
         if load_recipe(path) == recipe:
-            return True
+            return [path]
     raise SynthkitError(
         f"{path} is an input of this command, and the changed recipe would replace it; "
-        f"copy it out of {path.parent} and use the copy, or choose another folder"
+        f"copy it out of {folder} and use the copy, or choose another folder"
     )
 
 
-def write_recipe(path: Path, recipe: Recipe) -> None:
-    if not is_own_recipe(path, recipe):
-        write_whole(path, recipe.to_yaml().encode())
+def write_recipe(folder: Path, recipe: Recipe) -> None:
+    if not own_recipe_file(folder, recipe):
+        write_whole(folder / RECIPE, recipe.to_yaml().encode())

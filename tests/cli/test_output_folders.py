@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import synthkit as sk
 from synthkit.cli import app
-from synthkit.store.output import claimed_folder
+from synthkit.runtime.output import OutputDir
 from tests.small_runs import contents, tiny_recipe
 
 MARKERS = {
@@ -72,7 +72,7 @@ def test_the_users_files_are_refused(run, command, tmp_path, as_marker):
 
 
 def test_a_folder_in_use_is_refused(run, tmp_path):
-    with claimed_folder(tmp_path, []):
+    with OutputDir(tmp_path, "dataset.json").lock():
         assert "another synthkit is writing" in run()
     assert contents(tmp_path) == {}
 

@@ -18,7 +18,7 @@ import pytest
 import synthkit as sk
 from synthkit.datasets import Dataset, generation
 from synthkit.errors import SynthkitError
-from synthkit.store.output import claimed_folder
+from synthkit.runtime.output import OutputDir
 from tests.small_runs import contents, stamps, start, tiny_recipe, wait_for
 
 TARS = {"output": {"clips_per_tar": 4, "parquet": True}}
@@ -299,7 +299,7 @@ def test_overlapping_and_spare_shards_at_once(tiny, undisturbed, tmp_path):
 
 
 def test_a_folder_in_use_is_refused_whatever_the_cache(tiny, tmp_path, monkeypatch):
-    with claimed_folder(tmp_path / "out", []):
+    with OutputDir(tmp_path / "out", "dataset.json").lock():
         monkeypatch.setenv("SYNTHKIT_CACHE", str(tmp_path / "another machine"))
         with pytest.raises(SynthkitError, match="another synthkit is writing"):
             sk.generate(tiny, tmp_path / "out", jobs=1)

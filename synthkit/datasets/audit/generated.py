@@ -17,7 +17,6 @@ from synthkit.datasets.audit.promises import Promises, Stems, stems_in
 from synthkit.datasets.audit.records import Record, Tables, check_jams, check_text, read_records
 from synthkit.datasets.audit.replay import Replay
 from synthkit.datasets.audit.tars import batches
-from synthkit.datasets.index import Index, layout_of
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError, some_of
 from synthkit.plan import BackgroundPlan, EventPlan, clip_id
@@ -26,6 +25,7 @@ from synthkit.recipe.labels import LabelSettings
 from synthkit.runtime.files import taking_apart
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, in_parallel
+from synthkit.store.index import Index, layout_of
 from synthkit.store.layout import CREDITS, INDEX, PARQUET, RECIPE, Layout, read_index
 
 _Checked = tuple[Findings, Record | None, bytes | None]

@@ -13,13 +13,14 @@ from synthkit.datasets.audit.findings import Findings
 from synthkit.datasets.audit.promises import Promises, check_calls, stems_of
 from synthkit.datasets.audit.records import Record
 from synthkit.datasets.audit.stems import SAME_SAMPLE
-from synthkit.datasets.index import Index, describe
+from synthkit.datasets.generation import describe
 from synthkit.datasets.replay.stored_plans import stored_beside, stored_recipe
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.plan import Plan
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import Ambiences, with_calls
+from synthkit.store.index import Index
 from synthkit.store.layout import INDEX, RECIPE, Layout
 
 _MUST_BE_THE_SAME = {

@@ -17,7 +17,7 @@ from synthkit.recipe import Recipe
 from synthkit.runtime.workers import worker_count
 from synthkit.store.clip_files import write_clips
 from synthkit.store.layout import Layout
-from synthkit.store.summary import Summary
+from synthkit.store.parts import Summary
 
 _MOST_PLANS, _PLANNED_SECONDS = 1000, 30_000
 _MOST_RENDERS, _RENDERED_SAMPLES = 60, 25_000_000

@@ -10,7 +10,7 @@ from itertools import product
 from typing import Any
 
 from synthkit.datasets import Soundscapes
-from synthkit.datasets.index import describe
+from synthkit.datasets.generation import describe
 from synthkit.errors import SettingError, SynthkitError, unknown
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import BenchmarkSettings

@@ -16,12 +16,10 @@ from synthkit.experiments.benchmark.results import factor_results, whole_results
 from synthkit.experiments.benchmark.systems import Detect, Function, Run, System, Tables
 from synthkit.metrics.intervals import Json
 from synthkit.recipe import Recipe
-from synthkit.runtime.files import read_json, write_json
+from synthkit.runtime.output import Marker, OutputDir
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers
-from synthkit.store.layout import RECIPE
-from synthkit.store.output import claimed_folder, half_written, refuse_different, remove_own
-from synthkit.store.recipes import deciding_settings, is_own_recipe
+from synthkit.store.recipes import deciding_settings, own_recipe_file
 
 if TYPE_CHECKING:
     from synthkit.models.detector import EncoderFactory
@@ -46,7 +44,7 @@ def benchmark(
     `module`. By default, models are trained as the recipe says. Finished cells are kept unless `overwrite`.
     """
     folder, workers = Path(out), Workers(jobs, progress)
-    is_own_recipe(folder / RECIPE, recipe)  # raises now, if a changed recipe would replace its own file
+    own_recipe_file(folder, recipe)  # raises now, if a changed recipe would replace its own file
     with recipe.locating_errors():
         seeds = () if system is not None else settings_of(recipe).seeds
         if system is not None:
@@ -57,7 +55,7 @@ def benchmark(
         for condition in conditions:
             with blaming(condition.factor, condition.name):
                 runs.append(scored.runs(condition))
-    with _claimed(folder, recipe, scored.name, overwrite):
+    with _BenchmarkDir(folder, MARKER, overwrite).open_for(recipe, scored.name):
         work = [(condition, run) for condition, own in zip(conditions, runs, strict=True) for run in own]
         _fill_missing(folder, work, overwrite, progress)
         factors = {
@@ -80,7 +78,7 @@ def export_clips(
         _refuse_training_factors(recipe)
         conditions = conditions_of(recipe, Workers(jobs, progress))
     recipes = {Path(out) / "clips" / each.file_name: each.clips.recipe for each in conditions}
-    with _claimed(Path(out), recipe, None, overwrite):
+    with _BenchmarkDir(Path(out), MARKER, overwrite).open_for(recipe, None):
         for folder, own in recipes.items():
             generate(own, folder, jobs=jobs, overwrite=overwrite, progress=progress)
     return list(recipes)
@@ -117,28 +115,29 @@ def _system(
     return given if isinstance(given, Function | Tables) else Function(given)
 
 
-@contextmanager
-def _claimed(folder: Path, recipe: Recipe, system: str | None, overwrite: bool) -> Iterator[None]:
+class _BenchmarkDir(OutputDir):
     """A grid may grow or change in its folder, but another recipe's or system's results stay unless asked."""
-    with claimed_folder(folder, [MARKER]):
-        settings = deciding_settings(recipe) | {"train": recipe.to_data()["train"]}
-        marker = {"generator": "synthkit", "recipe": recipe.name, "system": system, "settings": settings}
-        old = read_json(folder / MARKER) if (folder / MARKER).exists() else marker
-        if not isinstance(old, dict) or old.get("generator") != "synthkit":
-            raise SynthkitError(
-                f"{folder / MARKER} was not written by synthkit; choose a new or empty folder"
-            )
+
+    noun = "benchmark"
+
+    def refuse_another(self, old: Marker, new: Marker, note: str = "") -> None:
         for key in "recipe", "system":
-            if not overwrite and old.get(key) and marker[key] and old[key] != marker[key]:
+            if old.get(key) and new[key] and old[key] != new[key]:
                 raise SynthkitError(
-                    f"{folder} holds a benchmark of another {key} ({old[key]}); "
+                    f"{self.path} holds a benchmark of another {key} ({old[key]}); "
                     "choose another folder, or pass --overwrite"
                 )
-        if not overwrite:
-            refuse_different(folder, "benchmark", old.get("settings"), settings)
-        remove_own(half_written(folder))
-        write_json(folder / MARKER, marker | {"system": system or old.get("system")})
-        yield
+        super().refuse_another(old, new, note)
+
+    @contextmanager
+    def open_for(self, recipe: Recipe, system: str | None) -> Iterator[None]:
+        settings = deciding_settings(recipe) | {"train": recipe.to_data()["train"]}
+        marker = {"generator": "synthkit", "recipe": recipe.name, "system": system, "settings": settings}
+        with self.lock():
+            old = self.check(marker) or {}
+            self.remove_half_written()
+            self.write(marker | {"system": system or old.get("system")})
+            yield
 
 
 def _cell(folder: Path, condition: Condition, run: Run) -> Path:

@@ -19,7 +19,6 @@ from synthkit.metrics.intervals import RESAMPLES, Json
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain
 from synthkit.runtime.files import write_json, write_whole
-from synthkit.store.layout import RECIPE
 from synthkit.store.recipes import write_recipe
 
 RESULTS, TABLE, PAGE = "results.json", "results.csv", "report.html"
@@ -122,7 +121,7 @@ def write_results(folder: Path, recipe: Recipe, results: Json) -> None:
         for metric in results["metrics"]
     ]
     write_csv(folder / TABLE, header, rows)
-    write_recipe(folder / RECIPE, recipe)
+    write_recipe(folder, recipe)
     write_json(folder / RESULTS, results)
     write_whole(folder / PAGE, benchmark_page(results, recipe.to_yaml()).encode())
 
