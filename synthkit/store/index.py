@@ -1,6 +1,6 @@
 """A dataset's folder. Its index, `dataset.json`, says what it is, and so what it lacks of the one that is asked for.
 
-The index of an incomplete dataset has `kept`: the counts, the summary and the table sizes from before a count was raised.
+An incomplete one has `kept`: the counts, the summary and the table sizes from before a count was raised.
 """
 
 from collections import Counter
