@@ -75,7 +75,8 @@ def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) 
             plugins=LightningEnvironment(),
         )
         try:
-            fabric.launch(_fit_process, setup, folder, hardware, progress)
+            # Fabric cannot pass a frozen dataclass as an argument.
+            fabric.launch(partial(_fit_process, setup, folder, hardware, progress))
         except Exception as error:
             # torch reports an error in another process as the text of its traceback.
             if ours := _OUR_ERROR.match(str(error)):
@@ -84,7 +85,7 @@ def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) 
 
 
 def _fit_process(
-    fabric: "Fabric", setup: TrainingSetup, folder: Path, hardware: Hardware, shown: bool
+    setup: TrainingSetup, folder: Path, hardware: Hardware, shown: bool, fabric: "Fabric"
 ) -> None:
     with torch_threads(hardware.threads):
         _Loop(fabric, setup, hardware).run(folder, shown and fabric.is_global_zero)
