@@ -1,31 +1,22 @@
-"""Training data for sound event detection: a recipe in, true labels and a detector out."""
+"""Training data for sound event detection: a recipe in, true labels and a detector out.
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+Every command is a function here, with the command's name: `init`, `check`, `preview`, `generate`, `run` and the rest.
+`augment` is the package of transforms, and calling it runs the command. `metrics`, `learn` and the other packages
+need no import of their own. Each name is loaded when it is first used, so importing synthkit is quick.
+"""
+
+from typing import NoReturn
+
+import lazy_loader
+
+from synthkit.errors import SynthkitError
 
 __version__ = "0.2.0.dev0"
 
-if TYPE_CHECKING:
-    from synthkit.clip import Clip, Event
-    from synthkit.datasets import Dataset, Soundscapes, generate
-    from synthkit.errors import SynthkitError
-    from synthkit.plan import Plan
-    from synthkit.recipe import Recipe, load_recipe
-
-__all__ = [
-    "Clip",
-    "Dataset",
-    "Event",
-    "Plan",
-    "Recipe",
-    "Soundscapes",
-    "SynthkitError",
-    "generate",
-    "load_recipe",
-]
-
-_MODULES = ("errors", "plan", "clip", "recipe", "datasets")
-"""From the lightest to the heaviest: a name is imported when it is first used, from the first that has it."""
+# The stub beside this file lists the names.
+_load, _, _names = lazy_loader.attach_stub(__name__, __file__)
+_NEED_TORCH = ("learn", "models")
+__all__ = [name for name in _names if name not in _NEED_TORCH]
 
 
 def __dir__() -> list[str]:
@@ -33,8 +24,15 @@ def __dir__() -> list[str]:
 
 
 def __getattr__(name: str) -> object:
-    for module in _MODULES if name in __all__ else ():
-        if found := getattr(import_module(f"{__name__}.{module}"), name, None):
-            globals()[name] = found
-            return found
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return _load(name)
+    except SynthkitError as error:
+        if name in _NEED_TORCH:
+            raise
+        missing_extra = error
+
+    # So `help(sk)` and `from synthkit import *` work without the `train` extra.
+    def needs_extra(*_: object, **__: object) -> NoReturn:
+        raise missing_extra
+
+    return needs_extra

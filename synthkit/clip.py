@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
+import synthkit
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Band, Decibels, Plan, Seconds, Step
 
@@ -220,14 +221,10 @@ class Clip:
 
     def plot(self) -> "Figure":
         """A spectrogram above lanes of labels, which are the figure's two axes. pyplot is not involved."""
-        from synthkit.report.clips import plot_clip
-
-        return plot_clip(self)
+        return synthkit.plot_clip(self)
 
     def _repr_html_(self) -> str:
-        from synthkit.report.clips import clip_html
-
-        return clip_html(self)
+        return synthkit.clip_html(self)
 
 
 def merge_attributes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -3,12 +3,16 @@
 import doctest
 import inspect
 import re
+import subprocess
+import sys
 from importlib import import_module
+from textwrap import dedent
 
 import numpy as np
 import pytest
 
 import synthkit as sk
+from synthkit.cli import app
 from synthkit.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
@@ -65,3 +69,28 @@ def test_an_example_runs(value, tmp_path, monkeypatch):
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for example in doctest.DocTestFinder().find(value, globs={"sk": sk, "np": np}):
         assert runner.run(example).failed == 0
+
+
+def test_every_command_is_a_function_of_the_package():
+    for command in app.registered_commands:
+        assert callable(function := getattr(sk, command.callback.__name__))
+        assert not inspect.isgeneratorfunction(function)
+
+
+def test_packages_need_no_import_and_the_rest_needs_no_torch():
+    program = """
+        import pydoc, sys
+        import synthkit as sk
+        assert not {"numpy", "pydantic"} & set(sys.modules)
+        sys.modules["torch"] = None
+        sk.augment.PitchShift, sk.metrics.evaluate
+        from synthkit import *
+        assert "generate" in pydoc.render_doc(sk)
+        for use in (lambda: sk.learn, lambda: train("demo", "out")):
+            try:
+                use()
+            except sk.SynthkitError as error:
+                print(error)
+    """
+    done = subprocess.run([sys.executable, "-c", dedent(program)], capture_output=True, text=True)
+    assert done.stdout.count("install the `train` extra") == 2, done.stderr

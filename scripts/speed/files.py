@@ -128,7 +128,6 @@ def preview(bench: Bench) -> Iterator[Figure]:
 def dataset(bench: Bench) -> Iterator[Figure]:
     from synthkit.datasets.audit import audit
     from synthkit.datasets.replay.to_scaper import to_scaper
-    from synthkit.experiments.evaluate import evaluate_files
 
     count = bench.size(CLIPS)
     with bench.scratch() as data:
@@ -147,7 +146,7 @@ def dataset(bench: Bench) -> Iterator[Figure]:
         yield from _alone(
             f"`evaluate` of {count} clips, with intervals",
             partial(bench.python, "-m", "synthkit", "evaluate", table, table),
-            partial(seconds, partial(evaluate_files, table, table)),
+            partial(seconds, partial(sk.evaluate, table, table)),
         )
 
 

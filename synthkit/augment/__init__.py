@@ -1,5 +1,10 @@
 """Augmentations that keep labels true. The same classes serve recipes and plain Python."""
 
+import sys
+from types import ModuleType
+from typing import Any
+
+import synthkit
 from synthkit.augment.base import TRANSFORMS, Transform, register
 from synthkit.augment.chain import Context
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
@@ -56,3 +61,13 @@ __all__ = [
     "Wrap",
     "register",
 ]
+
+
+class _CallablePackage(ModuleType):
+    """The `augment` command has this package's name, so calling the package runs `synthkit.augment_files`."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return synthkit.augment_files(*arguments, **options)
+
+
+sys.modules[__name__].__class__ = _CallablePackage

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import synthkit as sk
 from synthkit.cli.datasets import print_summary
 from synthkit.cli.options import (
     JobsOption,
@@ -96,9 +97,8 @@ def detect(
     as_json: JsonOption = False,
 ) -> None:
     """Find events in recordings of any length."""
-    from synthkit.experiments.detect import detect_recordings
 
-    results = detect_recordings(
+    results = sk.detect(
         model,
         audio,
         out or (None if as_json else sys.stdout),

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+import synthkit as sk
 from synthkit.cli.options import (
     ColumnOption,
     JobsOption,
@@ -201,10 +202,9 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a system's events against the true ones."""
-    from synthkit.experiments.evaluate import evaluate_files
     from synthkit.metrics import Criteria
 
-    result = evaluate_files(
+    result = sk.evaluate(
         reference,
         estimate,
         durations=durations,

@@ -49,7 +49,7 @@ class RecordingResult(TypedDict):
     events: list[DetectedEvent]
 
 
-def detect_recordings(
+def detect(
     model: str | os.PathLike[str],
     audio: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     out: str | os.PathLike[str] | TextIO | None = None,

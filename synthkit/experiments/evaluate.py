@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from synthkit import __version__
+from synthkit import __version__, metrics
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
@@ -22,7 +22,6 @@ from synthkit.formats.labels.rows import LIKELY, UNNAMED_CLASS, Annotation, Anno
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.formats.tables import read_table
 from synthkit.metrics.counts import DCASE, Criteria, psds_presets
-from synthkit.metrics.evaluation import evaluate
 from synthkit.metrics.intersection import is_covered, overlap
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, AudioKind, Json, Provenance, sources_by_class
 from synthkit.metrics.psd_roc import psds_of_operating_points
@@ -127,7 +126,7 @@ Value = TypeVar("Value")
 _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
-def evaluate_files(
+def evaluate(
     reference: Path,
     estimate: Path,
     *,
@@ -180,7 +179,7 @@ def evaluate_files(
         require_names(found, f"estimates in {path}", set(clips), f"references in {reference}")
         return truth.estimates(found, threshold)
 
-    result = evaluate(
+    result = metrics.evaluate(
         references,
         read_estimates(estimate),
         seconds,

@@ -9,9 +9,9 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
+import synthkit as sk
 from synthkit.cli import app
 from synthkit.errors import SynthkitError
-from synthkit.experiments.detect import detect_recordings
 from synthkit.formats.labels import read_labels
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.learn import detect, load_model
@@ -134,12 +134,12 @@ def test_json_scenes_and_thresholds(run, tmp_path):
 
 def test_the_function_takes_text_for_paths_and_has_written_when_it_returns(run, tmp_path):
     path = write_recording(tmp_path / "a.wav", 10.5, EVENTS)
-    found = detect_recordings(str(run), str(path), str(tmp_path / "out.tsv"))
+    found = sk.detect(str(run), str(path), str(tmp_path / "out.tsv"))
     assert_found(read_labels(tmp_path / "out.tsv")["a.wav"])
     assert found == json.loads(synthkit("detect", run, path, "--json"))
     for wrong in {"format": "csv"}, {"device": "tpu"}, {"threshold": "high"}, {"out": 3}, {"audio": [None]}:
         with pytest.raises(SynthkitError, match=next(iter(wrong))):
-            detect_recordings(run, **{"audio": path} | wrong)
+            sk.detect(run, **{"audio": path} | wrong)
 
 
 def test_a_tied_vote_names_no_scene():

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 
-from synthkit.experiments.evaluate import evaluate_files
+import synthkit as sk
 from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.scores import read_scores, write_scores
 from synthkit.metrics import PSDS1, PSDS2, Criteria, PsdsSettings, evaluate, psds, psds_of_operating_points
@@ -175,7 +175,7 @@ def test_files_with_points_score_as_in_sed_eval(peers, tmp_path):
     for seed, scene in enumerate((["street"], [])):
         lines = (tsv_row(name, *scene, *row) for name, own in with_points(seed).items() for row in own)
         (tmp_path / f"{seed}.txt").write_text("".join(lines))
-    result = evaluate_files(tmp_path / "0.txt", tmp_path / "1.txt", resamples=0)
+    result = sk.evaluate(tmp_path / "0.txt", tmp_path / "1.txt", resamples=0)
     for section, theirs in peers["points"].items():
         assert result[section]["hits"] > 0
         for values in theirs["overall"].values():

@@ -1,0 +1,36 @@
+from . import augment as augment
+from . import datasets as datasets
+from . import distributions as distributions
+from . import formats as formats
+from . import learn as learn
+from . import metrics as metrics
+from . import models as models
+from . import recipe as recipe
+from . import rooms as rooms
+from .banks.fetch import fetch as fetch
+from .clip import Clip as Clip
+from .clip import Event as Event
+from .datasets import Dataset as Dataset
+from .datasets import Soundscapes as Soundscapes
+from .datasets import generate as generate
+from .datasets.audit import audit as audit
+from .datasets.augment_files import augment_files as augment_files
+from .datasets.init import init as init
+from .datasets.replay import replay as replay
+from .datasets.replay.to_scaper import to_scaper as to_scaper
+from .errors import SynthkitError as SynthkitError
+from .experiments.benchmark import benchmark as benchmark
+from .experiments.check import check as check
+from .experiments.detect import detect as detect
+from .experiments.evaluate import evaluate as evaluate
+from .experiments.run import run as run
+from .learn import train as train
+from .models import export as export
+from .plan import Plan as Plan
+from .recipe import Recipe as Recipe
+from .recipe import load_recipe as load_recipe
+from .report.clips import clip_html as clip_html
+from .report.clips import plot_clip as plot_clip
+from .report.preview import preview as preview
+
+__version__: str
