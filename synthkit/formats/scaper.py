@@ -89,6 +89,9 @@ class ScaperScene(_Lenient):
             raise ValueError("its duration and trims leave no audio")
         return self
 
+    def of(self, role: str) -> list[ScaperSound]:
+        return [each for each in self.placed if each.role == role]
+
     def places(self, each: ScaperSound, jams: Path, roots: Sequence[Path]) -> Iterator[Path]:
         """Where a source may be: under the roots of its moved bank if there are any, and else as written."""
         file = _portable(each.source_file)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +24,34 @@ def audit(
     jobs: int | None = None,
     progress: bool = False,
 ) -> Audit:
-    """Audit a dataset that synthkit or Scaper wrote. Nothing in the folder is changed.
+    """Check a dataset's files, levels, labels and splits. Nothing in the folder is changed.
 
-    `sample` clips of a synthkit dataset are rendered again; `overrides` can say where its banks are now.
+    Args:
+        folder: A dataset that synthkit or Scaper wrote, or the folder of a `run`.
+        sample: About how many clips of a synthkit dataset to render again and compare.
+        overrides: Changes to the dataset's recipe, such as `{"banks.sounds.path": "moved"}`.
+        jobs: The number of workers. By default, one for each core.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        What was checked and found. `passed` is true if every check was made and found no breach.
+
+    Raises:
+        SynthkitError: If the folder is no dataset, or `sample` is not a whole number from 0.
+
+    Example:
+        >>> recipe = sk.load_recipe("demo", {"splits": {"train": 2, "validate": 0, "test": 0}})
+        >>> _ = sk.generate(recipe, "data", jobs=1)
+        >>> from synthkit.datasets.audit import audit
+        >>> result = audit("data", jobs=1)
+        >>> result.passed, result.breaches
+        (True, [])
     """
     path, workers = Path(folder), Workers(jobs, progress)
     if not path.is_dir():
         raise SynthkitError(f"{path}: no such folder")
-    if sample < 0:
-        raise SynthkitError(f"the sample is {sample} clips; it must be 0 or more")
+    if not isinstance(sample, Integral) or sample < 0:
+        raise SynthkitError(f"the sample is {sample!r} clips; it must be 0 or more")
     if (path / "data" / INDEX).is_file() and not (path / INDEX).exists():
         path /= "data"  # where `run` puts it
     if (path / INDEX).exists():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from synthkit.banks.copies import copy_groups
 from synthkit.banks.scan import FingerprintedFile
@@ -32,6 +32,8 @@ CHECKS: dict[Check, str] = {
 
 @dataclass(frozen=True, slots=True)
 class Violation:
+    """One breach: the check that found it, the clip, and the cause in words."""
+
     check: Check
     clip: str
     """Or the file, if the breach is of no one clip."""
@@ -67,6 +69,8 @@ class Findings:
 
 @dataclass
 class Audit:
+    """What `audit` checked, measured and found. `to_data` gives the same as the command's `--json`."""
+
     generator: Literal["synthkit", "scaper"]
     clips: int = 0
     checked: Counter[Check] = field(default_factory=Counter)
@@ -89,7 +93,11 @@ class Audit:
 
     @property
     def passed(self) -> bool:
+        """Whether every check that applies was made, and found no breach."""
         return not self.breaches and not self.not_checked
+
+    def breach(self, check: Check, file: str, cause: str) -> None:
+        self.breaches.append(Violation(check, file, cause))
 
     def add(self, found: Findings) -> None:
         self.checked.update(found.checked)
@@ -122,46 +130,45 @@ class Audit:
 
 
 @dataclass(slots=True)
-class _Use:
+class _SplitUse:
     """One split's use of a source: how far it reaches, and the clips that reach so far."""
 
+    key: Hashable
     name: str
+    split: str
     start: tuple[Seconds, str]
     end: tuple[Seconds, str]
 
+    def shared_with(self, other: Self, alias: str) -> Violation:
+        cause = f"{self.name} is in {self.split!r}, and in {other.split!r} too ({other.start[1]}{alias})"
+        return Violation("splits", self.end[1], cause)
 
-class Uses:
+
+class SourceUses:
     def __init__(self) -> None:
-        self._uses: dict[Hashable, dict[str, _Use]] = {}
+        self._uses: dict[Hashable, dict[str, _SplitUse]] = {}
 
     def add(
         self, key: Hashable, name: str, split: str, clip: str, start: Seconds = 0.0, end: Seconds = math.inf
     ) -> None:
         """Sources with one `key` are the same. Splits may share one only if they keep to their own parts."""
-        use = self._uses.setdefault(key, {}).setdefault(split, _Use(name, (start, clip), (end, clip)))
-        use.start, use.end = min(use.start, (start, clip)), max(use.end, (end, clip))
+        new = _SplitUse(key, name, split, (start, clip), (end, clip))
+        use = self._uses.setdefault(key, {}).setdefault(split, new)
+        use.start, use.end = min(use.start, new.start), max(use.end, new.end)
 
     def copy_breaches(self, files: Mapping[Any, FingerprintedFile], workers: Workers) -> Iterator[Violation]:
         """Sources that splits share as copies of any kind. `files` has the file of each key that has one."""
         keys = [key for key in files if key in self._uses]
         for family in copy_groups([files[key] for key in keys], workers):
-            firsts: dict[str, tuple[int, _Use]] = {}
-            for at in family:
-                for split, use in self._uses[keys[at]].items():
-                    firsts.setdefault(split, (at, use))
-            for (split, (at, use)), (other_split, (other_at, other)) in combinations(firsts.items(), 2):
-                if at != other_at:
-                    copy = f"({other.start[1]}, as its copy {other.name})"
-                    cause = f"{use.name} is in {split!r}, and in {other_split!r} too {copy}"
-                    yield Violation("splits", use.end[1], cause)
+            firsts: dict[str, _SplitUse] = {}
+            for use in (use for at in family for use in self._uses[keys[at]].values()):
+                firsts.setdefault(use.split, use)
+            for use, other in combinations(firsts.values(), 2):
+                if use.key != other.key:
+                    yield use.shared_with(other, f", as its copy {other.name}")
 
     def breaches(self) -> Iterator[Violation]:
         for splits in self._uses.values():
-            ordered = sorted(splits.items(), key=lambda each: each[1].start)
-            for (split, use), (other_split, other) in combinations(ordered, 2):
+            for use, other in combinations(sorted(splits.values(), key=lambda use: use.start), 2):
                 if other.start[0] < use.end[0]:
-                    alias = "" if other.name == use.name else f", as {other.name}"
-                    cause = (
-                        f"{use.name} is in {split!r}, and in {other_split!r} too ({other.start[1]}{alias})"
-                    )
-                    yield Violation("splits", use.end[1], cause)
+                    yield use.shared_with(other, "" if other.name == use.name else f", as {other.name}")

@@ -1,19 +1,88 @@
-"""Measuring a clip's sources, each by itself, against what the dataset says of them."""
+"""The checks of a clip's audio, labels and stems that hold whoever wrote them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, zip_longest
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, Event, to_samples
-from synthkit.datasets.audit.clip_checks import spelled
-from synthkit.datasets.audit.findings import Findings
+from synthkit.datasets.audit.findings import Check, Findings
 from synthkit.dsp.activity import FRAME_RATE, envelope, runs
 from synthkit.dsp.loudness import loudness, rms
+from synthkit.errors import SynthkitError
+from synthkit.formats.audio import checked_info, open_audio, read_frames
+from synthkit.formats.labels import read_annotations
+from synthkit.formats.labels.rows import Annotation
 from synthkit.plan import Band, Decibels, Seconds
+
+SAME_TIME: Seconds = 1e-4
+"""Tables round their times."""
+_FULL_SCALE = 32767 / 32768
+_Label = Event | Annotation
+
+
+def read_shaped(path: Path, rate: int, channels: int, samples: int, slack: int = 0) -> Audio:
+    """Audio that must have this form, give or take `slack` samples. Only decoding all of it shows that it is whole."""
+    with open_audio(path) as file:
+        own_rate, frames = file.samplerate, checked_info(path, file).frames
+        audio = read_frames(file, 0, frames)
+    if audio.shape[1] != frames:
+        raise SynthkitError(f"{path}: truncated: it holds {audio.shape[1]:,} of {frames:,} samples")
+    if not np.isfinite(audio).all():
+        raise SynthkitError(f"{path}: holds NaN or infinite samples")
+    if (own_rate, len(audio)) != (rate, channels) or abs(audio.shape[1] - samples) > slack:
+        raise SynthkitError(
+            f"{path}: has {len(audio)} channel(s) of {audio.shape[1]:,} samples at {own_rate} Hz, "
+            f"and should have {channels} of {samples:,} at {rate} Hz"
+        )
+    return audio
+
+
+def check_clipping(found: Findings, audio: Audio, rate: int, normalised: bool = False) -> None:
+    """The peak of `normalised` audio may touch full scale, but not pass it or stay there."""
+    found.checked.add("clipping")
+    size = np.abs(audio)
+    clipped = size >= _FULL_SCALE
+    if normalised:
+        clipped &= (size > 1) | (audio == np.roll(audio, 1, axis=1))
+    if count := int(clipped.sum()):
+        first = clipped.any(axis=0).argmax() / rate
+        found.breach("clipping", f"{count:,} sample(s) are at full scale, the first at {first:.3f} s")
+
+
+def read_label_file(path: Path) -> list[Annotation]:
+    return [row for rows in read_annotations(path, path.stem).values() for row in rows]
+
+
+def spelled(event: _Label | None) -> str:
+    return f"{event.label!r} from {event.onset:.4f} to {event.offset:.4f} s" if event else "no more"
+
+
+def check_ends(
+    found: Findings, labels: Iterable[Event], duration: Seconds, slack: Seconds = SAME_TIME
+) -> None:
+    for label in labels:
+        if label.offset > duration + slack:
+            found.breach("labels", f"the label {spelled(label)} passes the clip's end at {duration:g} s")
+
+
+def check_same_labels(
+    found: Findings, sides: Mapping[str, Iterable[_Label]], check: Check = "agreement"
+) -> None:
+    """Report the first difference between two lists of labels, which are keyed by their origin. Order is ignored."""
+    found.checked.add(check)
+    one, other = sides
+    lists = (sorted(side, key=lambda e: (e.label, round(e.onset, 6), e.offset)) for side in sides.values())
+    for a, b in zip_longest(*lists):
+        is_pair = a and b and a.label == b.label
+        if not is_pair or max(abs(a.onset - b.onset), abs(a.offset - b.offset)) > SAME_TIME:
+            found.breach(check, f"{one} has {spelled(a)}, where {other} has {spelled(b)}")
+            return
+
 
 SAME_SAMPLE = 4 / 32768
 """A mix has 16 bits, and its last ones may depend on the CPU."""
@@ -28,7 +97,7 @@ _PAUSE: Seconds = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Placed:
+class Placement:
     """Where an event was put, and how loud."""
 
     onset: Seconds
@@ -42,7 +111,7 @@ class Placed:
 
 
 @dataclass(frozen=True, slots=True)
-class Rules:
+class LabelTolerances:
     """When labels are false. Levels count down from the source's loudest frame."""
 
     silent_below: Decibels
@@ -63,17 +132,16 @@ class Foreground:
     name: str
     audio: Audio
     labels: Sequence[Event]
-    rules: Rules | None
-    placed: Placed | None
+    rules: LabelTolerances | None
+    placed: Placement | None
 
 
 def check_sum(found: Findings, mix: Audio, total: Audio, rate: int) -> None:
     found.checked.add("stems")
     error = np.abs(total - mix).max(axis=0)
     if error.max() > SAME_SAMPLE:
-        found.breach(
-            "stems", f"the stems' sum is {error.max():.4f} from the mix at {error.argmax() / rate:.3f} s"
-        )
+        at = error.argmax() / rate
+        found.breach("stems", f"the stems' sum is {error.max():.4f} from the mix at {at:.3f} s")
 
 
 def check_background(found: Findings, name: str, audio: Audio, rate: int, level: Decibels) -> None:
@@ -83,11 +151,12 @@ def check_background(found: Findings, name: str, audio: Audio, rate: int, level:
 
 def check_foreground(
     found: Findings, sources: Iterable[Foreground], background: Audio, rate: int, most: int | None
-) -> None:
-    """`most` is the limit of polyphony. One source is held at a time."""
+) -> Audio:
+    """Returns the sum of the background and the sources, which are held one at a time. `most` limits polyphony."""
     changes: list[tuple[int, int]] = []
-    floor = loudness(background, rate)
+    floor, total = loudness(background, rate), background.copy()
     for source in sources:
+        total += source.audio
         if source.rules:
             _check_labels(found, source, source.rules, rate)
         if placed := source.placed:
@@ -102,10 +171,11 @@ def check_foreground(
         found.polyphony = max(accumulate(change for _, change in sorted(changes)), default=0)
         if most is not None and found.polyphony > most:
             found.breach("polyphony", f"{found.polyphony} sources sound at once, and at most {most} should")
+    return total
 
 
 def _check_level(
-    found: Findings, name: str, audio: Audio, placed: Placed, background: Audio, floor: Decibels, rate: int
+    found: Findings, name: str, audio: Audio, placed: Placement, background: Audio, floor: Decibels, rate: int
 ) -> None:
     if not audio.any():
         found.breach("snr", f"{name} is silent, and its level is stated as {placed.level:.1f} dB")
@@ -135,7 +205,7 @@ def _silences(quiet: NDArray[np.bool_]) -> list[Seconds]:
     return [(end - start) / FRAME_RATE for start, end in runs(quiet, 1.0)]
 
 
-def _check_labels(found: Findings, source: Foreground, rules: Rules, rate: int) -> None:
+def _check_labels(found: Findings, source: Foreground, rules: LabelTolerances, rate: int) -> None:
     power = envelope(source.audio, rate)
     below = 10 * np.log10(max(power.max(), 1e-30) / np.maximum(power, 1e-60))
     unlabelled = below < rules.labelled_within
@@ -149,13 +219,11 @@ def _check_labels(found: Findings, source: Foreground, rules: Rules, rate: int) 
         found.labelled += label.offset - label.onset
         pauses = sum(length for length in _silences(own > _SILENT) if length >= _PAUSE)
         found.silent += min(pauses, label.offset - label.onset)
-        quiet = own > rules.silent_below
+        quiet, subject = own > rules.silent_below, f"the label {spelled(label)}"
         if rules.needs_sound and quiet.all():
-            found.breach("labels", f"the label {spelled(label)} lies on silence in {source.name}")
+            found.breach("labels", f"{subject} lies on silence in {source.name}")
         elif (longest := max(_silences(quiet), default=0.0)) > rules.longest_silence:
-            found.breach(
-                "labels", f"the label {spelled(label)} holds {longest:.2f} s of silence in {source.name}"
-            )
+            found.breach("labels", f"{subject} holds {longest:.2f} s of silence in {source.name}")
         unlabelled[_frames(label.onset - _EDGE, label.offset + _EDGE + rules.tail)] = False
     if unlabelled.any():
         seconds, first = unlabelled.sum() / FRAME_RATE, unlabelled.argmax() / FRAME_RATE

@@ -1,0 +1,238 @@
+"""Whether a clip is what its plan says: by measuring its stems, and by rendering the plan again."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, starmap
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from synthkit.banks.catalog import Catalog
+from synthkit.clip import ERASED, Audio, Clip, Event
+from synthkit.datasets.audit.checks import (
+    SAME_SAMPLE,
+    Foreground,
+    LabelTolerances,
+    Placement,
+    check_background,
+    check_foreground,
+    check_same_labels,
+    check_sum,
+    read_shaped,
+    spelled,
+)
+from synthkit.datasets.audit.findings import Findings
+from synthkit.datasets.generation import describe
+from synthkit.datasets.replay.stored_plans import stored_beside
+from synthkit.datasets.soundscapes import Soundscapes
+from synthkit.errors import SynthkitError
+from synthkit.plan import Decibels, EventPlan, Plan, Seconds
+from synthkit.recipe import Recipe
+from synthkit.recipe.labels import LabelSettings
+from synthkit.runtime.workers import Workers
+from synthkit.scenes.classes import Ambiences, with_calls
+from synthkit.store.index import Index
+from synthkit.store.layout import INDEX, RECIPE
+
+_ROLES = ("background", "foreground", "residual")
+_MARGIN: Decibels = 10
+"""Labels were found on frames that start with the event, and are judged on frames that start with the clip."""
+_GAP_MARGIN: Seconds = 0.05
+_MOST_STRETCH = 4
+
+
+class NamedStem(NamedTuple):
+    name: str
+    read: Callable[[], Audio]
+
+
+Stems = dict[str, list[NamedStem]]
+"""By role, in order."""
+
+
+def stems_of(clip: Clip) -> Stems:
+    stems: Stems = {role: [] for role in _ROLES}
+    for stem in clip.stems:
+        name = f"{stem.role} {len(stems[stem.role])} ({stem.label!r})"
+        stems[stem.role].append(NamedStem(name, partial(stem.padded, clip.samples)))
+    return stems
+
+
+def stems_in(folder: Path, own: Sequence[Path], plan: Plan, samples: int) -> Stems:
+    """`own` are the files of the folder that synthkit wrote. Steps may add stems to those of the plan."""
+    stems: Stems = {role: [] for role in _ROLES}
+    present = {path.name.partition("_")[0]: path for path in own if path.is_file()}
+    for role, least in zip(_ROLES, (len(plan.backgrounds), len(plan.events), 0), strict=True):
+        files = {key: path for key, path in present.items() if key.startswith(role)}
+        for number in range(max(least, len(files))):
+            if not (path := files.get(f"{role}{number}")):
+                raise SynthkitError(f"{folder}: the stem {role}{number} is missing")
+            read = partial(read_shaped, path, plan.sample_rate, plan.channels, samples)
+            stems[role].append(NamedStem(path.name, read))
+        if len(files) > least and not plan.steps:
+            raise SynthkitError(f"{folder}: has {len(files)} {role} stems, and the plan has {least}")
+    return stems
+
+
+@dataclass
+class StemChecker:
+    labelling: LabelSettings
+    polyphony: dict[str, int | None]
+    """Each scene's limit."""
+    by_extent: set[str] = field(default_factory=set)
+    """The classes whose labels may hold silence by design."""
+
+    def learn_from(self, plan: Plan) -> None:
+        for event in plan.events:
+            self.by_extent.update(label for label, _, _ in event.co_labels)
+            if event.labelling == "extent" or self.labelling.of(event.label).clean_up:
+                self.by_extent.add(event.label)
+
+    def check(self, found: Findings, clip: Clip, stems: Stems) -> None:
+        """Levels and polyphony are promised of a scene before its `steps`, so are measured only without any."""
+        plan = clip.plan
+        assert plan
+        rate, background = plan.sample_rate, np.zeros_like(clip.audio)
+        found.checked.update(["labels"] if plan.steps else ["labels", "snr", "polyphony"])
+        for number, (name, read) in enumerate(stems["background"]):
+            background += (audio := read())
+            if not plan.steps:
+                level = plan.backgrounds[number].loudness
+                check_background(found, name, audio / np.float32(clip.gain), rate, level)
+        by_origin: dict[int | None, list[Event]] = {}
+        for label in clip.events:
+            by_origin.setdefault(label.origin, []).append(label)
+
+        def source(origin: int, stem: NamedStem) -> Foreground:
+            own, event = by_origin.pop(origin, []), None if plan.steps else plan.events[origin]
+            placed = _placed(event, plan, clip.gain) if event else None
+            return Foreground(stem.name, stem.read(), own, self._rules(plan, event, own), placed)
+
+        sources = starmap(source, enumerate(stems["foreground"]))
+        total = check_foreground(found, sources, background, rate, self.polyphony.get(plan.scene))
+        for label, *_ in by_origin.values():
+            found.breach("labels", f"no source made the label {label.label!r} at {label.onset:.3f} s")
+        check_sum(found, clip.audio, sum((stem.read() for stem in stems["residual"]), total), rate)
+
+    def _rules(self, plan: Plan, event: EventPlan | None, labels: Sequence[Event]) -> LabelTolerances | None:
+        """`event` is None in an augmented clip, where a stem may be cut, filtered or a partner's."""
+        if event.labelling == "none" if event else not labels:
+            return None
+        name = event.label if event else labels[0].label
+        settings = self.labelling.of(name)
+        changed = event is None or bool(event.steps)
+        # A room or a filter may weaken one part of a sound by this much before its label goes.
+        leeway = _MARGIN - ERASED * (changed or plan.room is not None)
+        gap = settings.min_gap * (_MOST_STRETCH if changed else 1) + _GAP_MARGIN
+        if event is None or changed:
+            longest = math.inf if self.by_extent.intersection(each.label for each in labels) else gap
+            return LabelTolerances(settings.threshold + leeway, longest, needs_sound=False)
+        loose = event.labelling == "extent" or bool(settings.clean_up)
+        return LabelTolerances(
+            silent_below=settings.threshold + leeway,
+            longest_silence=math.inf if loose else gap,
+            needs_sound=not event.co_labels,
+            # Cleaning up joins the labels of several sources under the first one's name.
+            labelled_within=-math.inf if settings.clean_up else settings.threshold - leeway,
+            tail=(plan.room.rt60 or math.inf) if plan.room else 0.0,
+            calls=None if event.calls is None else _calls_of(event),
+        )
+
+
+def _calls_of(event: EventPlan) -> list[tuple[Seconds, Seconds]]:
+    """Timed from the clip's start."""
+    return [(event.onset + a * event.stretch, event.onset + b * event.stretch) for a, b in event.calls or ()]
+
+
+def check_calls(found: Findings, event: EventPlan, labels: Sequence[Event], labelling: LabelSettings) -> None:
+    """`event` has the calls that its source holds, and `labels` are the event's own."""
+    settings, calls = labelling.of(event.label), _calls_of(event)
+    for label in () if settings.clean_up else labels:
+        inside = [(onset, offset) for onset, offset in calls if onset < label.offset and label.onset < offset]
+        edges = [label.onset, *chain.from_iterable(inside), label.offset]
+        longest = max(end - start for start, end in zip(edges[::2], edges[1::2], strict=True))
+        if longest > settings.min_gap + _GAP_MARGIN:
+            cause = f"holds {longest:.2f} s in which {event.source.file} has only its ambience"
+            found.breach("labels", f"the label {spelled(label)} {cause}")
+
+
+def _placed(event: EventPlan, plan: Plan, gain: float) -> Placement:
+    level = event.level + (20 * math.log10(gain) if event.level_by == "absolute" else 0)
+    return Placement(
+        event.onset, event.duration, level, event.level_by, event.snr_band, plan.room is not None
+    )
+
+
+_MUST_BE_THE_SAME = {
+    "bank_fingerprints": "the banks have changed since the dataset was written",
+    "settings": f"{RECIPE} no longer has the settings in {INDEX}",
+}
+
+
+class Rerenderer:
+    """Making one fails if the dataset's clips can no longer be rendered as they were."""
+
+    def __init__(
+        self, folder: Path, index: Index, recipe: Recipe, catalog: Catalog, workers: Workers
+    ) -> None:
+        self._has_stems, self._catalog = recipe.output.stems, catalog
+        clips = partial(Soundscapes, recipe, stems=True, catalog=catalog, workers=workers, planning=False)
+        splits = (split for split, count in recipe.splits.items() if count)
+        self._splits = {split: clips(split, stored=stored_beside(folder / RECIPE, split)) for split in splits}
+        now = describe(next(iter(self._splits.values()))) if self._splits else {}
+        for key, cause in _MUST_BE_THE_SAME.items():
+            if not _still_holds(index[key], now.get(key)):
+                raise SynthkitError(cause)
+        self._ambiences = {
+            name: Ambiences(bank.sources.get("events", ()), recipe.labels)
+            for name, bank in catalog.banks.items()
+        }
+
+    def check_sources(self, found: Findings, plan: Plan, labels: Sequence[Event]) -> None:
+        """Labels of a scene with no steps must keep to the calls of their sources. Nothing is rendered for this."""
+        for origin, event in enumerate(plan.events):
+            if event.labelling != "activity" or event.steps or event.source.bank not in self._ambiences:
+                continue
+            source, ambiences = self._catalog.source(event.source), self._ambiences[event.source.bank]
+            if ambiences.left_out(source, event.label):
+                own = [label for label in labels if label.origin == origin]
+                check_calls(found, with_calls(event, source, plan.sample_rate), own, ambiences.labelling)
+
+    def check(self, found: Findings, stored: Clip, checker: StemChecker) -> None:
+        plan = stored.plan
+        assert plan
+        clips = self._splits[plan.split]
+        try:
+            clip = clips.render(plan)
+        except (LookupError, ValueError) as error:
+            found.breach("replay", f"its plan cannot be rendered: {error}")
+            return
+        if stored.audio.shape != clip.audio.shape:
+            found.breach("replay", f"it has {stored.samples:,} samples, and its plan gives {clip.samples:,}")
+            return
+        if (apart := np.abs(stored.audio - clip.audio).max(axis=0)).max() > SAME_SAMPLE:
+            at = apart.argmax() / stored.sample_rate
+            found.breach("replay", f"its audio is {apart.max():.4f} from what its plan gives, at {at:.3f} s")
+        check_same_labels(found, {"it": stored.events, "its plan, rendered again,": clip.events}, "replay")
+        if not self._has_stems:
+            checker.check(found, clip.changed(events=stored.events), stems_of(clip))
+        if plan.steps:
+            scene, before = Findings(found.clip), clips.render(replace(plan, steps=()))
+            checker.check(scene, before, stems_of(before))
+            self.check_sources(scene, before.plan or plan, before.events)
+            found.checked |= scene.checked & {"snr", "polyphony"}
+            found.level_errors, found.polyphony = scene.level_errors, scene.polyphony
+            for each in scene.breaches:
+                found.breaches.append(replace(each, cause=f"before its steps, {each.cause}"))
+
+
+def _still_holds(then: Any, now: Any) -> bool:
+    """A later version may have more settings. `code`, the fingerprints of user code, changes with Python's version."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        return all(_still_holds(value, now.get(key)) for key, value in then.items() if key != "code")
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return all(map(_still_holds, then, now))
+    return bool(then == now)
