@@ -202,8 +202,6 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a system's events against the true ones."""
-    from synthkit.metrics import Criteria
-
     result = sk.evaluate(
         reference,
         estimate,
@@ -212,9 +210,13 @@ def evaluate(
         operating_points=operating_point or (),
         recordings=recordings,
         audio=audio.value if audio else None,
-        criteria=Criteria(
-            segment, collar, None if onsets_only else offset_share, dtc, gtc, not keep_overlaps
-        ),
+        segment=segment,
+        collar=collar,
+        offset_share=offset_share,
+        onsets_only=onsets_only,
+        dtc=dtc,
+        gtc=gtc,
+        keep_overlaps=keep_overlaps,
         resamples=resamples,
         columns=columns_from(columns),
         threshold=threshold,

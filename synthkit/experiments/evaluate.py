@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from posixpath import basename
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -21,19 +21,20 @@ from synthkit.formats.labels.other_columns import AUDIO_ENDING
 from synthkit.formats.labels.rows import LIKELY, UNNAMED_CLASS, Annotation, Annotations, detections
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.formats.tables import read_table
-from synthkit.metrics.counts import DCASE, Criteria, psds_presets
+from synthkit.metrics.counts import DCASE, Criteria, psds_presets, require_within
 from synthkit.metrics.intersection import is_covered, overlap
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, AudioKind, Json, Provenance, sources_by_class
 from synthkit.metrics.psd_roc import psds_of_operating_points
+from synthkit.metrics.results import Evaluation
 from synthkit.metrics.spans import Flags, Spans
 from synthkit.metrics.truth import Labels, labels_in, require_names
-from synthkit.plan import clip_id
+from synthkit.plan import Seconds, clip_id
 
 _ON_UNKNOWN = 0.3
 """The share of a detection that must lie on unknown spans; DCASE's few-shot task asks for this much overlap."""
 
 
-class Reference:
+class _References:
     """The true events, and the rules that bring a system's output in line with them. `notes` say what they did."""
 
     def __init__(self, annotations: Annotations) -> None:
@@ -127,43 +128,82 @@ _ABSOLUTE = re.compile(r"([A-Za-z]:)?/")
 
 
 def evaluate(
-    reference: Path,
-    estimate: Path,
+    reference: str | Path,
+    estimate: str | Path,
     *,
-    durations: Path | None = None,
-    scores: Path | None = None,
-    operating_points: Sequence[Path] = (),
-    recordings: Path | None = None,
+    durations: str | Path | None = None,
+    scores: str | Path | None = None,
+    operating_points: Sequence[str | Path] = (),
+    recordings: str | Path | None = None,
     audio: AudioKind | None = None,
-    criteria: Criteria = DCASE,
+    segment: Seconds = DCASE.segment,
+    collar: Seconds = DCASE.collar,
+    offset_share: float = 0.2,
+    onsets_only: bool = False,
+    dtc: float = DCASE.dtc,
+    gtc: float = DCASE.gtc,
+    keep_overlaps: bool = False,
     resamples: int = RESAMPLES,
-    columns: ColumnChoice = None,
     threshold: float | None = None,
-) -> Json:
-    """`evaluate` for tables or folders. A generated dataset's references bring their sources with them.
+    columns: ColumnChoice = None,
+) -> Evaluation:
+    """Score a system's events against the true ones, from files. For events in memory, see `synthkit.metrics`.
 
-    `columns` says what the tables' columns hold, as in `{"path": "clip"}`. An estimate with a weight or a score
-    counts from `threshold`; by default a soft label does from 0.5, and a detector's row always.
+    Args:
+        reference: The true events: a table, or a folder of label files. Those of a generated dataset bring
+            their sources with them, for the intervals.
+        estimate: The system's events, in either form.
+        durations: A table of `filename` and `duration` in seconds.
+        scores: A folder with one table of frame scores for each clip. It adds PSDS, ROC area and mAP.
+        operating_points: The system's events at several thresholds, for PSDS without scores. Needs `durations`.
+        recordings: A table of `filename` and the `recording` that each clip comes from.
+        audio: "real" or "synthetic", which marks the result.
+        segment: The length of a segment in seconds.
+        collar: How far off an onset or an offset may be, in seconds.
+        offset_share: An offset may also be off by this share of the event's length.
+        onsets_only: Whether to match events by their onsets alone.
+        dtc: The share of a detection that must lie on references, for intersection.
+        gtc: The share of a reference that must be found, for intersection.
+        keep_overlaps: Whether intersection and PSDS count overlapping references of one class apart.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+        threshold: The weight or score from which an estimate counts. By default a soft label counts from 0.5,
+            and a detector's row always.
+        columns: What the tables' columns hold, as in `{"path": "clip"}`.
+
+    Returns:
+        The same as `synthkit.metrics.evaluate`, with `inputs` and `version`.
+
+    Raises:
+        SynthkitError: If a file is missing or malformed, the files name different clips, or a value is out of range.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("true.txt").write_text("1.0 3.0 dog"), Path("found.txt").write_text("1.1 3.0 dog")
+        >>> sk.evaluate("true.txt", "found.txt")["event"]["f1"]
+        1.0
     """
+    criteria = Criteria(segment, collar, None if onsets_only else offset_share, dtc, gtc, not keep_overlaps)
+    require_within(0, 1, threshold=threshold or 0)
+    if isinstance(operating_points, str | Path):
+        raise SynthkitError("operating_points must be a list of paths")
     if operating_points and (scores or not durations):
         raise SynthkitError("PSDS comes either from frame scores, or from operating points with durations")
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise SynthkitError(f"the threshold must be from 0 to 1, not {threshold}")
+    given = {"reference": reference, "estimate": estimate, "durations": durations, "scores": scores}
+    paths = {name: _path(name, path) for name, path in (given | {"recordings": recordings}).items() if path}
+    reference, estimate = _path("reference", reference), _path("estimate", estimate)
+    points = [_path("an operating point", path) for path in operating_points]
     with mapping_columns(columns, reference) as mapping:
-        files = {path: read_label_files(path, mapping) for path in (reference, estimate, *operating_points)}
-        annotations = files[reference].labels
-        truth = Reference(annotations)
+        files = {path: read_label_files(path, mapping) for path in (reference, estimate, *points)}
+        annotations, seconds = files[reference].labels, None
+        truth = _References(annotations)
         references = truth.events
-        seconds = (
-            _respelled(read_durations(durations, mapping), durations, references, reference)
-            if durations
-            else None
-        )
+        if path := paths.get("durations"):
+            seconds = _respelled(read_durations(path, mapping), path, references, reference)
         clips = list({**references, **(seconds or {})})
         known = _dataset_provenance(reference, references)
         provenance = replace(known, audio=audio or known.audio)
-        if recordings:
-            provenance = _read_provenance(recordings, provenance.audio, clips, reference, mapping)
+        if path := paths.get("recordings"):
+            provenance = _read_provenance(path, provenance.audio, clips, reference, mapping)
 
     def read_estimates(path: Path) -> Labels:
         found = files[path].labels
@@ -179,33 +219,29 @@ def evaluate(
         require_names(found, f"estimates in {path}", set(clips), f"references in {reference}")
         return truth.estimates(found, threshold)
 
-    result = metrics.evaluate(
-        references,
-        read_estimates(estimate),
-        seconds,
-        scores=truth.scores(_respelled(read_scores(scores), scores, clips, reference)) if scores else None,
-        criteria=criteria,
-        provenance=provenance,
-        resamples=resamples,
-    )
-    if seconds and (points := [read_estimates(path) for path in operating_points]):
+    estimates, frames = read_estimates(estimate), None
+    if path := paths.get("scores"):
+        frames = truth.scores(_respelled(read_scores(path), path, clips, reference))
+    resampling: Json = {"provenance": provenance, "resamples": resamples}
+    scored = metrics.evaluate(references, estimates, seconds, scores=frames, criteria=criteria, **resampling)
+    result: Json = dict(scored)
+    if seconds and (thresholded := list(map(read_estimates, points))):
         for name, settings in psds_presets(criteria).items():
-            found = psds_of_operating_points(
-                references, points, seconds, settings, provenance=provenance, resamples=resamples
-            )
+            found = psds_of_operating_points(references, thresholded, seconds, settings, **resampling)
             result[name] = {key: value for key, value in found.items() if key not in result}
     unread = (f"Not read in {path}: {some_of(own.unread, 3)}." for path, own in files.items() if own.unread)
     result["notes"] += [*dict.fromkeys(truth.notes), *unread]
-    paths = {
-        "reference": reference,
-        "estimate": estimate,
-        "durations": durations,
-        "scores": scores,
-        "recordings": recordings,
-    }
-    result["inputs"] = {name: str(path) for name, path in paths.items() if path}
-    result["inputs"]["operating_points"] = [str(path) for path in operating_points]
-    return result | {"version": __version__}
+    result["inputs"] = {name: str(path) for name, path in paths.items()}
+    result["inputs"]["operating_points"] = list(map(str, points))
+    return cast(Evaluation, result | {"version": __version__})
+
+
+def _path(name: str, given: object) -> Path:
+    if not isinstance(given, str | Path):
+        raise SynthkitError(
+            f"{name} must be a path; to score events in memory, use synthkit.metrics.evaluate"
+        )
+    return Path(given)
 
 
 def _one_has_whole_paths(*sides: Collection[str]) -> bool:

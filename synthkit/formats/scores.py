@@ -21,7 +21,20 @@ from synthkit.runtime.files import replacing
 
 @dataclass(frozen=True, slots=True, eq=False)
 class FrameScores:
-    """`values[frame, class]` holds from `edges[frame]` to `edges[frame + 1]`, in seconds."""
+    """One clip's score for each frame and class.
+
+    Args:
+        values: The scores, shaped (frames, classes).
+        edges: In seconds. Frame `i` lasts from `edges[i]` to `edges[i + 1]`.
+        classes: The name of each column.
+
+    Raises:
+        SynthkitError: If the shapes do not agree, a score is not finite, or the edges do not rise.
+
+    Example:
+        >>> sk.metrics.FrameScores.regular(np.zeros((2, 1)), hop=0.5, classes=["dog"]).edges.tolist()
+        [0.0, 0.5, 1.0]
+    """
 
     values: NDArray[np.floating[Any]]
     edges: NDArray[np.float64]
@@ -39,6 +52,8 @@ class FrameScores:
             )
         if len(set(self.classes)) < len(self.classes):
             raise SynthkitError(f"the classes of the scores repeat a name: {some_of(self.classes)}")
+        if self.values.dtype.kind not in "fiub":
+            raise SynthkitError(f"scores must be numbers, not {self.values.dtype}")
         if not np.isfinite(self.values).all():
             frame, label = np.argwhere(~np.isfinite(self.values))[0]
             raise SynthkitError(
@@ -49,7 +64,7 @@ class FrameScores:
 
     @classmethod
     def regular(cls, values: NDArray[np.floating[Any]], hop: Seconds, classes: Sequence[str]) -> Self:
-        """Frames of one length, from time 0."""
+        """Frames of `hop` seconds each, from time 0."""
         return cls(values, np.arange(len(values) + 1, dtype=np.float64) * float(hop), classes)
 
 

@@ -7,12 +7,12 @@ over thresholds, `Spans` and the `count_*` functions do the same counting on arr
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.collar import count_events
 from synthkit.metrics.counts import PSDS1, PSDS2, Counts, Criteria, PsdsSettings
-from synthkit.metrics.evaluation import evaluate, evaluate_tags
+from synthkit.metrics.evaluation import evaluate, evaluate_scenes, evaluate_tags
 from synthkit.metrics.false_alarms import recall_at_false_alarms
 from synthkit.metrics.intersection import count_intersections
 from synthkit.metrics.intervals import Provenance
 from synthkit.metrics.psd_roc import psds, psds_of_operating_points
-from synthkit.metrics.scenes import evaluate_scenes
+from synthkit.metrics.results import Evaluation, PsdsResult, Rates, RecallResult, SceneResult, TaggingResult
 from synthkit.metrics.segments import count_segments
 from synthkit.metrics.spans import Spans
 
@@ -21,10 +21,16 @@ __all__ = [
     "PSDS2",
     "Counts",
     "Criteria",
+    "Evaluation",
     "FrameScores",
     "Provenance",
+    "PsdsResult",
     "PsdsSettings",
+    "Rates",
+    "RecallResult",
+    "SceneResult",
     "Spans",
+    "TaggingResult",
     "count_events",
     "count_intersections",
     "count_segments",

@@ -9,14 +9,32 @@ import numpy as np
 from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
 from synthkit.metrics.counts import DCASE, Counts, Criteria
-from synthkit.metrics.spans import Integers, Spans
+from synthkit.metrics.spans import Integers, Spans, require_type
 
 MAX_PAIRS = 20_000_000
 """Of a reference and an estimate with onsets within one collar. Real sets have about one per event."""
 
 
 def count_events(reference: Spans, estimate: Spans, criteria: Criteria = DCASE) -> Counts:
-    """Events are taken as they are: overlapping ones stay apart."""
+    """Count whole events, matched within a collar. Overlapping events stay apart.
+
+    Args:
+        reference: The true events.
+        estimate: The system's, with clips and classes numbered alike.
+        criteria: Its `collar` and `offset_share` are used.
+
+    Returns:
+        The hits, misses, false alarms and substitutions.
+
+    Raises:
+        SynthkitError: If either side is not a `Spans`.
+
+    Example:
+        >>> true, found = sk.metrics.Spans([0], [0], [1.0], [4.0]), sk.metrics.Spans([0], [0], [1.1], [3.0])
+        >>> sk.metrics.count_events(true, found).f1
+        0.0
+    """
+    require_type(Spans, reference=reference, estimate=estimate)
     references, estimates = _pairs_in_time(reference, estimate, criteria)
     same_class = reference.label[references] == estimate.label[estimates]
     partner = _largest_matching(references[same_class], estimates[same_class], len(reference), len(estimate))

@@ -6,8 +6,8 @@ A rate that the counts do not define is NaN here and null in JSON.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
+from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -19,68 +19,86 @@ from synthkit.metrics.spans import Floats, Integers, Spans
 from synthkit.plan import Seconds
 
 
-def _require_shares(**values: float) -> None:
+def require_within(low: float, high: float = math.inf, *, above: bool = False, **values: object) -> None:
+    """Refuse what is no finite number from `low` to `high`. With `above`, `low` itself is refused too."""
     for name, value in values.items():
-        if not 0 < value <= 1:
-            raise SynthkitError(f"{name} is {value}; it must be above 0, up to 1")
-
-
-def require_positive(**values: float) -> None:
-    for name, value in values.items():
-        if not 0 < value < math.inf:
-            raise SynthkitError(f"{name} is {value}; it must be a number above 0")
+        number = float(value) if isinstance(value, Real) else math.nan
+        if not (low <= number <= high and number < math.inf) or (above and number == low):
+            limits = f"{'above' if above else 'from'} {low:g}" + (
+                f", up to {high:g}" if high < math.inf else ""
+            )
+            raise SynthkitError(f"{name} is {value!r}; it must be a number {limits}")
 
 
 @dataclass(frozen=True, slots=True)
 class Criteria:
-    """The defaults are those of DCASE task 4."""
+    """What it takes for a detection to be right. The defaults are those of DCASE task 4.
+
+    Args:
+        segment: The length of a segment in seconds, from 0.001.
+        collar: How far an onset or an offset may be from the reference's, in seconds.
+        offset_share: An offset may also be off by this share of the reference's length. None ignores offsets.
+        dtc: The share of a detection that must lie on references of its class.
+        gtc: The share of a reference that such detections must cover.
+        merge_references: For intersections. If False, time under overlapping references of one class counts twice.
+
+    Raises:
+        SynthkitError: If a value is out of range.
+
+    Example:
+        >>> true, late = {"a": [sk.Event("dog", 1, 3)]}, {"a": [sk.Event("dog", 1.4, 3)]}
+        >>> sk.metrics.evaluate(true, late, criteria=sk.metrics.Criteria(collar=0.5))["event"]["f1"]
+        1.0
+    """
 
     segment: Seconds = 1.0
-    """The length of a segment."""
     collar: Seconds = 0.2
-    """How far an onset or an offset may be from the reference's."""
     offset_share: float | None = 0.2
-    """An offset may also be off by this share of the reference's length. None ignores offsets."""
     dtc: float = 0.5
-    """The share of a detection that must lie on references of its class."""
     gtc: float = 0.5
-    """The share of a reference that such detections must cover."""
     merge_references: bool = True
-    """For intersections. If False, time under overlapping references of one class counts twice."""
 
     def __post_init__(self) -> None:
-        require_positive(segment=self.segment, collar=self.collar)
-        _require_shares(dtc=self.dtc, gtc=self.gtc)
-        if self.segment < 0.001:
-            raise SynthkitError(f"segment is {self.segment} s; the shortest is 0.001 s")
-        if self.offset_share is not None and not 0 <= self.offset_share <= 1:
-            raise SynthkitError(f"offset_share is {self.offset_share}; it must be from 0 to 1")
+        require_within(0.001, segment=self.segment)
+        require_within(0, above=True, collar=self.collar)
+        require_within(0, 1, above=True, dtc=self.dtc, gtc=self.gtc)
+        require_within(0, 1, offset_share=self.offset_share or 0)
 
 
 @dataclass(frozen=True, slots=True)
 class PsdsSettings:
-    """The parameters of Bilen et al. (2020), under their names."""
+    """The parameters of PSDS, under their names in Bilen et al. (2020). `PSDS1` and `PSDS2` are DCASE's.
+
+    Args:
+        dtc: The share of a detection that must lie on references of its class.
+        gtc: The share of a reference that such detections must cover.
+        cttc: The share of a false alarm that must lie on another class for it to be a cross-trigger.
+        alpha_ct: The cost of cross-triggers, from 0 to 1.
+        alpha_st: The cost of differences in recall between classes.
+        max_efpr: The effective false alarms an hour at which the area stops.
+        merge_references: False counts overlapping references of one class apart, as psds_eval's examples do.
+
+    Raises:
+        SynthkitError: If a value is out of range.
+
+    Example:
+        >>> sk.metrics.PsdsSettings(dtc=0.7, gtc=0.7, alpha_st=1) == sk.metrics.PSDS1
+        True
+    """
 
     dtc: float
     gtc: float
     cttc: float = 0.3
-    """The share of a false alarm that must lie on another class for it to be a cross-trigger."""
     alpha_ct: float = 0.0
-    """The cost of cross-triggers."""
     alpha_st: float = 0.0
-    """The cost of differences in recall between classes."""
     max_efpr: float = 100.0
-    """The effective false alarms an hour at which the area stops."""
     merge_references: bool = True
-    """False counts overlapping references of one class apart, as psds_eval's published examples do."""
 
     def __post_init__(self) -> None:
-        _require_shares(dtc=self.dtc, gtc=self.gtc, cttc=self.cttc)
-        require_positive(max_efpr=self.max_efpr)
-        if not (0 <= self.alpha_ct <= 1 and 0 <= self.alpha_st < math.inf):
-            raise SynthkitError(
-                f"alpha_ct ({self.alpha_ct}) must be from 0 to 1, and alpha_st ({self.alpha_st}) at least 0"
-            )
+        require_within(0, 1, above=True, dtc=self.dtc, gtc=self.gtc, cttc=self.cttc)
+        require_within(0, above=True, max_efpr=self.max_efpr)
+        require_within(0, 1, alpha_ct=self.alpha_ct)
+        require_within(0, alpha_st=self.alpha_st)
 
 
 DCASE = Criteria()
@@ -99,8 +117,9 @@ HITS, MISSES, FALSE_ALARMS, SUBSTITUTIONS = range(4)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Counts:
-    """One row per span, so that intervals can weigh each by its recording.
+    """What the `count_*` functions give. Read `f1`, or `total` for the four counts.
 
+    There is one row per span, so that intervals can weigh each by its recording.
     The columns of `table` are hits, misses, false alarms and substitutions. A substitution is a miss and a
     false alarm at one time, and is also counted as both.
     """
@@ -150,16 +169,14 @@ def resampled_totals(counts: Sequence[Counts], classes: int, resampler: Resample
     side_by_side = table.reshape(len(distinct), len(counts) * 4).astype(np.float64, copy=False)
     label, cell = np.divmod(distinct, len(resampler.whole))
     ends = np.searchsorted(label, np.arange(classes + 1)).tolist()
-    totals = resampler.replicate(partial(_weighted_totals, side_by_side, ends, cell))
+
+    def weighted(weights: Floats) -> Floats:
+        own = weights[cell]
+        # einsum, unlike @, starts no threads for what is a few microseconds of work.
+        return np.array([np.einsum("r,rc", own[a:b], side_by_side[a:b]) for a, b in pairwise(ends)])
+
+    totals = resampler.replicate(weighted)
     return np.moveaxis(totals.reshape(len(totals), classes, len(counts), 4), 2, 0)
-
-
-def _weighted_totals(table: Floats, ends: Sequence[int], cell: Integers, weights: Floats) -> Floats:
-    row_weights = weights[cell]
-    # einsum, unlike @, starts no threads for what is a few microseconds of work.
-    return np.array(
-        [np.einsum("r,rc", row_weights[start:end], table[start:end]) for start, end in pairwise(ends)]
-    )
 
 
 def ratio(part: ArrayLike, whole: ArrayLike) -> Floats:

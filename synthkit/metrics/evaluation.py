@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
+from typing import cast
 
 import numpy as np
 
@@ -22,12 +23,21 @@ from synthkit.metrics.counts import (
     resampled_totals,
 )
 from synthkit.metrics.intersection import count_intersections
-from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, interval, number
+from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, estimate, interval, number
 from synthkit.metrics.psd_roc import always_on_psds, psds_of_scores
 from synthkit.metrics.ranking import rank_clips, rank_segments
+from synthkit.metrics.results import Evaluation, SceneResult, TaggingResult
 from synthkit.metrics.segments import always_on_f1, count_segments, count_tags, segments_until
-from synthkit.metrics.spans import Floats, Spans
-from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_names
+from synthkit.metrics.spans import Floats, Spans, require_type
+from synthkit.metrics.truth import (
+    Durations,
+    GroundTruth,
+    Labels,
+    Scores,
+    labels_in,
+    require_mapping,
+    require_names,
+)
 
 _F1 = ("f1", "precision", "recall")
 _ERRORS = ("error_rate", "deletion_rate", "insertion_rate")
@@ -44,25 +54,46 @@ def evaluate(
     criteria: Criteria = DCASE,
     provenance: Provenance = UNSTATED,
     resamples: int = RESAMPLES,
-) -> Json:
-    """Score a system's events: by `segment`, `event` (collar), `intersection` and `tagging`.
+) -> Evaluation:
+    """Score a system's events by segment, by event (with a collar), by intersection and as tags.
 
-    Frame `scores` add `psds1`, `psds2`, and the ROC area and average precision of segments and of clips.
-    A clip that the estimates lack has no detections. `classes` fixes the order, which is otherwise sorted.
+    Args:
+        references: The true events of each clip, by the clip's name.
+        estimates: The system's events. A clip that is missing here has no detections.
+        durations: Each clip's length in seconds. They add false alarms an hour, and end the segments.
+        scores: Each clip's frame scores. They add `psds1`, `psds2`, ROC areas and average precision.
+        classes: The classes in the order wanted. By default, those of the events, sorted.
+        criteria: The length of a segment, the collar, and the shares for intersections.
+        provenance: Where the audio came from, which decides what the intervals resample.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+
+    Returns:
+        The rates under `segment`, `event`, `intersection` and `tagging`, and what they rest on.
+
+    Raises:
+        SynthkitError: If an argument has the wrong form, or names a clip that the references lack.
+
+    Example:
+        >>> references = {"a.wav": [sk.Event("dog", 1.0, 3.0)], "b.wav": [sk.Event("dog", 0.0, 2.0)]}
+        >>> result = sk.metrics.evaluate(references, {"a.wav": [sk.Event("dog", 1.1, 3.0)]})
+        >>> result["event"]["precision"], result["event"]["recall"]
+        (1.0, 0.5)
     """
+    require_type(Criteria, criteria=criteria)
+    require_mapping(Sequence, references=references, estimates=estimates)
     classes = sorted(labels_in(references, estimates)) if classes is None else classes
     truth = GroundTruth(references, durations, classes, provenance, resamples)
-    reference, estimate = truth.spans, truth.numbered(estimates)
-    _note_spellings(truth, estimate)
-    segments = count_segments(reference, estimate, criteria, truth.durations)
+    reference, found = truth.spans, truth.numbered(estimates)
+    _note_spellings(truth, found)
+    segments = count_segments(reference, found, criteria, truth.durations)
     counts = {
         "segment": segments,
-        "event": count_events(reference, estimate, criteria),
-        "intersection": count_intersections(reference, estimate, criteria),
-        "tagging": count_tags(reference, estimate),
+        "event": count_events(reference, found, criteria),
+        "intersection": count_intersections(reference, found, criteria),
+        "tagging": count_tags(reference, found),
     }
     result = _sections(truth, counts)
-    result["segment"] |= _accuracy(truth, estimate, segments, criteria)
+    result["segment"] |= _accuracy(truth, found, segments, criteria)
     _add_always_on(result["tagging"], len(truth.names))
     if truth.durations is not None:
         _add_always_on(result["segment"], segments_until(truth.durations, criteria.segment).sum())
@@ -77,7 +108,7 @@ def evaluate(
             result[name]["always_on"] = always_on_psds(scored, settings)
         result["segment"] |= rank_segments(scored, scores, criteria.segment)
         result["tagging"] |= rank_clips(scored, (scores[name].values.max(axis=0) for name in scored.names))
-    return result | truth.describe() | {"settings": asdict(criteria)}
+    return cast(Evaluation, result | truth.describe() | {"settings": asdict(criteria)})
 
 
 def evaluate_tags(
@@ -87,15 +118,36 @@ def evaluate_tags(
     *,
     provenance: Provenance = UNSTATED,
     resamples: int = RESAMPLES,
-) -> Json:
-    """Score clips against weak labels, under `tagging`. A tag is a score above `threshold`."""
+) -> TaggingResult:
+    """Score a system's clip scores against weak labels.
+
+    Args:
+        references: The classes that sound in each clip, by the clip's name.
+        scores: Each clip's score for every class.
+        threshold: A class is tagged where its score is above this.
+        provenance: Where the audio came from, which decides what the intervals resample.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+
+    Returns:
+        Under `tagging`, the rates, the `roc_area` and the `average_precision` (mAP).
+
+    Raises:
+        SynthkitError: If the two sides name different clips, or a score is missing or not finite.
+
+    Example:
+        >>> scores = {"a": {"dog": 0.9}, "b": {"dog": 0.2}}
+        >>> sk.metrics.evaluate_tags({"a": ["dog"], "b": []}, scores)["tagging"]["f1"]
+        1.0
+    """
+    require_mapping(Collection, references=references)
+    require_mapping(Mapping, scores=scores)
     require_names(scores, "scores", references, "references")
     require_names(references, "references", scores, "scores")
     classes = sorted({label for clip in scores.values() for label in clip})
     events = {name: [Event(label, 0, 1) for label in set(tags)] for name, tags in references.items()}
     truth = GroundTruth(events, None, classes, provenance, resamples)
     values = np.array([[scores[name].get(label, np.nan) for label in classes] for name in truth.names], float)
-    if not classes or not np.isfinite(threshold):
+    if not classes or not (isinstance(threshold, int | float | np.number) and np.isfinite(threshold)):
         raise SynthkitError(
             f"tagging needs scores for at least one class and a finite threshold ({threshold})"
         )
@@ -107,7 +159,60 @@ def evaluate_tags(
     counts = count_tags(truth.spans, Spans(clip, label, np.zeros(len(clip)), np.ones(len(clip))))
     tagging = _sections(truth, {"tagging": counts})["tagging"] | rank_clips(truth, values)
     _add_always_on(tagging, len(truth.names))
-    return {"tagging": tagging, **truth.describe(), "settings": {"threshold": threshold}}
+    return cast(TaggingResult, {"tagging": tagging, **truth.describe(), "settings": {"threshold": threshold}})
+
+
+def evaluate_scenes(
+    references: Mapping[str, str],
+    estimates: Mapping[str, str | None],
+    *,
+    provenance: Provenance = UNSTATED,
+    resamples: int = RESAMPLES,
+) -> SceneResult:
+    """Score one scene label for each clip.
+
+    Args:
+        references: Each clip's true scene, by the clip's name.
+        estimates: The system's. A clip that is missing, or has None for a tied vote, is wrong and `undecided`.
+        provenance: Where the audio came from. Give each clip's background as its recording.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+
+    Returns:
+        The `accuracy`, the `macro_accuracy` over scenes, and the `confusion` between them.
+
+    Raises:
+        SynthkitError: If the estimates name a clip that the references lack.
+
+    Example:
+        >>> result = sk.metrics.evaluate_scenes({"a": "park", "b": "bus"}, {"a": "park", "b": "park"})
+        >>> result["accuracy"]["value"], result["confusion"]["bus"]
+        (0.5, {'bus': 0, 'park': 1})
+    """
+    require_mapping(str, references=references)
+    require_mapping(str | None, estimates=estimates)
+    require_names(estimates, "estimates", references, "references")
+    scenes = sorted({*references.values(), *(scene for scene in estimates.values() if scene is not None)})
+    events = {name: [Event(scene, 0, 1)] for name, scene in references.items()}
+    truth = GroundTruth(events, None, scenes, provenance, resamples)
+    true, count = truth.spans.label, len(scenes)
+    numbers: dict[str | None, int] = {scene: number for number, scene in enumerate(scenes)}
+    guessed = np.array([numbers.get(estimates.get(name), count) for name in truth.names])
+    confusion = np.zeros((count, count + 1), np.int64)
+    np.add.at(confusion, (true, guessed), 1)
+    cells = truth.resampler.cells(truth.spans.clip, true)
+
+    def right_and_all(weights: Floats) -> Floats:
+        return np.array([np.bincount(true, weights[cells] * kept, count) for kept in (true == guessed, 1)])
+
+    right, total = np.moveaxis(truth.resampler.replicate(right_and_all), 1, 0)
+    rows = dict(zip(scenes, confusion.tolist(), strict=True))
+    result = {
+        "accuracy": truth.summary(ratio(right.sum(axis=1), total.sum(axis=1)), ratio(right, total)),
+        "macro_accuracy": estimate(class_mean(ratio(right, total)), truth.most_independent),
+        "confusion": {scene: dict(zip(scenes, row[:-1], strict=True)) for scene, row in rows.items()},
+        "undecided": {scene: row[-1] for scene, row in rows.items()},
+    }
+    return cast(SceneResult, result | truth.describe())
 
 
 def _sections(truth: GroundTruth, counts: Mapping[str, Counts]) -> Json:
@@ -145,7 +250,7 @@ def _row(replicates: Mapping[str, Floats], counts: Floats, units: int) -> Json:
 
 
 def _add_always_on(section: Json, segments: float) -> None:
-    """What a system that hears nothing scores, if every class that has references is always on."""
+    """What a system scores that calls every class active everywhere, leaving out classes with no references."""
     rows = section["per_class"].values()
     active = np.array([row["hits"] + row["misses"] for row in rows], float)
     per_class = always_on_f1(active, segments)
@@ -155,12 +260,12 @@ def _add_always_on(section: Json, segments: float) -> None:
     section["always_on_macro_f1"] = number(class_mean(per_class))
 
 
-def _accuracy(truth: GroundTruth, estimate: Spans, counts: Counts, criteria: Criteria) -> Json:
+def _accuracy(truth: GroundTruth, found: Spans, counts: Counts, criteria: Criteria) -> Json:
     """The rates that also count rightly silent segments. Without durations, clips end with their events."""
     durations = truth.durations
     if durations is None:
         durations = np.zeros(len(truth.names))
-        for spans in truth.spans, estimate:
+        for spans in truth.spans, found:
             np.maximum.at(durations, spans.clip, spans.offset)
     decisions = segments_until(durations, criteria.segment).sum() * len(truth.classes)
     hits, misses, false_alarms, _ = counts.total
@@ -173,9 +278,9 @@ def _accuracy(truth: GroundTruth, estimate: Spans, counts: Counts, criteria: Cri
     }
 
 
-def _note_spellings(truth: GroundTruth, estimate: Spans) -> None:
+def _note_spellings(truth: GroundTruth, found: Spans) -> None:
     labelled = {truth.classes[label] for label in np.unique(truth.spans.label)}
-    if extra := sorted({truth.classes[label] for label in np.unique(estimate.label)} - labelled):
+    if extra := sorted({truth.classes[label] for label in np.unique(found.label)} - labelled):
         meant = nearest(extra[0], labelled)
         truth.notes.append(
             f"Only the estimates have {some_of(map(repr, extra))}: F1 is 0 there, also in the macro mean."

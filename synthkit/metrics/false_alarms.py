@@ -1,16 +1,19 @@
 """Recall within a budget of false alarms: the figure that matters for monitoring."""
 
 from dataclasses import asdict
+from typing import cast
 
 import numpy as np
 
 from synthkit.errors import SynthkitError, some_of
-from synthkit.metrics.counts import DCASE, Criteria, class_mean, ratio, require_positive
+from synthkit.formats.scores import FrameScores
+from synthkit.metrics.counts import DCASE, Criteria, class_mean, ratio, require_within
 from synthkit.metrics.intersection import ROUNDING, as_targets, is_covered
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, Resampler, number
-from synthkit.metrics.spans import Floats, Spans
+from synthkit.metrics.results import RecallResult
+from synthkit.metrics.spans import Floats, Spans, require_type
 from synthkit.metrics.sweep import Detections, Steps, sweep
-from synthkit.metrics.truth import GroundTruth, Labels, Scores, score_classes
+from synthkit.metrics.truth import GroundTruth, Labels, Scores, require_mapping, score_classes
 from synthkit.plan import Seconds
 
 LONGEST_ALARM: Seconds = 10.0
@@ -26,13 +29,38 @@ def recall_at_false_alarms(
     criteria: Criteria = DCASE,
     provenance: Provenance = UNSTATED,
     resamples: int = RESAMPLES,
-) -> Json:
-    """The mean recall over classes, each allowed `per_hour` false alarms on recordings without targets.
+) -> RecallResult:
+    """The mean recall over classes, when each may raise `per_hour` false alarms on recordings without targets.
 
     Each class's threshold falls until one more step would break the budget. The interval resamples both sets
     and finds the thresholds anew each time.
+
+    Args:
+        references: The true events of each clip, by the clip's name.
+        scores: The frame scores of those clips.
+        target_free: The frame scores of long recordings in which no target sounds.
+        per_hour: The false alarms that each class may raise in an hour.
+        criteria: Its `dtc`, `gtc` and `merge_references` decide what counts as found.
+        provenance: Where the audio came from, which decides what the intervals resample.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+
+    Returns:
+        The recall under `value`, and under `per_class` each class's recall, threshold and false alarms.
+
+    Raises:
+        SynthkitError: If the target-free audio is too short for one allowed alarm, or has other classes.
+
+    Example:
+        >>> frames = sk.metrics.FrameScores.regular
+        >>> scores = {"a": frames(np.array([[0.1], [0.9], [0.1]]), 1.0, ["dog"])}
+        >>> night = {"night": frames(np.full((3600, 1), 0.2), 1.0, ["dog"])}
+        >>> result = sk.metrics.recall_at_false_alarms({"a": [sk.Event("dog", 1, 2)]}, scores, night, per_hour=1)
+        >>> result["value"], result["per_class"]["dog"]["threshold"]
+        (1.0, 0.2)
     """
-    require_positive(per_hour=per_hour)
+    require_within(0, above=True, per_hour=per_hour)
+    require_type(Criteria, criteria=criteria)
+    require_mapping(FrameScores, target_free=target_free)
     truth = GroundTruth.for_scores(references, scores, None, provenance, resamples)
     free_names = sorted(target_free)
     free = [target_free[name] for name in free_names]
@@ -63,12 +91,9 @@ def recall_at_false_alarms(
     result = truth.summary(class_mean(per_class), per_class)
     for row, operating_point in zip(result["per_class"].values(), operating_points, strict=True):
         row |= operating_point
-    return {
-        **result,
-        "target_free": {"recordings": len(free), "hours": hours},
-        "settings": asdict(criteria) | {"per_hour": per_hour, "longest_alarm": LONGEST_ALARM},
-        **truth.describe(),
-    }
+    result["target_free"] = {"recordings": len(free), "hours": hours}
+    result["settings"] = asdict(criteria) | {"per_hour": per_hour, "longest_alarm": LONGEST_ALARM}
+    return cast(RecallResult, result | truth.describe())
 
 
 def alarms_in(spans: Spans) -> Floats:

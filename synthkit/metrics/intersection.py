@@ -11,7 +11,7 @@ import numpy as np
 
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.metrics.counts import DCASE, Counts, Criteria
-from synthkit.metrics.spans import Flags, Floats, Integers, Spans
+from synthkit.metrics.spans import Flags, Floats, Integers, Spans, require_type
 
 ROUNDING = 1e-8
 """Seconds by which an overlap may fall short, so that rounding does not decide an exact tie."""
@@ -30,7 +30,25 @@ class _Index(NamedTuple):
 
 
 def count_intersections(reference: Spans, estimate: Spans, criteria: Criteria = DCASE) -> Counts:
-    """Overlapping spans of one class are merged first."""
+    """Count events by how much they overlap. Overlapping spans of one class are merged first.
+
+    Args:
+        reference: The true events.
+        estimate: The system's, with clips and classes numbered alike.
+        criteria: Its `dtc`, `gtc` and `merge_references` are used.
+
+    Returns:
+        The hits, misses, false alarms and substitutions.
+
+    Raises:
+        SynthkitError: If either side is not a `Spans`.
+
+    Example:
+        >>> true, found = sk.metrics.Spans([0], [0], [1.0], [4.0]), sk.metrics.Spans([0], [0], [1.1], [3.0])
+        >>> sk.metrics.count_intersections(true, found).f1
+        1.0
+    """
+    require_type(Spans, reference=reference, estimate=estimate)
     reference, estimate = as_targets(reference, criteria.merge_references), as_targets(estimate, True)
     relevant = is_covered(estimate, reference, criteria.dtc)
     hit = is_covered(reference, estimate.take(relevant), criteria.gtc)

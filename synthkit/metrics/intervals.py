@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from synthkit.errors import SynthkitError, unknown
-from synthkit.metrics.spans import Floats, Integers, class_numbers
+from synthkit.metrics.spans import Floats, Integers, class_numbers, require_type
 
 AudioKind = Literal["real", "synthetic", "unstated"]
 Json = dict[str, Any]
@@ -21,15 +21,26 @@ MAX_RESAMPLES = 100_000
 
 @dataclass(frozen=True, slots=True)
 class Provenance:
-    """Where the test audio came from."""
+    """Where the test audio came from. The intervals resample the most independent unit that it gives.
+
+    Args:
+        audio: "real", "synthetic" or "unstated". It only marks the result.
+        recordings: For each clip, the recording that it was cut from.
+        sources: For each synthetic clip and each class in it, the recordings that its events were taken from.
+
+    Example:
+        >>> events = {"a": [sk.Event("dog", 0, 1)], "b": [sk.Event("dog", 2, 3)]}
+        >>> one_night = sk.metrics.Provenance("real", recordings={"a": "night", "b": "night"})
+        >>> sk.metrics.evaluate(events, events, provenance=one_night)["classes"]["dog"]
+        {'events': 2, 'clips': 2, 'recordings': 1}
+    """
 
     audio: AudioKind = "unstated"
     recordings: Mapping[str, str] = field(default_factory=dict)
-    """For each clip, the recording that it was cut from."""
     sources: Mapping[str, Mapping[str, Collection[str]]] = field(default_factory=dict)
-    """For each synthetic clip and each class in it, the recordings that its events were taken from."""
 
     def __post_init__(self) -> None:
+        require_type(Mapping, recordings=self.recordings, sources=self.sources)
         if self.audio not in get_args(AudioKind):
             raise SynthkitError(unknown("kind of audio", self.audio, get_args(AudioKind)))
 
@@ -60,8 +71,8 @@ class Resampler:
         resamples: int,
         seed: int = 0,
     ) -> None:
-        if not 0 <= resamples <= MAX_RESAMPLES:
-            raise SynthkitError(f"resamples is {resamples}; it must be from 0 to {MAX_RESAMPLES:,}")
+        if not (isinstance(resamples, int | np.integer) and 0 <= resamples <= MAX_RESAMPLES):
+            raise SynthkitError(f"resamples is {resamples!r}; it must be from 0 to {MAX_RESAMPLES:,}")
         self.resamples, self._seed, self._classes = resamples, seed, len(classes)
         recordings = [provenance.recordings.get(name, name) for name in names]
         self._recording = np.unique(recordings, return_inverse=True)[1]

@@ -8,6 +8,8 @@ references has no recall and takes no part.
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
+from numbers import Real
+from typing import cast
 
 import numpy as np
 
@@ -15,9 +17,10 @@ from synthkit.errors import SynthkitError
 from synthkit.metrics.counts import PSDS1, PsdsSettings
 from synthkit.metrics.intersection import as_targets, cross_trigger_cost, is_covered
 from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler
-from synthkit.metrics.spans import Floats, Spans
+from synthkit.metrics.results import PsdsResult
+from synthkit.metrics.spans import Floats, Spans, require_type
 from synthkit.metrics.sweep import Detections, Steps, sweep
-from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in
+from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_mapping
 
 _CURVE_POINTS = 101
 
@@ -30,10 +33,30 @@ def psds(
     *,
     provenance: Provenance = UNSTATED,
     resamples: int = 0,
-) -> Json:
-    """PSDS over all thresholds, under `value`. Without durations, a clip ends where its scores end."""
+) -> PsdsResult:
+    """The polyphonic sound detection score, exact over all thresholds.
+
+    Args:
+        references: The true events of each clip, by the clip's name.
+        scores: The frame scores of every clip.
+        durations: Each clip's length in seconds. By default a clip ends where its scores end.
+        settings: `PSDS1`, `PSDS2` or your own.
+        provenance: Where the audio came from, which decides what the intervals resample.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+
+    Returns:
+        The score under `value`, with each class's own area and the curve.
+
+    Raises:
+        SynthkitError: If the two sides name different clips, or no reference has a length.
+
+    Example:
+        >>> scores = sk.metrics.FrameScores.regular(np.array([[0.1], [0.9], [0.2]]), hop=1.0, classes=["dog"])
+        >>> sk.metrics.psds({"a": [sk.Event("dog", 1, 2)]}, {"a": scores})["value"]
+        1.0
+    """
     truth = GroundTruth.for_scores(references, scores, durations, provenance, resamples)
-    return psds_of_scores(truth, scores, settings) | truth.describe()
+    return cast(PsdsResult, psds_of_scores(truth, scores, settings) | truth.describe())
 
 
 def psds_of_operating_points(
@@ -44,15 +67,39 @@ def psds_of_operating_points(
     *,
     provenance: Provenance = UNSTATED,
     resamples: int = 0,
-) -> Json:
-    """PSDS from a system's events at several thresholds, in any order; at most its PSDS over all of them."""
+) -> PsdsResult:
+    """PSDS from a system's events at several thresholds. It is at most the PSDS over all thresholds.
+
+    Args:
+        references: The true events of each clip, by the clip's name.
+        operating_points: The system's events at each threshold, in any order.
+        durations: Each clip's length in seconds.
+        settings: `PSDS1`, `PSDS2` or your own.
+        provenance: Where the audio came from, which decides what the intervals resample.
+        resamples: How many resamples the 95% intervals use; 0 gives no intervals.
+
+    Returns:
+        The score under `value`, with each class's own area and the curve.
+
+    Raises:
+        SynthkitError: If there is no operating point, a duration is missing, or no reference has a length.
+
+    Example:
+        >>> references = {"a": [sk.Event("dog", 1, 2), sk.Event("dog", 5, 6)]}
+        >>> points = [{"a": []}, {"a": [sk.Event("dog", 1, 2)]}]
+        >>> sk.metrics.psds_of_operating_points(references, points, {"a": 10.0})["value"]
+        0.5
+    """
     if not operating_points:
         raise SynthkitError("PSDS needs at least one operating point")
+    require_mapping(Real, durations=durations)
+    for point in operating_points:
+        require_mapping(Sequence, references=references, operating_point=point)
     classes = sorted(labels_in(references, *operating_points))
     truth = GroundTruth(references, durations, classes, provenance, resamples)
     points = [as_targets(truth.numbered(point), True) for point in operating_points]
     result = _score(truth, partial(Detections.from_operating_points, points), settings)
-    return result | {"operating_points": len(points)} | truth.describe()
+    return cast(PsdsResult, result | {"operating_points": len(points)} | truth.describe())
 
 
 def psds_of_scores(truth: GroundTruth, scores: Scores, settings: PsdsSettings) -> Json:
@@ -74,6 +121,7 @@ def always_on_psds(truth: GroundTruth, settings: PsdsSettings) -> float:
 
 def _score(truth: GroundTruth, detections_of: Callable[[int], Detections], settings: PsdsSettings) -> Json:
     assert truth.durations is not None
+    require_type(PsdsSettings, settings=settings)
     if truth.spans.is_point.all():
         raise SynthkitError("PSDS needs at least one reference event with a length")
     roc = PsdRoc(truth.spans, truth.durations, len(truth.classes), truth.resampler, detections_of, settings)

@@ -8,7 +8,7 @@ import numpy as np
 
 from synthkit.metrics.counts import DCASE, Counts, Criteria, ratio
 from synthkit.metrics.intersection import overlap
-from synthkit.metrics.spans import Floats, Spans
+from synthkit.metrics.spans import Floats, Spans, require_type
 from synthkit.plan import Seconds
 
 _ROUNDING = 1e-8
@@ -36,7 +36,26 @@ def on_grid(spans: Spans, segment: Seconds, durations: Floats | None) -> Spans:
 def count_segments(
     reference: Spans, estimate: Spans, criteria: Criteria = DCASE, durations: Floats | None = None
 ) -> Counts:
-    """With `durations`, one per clip, segments past a clip's end are not counted."""
+    """Count the segments in which each class is active.
+
+    Args:
+        reference: The true events.
+        estimate: The system's, with clips and classes numbered alike.
+        criteria: Its `segment` is used.
+        durations: Each clip's length in seconds. With them, segments past a clip's end are not counted.
+
+    Returns:
+        The hits, misses, false alarms and substitutions.
+
+    Raises:
+        SynthkitError: If either side is not a `Spans`.
+
+    Example:
+        >>> true, found = sk.metrics.Spans([0], [0], [1.0], [4.0]), sk.metrics.Spans([0], [0], [1.1], [3.0])
+        >>> sk.metrics.count_segments(true, found).f1
+        0.8
+    """
+    require_type(Spans, reference=reference, estimate=estimate)
     reference = on_grid(reference, criteria.segment, durations)
     estimate = on_grid(estimate, criteria.segment, durations)
     hits = overlap(reference, estimate)

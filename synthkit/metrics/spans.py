@@ -1,7 +1,8 @@
 """Events of many clips as four arrays, the form that all counting works on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from numbers import Number
 from typing import Self
 
 import numpy as np
@@ -17,9 +18,31 @@ Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 
+def require_type(kind: type, **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, kind):
+            raise SynthkitError(f"{name} must be of the type {kind.__name__}, not {type(value).__name__}")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Spans:
-    """Row `i` is an event of class number `label[i]` in clip number `clip[i]`."""
+    """Events of many clips as four arrays of one length. Row `i` is one event.
+
+    Args:
+        clip: The number of each event's clip, from 0.
+        label: The number of its class, from 0.
+        onset: Its start in seconds.
+        offset: Its end in seconds.
+
+    Raises:
+        SynthkitError: If the arrays differ in shape, or an event does not end after it starts.
+
+    Example:
+        >>> active = np.array([[False, True, True, False, True]])  # (clips, frames)
+        >>> spans = sk.metrics.Spans.from_frames(active, hop=0.5).merged(gap=0.6)
+        >>> spans.onset.tolist(), spans.offset.tolist()
+        ([0.5], [2.5])
+    """
 
     clip: Integers
     label: Integers
@@ -41,7 +64,7 @@ class Spans:
     def of(cls, clips: Iterable[Sequence[Event]], classes: Sequence[str]) -> Self:
         """Number the clips and the classes in the order given."""
         per_clip = list(clips)
-        events = [event for clip in per_clip for event in clip]
+        events = events_in(per_clip)
         return cls(
             np.repeat(np.arange(len(per_clip)), [len(clip) for clip in per_clip]),
             class_numbers([event.label for event in events], classes),
@@ -52,6 +75,7 @@ class Spans:
     @classmethod
     def from_frames(cls, active: Flags, hop: Seconds, label: int = 0) -> Self:
         """The runs of one class in a boolean (clips, frames) array. Pad shorter clips with False."""
+        require_type(np.ndarray, active=active)
         if active.ndim != 2 or active.dtype != np.bool_:
             raise SynthkitError(f"frames must be boolean (clips, frames), not {active.dtype} {active.shape}")
         changes = np.flatnonzero(np.diff(active, axis=1, prepend=False, append=False))
@@ -95,6 +119,14 @@ class Spans:
         spans = self.sorted()
         opens, offset = _join(spans.clip, spans.label, spans.onset, spans.offset, float(gap))
         return Spans(spans.clip[opens], spans.label[opens], spans.onset[opens], offset[opens])
+
+
+def events_in(clips: Iterable[Sequence[Event]]) -> list[Event]:
+    events = [event for clip in clips for event in clip]
+    for kind in set(map(type, events)):
+        if issubclass(kind, Collection | Number) and not hasattr(kind, "onset"):
+            raise SynthkitError(f"each event must be an Event(label, onset, offset), not a {kind.__name__}")
+    return events
 
 
 def class_numbers(labels: Iterable[str], classes: Sequence[str]) -> Integers:

@@ -3,7 +3,9 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from numbers import Real
 from pathlib import PurePath
+from types import UnionType
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from synthkit.clip import Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler, estimate
-from synthkit.metrics.spans import Floats, Spans
+from synthkit.metrics.spans import Floats, Spans, events_in, require_type
 from synthkit.plan import Seconds
 
 Labels = Mapping[str, Sequence[Event]]
@@ -20,11 +22,22 @@ Durations = Mapping[str, Seconds]
 Scores = Mapping[str, FrameScores]
 
 
+def require_mapping(kind: type | UnionType, **tables: object) -> None:
+    """Refuse an argument that does not map the names of clips to values of this kind."""
+    for name, table in tables.items():
+        if not isinstance(table, Mapping):
+            raise SynthkitError(f"{name} must be a mapping by clip name, not a {type(table).__name__}")
+        for own in set(map(type, table.values())):
+            if not issubclass(own, kind) or (own is str and kind in (Collection, Sequence)):
+                wanted = getattr(kind, "__name__", kind)
+                raise SynthkitError(f"{name} must give a {wanted} for each clip, not a {own.__name__}")
+
+
 def require_names(names: Iterable[str], where: str, among: Collection[str], among_where: str) -> None:
     """Refuse clips that the other side lacks, and show how that side spells its names."""
     if missing := [name for name in names if name not in among]:
-        by_stem = {PurePath(name).stem.lower(): name for name in sorted(among)}
-        nearest = get_close_matches(PurePath(missing[0]).stem.lower(), by_stem, n=1, cutoff=0)
+        by_stem = {PurePath(str(name)).stem.lower(): name for name in sorted(among)}
+        nearest = get_close_matches(PurePath(str(missing[0])).stem.lower(), by_stem, n=1, cutoff=0)
         raise SynthkitError(
             f"the {where} name {some_of(map(repr, missing), 3)}, which the {among_where} lack"
             + (f"; the nearest name there is {by_stem[nearest[0]]!r}" if nearest else "")
@@ -32,7 +45,7 @@ def require_names(names: Iterable[str], where: str, among: Collection[str], amon
 
 
 def labels_in(*sides: Labels) -> set[str]:
-    return {event.label for side in sides for events in side.values() for event in events}
+    return {event.label for side in sides for event in events_in(side.values())}
 
 
 def score_classes(scores: Scores) -> list[str]:
@@ -58,6 +71,8 @@ class GroundTruth:
         provenance: Provenance = UNSTATED,
         resamples: int = 0,
     ) -> None:
+        require_type(Provenance, provenance=provenance)
+        require_mapping(Real, durations=durations or {})
         self.names = sorted({*references, *(durations or ())})
         if not self.names:
             raise SynthkitError("the references name no clips, so there is nothing to score")
@@ -90,6 +105,9 @@ class GroundTruth:
         resamples: int = 0,
     ) -> "GroundTruth":
         """Every clip must have scores. Without durations, a clip ends where its scores end."""
+        require_mapping(Sequence, references=references)
+        require_mapping(FrameScores, scores=scores)
+        require_mapping(Real, durations=durations or {})
         clips = {*references, *(durations or ())}
         require_names(scores, "scores", clips, "references")
         require_names(sorted(clips), "references or durations", scores, "scores")

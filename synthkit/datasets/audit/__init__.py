@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +41,14 @@ def audit(
     Example:
         >>> recipe = sk.load_recipe("demo", {"splits": {"train": 2, "validate": 0, "test": 0}})
         >>> _ = sk.generate(recipe, "data", jobs=1)
-        >>> from synthkit.datasets.audit import audit
-        >>> result = audit("data", jobs=1)
+        >>> result = sk.audit("data", jobs=1)
         >>> result.passed, result.breaches
         (True, [])
     """
     path, workers = Path(folder), Workers(jobs, progress)
     if not path.is_dir():
         raise SynthkitError(f"{path}: no such folder")
-    if not isinstance(sample, Integral) or sample < 0:
+    if not isinstance(sample, int) or sample < 0:
         raise SynthkitError(f"the sample is {sample!r} clips; it must be 0 or more")
     if (path / "data" / INDEX).is_file() and not (path / INDEX).exists():
         path /= "data"  # where `run` puts it

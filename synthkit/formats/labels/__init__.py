@@ -5,10 +5,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
-from numbers import Real
 from pathlib import Path
 from posixpath import basename, normpath, splitext
-from typing import TypeVar
+from typing import SupportsFloat, TypeVar
 
 from synthkit.clip import END_TOLERANCE, Event
 from synthkit.errors import SynthkitError, some_of, unknown
@@ -233,7 +232,7 @@ def events_within(annotations: Iterable[Annotation], duration: Seconds, cut: boo
         >>> events_within([Annotation("dog", 9.0, 10.05)], duration=10.0)
         [Event(label='dog', onset=9.0, offset=10.0, weight=1.0)]
     """
-    if not (isinstance(duration, Real) and duration > 0):
+    if not (isinstance(duration, SupportsFloat) and duration > 0):
         raise SynthkitError(f"the duration is {duration!r}; it must be a number of seconds above 0")
     events, late = [], []
     for row in annotations:
