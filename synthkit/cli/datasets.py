@@ -205,12 +205,12 @@ def to_scaper(
     from synthkit.datasets.replay.to_scaper import to_scaper
 
     overrides = overrides_from(assignments)
-    counts = to_scaper(dataset, out, overrides=overrides, jobs=jobs, overwrite=overwrite, progress=True)
+    done = to_scaper(dataset, out, overrides=overrides, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
-        print_json(counts)
+        print_json({"clips": done.clips, **done.not_reproduced})
         return
-    print(f"{counts.pop('clips'):,} JAMS files in {out / 'annotations'}")
-    for what, count in counts.items():
+    print(f"{done.clips:,} JAMS files in {out / 'annotations'}")
+    for what, count in done.not_reproduced.items():
         print(f"Clips with {what}, which Scaper cannot reproduce: {count:,}")
 
 

@@ -22,7 +22,7 @@ from synthkit.formats.audio import encoded_audio
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.cluster import Mapper, connected
-from synthkit.runtime.files import sizes_of
+from synthkit.runtime.files import checked_path, sizes_of
 from synthkit.runtime.output import explaining_a_full_disk
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, in_parallel, worker_count
@@ -74,7 +74,11 @@ def generate(
         >>> sk.generate(recipe, "data", jobs=1).seconds
         4.0
     """
-    recipe, folder, workers = load_recipe(recipe), Path(out).absolute(), Workers(jobs, progress)
+    recipe, folder, workers = (
+        load_recipe(recipe),
+        checked_path(out).absolute(),
+        Workers(worker_count(jobs), progress),
+    )
     refuse_mistakes(recipe, shard, overwrite)
     with ExitStack() as stack:
         cluster = stack.enter_context(connected(scheduler)) if scheduler else None

@@ -16,7 +16,7 @@ from synthkit.learn.setup import TrainingSetup, prepare_training
 from synthkit.learn.training import SETTINGS, Trained, check_model_dir, run_training
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.report.run_page import RunDetails, in_reading_order, run_page
-from synthkit.runtime.files import read_json, write_json, write_whole
+from synthkit.runtime.files import checked_path, read_json, write_json, write_whole
 from synthkit.runtime.output import OutputDir, remove_own
 from synthkit.store.layout import INDEX
 from synthkit.store.recipes import own_recipe_file
@@ -55,7 +55,7 @@ def run(
         >>> results["run"]["dataset"]["clips"]
         8
     """
-    recipe, output = load_recipe(recipe), OutputDir(Path(out), f"data/{INDEX}")
+    recipe, output = load_recipe(recipe), OutputDir(checked_path(out), f"data/{INDEX}")
     data, model, results_file, page = map(
         output.path.joinpath, ("data", "model", "results.json", "report.html")
     )

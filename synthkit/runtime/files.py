@@ -21,6 +21,13 @@ import orjson
 from synthkit.errors import SynthkitError
 
 
+def checked_path(given: object) -> Path:
+    """For the arguments of public functions."""
+    if not isinstance(given, str | os.PathLike):
+        raise SynthkitError(f"a file or a folder must be given as a str or a Path, not as {given!r:.60}")
+    return Path(given)
+
+
 def read_text(path: Path) -> str:
     """Read UTF-8, with or without a byte-order mark. Every line ends in a plain newline."""
     try:

@@ -12,6 +12,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
+from numbers import Integral
 from pathlib import Path
 from typing import TypeVar
 
@@ -32,10 +33,10 @@ def worker_count(jobs: int | None) -> int:
     """The asked number of workers, or else the cores available to this process."""
     from joblib import cpu_count
 
-    if jobs is not None and jobs < 1:
-        raise SynthkitError(f"the number of workers must be at least 1, not {jobs}")
-    if jobs is not None and jobs > _MOST_WORKERS:
-        raise SynthkitError(f"the number of workers must be at most {_MOST_WORKERS:,}, not {jobs}")
+    if jobs is not None and not (isinstance(jobs, Integral) and 1 <= jobs <= _MOST_WORKERS):
+        raise SynthkitError(
+            f"the number of workers must be at least 1 and at most {_MOST_WORKERS:,}, not {jobs!r}"
+        )
     return jobs or int(cpu_count())
 
 

@@ -7,7 +7,7 @@ import soundfile
 
 import synthkit as sk
 from synthkit.clip import table_events
-from synthkit.datasets.replay.to_scaper import to_scaper
+from synthkit.datasets.replay.to_scaper import Exported, to_scaper
 from testkit.migration import error_level, label_error
 from testkit.peer_tools import run_peer
 from testkit.workshop import WARPED, bank, hiss, recipe, tone
@@ -66,7 +66,7 @@ def test_our_files_are_valid_jams(work, results):
 
 @pytest.mark.parametrize("name", ["noise", "recorded", "layers"])
 def test_scaper_renders_the_same_audio_from_an_export(work, results, name):
-    assert results["counts"][name] == {"clips": CLIPS}
+    assert results["counts"][name] == Exported(CLIPS, {})
     for ours in (work / name).glob("audio/train/*.wav"):
         assert error_level(ours, work / f"{name} by Scaper" / ours.name) < -40
 
@@ -80,7 +80,7 @@ def test_scaper_places_the_same_events(work, results, folder, tmp_path):
         assert label_error(tmp_path / "ours.txt", work / folder / f"{clip.plan.id}.txt") < 0.001
         theirs = soundfile.read(work / folder / f"{clip.plan.id}.wav")[0]
         assert np.std(theirs) == pytest.approx(np.std(clip.audio), rel=0.1)
-    assert results["counts"]["warped"] == {"clips": CLIPS, "a room": CLIPS}
+    assert results["counts"]["warped"] == Exported(CLIPS, {"a room": CLIPS})
 
 
 def test_the_scoring_tools_read_our_tables_unchanged(work, results):

@@ -1,7 +1,7 @@
 """Rendering JAMS files again: Scaper's through a plan that is read from them, and ours from the plan they hold."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -13,7 +13,7 @@ from synthkit.banks.cache import entry_name
 from synthkit.banks.listing import FolderLabel
 from synthkit.banks.manifest import checksum
 from synthkit.clip import MOST_SAMPLES, Clip, Event, table_events
-from synthkit.datasets.replay.stored_plans import Origins, stored_plan
+from synthkit.datasets.replay.stored_plans import Origin, stored_plan
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio import UnusableAudioError, audio_info, why_unwritable, write_audio
@@ -24,10 +24,11 @@ from synthkit.formats.scaper import ScaperScene, scaper_scene
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.schema import OutputSettings
-from synthkit.runtime.files import read_json, write_whole
+from synthkit.runtime.files import checked_path, read_json, write_whole
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.from_scaper import scaper_clip
 from synthkit.scenes.render import cleaned_up
+from synthkit.store.layout import INDEX, RECIPE
 from synthkit.store.listed_output import Outcome, Task, refuse_clashes, write_listed
 
 _TABLE = "labels.tsv"
@@ -37,7 +38,7 @@ Paths = str | Path | Sequence[str | Path]
 
 @dataclass
 class Replayed:
-    """What `replay` wrote."""
+    """What `replay` wrote: the number of `clips`, and their total duration in `seconds`."""
 
     clips: int = 0
     seconds: Seconds = 0.0
@@ -50,34 +51,20 @@ class Replayed:
 
 
 @dataclass(frozen=True)
-class _Theirs:
+class _Scene:
+    """One JAMS file, read and checked."""
+
     name: str
-    scene: ScaperScene
-    files: list[Path]
-    events: list[Event]
+    output: OutputSettings
+    samples: float
+    render: Callable[[], tuple[Clip, list[Event], int]]
+    """Gives the clip, the events for its label file, and the number of silent events."""
+    excerpts: Sequence[tuple[Path, Seconds, str]] = ()
+    """The file, the start and the role of each of Scaper's sources."""
 
-
-@dataclass(frozen=True)
-class _Ours:
-    name: str
-    plan: Plan
-    recipe: Path
-
-
-@dataclass(frozen=True)
-class _Job:
-    folder: Path
-    origins: Origins
-    labels: LabelSettings
-    as_float: bool
-
-    def output(self, task: _Theirs | _Ours) -> OutputSettings:
-        if self.as_float or isinstance(task, _Theirs):
-            return OutputSettings(bit_depth="float" if self.as_float else 16)
-        return self.origins.recipe(task.recipe).output
-
-    def audio_name(self, task: _Theirs | _Ours) -> str:
-        return f"{task.name}.{self.output(task).format}"
+    @property
+    def files(self) -> tuple[str, str]:
+        return f"{self.name}.{self.output.format}", f"{self.name}.txt"
 
 
 def replay(
@@ -94,10 +81,31 @@ def replay(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Replayed:
-    """Render JAMS files, or folders of them, to `out/STEM.wav` and `.txt`.
+    """Render JAMS files to audio and labels. They may be Scaper's, URBAN-SED's, DESED's or synthkit's.
 
-    `foreground` and `background` are where the banks are now. Our own JAMS need the recipe that made them:
-    by default their dataset's, with `overrides`.
+    Args:
+        jams: JAMS files, or folders of them.
+        out: The folder that gets `STEM.wav` and `STEM.txt` for each file, and `labels.tsv`.
+        foreground: Where the foreground bank is now: the folder that holds its label folders, or several.
+        background: The same for the background bank.
+        recipe: For synthkit's own JAMS outside their dataset, that dataset's `recipe.yaml`.
+        overrides: New values for that recipe, by dotted keys.
+        desed_labels: Whether to merge and extend Scaper's labels, as DESED does.
+        as_float: Whether to write float WAV.
+        jobs: The number of worker processes. By default, one for each core.
+        overwrite: Whether to replace another replay that the folder holds.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The number of clips, their duration, and what is worth a warning.
+
+    Raises:
+        SynthkitError: If a JAMS file or a source cannot be used, or the folder holds something else.
+
+    Example:
+        >>> _ = sk.generate(sk.load_recipe("demo", {"splits": {"train": 2}, "audio.duration": 2}), "data", jobs=1)
+        >>> replay("data/annotations", "again", jobs=1).clips
+        2
     """
     roots = {"foreground": _paths(foreground), "background": _paths(background)}
     for root in (*roots["foreground"], *roots["background"]):
@@ -105,26 +113,47 @@ def replay(
             raise SynthkitError(f"{root}: no such folder")
     workers, named = Workers(jobs, progress), list(_jams_files(_paths(jams)))
     refuse_clashes(named)
-    origins = Origins(Path(recipe) if recipe else None, dict(overrides or {}), roots)
     labels = LabelSettings.model_validate({"clean_up": "desed" if desed_labels else None})
-    job, paths = _Job(Path(out).absolute(), origins, labels, as_float), dict(named)
-    scenes = [_read(name, path, origins, workers) for name, path in paths.items()]
-    _refuse_unusable_sources([each for each in scenes if isinstance(each, _Theirs)])
-    settings = {"desed_labels": desed_labels, "float": as_float, "recipes": origins.identity()}
-    settings["clips"] = _fingerprints(scenes, paths, workers)
-    tasks = [Task(each, (job.audio_name(each), f"{each.name}.txt"), _samples(each)) for each in scenes]
-    tables, work = {_TABLE: STRONG_HEADER}, partial(_render, job)
-    sources = {file for each in scenes if isinstance(each, _Theirs) for file in each.files}
-    recipes = map(origins.recipe, {each.recipe for each in scenes if isinstance(each, _Ours)})
-    inputs = chain(paths.values(), sources, *(each.paths() for each in recipes))
+    folder, origins, scenes = checked_path(out).absolute(), dict[Path, Origin](), list[_Scene]()
+    for name, path in (paths := dict(named)).items():
+        document = read_json(path)
+        if plan := stored_plan(path, document):
+            if (file := checked_path(recipe) if recipe else _recipe_beside(path)) not in origins:
+                origins[file] = Origin(file, overrides or {}, roots)
+            origins[file].check(path, plan, workers, document["sandbox"]["synthkit"]["format_version"])
+            samples = plan.duration * plan.sample_rate * plan.channels
+            scene = _Scene(
+                name, origins[file].recipe.output, samples, partial(_render_plan, origins[file], plan)
+            )
+        else:
+            scene = _read_scaper(name, path, document, roots, labels)
+        scenes.append(replace(scene, output=OutputSettings(bit_depth="float")) if as_float else scene)
+    _refuse_unusable_sources(scenes)
+    read = list({*paths.values(), *(file for scene in scenes for file, _, _ in scene.excerpts)})
+    checksums = dict(zip(read, workers.map("Reading", checksum, read, threads=True), strict=True))
+    clips = {
+        scene.name: {
+            "jams": checksums[path],
+            "sources": entry_name(*(checksums[e[0]] for e in scene.excerpts)),
+        }
+        for scene, path in zip(scenes, paths.values(), strict=True)
+    }
+    recipes = [origin.identity() for origin in origins.values()]
+    settings = {"desed_labels": desed_labels, "float": as_float, "recipes": recipes, "clips": clips}
+    tasks = [Task(scene, scene.files, scene.samples) for scene in scenes]
+    work, tables = partial(map, partial(_write, folder)), {_TABLE: STRONG_HEADER}
+    inputs = chain(read, *(origin.recipe.paths() for origin in origins.values()))
     counts = write_listed(
-        job.folder / "replay.json", settings, tables, tasks, work, overwrite, workers, inputs=inputs
+        folder / "replay.json", settings, tables, tasks, work, overwrite, workers, inputs=inputs
     )
-    return Replayed(**counts, changed_banks=origins.changed_banks())
+    changed = {bank for origin in origins.values() for bank in origin.changed_banks()}
+    return Replayed(**counts, changed_banks=sorted(changed))
 
 
 def _paths(given: Paths) -> list[Path]:
-    return [Path(path) for path in ([given] if isinstance(given, str | Path) else given)]
+    return list(
+        map(checked_path, given if isinstance(given, Iterable) and not isinstance(given, str) else [given])
+    )
 
 
 def _jams_files(given: list[Path]) -> Iterator[tuple[str, Path]]:
@@ -138,42 +167,47 @@ def _jams_files(given: list[Path]) -> Iterator[tuple[str, Path]]:
         yield from ((splitext(file.relative_to(path).as_posix())[0], file) for file in found)
 
 
-def _read(name: str, path: Path, origins: Origins, workers: Workers) -> _Theirs | _Ours:
-    document = read_json(path)
-    if plan := stored_plan(path, document):
-        task = _Ours(name, plan, origins.recipe_for(path))
-        origins.check(path, plan, task.recipe, workers, document["sandbox"]["synthkit"]["format_version"])
-        return task
-    scene, files = scaper_scene(path, document), []
-    if scene.duration * scene.sr * scene.n_channels > MOST_SAMPLES:
+def _recipe_beside(jams: Path) -> Path:
+    for folder in jams.absolute().parents[:3]:
+        if (folder / INDEX).is_file():
+            return folder / RECIPE
+    raise SynthkitError(f"{jams}: is not in its dataset; give that dataset's {RECIPE} as --recipe")
+
+
+def _read_scaper(
+    name: str, path: Path, document: Any, roots: dict[str, list[Path]], labels: LabelSettings
+) -> _Scene:
+    scene, excerpts = scaper_scene(path, document), []
+    if (samples := scene.duration * scene.sr * scene.n_channels) > MOST_SAMPLES:
         raise SynthkitError(
             f"{path}: a clip of {scene.duration:g} s would have over {MOST_SAMPLES:,} samples"
         )
     if cause := why_unwritable("wav", scene.sr, scene.n_channels):
         raise SynthkitError(f"{path}: {cause}")
     for each in scene.placed:
-        places = list(scene.places(each, path, origins.roots[each.role]))
-        files.append(next(filter(os.path.isfile, places), places[0]))
+        places = list(scene.places(each, path, roots[each.role]))
+        excerpts.append((next(filter(os.path.isfile, places), places[0]), each.source_time, each.role))
     events = events_within(jams_events(path, document), scene.kept[1] - scene.kept[0], cut=True)
-    return _Theirs(name, scene, files, [replace(e, label=FolderLabel.of(e.label).label) for e in events])
+    events = [replace(event, label=FolderLabel.of(event.label).label) for event in events]
+    render = partial(_render_scaper, scene, [file for file, _, _ in excerpts], events, labels)
+    return _Scene(name, OutputSettings(), samples, render, excerpts)
 
 
-def _refuse_unusable_sources(tasks: list[_Theirs]) -> None:
-    latest: dict[Path, Seconds] = {}
-    users: dict[Path, str] = {}
-    for task in tasks:
-        for each, file in zip(task.scene.placed, task.files, strict=True):
-            if each.source_time >= latest.get(file, 0):
-                latest[file], users[file] = each.source_time, f"{each.role} of {task.name}"
+def _refuse_unusable_sources(scenes: list[_Scene]) -> None:
+    latest: dict[Path, tuple[Seconds, str]] = {}
+    for scene in scenes:
+        for file, start, role in scene.excerpts:
+            if file not in latest or start >= latest[file][0]:
+                latest[file] = start, f"{role} of {scene.name}"
     problems = []
-    for file, start in latest.items():
+    for file, (start, user) in latest.items():
         try:
             if not os.path.isfile(file):  # noqa: PTH113 - never raises
                 raise UnusableAudioError(file, "no such file")
             if start >= audio_info(file).duration:
                 raise UnusableAudioError(file, f"ends before {start:g} s, where an excerpt starts")
         except UnusableAudioError as error:
-            problems.append(f"{error} ({users[file]})")
+            problems.append(f"{error} ({user})")
     if problems:
         lines = some_of(problems, 12, "\n  ")
         raise SynthkitError(
@@ -182,38 +216,23 @@ def _refuse_unusable_sources(tasks: list[_Theirs]) -> None:
         )
 
 
-def _fingerprints(tasks: list[_Theirs | _Ours], jams: dict[str, Path], workers: Workers) -> dict[str, Any]:
-    sources = {task.name: task.files if isinstance(task, _Theirs) else [] for task in tasks}
-    paths = list({*jams.values(), *(file for files in sources.values() for file in files)})
-    checksums = dict(zip(paths, workers.map("Reading", checksum, paths, threads=True), strict=True))
-    return {
-        name: {"jams": checksums[jams[name]], "sources": entry_name(*map(checksums.get, files))}
-        for name, files in sources.items()
-    }
+def _render_plan(origin: Origin, plan: Plan) -> tuple[Clip, list[Event], int]:
+    clip = origin.clips(plan.split).render(plan)
+    return clip, table_events(clip.events), 0
 
 
-def _samples(task: _Theirs | _Ours) -> float:
-    if isinstance(task, _Ours):
-        return task.plan.duration * task.plan.sample_rate * task.plan.channels
-    return task.scene.duration * task.scene.sr * task.scene.n_channels
+def _render_scaper(
+    scene: ScaperScene, files: list[Path], events: list[Event], labels: LabelSettings
+) -> tuple[Clip, list[Event], int]:
+    clip = cleaned_up(scaper_clip(scene, files).changed(events=events), labels)
+    assert clip.plan
+    return clip, list(clip.events), clip.plan.unplaced + clip.erased
 
 
-def _render(job: _Job, tasks: Sequence[_Theirs | _Ours]) -> Iterator[Outcome]:
-    return (_write(job, task) for task in tasks)
-
-
-def _write(job: _Job, task: _Theirs | _Ours) -> Outcome:
-    clip: Clip
-    if isinstance(task, _Ours):
-        clip = job.origins.clips(task.recipe, task.plan.split, Workers(1)).render(task.plan)
-        own, silent = table_events(clip.events), 0
-    else:
-        clip = cleaned_up(scaper_clip(task.scene, task.files).changed(events=task.events), job.labels)
-        assert clip.plan
-        own, silent = list(clip.events), clip.plan.unplaced + clip.erased
-    name = job.audio_name(task)
-    write_audio(job.folder / name, clip.audio, clip.sample_rate, job.output(task).bit_depth)
-    write_whole(job.folder / f"{task.name}.txt", label_lines(own).encode())
+def _write(folder: Path, scene: _Scene) -> Outcome:
+    (clip, events, silent), (audio, text) = scene.render(), scene.files
+    write_audio(folder / audio, clip.audio, clip.sample_rate, scene.output.bit_depth)
+    write_whole(folder / text, label_lines(events).encode())
     clipped = int(peak(clip.audio) > _FULL_SCALE)
     counts = {"clips": 1, "seconds": clip.duration, "silent_events": silent, "clipped": clipped}
-    return {_TABLE: strong_rows(name, table_events(clip.events))}, counts
+    return {_TABLE: strong_rows(audio, table_events(clip.events))}, counts

@@ -1,7 +1,6 @@
 """The plans in our own JAMS files, and the recipes and banks that they need in order to be rendered."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from synthkit.store.layout import FORMAT_VERSION, INDEX, RECIPE, read_index, ref
 from synthkit.store.recipes import deciding_settings
 
 _ROLES = {"foreground": ("events", "decoys"), "background": ("backgrounds",)}
+_ALONE = Workers(1)
 
 
 def stored_plan(path: Path, document: Any) -> Plan | None:
@@ -53,91 +53,67 @@ def stored_recipe(path: Path, overrides: Mapping[str, Any]) -> Recipe:
     return recipe.model_copy(update={"banks": banks})
 
 
-@dataclass
-class Origins:
-    """Recipes and their splits, opened once each."""
+def _moves(recipe: Recipe, role: str, roots: Sequence[Path]) -> dict[str, str]:
+    """The overrides that put a role's one bank, and any tables inside it, at its new place."""
+    used = {str(use.selection.bank) for use in recipe.uses() if use.role in _ROLES[role]}
+    names = sorted(name for name in used if recipe.banks[name].path)
+    if not (roots and names):
+        return {}
+    if len(names) > 1 or len(roots) > 1:
+        raise SynthkitError(
+            f"--{role} moves one bank to one folder, and the recipe has {some_of(names)}; "
+            f"move each with --set banks.{names[0]}.path=FOLDER"
+        )
+    bank = recipe.banks[names[0]]
+    return {
+        f"banks.{names[0]}.{key}": str(roots[0].absolute() / place.relative_to(bank.path))
+        for key, place in bank
+        if isinstance(place, Path) and bank.path and place.is_relative_to(bank.path)
+    }
 
-    given: Path | None
-    overrides: dict[str, Any]
-    roots: dict[str, list[Path]]
-    """Where the `foreground` and the `background` bank are now."""
-    _recipes: dict[Path, Recipe] = field(default_factory=dict)
-    _splits: dict[tuple[Path, str], Soundscapes] = field(default_factory=dict)
+
+class Origin:
+    """The recipe that made some stored plans. Each of its splits is opened once.
+
+    `roots` says where the `foreground` and the `background` bank are now.
+    """
+
+    def __init__(self, path: Path, overrides: Mapping[str, Any], roots: Mapping[str, Sequence[Path]]) -> None:
+        recipe = stored_recipe(path, overrides)
+        moves = {key: place for role in roots for key, place in _moves(recipe, role, roots[role]).items()}
+        self.path, self.recipe = path, load_recipe(recipe, moves)
+        self._splits: dict[str, Soundscapes] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker opens the banks from the cache."""
         return self.__dict__ | {"_splits": {}}
 
-    def recipe_for(self, jams: Path) -> Path:
-        found = (folder / RECIPE for folder in jams.absolute().parents[:3] if (folder / INDEX).is_file())
-        if path := self.given or next(found, None):
-            return path
-        raise SynthkitError(f"{jams}: is not in its dataset; give that dataset's {RECIPE} as --recipe")
-
-    def recipe(self, path: Path) -> Recipe:
-        if path not in self._recipes:
-            recipe = stored_recipe(path, self.overrides)
-            moves = {key: place for role in _ROLES for key, place in self._moves(recipe, role).items()}
-            self._recipes[path] = recipe.with_overrides(moves) if moves else recipe
-        return self._recipes[path]
-
-    def _moves(self, recipe: Recipe, role: str) -> dict[str, str]:
-        """The overrides that put a role's one bank, and any tables inside it, at its new place."""
-        used = {str(use.selection.bank) for use in recipe.uses() if use.role in _ROLES[role]}
-        names = sorted(name for name in used if recipe.banks[name].path)
-        if not (self.roots[role] and names):
-            return {}
-        if len(names) > 1 or len(self.roots[role]) > 1:
-            raise SynthkitError(
-                f"--{role} moves one bank to one folder, and the recipe has {some_of(names)}; "
-                f"move each with --set banks.{names[0]}.path=FOLDER"
+    def clips(self, split: str, workers: Workers = _ALONE) -> Soundscapes:
+        if split not in self._splits:
+            catalog = next((clips.catalog for clips in self._splits.values()), None)
+            stored = stored_beside(self.path, split)
+            self._splits[split] = Soundscapes(
+                self.recipe, split, catalog=catalog, workers=workers, planning=False, stored=stored
             )
-        bank, root = recipe.banks[names[0]], self.roots[role][0].absolute()
-        places = {
-            "path": bank.path,
-            "table": bank.table,
-            "annotations": bank.annotations,
-            "reviewed": bank.reviewed,
-        }
-        return {
-            f"banks.{names[0]}.{key}": str(root / place.relative_to(bank.path))
-            for key, place in places.items()
-            if isinstance(place, Path) and bank.path and place.is_relative_to(bank.path)
-        }
+        return self._splits[split]
 
-    def clips(self, path: Path, split: str, workers: Workers) -> Soundscapes:
-        if (path, split) not in self._splits:
-            catalog = next((clips.catalog for (own, _), clips in self._splits.items() if own == path), None)
-            self._splits[path, split] = Soundscapes(
-                self.recipe(path),
-                split,
-                catalog=catalog,
-                workers=workers,
-                planning=False,
-                stored=stored_beside(path, split),
-            )
-        return self._splits[path, split]
-
-    def check(
-        self, jams: Path, plan: Plan, path: Path, workers: Workers, version: int = FORMAT_VERSION
-    ) -> None:
+    def check(self, jams: Path, plan: Plan, workers: Workers, version: int = FORMAT_VERSION) -> None:
         """Refuse a plan that the recipe or its banks cannot render. `version` is that of its format."""
-        recipe = self.recipe(path)
-        scene = recipe.scenes.get(plan.scene)
+        recipe, scene = self.recipe, self.recipe.scenes.get(plan.scene)
         if (
             plan.split not in recipe.splits
             or not scene
             or any(event.pool >= len(scene.events) for event in plan.events)
             or (plan.steps and not recipe.augment.covers(plan.split))
         ):
-            raise SynthkitError(f"{jams}: was made by another recipe than {path}")
-        mixes = any("partner" in step.drawn for step in plan.steps)
-        if mixes and version < FORMAT_VERSION and not stored_beside(path, plan.split):
+            raise SynthkitError(f"{jams}: was made by another recipe than {self.path}")
+        mixes = any(step.partner is not None for step in plan.steps)
+        if mixes and version < FORMAT_VERSION and not stored_beside(self.path, plan.split):
             raise SynthkitError(
                 f"{jams}: mixes in another clip, whose plan is in its dataset; give the {RECIPE} of the whole "
                 "dataset as --recipe"
             )
-        catalog = self.clips(path, plan.split, workers).catalog
+        catalog = self.clips(plan.split, workers).catalog
         try:
             list(recipe.augment.chain.resolve(plan.steps))
             for ref in plan.sources():
@@ -145,18 +121,16 @@ class Origins:
         except SynthkitError as error:
             raise SynthkitError(f"{jams}: {error}") from None
 
-    def identity(self) -> list[dict[str, Any]]:
-        """Of each recipe that has been opened, all that decides its clips."""
-        opened = {path: clips for (path, _), clips in self._splits.items()}
-        return [
-            deciding_settings(clips.recipe) | {"bank_fingerprints": clips.catalog.fingerprints}
-            for clips in opened.values()
-        ]
+    @property
+    def _fingerprints(self) -> dict[str, str]:
+        return next(iter(self._splits.values())).catalog.fingerprints
 
-    def changed_banks(self) -> list[str]:
-        changed = set()
-        for (path, _), clips in self._splits.items():
-            if (path.parent / INDEX).is_file():
-                then = read_index(path.parent)["bank_fingerprints"]
-                changed |= {name for name, now in clips.catalog.fingerprints.items() if then.get(name) != now}
-        return sorted(changed)
+    def identity(self) -> dict[str, Any]:
+        """All that decides the clips. A plan must have been checked, which opens the banks."""
+        return deciding_settings(self.recipe) | {"bank_fingerprints": self._fingerprints}
+
+    def changed_banks(self) -> set[str]:
+        if not (self.path.parent / INDEX).is_file():
+            return set()
+        then = read_index(self.path.parent)["bank_fingerprints"]
+        return {name for name, now in self._fingerprints.items() if then.get(name) != now}

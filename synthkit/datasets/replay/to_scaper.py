@@ -1,8 +1,8 @@
 """A dataset's scenes as JAMS files that `scaper.generate_from_jams` renders with nothing else to go on."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,25 @@ import orjson
 
 from synthkit.banks.cache import entry_name
 from synthkit.datasets.reader import Dataset
-from synthkit.datasets.replay.stored_plans import Origins
+from synthkit.datasets.replay.stored_plans import Origin
 from synthkit.formats.audio import write_audio
 from synthkit.formats.jams import background_file, scaper_document
 from synthkit.plan import Plan
-from synthkit.runtime.files import write_whole
+from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.workers import Workers
 from synthkit.store.listed_output import Outcome, Task, write_listed
 
 _NUDGE = 1e-7
 """Seconds. Scaper rounds times down to samples, and would often land one early."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What `to_scaper` wrote."""
+
+    clips: int
+    not_reproduced: Counter[str]
+    """The number of clips that have each thing that Scaper will leave out, such as "a room"."""
 
 
 def to_scaper(
@@ -31,42 +40,47 @@ def to_scaper(
     jobs: int | None = None,
     overwrite: bool = False,
     progress: bool = False,
-) -> dict[str, int]:
-    """Write `annotations/SPLIT/ID.jams`, and under `background/` those backgrounds that Scaper cannot make.
+) -> Exported:
+    """Write a dataset's scenes as JAMS files that Scaper can render.
 
-    Returns the number of `clips`, and how many of them have each thing that Scaper will leave out.
+    Args:
+        dataset: A folder that `generate` wrote.
+        out: The folder that gets `annotations/SPLIT/ID.jams`, and the backgrounds that Scaper cannot make.
+        overrides: New values for the dataset's recipe, by dotted keys, such as the path of a bank that has moved.
+        jobs: The number of worker processes. By default, one for each core.
+        overwrite: Whether to replace another export that the folder holds.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The number of clips, and how many of them have each thing that Scaper will leave out.
+
+    Raises:
+        SynthkitError: If the dataset or its banks cannot be read, or the folder holds something else.
+
+    Example:
+        >>> _ = sk.generate(sk.load_recipe("demo", {"splits": {"train": 2}, "audio.duration": 2}), "data", jobs=1)
+        >>> to_scaper("data", "scenes", jobs=1).clips
+        2
     """
-    data, folder, workers = Dataset(dataset), Path(out).absolute(), Workers(jobs, progress)
-    origins = Origins(data.recipe_path, dict(overrides or {}), {"foreground": [], "background": []})
-    plans = [clips.plan(index) for clips in map(data.split, data.splits) for index in range(len(clips))]
-    counts = Counter(clips=len(plans))
-    for plan in plans:
-        origins.check(
-            data.layout.annotation(plan.split, plan.index, ".jams"), plan, data.recipe_path, workers
-        )
-        counts.update(what for what, has in _beyond_scaper(plan).items() if has)
-    tasks = [
-        Task(
-            plan,
-            [*filter(None, (_jams_name(plan), _background_name(plan)))],
-            plan.duration * plan.sample_rate,
-        )
-        for plan in plans
-    ]
-    # The files hold the paths of the output and of the banks.
-    places = entry_name(folder, [bank.path for bank in origins.recipe(data.recipe_path).banks.values()])
-    settings = {"recipes": origins.identity(), "plans": entry_name(plans), "places": places}
-    write_listed(
-        folder / "to-scaper.json",
-        settings,
-        {},
-        tasks,
-        partial(_write_all, origins, folder),
-        overwrite,
-        workers,
-        inputs=origins.recipe(data.recipe_path).paths(),
+    data, folder, workers = (
+        Dataset(checked_path(dataset)),
+        checked_path(out).absolute(),
+        Workers(jobs, progress),
     )
-    return dict(counts)
+    origin, tasks = Origin(data.recipe_path, overrides or {}, {}), []
+    plans = [clips.plan(index) for clips in map(data.split, data.splits) for index in range(len(clips))]
+    for plan in plans:
+        origin.check(data.layout.annotation(plan.split, plan.index, ".jams"), plan, workers)
+        files = [*filter(None, (_jams_name(plan), _background_name(plan)))]
+        tasks.append(Task(plan, files, plan.duration * plan.sample_rate))
+    # The files hold the paths of the output and of the banks.
+    places = entry_name(folder, [bank.path for bank in origin.recipe.banks.values()])
+    settings = {"recipes": [origin.identity()], "plans": entry_name(plans), "places": places}
+    work, inputs = partial(map, partial(_write, origin, folder)), origin.recipe.paths()
+    write_listed(folder / "to-scaper.json", settings, {}, tasks, work, overwrite, workers, inputs=inputs)
+    return Exported(
+        len(plans), Counter(what for plan in plans for what, has in _beyond_scaper(plan).items() if has)
+    )
 
 
 def _beyond_scaper(plan: Plan) -> dict[str, bool]:
@@ -94,23 +108,21 @@ def _background_name(plan: Plan) -> str | None:
     return f"background/{background_file(first, plan) if first.noise else f'recorded/{plan.id}.wav'}"
 
 
-def _write_all(origins: Origins, folder: Path, plans: Sequence[Plan]) -> Iterator[Outcome]:
-    assert origins.given
-    for plan in plans:
-        clips = origins.clips(origins.given, plan.split, Workers(1))
-        document = scaper_document(plan)
-        (layer,) = document["annotations"]
-        layer["sandbox"]["scaper"] |= {"fg_path": str(folder), "bg_path": str(folder)}
-        sources = [each.source for each in plan.backgrounds] + [each.source for each in plan.events]
-        for source, each in zip(sources, layer["data"], strict=True):
-            each["value"]["source_time"] += _NUDGE
-            each["value"]["event_time"] += _NUDGE
-            if source:
-                each["value"]["source_file"] = str(clips.catalog.source(source).recording.path)
-        if name := _background_name(plan):
-            alone = clips.render(replace(plan, events=(), steps=()))
-            write_audio(folder / name, alone.audio, alone.sample_rate, "float")
-            layer["data"][0]["value"] |= {"source_file": str(folder / name), "source_time": 0.0, "snr": 0.0}
-            del layer["data"][1 : len(plan.backgrounds)]
-        write_whole(folder / _jams_name(plan), orjson.dumps(document))
-        yield {}, {}
+def _write(origin: Origin, folder: Path, plan: Plan) -> Outcome:
+    clips = origin.clips(plan.split)
+    document = scaper_document(plan)
+    (layer,) = document["annotations"]
+    layer["sandbox"]["scaper"] |= {"fg_path": str(folder), "bg_path": str(folder)}
+    sources = [each.source for each in plan.backgrounds] + [each.source for each in plan.events]
+    for source, each in zip(sources, layer["data"], strict=True):
+        each["value"]["source_time"] += _NUDGE
+        each["value"]["event_time"] += _NUDGE
+        if source:
+            each["value"]["source_file"] = str(clips.catalog.source(source).recording.path)
+    if name := _background_name(plan):
+        alone = clips.render(replace(plan, events=(), steps=()))
+        write_audio(folder / name, alone.audio, alone.sample_rate, "float")
+        layer["data"][0]["value"] |= {"source_file": str(folder / name), "source_time": 0.0, "snr": 0.0}
+        del layer["data"][1 : len(plan.backgrounds)]
+    write_whole(folder / _jams_name(plan), orjson.dumps(document))
+    return {}, {}
