@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 import synthkit as sk
-from synthkit.datasets.targets import frame_targets
+from synthkit.datasets import frame_targets
 
 SAMPLE_RATE, HOP_SAMPLES, BANDS = 16000, 512, 64
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 import synthkit as sk
-from synthkit.datasets.targets import events_from_frames
+from synthkit.datasets import events_from_frames
 from synthkit.learn import SoundscapeDataset, make_loader
 from synthkit.learn.batch_augment import BatchMixup, SpecAugment
 

@@ -38,21 +38,23 @@ from synthkit.store.recipes import deciding_settings
 class AugmentSummary:
     """What `augment_files` wrote."""
 
-    recordings: int = 0
+    recordings: int
     """How many were read."""
-    files: int = 0
+    files: int
     """How many audio files were written."""
-    seconds: Seconds = 0.0
+    seconds: Seconds
     """Their total length."""
-    events: int = 0
-    erased: int = 0
+    events: int
+    erased: int
     """How many events were dropped because a step left nothing of them."""
-    scaled: int = 0
+    scaled: int
     """How many files were scaled down so that they do not clip."""
 
 
 @dataclass(frozen=True)
 class _AugmentJob:
+    """All that the workers need to know: what is read, and what is written where."""
+
     recipe: Recipe
     folder: Path
     recordings: list[Recording]
@@ -83,11 +85,8 @@ class _AugmentJob:
         return [stem, *(f"{stem}_aug{copy + 1}" for copy in range(self.recipe.augment.copies))]
 
     def files(self, name: str) -> tuple[str, str, str]:
-        return (
-            f"audio/{name}.{self.recipe.output.format}",
-            f"annotations/{name}.txt",
-            f"annotations/{name}.jams",
-        )
+        ending = self.recipe.output.format
+        return f"audio/{name}.{ending}", f"annotations/{name}.txt", f"annotations/{name}.jams"
 
     def augmenter(self, form: tuple[int, int], workers: Workers) -> Augmenter:
         """For the recordings with this sample rate and channel count."""
@@ -164,25 +163,14 @@ def augment_files(
         recipe = recipe.model_copy(update={"splits": {_bank_split(recipe): 0}})
     job = _AugmentJob(recipe, folder, recordings, _jams_files(Path(labels), recordings))
     _check(job)
-    tasks = [
-        Task(
-            index,
-            [file for name in job.names(each) for file in job.files(name)],
-            each.info.frames * each.info.channels * (1 + recipe.augment.copies),
-        )
-        for index, each in enumerate(recordings)
-    ]
+    tasks = []
+    for index, each in enumerate(recordings):
+        files = [file for name in job.names(each) for file in job.files(name)]
+        tasks.append(Task(index, files, each.info.frames * each.info.channels * (1 + recipe.augment.copies)))
     work, inputs = partial(_augment_recordings, job), [*recipe.paths(), *(each.path for each in recordings)]
+    listing, identity = folder / "augment.json", _identity(job, workers)
     counts = write_listed(
-        folder / "augment.json",
-        _identity(job, workers),
-        job.tables,
-        tasks,
-        work,
-        overwrite,
-        workers,
-        inputs=inputs,
-        recipe=recipe,
+        listing, identity, job.tables, tasks, work, overwrite, workers, inputs=inputs, recipe=recipe
     )
     return AugmentSummary(len(recordings), **counts)
 
@@ -238,9 +226,7 @@ def _check(job: _AugmentJob) -> None:
 
 def _identity(job: _AugmentJob, workers: Workers) -> dict[str, Any]:
     """All that decides the output. Opening the steps finds their mistakes, and fills the caches that workers share."""
-    *_, catalog = (
-        job.augmenter(form, workers).context.catalog for form in dict.fromkeys(map(_form, job.recordings))
-    )
+    augmenters = [job.augmenter(form, workers) for form in dict.fromkeys(map(_form, job.recordings))]
     paths = [*(each.path for each in job.recordings), *job.jams.values()]
     checksums = dict(zip(paths, workers.map("Reading", checksum, paths, threads=True), strict=True))
     recordings = {}
@@ -248,7 +234,7 @@ def _identity(job: _AugmentJob, workers: Workers) -> dict[str, Any]:
         jams = checksums[job.jams[each.name]] if each.name in job.jams else None
         labels = entry_name(each.events, each.unreviewed, each.scene, jams, *each.unknown)
         recordings[each.name] = {"audio": checksums[each.path], "labels": labels}
-    banks = catalog.fingerprints if catalog else {}
+    banks = catalog.fingerprints if (catalog := augmenters[-1].context.catalog) else {}
     return deciding_settings(job.recipe) | {"bank_fingerprints": banks, "recordings": recordings}
 
 
@@ -287,16 +273,14 @@ def _augment_recording(job: _AugmentJob, augmenter: Augmenter, index: int) -> li
         # By name, so that adding a recording leaves the others' draws as they were.
         rng = random_stream(job.recipe.seed, "augment", recording.name, copy)
         steps = augmenter.plan(rng, job.partners(recording, recording.duration), index, copy)
-        longest = max(
-            augmenter.chain.duration_after_steps(recording.duration, steps[:done])
-            for done in range(len(steps) + 1)
-        )
+        after = partial(augmenter.chain.duration_after_steps, recording.duration)
+        longest = max(after(steps[:done]) for done in range(len(steps) + 1))
         changed = augmenter.apply(original, steps, job.partners(recording, longest), None)
         outputs.append(_write(job, name, changed, recording, document))
     return outputs
 
 
-def _weighed(filename: str, events: Sequence[Event], unknown: Sequence[Event]) -> tuple[str, str]:
+def _rows_with_weights(filename: str, events: Sequence[Event], unknown: Sequence[Event]) -> tuple[str, str]:
     """A recording's own label file and its rows of the table, with a last column of weights."""
     pairs = [*((each, each.weight) for each in events), *((each, UNKNOWN) for each in unknown)]
     pairs.sort(key=lambda pair: pair[0].onset)
@@ -312,18 +296,17 @@ def _write(
     filename, events = audio.removeprefix("audio/"), clip.events if job.is_soft else table_events(clip.events)
     doubts = [mark for mark in clip.marks if isinstance(mark.note, str) and mark.onset < mark.offset]
     unknown = merge_overlaps(Event(mark.note, mark.onset, mark.offset) for mark in doubts)
-    lines, strong = (
-        _weighed(filename, events, unknown)
-        if job.has_weight_column
-        else (label_lines(events), strong_rows(filename, events))
-    )
+    if job.has_weight_column:
+        lines, strong = _rows_with_weights(filename, events, unknown)
+    else:
+        lines, strong = label_lines(events), strong_rows(filename, events)
     record = {
         "filename": filename,
         "recording": recording.name,
         "scene": clip.scene,
         "duration": clip.duration,
         "steps": clip.steps,
-        "partners": [job.recordings[s.drawn["partner"]].name for s in clip.steps if "partner" in s.drawn],
+        "partners": [job.recordings[step.partner].name for step in clip.steps if step.partner is not None],
         "gain": clip.gain,
         "erased": clip.erased,
         "labels": [event.to_data() for event in clip.events],

@@ -21,7 +21,7 @@ _GLIMPSE, _BLOCK = 4096, 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class _FileInSplit:
+class _SplitFile:
     path: Path
     info: AudioInfo
     split: str
@@ -34,15 +34,14 @@ class _FileInSplit:
         return f"{self.path} is {role} in the split {self.split!r}"
 
 
-def _bank_uses(catalog: Catalog) -> Iterator[_FileInSplit]:
+def _bank_uses(catalog: Catalog) -> Iterator[_SplitFile]:
     prints = fingerprinted_files(catalog.banks.values())
     for name, bank in catalog.banks.items():
         sources = [source for of_role in bank.sources.values() for source in of_role]
         for split in catalog.splits:
             for recording in dict.fromkeys(source.recording for source in catalog.in_split(sources, split)):
-                yield _FileInSplit(
-                    recording.path, bank.probes[recording].info, split, prints.get(recording), name
-                )
+                info = bank.probes[recording].info
+                yield _SplitFile(recording.path, info, split, prints.get(recording), name)
 
 
 def _decoded_hash(path: Path, whole: bool) -> bytes:
@@ -55,10 +54,10 @@ def _decoded_hash(path: Path, whole: bool) -> bytes:
 
 
 def _suspects(
-    groups: Iterable[list[_FileInSplit]], key: Callable[[_FileInSplit], Hashable]
-) -> list[list[_FileInSplit]]:
+    groups: Iterable[list[_SplitFile]], key: Callable[[_SplitFile], Hashable]
+) -> list[list[_SplitFile]]:
     """Divide the groups by a key, and keep the parts that still put a recording beside another split."""
-    parts: dict[Hashable, list[_FileInSplit]] = {}
+    parts: dict[Hashable, list[_SplitFile]] = {}
     for number, group in enumerate(groups):
         for use in group:
             parts.setdefault((number, key(use)), []).append(use)
@@ -86,7 +85,7 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
     if not all(isinstance(each, Recordings) for each in sets):
         raise SynthkitError(f"give a list of what load_recordings returns, not {sets!r:.60}")
     uses = [
-        _FileInSplit(file.path, file.info, each.split, FingerprintedFile.of(str(file.path)))
+        _SplitFile(file.path, file.info, each.split, FingerprintedFile.of(str(file.path)))
         for each in sets
         for file in each.files
     ]
@@ -105,9 +104,8 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
     family_of: dict[FingerprintedFile | None, int] = {
         prints[at]: family[0] for family in copy_groups(prints, Workers()) for at in family
     }
-    for copies in _suspects(
-        [[u for u in uses if u.fingerprint in family_of]], lambda use: family_of[use.fingerprint]
-    ):
+    copied = [use for use in uses if use.fingerprint in family_of]
+    for copies in _suspects([copied], lambda use: family_of[use.fingerprint]):
         raise _leak(copies, "one holds a copy of the other's audio")
 
 
@@ -119,7 +117,7 @@ def recipe_recordings(recipe: Recipe, split: str, *others: Recordings) -> dict[s
     return {name: each for name, each in sets.items() if each.split == split}
 
 
-def _leak(uses: list[_FileInSplit], cause: str) -> SynthkitError:
+def _leak(uses: list[_SplitFile], cause: str) -> SynthkitError:
     first = uses[0]
     other = next(use for use in uses if use.split != first.split)
     return SynthkitError(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -52,8 +53,8 @@ class Recording:
     scene: str | None = None
     unknown: tuple[Event, ...] = ()
     """Where the labels say that nobody knows whether a class sounds. Outside events, this is also `unreviewed`."""
-    labelled: Span | None = None
-    """The part that its labels show to have been reviewed, where the settings do not say."""
+    unlabelled: Sequence[Span] = ()
+    """Its start and its end, if they are far from any label and the settings do not say what was reviewed."""
 
     @property
     def duration(self) -> Seconds:
@@ -63,13 +64,15 @@ class Recording:
     def reviewed(self) -> list[Span]:
         return _gaps(self.unreviewed, self.duration)
 
-    def without_unlabelled_ends(self) -> "Recording":
-        ends = _gaps([self.labelled], self.duration) if self.labelled else []
-        return replace(self, unreviewed=_united([*self.unreviewed, *ends], self.duration))
-
     @cached_property
     def _event_times(self) -> NDArray[np.float64]:
         return np.array([[event.onset for event in self.events], [event.offset for event in self.events]])
+
+    def events_in(self, start: Seconds, duration: Seconds) -> list[Event]:
+        """Cut to a span, with their times from its start."""
+        onsets, offsets = np.clip(self._event_times - start, 0, duration)
+        inside = np.flatnonzero(offsets - onsets > _ROUNDING)
+        return [self.events[at].moved(float(onsets[at]), float(offsets[at])) for at in inside]
 
     def read(
         self,
@@ -83,11 +86,7 @@ class Recording:
         duration = max(min(duration or self.duration, self.duration - start), 1 / sample_rate)
         audio = read_span(self.path, start, duration, sample_rate, channels, "measured")
         length = audio.shape[1] / sample_rate
-        onsets, offsets = np.clip(self._event_times - start, 0, length)
-        events = [
-            self.events[number].moved(float(onsets[number]), float(offsets[number]))
-            for number in np.flatnonzero(offsets - onsets > _ROUNDING)
-        ]
+        events = self.events_in(start, length)
         spans = ((max(begin - start, 0.0), min(end - start, length)) for begin, end in self.unreviewed)
         unreviewed = [(begin, end) for begin, end in spans if end - begin > _ROUNDING]
         try:
@@ -103,7 +102,7 @@ class Recording:
 class Recordings(ClipSource):
     """Whole recordings with their labels, as `load_recordings` opens them.
 
-    Each clip is one of `files`, at its own rate and with its own channels. `RecordingWindows` cuts them up.
+    Each clip is one of `files`, at its own rate. `RecordingWindows` cuts them up.
     """
 
     def __init__(self, settings: RecordingsSettings, read: Reader = read_annotations) -> None:
@@ -119,7 +118,7 @@ class Recordings(ClipSource):
         return len(self.files)
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
-        return self.files[index].read()
+        return self.files[index].read(channels=self.channels)
 
     @cached_property
     def sample_rate(self) -> int:  # type: ignore[override]
@@ -134,7 +133,10 @@ class Recordings(ClipSource):
     def for_training(self) -> "Recordings":
         """With the audio far from a recording's labels masked, since its events may only lack their labels."""
         narrowed = copy(self)
-        narrowed.files = [file.without_unlabelled_ends() for file in self.files]
+        narrowed.files = [
+            replace(file, unreviewed=_united([*file.unreviewed, *file.unlabelled], file.duration))
+            for file in self.files
+        ]
         return narrowed
 
     def check_classes(self, classes: Sequence[str]) -> None:
@@ -184,9 +186,7 @@ def _gaps(spans: Iterable[Span], duration: Seconds) -> list[Span]:
     """The parts of a recording that no span covers."""
     merged = merge_overlaps(Event("", start, end) for start, end in spans)
     edges = [0.0, *(time for span in merged for time in (span.onset, span.offset)), duration]
-    return [
-        (start, end) for start, end in zip(edges[::2], edges[1::2], strict=True) if end - start > _ROUNDING
-    ]
+    return [(start, end) for start, end in list(pairwise(edges))[::2] if end - start > _ROUNDING]
 
 
 def _united(spans: Iterable[Span], duration: Seconds) -> tuple[Span, ...]:
@@ -231,16 +231,15 @@ def _read(settings: RecordingsSettings, read: Reader) -> Iterator[Recording]:
         for name, path in paths.items():
             yield Recording(name, path, audio_info(path), "none", scene=settings.scene)
         return
-    is_weak, cut = settings.supervision == "weak", settings.past_end == "cut"
+    weak, strong, reviewed = {}, {}, None
     with mapping_columns(settings.columns, settings.labels) as columns:
-        tags = read_weak_weights(settings.labels, columns) if is_weak else {}
-        weak = match_recordings(
-            {name: list(own.items()) for name, own in tags.items()}, names, settings.labels
-        )
-        strong = {} if is_weak else _strong(settings.labels, names, read, columns)
-        reviewed = (
-            _strong(settings.reviewed, names, read, columns) if isinstance(settings.reviewed, Path) else None
-        )
+        if settings.supervision == "weak":
+            tags = {name: [*own.items()] for name, own in read_weak_weights(settings.labels, columns).items()}
+            weak = match_recordings(tags, names, settings.labels)
+        else:
+            strong = _strong(settings.labels, names, read, columns)
+        if isinstance(settings.reviewed, Path):
+            reviewed = _strong(settings.reviewed, names, read, columns)
     # A span that was reviewed and has no label has no event.
     listed = {*weak, *strong} if reviewed is None else set(reviewed)
     if reviewed is not None and (orphans := [name for name in strong if strong[name] and name not in listed]):
@@ -256,27 +255,26 @@ def _read(settings: RecordingsSettings, read: Reader) -> Iterator[Recording]:
     for name, path in paths.items():
         if name not in listed and settings.unlisted != "empty":
             continue
-        info, rows = audio_info(path), strong.get(name, [])
-        marks = events_within(rows, info.duration, cut)
-        marks += [Event(label, 0, info.duration, weight) for label, weight in weak.get(name, [])]
-        doubts = events_within(
-            (replace(row, unknown=False) for row in rows if row.unknown), info.duration, cut
-        )
+        info, rows, cut = audio_info(path), strong.get(name, []), settings.past_end == "cut"
+        end = info.duration
+        marks = events_within(rows, end, cut)
+        marks += [Event(label, 0, end, weight) for label, weight in weak.get(name, [])]
+        doubts = events_within((replace(row, unknown=False) for row in rows if row.unknown), end, cut)
         masked = _spans(mark for mark in marks if mark.label in settings.unreviewed_labels)
         if reviewed is not None:
-            masked += _gaps(_spans(events_within(reviewed.get(name, []), info.duration, cut)), info.duration)
-        if not _gaps(masked, info.duration):
+            masked += _gaps(_spans(events_within(reviewed.get(name, []), end, cut)), end)
+        if not _gaps(masked, end):
             continue
         events, unknown = _as_classes(marks, settings), _as_classes(doubts, settings)
         if unknown:
             # A mask hides every class, and few-shot tables say UNK for the others wherever one class is POS.
             sure = _spans(event for event in events if event.weight >= LIKELY)
-            masked += _gaps([*sure, *_gaps(_spans(unknown), info.duration)], info.duration)
+            masked += _gaps([*sure, *_gaps(_spans(unknown), end)], end)
         scenes = {row.scene for row in rows if row.scene}
         scene = settings.scene or (next(iter(scenes)) if len(scenes) == 1 else None)
-        labelled = None if settings.reviewed or is_weak else labelled_stretch(marks + doubts, info.duration)
-        unreviewed = _united(masked, info.duration)
-        yield Recording(name, path, info, settings.supervision, events, unreviewed, scene, unknown, labelled)
+        unreviewed = _united(masked, end)
+        ends = () if settings.reviewed or weak else _gaps([labelled_stretch(marks + doubts, end)], end)
+        yield Recording(name, path, info, settings.supervision, events, unreviewed, scene, unknown, ends)
 
 
 def _as_classes(marks: Iterable[Event], settings: RecordingsSettings) -> tuple[Event, ...]:

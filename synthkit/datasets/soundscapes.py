@@ -8,12 +8,11 @@ from functools import cached_property
 
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
-from synthkit.clip import Clip, to_samples
+from synthkit.clip import ERASED, Clip, to_gain, to_samples
 from synthkit.datasets.augmenter import Augmenter, Partners
-from synthkit.datasets.mixing import mixed_by
 from synthkit.datasets.sources import ClipSource
 from synthkit.errors import SettingError, SynthkitError, unknown
-from synthkit.plan import Plan
+from synthkit.plan import Plan, Step
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import find_classes
@@ -21,6 +20,14 @@ from synthkit.scenes.planner import Planner
 from synthkit.scenes.render import KeptStems, Renderer, cleaned_up
 
 _PLANNED_AHEAD = 32
+
+
+def scene_giver(steps: Sequence[Step], own: int) -> int:
+    """The original clip that gives a mixed one its scene: its `own`, or the last partner that outweighed it."""
+    for step in reversed(steps):
+        if step.partner is not None and step.weights[1] > step.weights[0]:
+            return step.partner
+    return own
 
 
 class SyntheticClips(ClipSource):
@@ -37,13 +44,18 @@ class SyntheticClips(ClipSource):
     def recordings(self, index: int) -> list[tuple[str, str]]:
         """The class and the independent recording of each labelled event, also of the audible partners in a clip."""
         plan, versions = self.plan(index), 1 + self._copies
-        heard = mixed_by(plan.steps, plan.index // versions).heard
-        return [pair for original in heard for pair in self._placed_recordings(original * versions)]
+        mixed = [(plan.index // versions, 1.0)]
+        for step in plan.steps:
+            if step.partner is not None:
+                kept, added = step.weights
+                mixed = [*((clip, weight * kept) for clip, weight in mixed), (step.partner, added)]
+        audible = (clip for clip, weight in mixed if weight > to_gain(ERASED))
+        return [pair for clip in audible for pair in self._placed_recordings(clip * versions)]
 
     def scene_plan(self, plan: Plan) -> Plan:
         """The plan that gives a clip of epoch 0 its scene: its own or, after mixup, a heavier partner's."""
         own = plan.index // (1 + self._copies)
-        original = mixed_by(plan.steps, own).scene_from
+        original = scene_giver(plan.steps, own)
         return plan if original == own else self.plan(original * (1 + self._copies))
 
 

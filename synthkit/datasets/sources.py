@@ -23,9 +23,10 @@ def check_whole_numbers(least: int, **values: object) -> None:
             raise SynthkitError(f"{name} must be a whole number of at least {least}, not {value!r}")
 
 
-def check_seconds(name: str, value: object) -> None:
-    if not (isinstance(value, int | float | np.number) and 0 < value < math.inf):
-        raise SynthkitError(f"the {name} must be a positive number of seconds, not {value!r}")
+def check_seconds(**values: object) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, int | float | np.floating | np.integer) and 0 < value < math.inf):
+            raise SynthkitError(f"the {name} must be a positive number of seconds, not {value!r}")
 
 
 class ClipSource(Sequence[Clip]):

@@ -13,18 +13,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from synthkit.clip import Clip, Event
+from synthkit.datasets.sources import check_seconds, check_whole_numbers
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Seconds
 
 _ROUNDING = 1e-6
 """In frames: 0.14 s holds 7 frames of 0.02 s, though the quotient is a little more."""
-_WEIGHT = attrgetter("weight")
 
 
 def frame_count(duration: Seconds, hop: Seconds) -> int:
     """How many frames it takes to cover a duration."""
-    if not 0 < hop < math.inf:
-        raise SynthkitError(f"the hop must be a positive number of seconds, not {hop}")
     return max(math.ceil(duration / hop - _ROUNDING), 1)
 
 
@@ -44,6 +42,13 @@ def _frames_of(onset: Seconds, offset: Seconds, duration: Seconds, hop: Seconds)
     return slice(first, stop)
 
 
+def _by_weight(events: Iterable[Event]) -> list[Event]:
+    try:
+        return sorted(events, key=attrgetter("weight"))
+    except (AttributeError, TypeError):
+        raise SynthkitError(f"give a list of Event(label, onset, offset), not {events!r:.60}") from None
+
+
 def _column(label: str, classes: Sequence[str]) -> int:
     try:
         return classes.index(label)
@@ -58,13 +63,32 @@ def frame_targets(
     hop: Seconds,
     frames: int | None = None,
 ) -> NDArray[np.float32]:
-    """Targets from 0 to 1, shaped (frames, classes). `frames` cuts or pads the end to fit a model's output.
+    """Turn events into a matrix of frame targets.
 
     Where events of one clip overlap, the heaviest counts. Those of clips that were mixed differ in `layer`, and add up.
+
+    Args:
+        events: The events, such as `clip.events`.
+        classes: The label of each column.
+        duration: The clip's length in seconds.
+        hop: Seconds from frame to frame.
+        frames: A number of frames to cut or pad the end to, so that it fits a model's output.
+
+    Returns:
+        Targets from 0 to 1, shaped (frames, classes).
+
+    Raises:
+        SynthkitError: If an event's label is not among the classes, or a number is out of range.
+
+    Example:
+        >>> sk.datasets.frame_targets([sk.Event("dog", 1, 3)], ["cat", "dog"], duration=4, hop=1).T.tolist()
+        [[0.0, 0.0, 0.0, 0.0], [0.0, 1.0, 1.0, 0.0]]
     """
+    check_seconds(duration=duration, hop=hop)
+    check_whole_numbers(1, frames=frames)
     shape = (frames or frame_count(duration, hop), len(classes))
     layers: dict[int, NDArray[np.float32]] = {}
-    for event in sorted(events, key=_WEIGHT):
+    for event in _by_weight(events):
         if event.layer not in layers:
             layers[event.layer] = np.zeros(shape, np.float32)
         rows = _frames_of(event.onset, event.offset, duration, hop)
@@ -75,16 +99,48 @@ def frame_targets(
 
 
 def weak_targets(events: Iterable[Event], classes: Sequence[str]) -> NDArray[np.float32]:
-    """Each class's presence anywhere in the clip, from 0 to 1. Weights combine as in `frame_targets`."""
+    """Turn events into each class's presence anywhere in the clip. Weights combine as in `frame_targets`.
+
+    Args:
+        events: The events, such as `clip.events`.
+        classes: The label of each target.
+
+    Returns:
+        Targets from 0 to 1, shaped (classes,).
+
+    Raises:
+        SynthkitError: If an event's label is not among the classes.
+
+    Example:
+        >>> sk.datasets.weak_targets([sk.Event("dog", 1, 3, weight=0.5)], ["cat", "dog"]).tolist()
+        [0.0, 0.5]
+    """
     targets = [0.0] * len(classes)
-    heaviest = {(event.label, event.layer): event.weight for event in sorted(events, key=_WEIGHT)}
+    heaviest = {(event.label, event.layer): event.weight for event in _by_weight(events)}
     for (label, _), weight in sorted(heaviest.items()):
         targets[_column(label, classes)] += weight
     return np.array([min(target, 1) for target in targets], np.float32)
 
 
 def known_frames(clip: Clip, hop: Seconds, frames: int | None = None) -> NDArray[np.bool_]:
-    """The frames that have strong labels: those inside the clip that touch no unreviewed span."""
+    """Find the frames that have strong labels: those inside the clip that touch no unreviewed span.
+
+    Args:
+        clip: The clip. If its supervision is not "strong", no frame is known.
+        hop: Seconds from frame to frame.
+        frames: A number of frames to cut or pad the end to.
+
+    Returns:
+        A mask for the frame loss, shaped (frames,).
+
+    Raises:
+        SynthkitError: If the hop is not a positive number.
+
+    Example:
+        >>> sk.datasets.known_frames(sk.Clip(np.zeros(24000), 8000, unreviewed=[(2, 3)]), hop=1).tolist()
+        [True, True, False]
+    """
+    check_seconds(hop=hop)
     filled = frame_count(clip.duration, hop)
     known = np.zeros(frames or filled, np.bool_)
     if clip.supervision == "strong":
@@ -101,8 +157,29 @@ def events_from_frames(
     duration: Seconds = math.inf,
     threshold: ArrayLike = 0.5,
 ) -> list[Event]:
-    """The runs of frames that score at least `threshold` (one, or one per class), in order of onset."""
+    """Turn each run of active frames into an event.
+
+    Args:
+        scores: Shaped (frames, classes).
+        classes: The label of each column.
+        hop: Seconds from frame to frame.
+        duration: The clip's length in seconds, at which events are cut.
+        threshold: The least score of an active frame: one number, or one for each class.
+
+    Returns:
+        The events, in order of onset.
+
+    Raises:
+        SynthkitError: If the scores or the thresholds do not fit the classes, or the hop is not a positive number.
+
+    Example:
+        >>> sk.datasets.events_from_frames([[0.1], [0.9], [0.8], [0.2]], ["dog"], hop=0.5)
+        [Event(label='dog', onset=0.5, offset=1.5, weight=1.0)]
+    """
+    check_seconds(hop=hop)
     scores = np.asarray(scores)
+    if np.shape(threshold)[-1:] not in ((), (1,), (len(classes),)):
+        raise SynthkitError(f"give one threshold, or one for each of the {len(classes)} classes")
     if scores.ndim != 2 or scores.shape[1] != len(classes):
         raise SynthkitError(f"scores must be shaped (frames, {len(classes)} classes), not {scores.shape}")
     active = scores >= np.asarray(threshold)

@@ -60,7 +60,7 @@ class RecordingWindows(ClipSource):
         random: bool = False,
         seed: int = 0,
     ) -> None:
-        check_seconds("window", duration)
+        check_seconds(window=duration)
         check_whole_numbers(1, sample_rate=sample_rate, channels=channels)
         if not isinstance(recordings, Recordings):
             raise SynthkitError(f"open the recordings with load_recordings; {recordings!r:.60} is not open")

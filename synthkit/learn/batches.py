@@ -36,7 +36,25 @@ def _padded(item: Item, samples: int, frames: int) -> Item:
 
 
 def collate(items: Sequence[Item]) -> Batch:
-    """Stack items, padded to the longest. Adds "lengths" in samples, and "mask", true for frames of audio."""
+    """Stack items into a batch, padded to the longest. It is the `collate_fn` for a `DataLoader` of your own.
+
+    Args:
+        items: Items of a `SoundscapeDataset`.
+
+    Returns:
+        Their tensors with a batch axis in front. It adds "lengths" in samples, and "mask", shaped (batch, frames),
+        which is false for padding.
+
+    Raises:
+        SynthkitError: If there are no items, or they differ in their channels or classes.
+
+    Example:
+        >>> data = sk.learn.SoundscapeDataset([sk.Clip(np.zeros(samples), 8000) for samples in (400, 800)])
+        >>> sk.learn.collate([data[0], data[1]])["lengths"]
+        tensor([400, 800])
+    """
+    if not items or not all(isinstance(item, Mapping) and "targets" in item for item in items):
+        raise SynthkitError(f"collate takes a list of a SoundscapeDataset's items, not {items!r:.60}")
     if len(layouts := {(len(item["audio"]), len(item["weak"])) for item in items}) > 1:
         raise SynthkitError(f"the items of a batch differ in (channels, classes): {sorted(layouts)}")
     lengths = [item["audio"].shape[1] for item in items]

@@ -42,26 +42,22 @@ class FrozenEpochWarning(UserWarning):
 
 
 class Epoch:
-    """Posted in shared memory, so that persistent workers, forked or spawned, see it change.
+    """The epoch number, posted in shared memory so that persistent workers, forked or spawned, see it change.
 
     DDP ranks that start from one parent share that memory too, so each posts under its own process id.
     """
 
     def __init__(self, items: int) -> None:
         self._number, self._begun = 0, False
-        self._posts = torch.zeros((_POSTS, 2), dtype=torch.int64)
-        self._visits = torch.zeros(min(items, _WATCHED), dtype=torch.uint8)
-        self._repeats = torch.zeros(1, dtype=torch.int64)
-        self._share()
-
-    def _share(self) -> None:
-        for tensor in self._posts, self._visits, self._repeats:
-            tensor.share_memory_()
+        self._posts = torch.zeros((_POSTS, 2), dtype=torch.int64).share_memory_()
+        self._visits = torch.zeros(min(items, _WATCHED), dtype=torch.uint8).share_memory_()
+        self._repeats = torch.zeros(1, dtype=torch.int64).share_memory_()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A worker's tensors arrive shared. Those of a plain copy are its own, and need sharing anew.
         self.__dict__.update(state)
-        self._share()
+        for tensor in self._posts, self._visits, self._repeats:
+            tensor.share_memory_()
 
     @property
     def number(self) -> int:
@@ -212,13 +208,12 @@ class SoundscapeDataset(Dataset[Item]):
         if epoch is None and self.fresh and self.source.varies:
             self.epoch.note_visit(index)
         try:
-            return self.item(self.clip(index, epoch), index)
+            return self._item(self.clip(index, epoch), index)
         except SynthkitError as error:
             # torch turns a worker's error into a RuntimeError unless it can be rebuilt from its message.
             raise SynthkitError(str(error)) from None
 
-    def item(self, clip: Clip, index: int = -1) -> Item:
-        """Any clip as an item, with this dataset's classes and frames."""
+    def _item(self, clip: Clip, index: int) -> Item:
         audio = clip.audio
         if self.frames and (window := self.source.window_duration):
             # A fixed number of frames asks for a fixed length, which a short recording lacks.
@@ -254,7 +249,10 @@ def _open(source: Any, split: str | None, classes: Sequence[str] | None, **audio
         raise SynthkitError("only recipes and recordings take a `duration`; other clips keep their length")
     if is_path or isinstance(source, reader.Dataset):
         return (reader.Dataset(source) if is_path else source).split(split or "train")
-    return source if isinstance(source, ClipSource) else ClipList(source, classes)
+    if isinstance(source, ClipSource):
+        return source
+    # A list is cheap to check whole. Any other sequence may read a file for each clip.
+    return ClipList(source, None if isinstance(source, list | tuple) else classes)
 
 
 def _is_for_training(split: str, recipe: Recipe | None) -> bool:

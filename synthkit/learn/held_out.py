@@ -34,7 +34,7 @@ class Labelled:
     events: Sequence[Event]
     scene: str | None
     recording: str
-    """Of a synthetic clip, that of its background, which is what its scene is heard in."""
+    """Of a synthetic clip, that of its background, which decides its scene."""
     sources: Mapping[str, set[str]] = field(default_factory=dict)
     """For each class of a synthetic clip, the recordings that its events come from."""
     plan: Plan | None = None
@@ -44,6 +44,8 @@ class Labelled:
 
 @dataclass(frozen=True)
 class SyntheticSet:
+    """Clips of a recipe or of a dataset, which last about `duration` each."""
+
     split: str
     clips: SyntheticClips
     duration: Seconds
@@ -57,14 +59,22 @@ class SyntheticSet:
     def seconds(self) -> Seconds:
         return len(self) * self.duration
 
-    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, AudioReader]:
+    @property
+    def has_events(self) -> bool:
+        plans = map(self.clips.plan, range(len(self)))
+        return any(event.labelling != "none" for plan in plans for event in plan.events)
+
+    def in_pieces(self, longest: Seconds) -> "SyntheticSet":
+        return self
+
+    def example(self, index: int, config: ModelConfig) -> tuple[Labelled, AudioReader]:
         clip, name = self.clips[index], clip_id(self.split, index)
         sources = sources_by_class(self.clips.recordings(index))
         recording = (clip.plan and _background_of(self.clips.scene_plan(clip.plan))) or name
         known = Labelled(
             name, table_events(clip.events), clip.scene, recording, sources, clip.plan, clip.events
         )
-        return known, AudioReader.of_clip(clip, design, name)
+        return known, AudioReader.of_clip(clip, config, name)
 
 
 def _background_of(plan: Plan) -> str | None:
@@ -77,7 +87,6 @@ def _background_of(plan: Plan) -> str | None:
 class RealSet:
     """Each reviewed span is scored as a clip of its own, so that unreviewed audio counts for nothing."""
 
-    split: str
     spans: list[tuple[str, Recording, Seconds, Seconds]]
     weak: bool
     audio: Literal["real"] = "real"
@@ -89,6 +98,10 @@ class RealSet:
     def seconds(self) -> Seconds:
         return sum(end - start for _, _, start, end in self.spans)
 
+    @property
+    def has_events(self) -> bool:
+        return any(file.events for _, file, _, _ in self.spans)
+
     def in_pieces(self, longest: Seconds) -> "RealSet":
         """With each longer span cut into equal parts."""
         pieces = [
@@ -98,15 +111,11 @@ class RealSet:
         ]
         return replace(self, spans=pieces)
 
-    def example(self, index: int, design: ModelConfig) -> tuple[Labelled, AudioReader]:
+    def example(self, index: int, config: ModelConfig) -> tuple[Labelled, AudioReader]:
         recording, file, start, end = self.spans[index]
-        events = [
-            Event(event.label, max(event.onset, start) - start, min(event.offset, end) - start)
-            for event in file.events
-            if event.weight >= LIKELY and min(event.offset, end) - max(event.onset, start) > 1e-6
-        ]
+        events = [event for event in file.events_in(start, end - start) if event.weight >= LIKELY]
         known = Labelled(f"{recording} from {start:.3f} s", merge_overlaps(events), file.scene, recording)
-        return known, AudioReader.of_span(file.path, start, end, design)
+        return known, AudioReader.of_span(file.path, start, end, config)
 
 
 HeldOut = SyntheticSet | RealSet
@@ -127,7 +136,7 @@ def _real_sets(recipe: Recipe, split: str, classes: Sequence[str]) -> Iterator[R
             for start, end in file.reviewed
         ]
         if spans:
-            yield RealSet(split, spans, weak=supervision == "weak")
+            yield RealSet(spans, weak=supervision == "weak")
 
 
 def usual_duration(recipe: Recipe) -> Seconds:

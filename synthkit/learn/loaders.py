@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache, partial
 from itertools import count
@@ -14,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from synthkit.datasets.sources import check_whole_numbers
 from synthkit.distributions import random_stream, stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.learn.batches import Item, collate
@@ -23,25 +25,33 @@ from synthkit.recipe.schema import MOST_CLIPS
 Key = TypeVar("Key")
 
 
-class RankSampler(DistributedSampler[Key]):
-    """Knows its place among the DDP processes. Lightning leaves a `DistributedSampler` in place."""
+@dataclass(eq=False)
+class _RankSampler(DistributedSampler[Key]):
+    """Knows its place among the DDP processes. Lightning leaves a `DistributedSampler` in place.
 
-    def __init__(self, rank: int | None, world_size: int | None) -> None:
-        # The base class wants a process group now, but one may be set up after the loader is made.
+    The base class's constructor is not called: it wants a process group now, and one may be set up later.
+    """
+
+    given_rank: int | None
+    world_size: int | None
+    seed: int
+
+    def __post_init__(self) -> None:
+        rank, world_size = self.given_rank, self.world_size
+        check_whole_numbers(0, rank=rank, world_size=world_size)
         if (rank is None) != (world_size is None):
             raise SynthkitError("give both rank and world_size, or neither")
-        if rank is not None and world_size is not None and not 0 <= rank < world_size:
+        if rank is not None and world_size is not None and rank >= world_size:
             raise SynthkitError(f"the rank must be from 0 to world_size - 1, not {rank} of {world_size}")
-        self._given = None if rank is None or world_size is None else (rank, world_size)
 
     def place(self) -> tuple[int, int]:
         """This process's rank, and the number of processes."""
-        if self._given is None and distributed.is_available() and distributed.is_initialized():
+        if self.world_size is None and distributed.is_available() and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
-        return self._given or (0, 1)
+        return self.given_rank or 0, self.world_size or 1
 
 
-def shuffled(items: int, *stream: object) -> NDArray[np.intp]:
+def _shuffled(items: int, *stream: object) -> NDArray[np.intp]:
     """The indices in a random order, the same in every version of NumPy."""
     if items > MOST_CLIPS:
         raise SynthkitError(
@@ -50,14 +60,12 @@ def shuffled(items: int, *stream: object) -> NDArray[np.intp]:
     return random_stream("order", *stream).random(items).argsort(kind="stable")
 
 
-class _EpochSampler(RankSampler[tuple[int, int]]):
+@dataclass(eq=False)
+class _EpochSampler(_RankSampler[tuple[int, int]]):
     """Names the epoch with every index, so a worker cannot be in the wrong one."""
 
-    def __init__(
-        self, data: SoundscapeDataset, shuffle: bool, seed: int, rank: int | None, world_size: int | None
-    ) -> None:
-        super().__init__(rank, world_size)
-        self.data, self.shuffle, self.seed = data, shuffle, seed
+    data: SoundscapeDataset
+    shuffle: bool
 
     def set_epoch(self, epoch: int) -> None:
         self.data.set_epoch(epoch)
@@ -73,7 +81,7 @@ class _EpochSampler(RankSampler[tuple[int, int]]):
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
         epoch, items = self.data.epoch.begin_pass(), len(self.data)
-        order = shuffled(items, self.seed, epoch) if self.shuffle else range(items)
+        order = _shuffled(items, self.seed, epoch) if self.shuffle else range(items)
         for position in self._positions():
             yield int(order[position % items]), epoch
 
@@ -92,20 +100,17 @@ def _start_worker(then: Callable[[int], None] | None, worker: int) -> None:
         then(worker)
 
 
-def loader_options(num_workers: int, seed: int, given: dict[str, Any]) -> dict[str, Any]:
+def _loader_options(num_workers: int, seed: int, given: dict[str, Any]) -> dict[str, Any]:
     """The keywords for a DataLoader: the user's, over our defaults."""
+    check_whole_numbers(0, num_workers=num_workers)
     defaults = {
+        "collate_fn": collate,
         "num_workers": num_workers,
         "persistent_workers": num_workers > 0,
         # Without one, the loader draws from torch's global generator.
         "generator": torch.Generator().manual_seed(stable_hash("workers", seed)),
     }
     return defaults | given | {"worker_init_fn": partial(_start_worker, given.get("worker_init_fn"))}
-
-
-def check_batch_size(batch_size: int) -> None:
-    if batch_size < 1:
-        raise SynthkitError(f"the batch size must be at least 1, not {batch_size}")
 
 
 def make_loader(
@@ -119,15 +124,32 @@ def make_loader(
     world_size: int | None = None,
     **options: Any,
 ) -> DataLoader[Item]:
-    """Each pass over the loader is the next epoch, unless `dataset.set_epoch` has just named one.
+    """Make a `DataLoader` whose every pass is the next epoch, unless `dataset.set_epoch` has just named one.
 
-    Fresh datasets are shuffled by default. Under DDP, each rank gets its part; `rank=0, world_size=1` gives
-    it everything. Other keywords go to `DataLoader`.
+    Args:
+        dataset: The items.
+        batch_size: Items in a batch. Under DDP, this is for each rank.
+        num_workers: Processes that make items. With 0, this process does.
+        shuffle: By default, a dataset is shuffled if it is `fresh`.
+        seed: For the order of the items.
+        rank: This process's number. By default it comes from DDP, and each rank gets its part of the items.
+        world_size: The number of processes. Give it with `rank`; `rank=0, world_size=1` gives one all the items.
+        **options: Other keywords for `DataLoader`, such as `pin_memory`.
+
+    Returns:
+        A loader of the batches that `collate` makes.
+
+    Raises:
+        SynthkitError: If `dataset` is not a `SoundscapeDataset`, or a number is out of range.
+
+    Example:
+        >>> data = sk.learn.SoundscapeDataset([sk.Clip(np.zeros(800), 8000)] * 3)
+        >>> [tuple(batch["audio"].shape) for batch in sk.learn.make_loader(data, batch_size=2)]
+        [(2, 1, 800), (1, 1, 800)]
     """
-    check_batch_size(batch_size)
-    sampler = _EpochSampler(dataset, dataset.fresh if shuffle is None else shuffle, seed, rank, world_size)
-    options = loader_options(num_workers, seed, {"collate_fn": collate} | options)
-    return _LazyLoader(dataset, batch_size, sampler=sampler, **options)
+    _check_arguments([dataset], batch_size)
+    sampler = _EpochSampler(rank, world_size, seed, dataset, dataset.fresh if shuffle is None else shuffle)
+    return _LazyLoader(dataset, batch_size, sampler=sampler, **_loader_options(num_workers, seed, options))
 
 
 Pick = tuple[int, int, int]
@@ -143,19 +165,14 @@ def _taken(total: int, shares: Sequence[Fraction]) -> list[int]:
     return counts
 
 
-class _Schedule(RankSampler[list[Pick]]):
-    def __init__(
-        self,
-        sizes: list[int],
-        shares: list[Fraction],
-        batch_size: int,
-        seed: int,
-        rank: int | None,
-        world_size: int | None,
-    ) -> None:
-        super().__init__(rank, world_size)
-        self.sizes, self.shares, self.batch_size, self.seed = sizes, shares, batch_size, seed
-        self.step = 0
+@dataclass(eq=False)
+class _Schedule(_RankSampler[list[Pick]]):
+    """Picks the items of each batch from its step alone, so that a training can resume anywhere."""
+
+    sizes: list[int]
+    shares: list[Fraction]
+    batch_size: int
+    step: int
 
     def set_epoch(self, epoch: int) -> None:
         """Lightning calls this, but the step decides each dataset's epoch."""
@@ -165,7 +182,7 @@ class _Schedule(RankSampler[list[Pick]]):
 
     def __iter__(self) -> Iterator[list[Pick]]:
         rank, world_size = self.place()
-        order = lru_cache(2 * len(self.sizes))(shuffled)
+        order = lru_cache(2 * len(self.sizes))(_shuffled)
         for step in count(self.step):
             before = (step * world_size + rank) * self.batch_size
             starts, stops = _taken(before, self.shares), _taken(before + self.batch_size, self.shares)
@@ -176,9 +193,9 @@ class _Schedule(RankSampler[list[Pick]]):
             yield picks
 
 
+@dataclass(eq=False)
 class _Picked(Dataset[list[Item]]):
-    def __init__(self, datasets: Sequence[SoundscapeDataset]) -> None:
-        self.datasets = datasets
+    datasets: Sequence[SoundscapeDataset]
 
     def __getitem__(self, picks: list[Pick]) -> list[Item]:
         return [
@@ -203,7 +220,10 @@ class EndlessLoader(DataLoader[list[Item]]):
             yield batch
 
 
-def _check_alike(datasets: Sequence[SoundscapeDataset]) -> None:
+def _check_arguments(datasets: Sequence[SoundscapeDataset], batch_size: int) -> None:
+    check_whole_numbers(1, batch_size=batch_size or 0)
+    if others := [dataset for dataset in datasets if not isinstance(dataset, SoundscapeDataset)]:
+        raise SynthkitError(f"a loader takes a SoundscapeDataset, not {type(others[0]).__name__}")
     for name in ("classes", "scenes", "sample_rate", "channels", "hop", "frames"):
         first, *others = (getattr(dataset, name) for dataset in datasets)
         for other in others:
@@ -225,22 +245,42 @@ def endless_batches(
     world_size: int | None = None,
     **options: Any,
 ) -> EndlessLoader:
-    """Batches without end, from one dataset or from `(dataset, share)` pairs. Shares are relative.
+    """Make a `DataLoader` of batches without end, from one dataset or from several in fixed shares.
 
-    Each dataset goes through its own epochs, shuffled. A share that is no whole number of items evens out
-    over the batches. `batch_size` is per DDP rank. A batch's "source" says which dataset gave each item.
-    Other keywords go to `DataLoader`.
+    Each dataset goes through its own epochs, shuffled. A batch's "source" says which dataset gave each item.
+
+    Args:
+        datasets: One dataset, or `(dataset, share)` pairs. Shares are relative. One that is no whole number of
+            items evens out over the batches.
+        batch_size: Items in a batch. Under DDP, this is for each rank.
+        start_step: The number of the first batch, to resume a training.
+        num_workers: Processes that make items. With 0, this process does.
+        seed: For the order of the items.
+        rank: This process's number. By default it comes from DDP.
+        world_size: The number of processes. Give it with `rank`.
+        **options: Other keywords for `DataLoader`, such as `pin_memory`.
+
+    Returns:
+        The loader. Its `step` is the `start_step` to resume with.
+
+    Raises:
+        SynthkitError: If a number is out of range, or the datasets differ in their classes, rate or frames.
+
+    Example:
+        >>> data = sk.learn.SoundscapeDataset([sk.Clip(np.zeros(800), 8000)])
+        >>> next(iter(sk.learn.endless_batches([(data, 0.75), (data, 0.25)], batch_size=4)))["source"]
+        tensor([0, 0, 0, 1])
     """
-    pairs = [(datasets, 1.0)] if isinstance(datasets, SoundscapeDataset) else list(datasets)
-    check_batch_size(batch_size)
-    if not pairs or not all(1e-6 <= share < math.inf for _, share in pairs):
-        raise SynthkitError(f"give one or more datasets a share above 0, not {[share for _, share in pairs]}")
-    if start_step < 0:
-        raise SynthkitError(f"steps count from 0, so there is no step {start_step}")
-    members = [dataset for dataset, _ in pairs]
-    _check_alike(members)
-    shares = [Fraction(share).limit_denominator(10**6) for _, share in pairs]
-    schedule = _Schedule(list(map(len, members)), shares, batch_size, seed, rank, world_size)
-    schedule.step = start_step
-    options = loader_options(num_workers, seed, {"collate_fn": collate} | options)
+    pairs = [(datasets, 1.0)] if isinstance(datasets, SoundscapeDataset) else datasets
+    try:
+        members, shares = zip(*((dataset, float(share)) for dataset, share in pairs), strict=True)
+    except (TypeError, ValueError):
+        raise SynthkitError(f"give a dataset, or (dataset, share) pairs, not {datasets!r:.60}") from None
+    if not all(1e-6 <= share < math.inf for share in shares):
+        raise SynthkitError(f"give each dataset a share above 0, not {list(shares)}")
+    check_whole_numbers(0, start_step=start_step)
+    _check_arguments(members, batch_size)
+    fractions = [Fraction(share).limit_denominator(10**6) for share in shares]
+    schedule = _Schedule(rank, world_size, seed, list(map(len, members)), fractions, batch_size, start_step)
+    options = _loader_options(num_workers, seed, options)
     return EndlessLoader(_Picked(members), batch_size=None, sampler=schedule, **options)

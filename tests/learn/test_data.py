@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import synthkit as sk
 from synthkit.augment import Mixup, TimeStretch
-from synthkit.datasets.recordings import load_recordings
+from synthkit.datasets import ClipSource, Subset, load_recordings
 from synthkit.datasets.targets import events_from_frames
 from synthkit.errors import SynthkitError
 from synthkit.learn import SoundscapeDataset, collate, endless_batches, recipe_datasets
@@ -250,6 +250,62 @@ def test_a_file_that_goes_missing_is_named_from_a_worker(folder, tmp_path):
     assert next(batches, None) is None
 
 
+def test_own_clips_of_any_rate_give_true_targets(field):
+    file = field.files[0]
+    clips = [file.read(0, 3), file.read(3, 2, 16000, 2).changed(scene="wood")]
+    data = SoundscapeDataset(clips, classes=list(TONES))
+    assert [item["audio"].shape for item in data] == [(1, 24000), (1, 16000)]
+    assert [item["scene"] for item in data] == [-1, 0]
+    for item in data:
+        assert item["targets"].any()
+        assert_true_to_the_audio(item)
+
+
+def test_own_clips_get_a_recipes_steps_once(recipe, field):
+    recipe = recipe.with_overrides({"augment.steps": ["gain"]})
+    made = sk.Soundscapes(recipe)
+    for source in field[:1], made, Subset(made, [1]):
+        data = SoundscapeDataset(source, recipe=recipe)
+        assert [step.name for step in data.clip(0).steps] == ["gain"]
+        assert data.clip(0, 0).steps != data.clip(0, 1).steps
+    assert not SoundscapeDataset(field[:1], "test", recipe=recipe).clip(0).steps
+
+
+def test_a_lazy_sequence_with_given_classes_is_not_read_in_advance():
+    class Lazy:
+        def __len__(self):
+            return 1000
+
+        def __getitem__(self, index):
+            read.append(index)
+            return sk.Clip(np.zeros(800), 8000, [sk.Event("dog", 0, 0.1)])
+
+    read = []
+    assert SoundscapeDataset(Lazy(), classes=["cat", "dog"])[7]["weak"].tolist() == [0, 1]
+    assert read == [0, 7]
+    assert SoundscapeDataset(Lazy()).classes == ["dog"]
+
+
+def test_a_source_of_ones_own_is_given_the_epoch_in_training_only():
+    class Steady(ClipSource):
+        classes, sample_rate = (), 8000
+
+        def __len__(self):
+            return 2
+
+        def clip(self, index, epoch=0):
+            return sk.Clip(np.full(80, index + epoch / 4), 8000)
+
+    assert SoundscapeDataset(Steady())[1, 2]["audio"][0, 0] == 1.5
+    assert SoundscapeDataset(Steady(), "test")[1, 2]["audio"][0, 0] == 1
+
+
+def test_a_recipe_may_be_a_file_and_a_source_brings_its_split(recipe, folder):
+    expected = SoundscapeDataset(recipe, "test")[1]
+    torch.testing.assert_close(SoundscapeDataset(folder / "recipe.yaml", "test")[1], expected)
+    torch.testing.assert_close(SoundscapeDataset(sk.Soundscapes(recipe, "test"))[1, 5], expected)
+
+
 def test_mistakes_are_named(recipe, folder, field):
     for source, options, message in [
         (recipe, {"hop": 0}, "hop must be"),
@@ -257,6 +313,13 @@ def test_mistakes_are_named(recipe, folder, field):
         (recipe, {"frames": 1.5}, "frames must be"),
         (recipe, {"classes": ["low"]}, "the data has 'high'"),
         (recipe, {"split": "tset"}, "did you mean 'test'"),
+        ([], {}, "one or more Clips"),
+        (3, {}, "one or more Clips"),
+        ([np.zeros(80)], {}, "must be a Clip"),
+        (field[:1], {"classes": ["high"]}, "the data has 'low'"),
+        (field[:1], {"duration": 2}, "keep their length"),
+        (field, {"duration": "2"}, "number of seconds"),
+        (field, {"transform": "gain"}, "the transform must be"),
         (field, {"split": "test"}, "in the split 'train', not 'test'"),
         (folder / "field.wav", {}, "load_recordings"),
     ]:

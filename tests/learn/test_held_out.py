@@ -1,10 +1,12 @@
 """A model is scored against the same labels as the dataset's tables hold."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 
 from synthkit import Clip, Event
+from synthkit.datasets.recordings import Recording
 from synthkit.learn.held_out import RealSet, SyntheticSet
 from synthkit.learn.scoring import validation_examples
 
@@ -12,6 +14,10 @@ from synthkit.learn.scoring import validation_examples
 class Clips(list):
     def recordings(self, index):
         return []
+
+
+def recording(events):
+    return Recording("a", Path(), None, "strong", tuple(events))
 
 
 def test_a_partner_too_faint_to_hear_is_no_reference():
@@ -22,17 +28,15 @@ def test_a_partner_too_faint_to_hear_is_no_reference():
 
 
 def test_an_unlikely_soft_label_is_no_reference():
-    file = SimpleNamespace(events=[Event("dog", 0, 1, 0.5), Event("cat", 0, 1, 0.4)], scene=None, path="")
-    known, _ = RealSet("test", [("a", file, 0, 2)], weak=False).example(0, SimpleNamespace(sample_rate=8000))
+    file = recording([Event("dog", 0, 1, 0.5), Event("cat", 0, 1, 0.4)])
+    known, _ = RealSet([("a", file, 0, 2)], weak=False).example(0, SimpleNamespace(sample_rate=8000))
     assert known.events == [Event("dog", 0, 1)]
 
 
 def test_each_check_hears_forty_minutes_from_all_over_a_long_recording():
-    night = SimpleNamespace(
-        events=[Event("owl", hour * 3600, hour * 3600 + 5) for hour in range(10)], scene=None, path=""
-    )
+    night = recording([Event("owl", hour * 3600, hour * 3600 + 5) for hour in range(10)])
     watched = validation_examples(
-        RealSet("validate", [("night", night, 0, 36000)], weak=False), SimpleNamespace(sample_rate=8000)
+        RealSet([("night", night, 0, 36000)], weak=False), SimpleNamespace(sample_rate=8000)
     )
     assert sum(sound.duration for _, sound in watched) == 2400
     assert [event for known, _ in watched for event in known.events] == [Event("owl", 0, 5)] * 10

@@ -180,5 +180,5 @@ def test_mistakes_are_named(data):
         make_loader(data, 2, rank=2, world_size=2)
     with pytest.raises(SynthkitError, match="share above 0"):
         endless_batches([(data, 0)], 2)
-    with pytest.raises(SynthkitError, match="batch size"):
+    with pytest.raises(SynthkitError, match="batch_size must be"):
         endless_batches(data, 0)
