@@ -10,14 +10,13 @@ from synthkit.banks.index import BankFile, BankIndex, Columns
 from synthkit.banks.listing import composed
 from synthkit.banks.regions import (
     Interval,
-    background_stretches,
     decoy_regions,
     free_stretches,
     labelled_stretch,
     overlapping,
     within,
 )
-from synthkit.banks.scan import SILENT, Probe, Scan, Span, probe_files, scan_regions
+from synthkit.banks.scan import SILENT, Depth, Probe, Scan, Span, probe_files, scan_regions
 from synthkit.banks.settings import Role
 from synthkit.banks.sources import Source
 from synthkit.clip import END_TOLERANCE, to_samples
@@ -25,6 +24,7 @@ from synthkit.formats.labels import Annotation
 from synthkit.plan import Seconds, SourceRef
 from synthkit.runtime.workers import Workers
 
+_SHORTEST_BACKGROUND: Seconds = 1.0
 _FEWEST_SAMPLES = 16
 """Of a sound. A click of 0.4 ms at 44.1 kHz is longer."""
 
@@ -33,7 +33,7 @@ class _Region(NamedTuple):
     span: Span
     label: str
     columns: Columns
-    name: str | None
+    name: str | None = None
     """How to name it if it is unusable; None for a stretch that nobody chose, which is just passed over."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
 
@@ -45,12 +45,13 @@ class Bank:
         """The cause, by file or table row, of everything that cannot be used."""
         self.overlapped = 0
         """How many regions or files were left out because another label overlaps them."""
-        self.left_out: dict[BankFile, str] = {}
-        """The recordings that no split may use, lest it share them with another, each with the cause."""
         self.probes: dict[BankFile, Probe] = {}
-        recordings = self.index.recordings
-        files = [(each.location, any(self._is_whole(role, each) for role in roles)) for each in recordings]
-        for recording, probe in zip(recordings, probe_files(files, workers, "events" in roles), strict=True):
+        depth: Depth = "calls" if "events" in roles else "envelope"
+        files: list[tuple[str, Depth]] = [
+            (each.location, depth if any(self._is_whole(role, each) for role in roles) else "header")
+            for each in index.recordings
+        ]
+        for recording, probe in zip(index.recordings, probe_files(files, workers), strict=True):
             if isinstance(probe, str):
                 self.problems[_printable(recording.path)] = probe
             elif not recording.file.isascii() and _printable(recording.file) != recording.file:
@@ -61,9 +62,7 @@ class Bank:
                     if _is_late(each, probe.info.duration) and each not in recording.unwanted:
                         cause = f"runs past the end of the recording, which lasts {probe.info.duration:g} s"
                         self.problems[_name_of(each, recording)] = cause
-        self.sources: dict[Role, list[Source]] = {
-            role: self._sources(role, workers) for role in sorted(roles)
-        }
+        self.sources = {role: self._sources(role, workers) for role in sorted(roles)}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -87,15 +86,12 @@ class Bank:
 
     def unreviewed(self) -> dict[str, Seconds]:
         """By file, how much of it may hold targets with no label. Empty if the recipe says what was reviewed."""
-        lengths = (
-            (
-                recording.file,
-                probe.info.duration - sum(end - start for start, end in self.reviewed(recording)),
-            )
-            for recording, probe in self.probes.items()
+        lengths = {
+            each.file: probe.info.duration - sum(end - start for start, end in self.reviewed(each))
+            for each, probe in self.probes.items()
             if self.index.annotated and self.settings.reviewed is None
-        )
-        return {file: seconds for file, seconds in lengths if seconds > 0}
+        }
+        return {file: seconds for file, seconds in lengths.items() if seconds > 0}
 
     def _all_reviewed(self, recording: BankFile) -> bool:
         if recording.file in self.index.unread and not recording.has_label_file:
@@ -111,13 +107,13 @@ class Bank:
         probe = self.probes[recording]
         span = Span(probe, ref.region, ref.band)
         if ref.region is None:
-            (whole,) = probe_files([(recording.location, True)], Workers(1))
+            (whole,) = probe_files([(recording.location, "envelope")], Workers(1))
             scan = whole.whole if isinstance(whole, Probe) else None
         elif 0 <= ref.region[0] < ref.region[1] <= probe.info.duration + END_TOLERANCE:
             (scan,) = scan_regions([span], Workers(1))
         else:
             return None
-        region = _Region(span, recording.label, recording.columns, None)
+        region = _Region(span, recording.label, recording.columns)
         return self._source(recording, region, scan) if isinstance(scan, Scan) else None
 
     @cached_property
@@ -137,7 +133,8 @@ class Bank:
         return Source(ref, label, recording, columns, span, scan, span.start, end, co_labels)
 
     def _sources(self, role: Role, workers: Workers) -> list[Source]:
-        cut = {r: list(self._regions(r, role)) for r in self.probes if not self._is_whole(role, r)}
+        find = self._events if role == "events" else self._decoys if role == "decoys" else self._backgrounds
+        cut = {r: list(find(r, probe)) for r, probe in self.probes.items() if not self._is_whole(role, r)}
         scans = iter(scan_regions([each.span for regions in cut.values() for each in regions], workers))
         sources = []
         for recording, probe in self.probes.items():
@@ -173,23 +170,21 @@ class Bank:
             others = tuple((other, 0.0, span.duration) for other in labels if other != label)
             yield _Region(span, label, recording.columns, None, others)
 
-    def _regions(self, recording: BankFile, role: Role) -> Iterator[_Region]:
-        probe = self.probes[recording]
-        if role == "events":
-            yield from self._events(recording, probe)
-            return
-        annotations = [annotation for annotation, _ in recording.annotations]
-        free = list(free_stretches(annotations, self.reviewed(recording)))
-        if role == "decoys":
-            decoys = decoy_regions(annotations, free, probe.identity)
-            for (annotation, columns), region in zip(recording.annotations, decoys, strict=True):
-                if region and annotation not in recording.unwanted:
-                    yield _Region(
-                        Span(probe, region, annotation.band), self.index.label_of(columns), columns, None
-                    )
-        else:
-            for region in background_stretches(free):
-                yield _Region(Span(probe, region), recording.label, recording.columns, None)
+    def _free(self, recording: BankFile) -> list[Interval]:
+        return list(free_stretches([each for each, _ in recording.annotations], self.reviewed(recording)))
+
+    def _backgrounds(self, recording: BankFile, probe: Probe) -> Iterator[_Region]:
+        for start, end in self._free(recording):
+            if end - start >= _SHORTEST_BACKGROUND:
+                yield _Region(Span(probe, (start, end)), recording.label, recording.columns)
+
+    def _decoys(self, recording: BankFile, probe: Probe) -> Iterator[_Region]:
+        regions = decoy_regions(
+            [each for each, _ in recording.annotations], self._free(recording), probe.identity
+        )
+        for (own, columns), region in zip(recording.annotations, regions, strict=True):
+            if region and own not in recording.unwanted:
+                yield _Region(Span(probe, region, own.band), self.index.label_of(columns), columns)
 
     def _events(self, recording: BankFile, probe: Probe) -> Iterator[_Region]:
         duration = probe.info.duration

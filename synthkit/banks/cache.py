@@ -17,11 +17,12 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from io import FileIO
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,7 @@ from synthkit.runtime.cache_place import cache_folder
 from synthkit.runtime.files import PARTIAL_SUFFIX, write_whole
 from synthkit.runtime.workers import Workers
 
-KINDS = {
+_KINDS = {
     "audio": "audio",
     "rooms": "rooms",
     "scans": "scans.sqlite*",
@@ -50,7 +51,7 @@ _ABANDONED = 3600
 """Seconds after which a half-written file is taken for a killed process's."""
 
 
-def size_limit() -> int:
+def _size_limit() -> int:
     """In bytes, for decoded audio and room responses."""
     text = os.environ.get("SYNTHKIT_CACHE_GB") or _DEFAULT_GB
     with suppress(ValueError):
@@ -61,21 +62,17 @@ def size_limit() -> int:
     )
 
 
-def note_added(size: int) -> None:
+def _note_added(size: int) -> None:
     """Trim the cache each time that a tenth of its limit has been added, by all processes together."""
-    ledger, limit = cache_folder() / _LEDGER, size_limit()
+    ledger, limit = cache_folder() / _LEDGER, _size_limit()
     # The ledger's length is the count, since appending needs no lock.
     with ledger.open("ab", buffering=0) as file:
         file.write(bytes(math.ceil(size / _DISK_BLOCK)))
         if file.tell() * _DISK_BLOCK < _SLACK * limit:
             return
         file.truncate(0)
-    _trim((1 - _SLACK) * limit)
-
-
-def _trim(most: float) -> None:
-    """Remove what was used longest ago. A process that has a file mapped keeps its content."""
-    kept = 0
+    # What was used longest ago is removed. A process that has a file mapped keeps its content.
+    kept, most = 0, (1 - _SLACK) * limit
     files = [each for kind in _LIMITED for each in _files(kind)]
     for path, status in sorted(files, key=lambda each: -each[1].st_mtime):
         if path.name.endswith(PARTIAL_SUFFIX):
@@ -89,23 +86,49 @@ def _trim(most: float) -> None:
 
 
 def _files(kind: str) -> Iterator[tuple[Path, os.stat_result]]:
-    for top in cache_folder().glob(KINDS[kind]):
+    for top in cache_folder().glob(_KINDS[kind]):
         inside = (Path(folder, name) for folder, _, names in os.walk(top) for name in names)
         for path in inside if top.is_dir() else [top]:
             with suppress(FileNotFoundError):  # another process removed it
                 yield path, path.stat()
 
 
-def sizes() -> dict[str, int]:
-    """Bytes of each kind."""
-    return {kind: sum(status.st_size for _, status in _files(kind)) for kind in KINDS}
+@dataclass(frozen=True)
+class CacheUsage:
+    """Where the cache is, and how much it holds."""
+
+    folder: str
+    limit: int
+    """In bytes, for decoded audio and room responses together."""
+    bytes: dict[str, int]
+    """Of each kind: `audio`, `rooms`, `scans`, `starter` and `compiled`."""
 
 
-def clear() -> None:
+def cache(*, clear: bool = False) -> CacheUsage:
+    """Measure the cache on disk, or empty it.
+
+    The environment variable `SYNTHKIT_CACHE` sets its place, and `SYNTHKIT_CACHE_GB` its limit.
+
+    Args:
+        clear: Whether to empty it first. Your banks and datasets stay.
+
+    Returns:
+        Its folder, its limit and its size.
+
+    Raises:
+        SynthkitError: If `SYNTHKIT_CACHE_GB` is not a number above 0.
+
+    Example:
+        >>> sorted(sk.cache().bytes)
+        ['audio', 'compiled', 'rooms', 'scans', 'starter']
+    """
+    limit = _size_limit()
     # First the mark of a whole starter bank, so that a kill cannot leave it on half of one.
-    for pattern in ("starter-*/finished", _LEDGER, *KINDS.values()):
+    for pattern in ("starter-*/finished", _LEDGER, *_KINDS.values()) if clear else ():
         for path in list(cache_folder().glob(pattern)):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    sizes = {kind: sum(status.st_size for _, status in _files(kind)) for kind in _KINDS}
+    return CacheUsage(str(cache_folder()), limit, sizes)
 
 
 _RECENT = 60
@@ -171,7 +194,7 @@ def cached_array(path: Path, channels: int, compute: Callable[[], Audio]) -> Aud
             # Windows cannot replace the same audio that another process has just written and mapped.
             if not path.exists():
                 raise
-        note_added(audio.nbytes + len(seal))
+        _note_added(audio.nbytes + len(seal))
     return audio
 
 
@@ -262,19 +285,19 @@ _DAMAGE = (sqlite3.DatabaseError, UnicodeDecodeError)
 _NO_DAMAGE = ("SQLITE_BUSY", "SQLITE_FULL")
 
 
-class Passing(bytes):
-    """A result that may differ next time, and so is not kept."""
+class Computed(NamedTuple):
+    """What a task of `cached_results` gives."""
 
-
-class WithExtras(bytes):
-    """A result whose making gave others too, which are kept under their own names."""
-
-    extras: dict[bytes, bytes]
+    value: bytes
+    is_lasting: bool = True
+    """False if it may differ next time, so that it is not stored."""
+    extras: tuple[tuple[bytes, bytes], ...] = ()
+    """The names and values of other results that came of the same work, which are stored too."""
 
 
 def cached_results(
     title: str,
-    compute: Callable[[Task], bytes],
+    compute: Callable[[Task], Computed],
     tasks: Sequence[Task],
     names: Sequence[bytes],
     workers: Workers,
@@ -289,7 +312,7 @@ def cached_results(
         results = zip(missing, computed, strict=True)
         while batch := list(islice(results, _RESULTS_PER_COMMIT)):
             _in_database(partial(_store, batch))
-            found.update((name, bytes(result)) for name, result in batch)  # without the extras
+            found.update((name, result.value) for name, result in batch)
     return [found[name] for name in names]
 
 
@@ -304,12 +327,9 @@ def _read(names: Sequence[bytes], database: sqlite3.Connection) -> dict[bytes, b
     return found
 
 
-def _store(results: Sequence[tuple[bytes, bytes]], database: sqlite3.Connection) -> None:
-    lasting = [(name, result) for name, result in results if not isinstance(result, Passing)]
-    lasting += [
-        pair for _, result in results if isinstance(result, WithExtras) for pair in result.extras.items()
-    ]
-    rows = [(name, result, _crc(name, result)) for name, result in lasting]
+def _store(results: Sequence[tuple[bytes, Computed]], database: sqlite3.Connection) -> None:
+    lasting = [pair for name, own in results if own.is_lasting for pair in ((name, own.value), *own.extras)]
+    rows = [(name, value, _crc(name, value)) for name, value in lasting]
     with database:
         database.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?, ?)", rows)
 

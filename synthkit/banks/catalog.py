@@ -11,7 +11,7 @@ from synthkit.banks.groups import add_groups
 from synthkit.banks.index import BankIndex
 from synthkit.banks.settings import BankSettings, BankUse, Role
 from synthkit.banks.sources import Source
-from synthkit.banks.splits import divide, shares, time_part
+from synthkit.banks.splits import Division, time_part
 from synthkit.distributions import Weighted
 from synthkit.errors import SettingError, SynthkitError, some_of, unknown
 from synthkit.plan import SourceRef
@@ -80,7 +80,8 @@ class Catalog:
         indexes = [BankIndex(name, banks[name], columns[name]) for name in sorted(roles)]
         add_groups(indexes)
         self.banks = {index.name: Bank(index, roles[index.name], workers) for index in indexes}
-        self.units = divide(list(self.banks.values()), self.splits, workers)
+        division = Division(list(self.banks.values()), self.splits, workers)
+        self.units, self.left_out, self._shares = division.units, division.left_out, division.shares
         self._selected: dict[str, dict[str, list[Source]]] = {}
         self._by_ref = {
             source.ref: source
@@ -96,10 +97,9 @@ class Catalog:
     def refuse_unusable(self) -> None:
         """Name, in one error, every unusable file of the banks that do not skip them."""
         strict = [bank for bank in self.banks.values() if bank.problems and bank.settings.unusable == "error"]
-        if problems := [
-            f"{name}: {cause}" for bank in strict for name, cause in sorted(bank.problems.items())
-        ]:
-            lines = "\n  ".join(problems)
+        if strict:
+            problems = (problem for bank in strict for problem in sorted(bank.problems.items()))
+            lines = "\n  ".join(f"{name}: {cause}" for name, cause in problems)
             settings = " ".join(f"--set banks.{bank.name}.unusable=skip" for bank in strict)
             raise SynthkitError(
                 f"these sources cannot be used:\n  {lines}\n"
@@ -123,15 +123,14 @@ class Catalog:
 
     def in_split(self, sources: Iterable[Source], split: str) -> list[Source]:
         """Those of one bank's sources, or the parts of them, that a split may use."""
-        sources = list(sources)
-        if not sources:
+        if not (sources := list(sources)):
             return []
         bank = self.banks[sources[0].ref.bank]
         if bank.settings.split.by == "shared":
             return sources
         if bank.settings.split.by != "time":
             return [s for s in sources if (unit := self.units.get(s.recording)) and unit.split == split]
-        share = shares(bank, self.splits)[split]
+        share = self._shares[bank.name][split]
         whole_only = {source for role in ("events", "decoys") for source in bank.sources.get(role, ())}
         parts = []
         for source in (source for source in sources if source.recording in self.units):
@@ -179,7 +178,10 @@ class Catalog:
         `classes` gives the class of each label that is needed; by default, of each that the selection names.
         """
         everywhere = self.selected(use)
-        self._require_folds(use, split)
+        bank = self.banks[use.selection.bank or ""]
+        if (folds := bank.settings.split.folds) and split not in folds:
+            cause = f"lists no {bank.settings.split.by} for the split {split!r}, only for {some_of(folds)}"
+            raise SettingError((*bank.index.key, "split"), cause)
         sources: dict[str, list[Source]] = {}
         for source in self.in_split((source for own in everywhere.values() for source in own), split):
             sources.setdefault(source.label, []).append(source)
@@ -192,12 +194,6 @@ class Catalog:
             raise self._missing(use, "the bank", [s for own in everywhere.values() for s in own], split)
         return Choices(sources, {label: (use.selection.labels or {}).get(label, 1.0) for label in sources})
 
-    def _require_folds(self, use: BankUse, split: str) -> None:
-        bank = self.banks[use.selection.bank or ""]
-        if (folds := bank.settings.split.folds) and split not in folds:
-            cause = f"lists no {bank.settings.split.by} for the split {split!r}, only for {some_of(folds)}"
-            raise SettingError((*bank.index.key, "split"), cause)
-
     def _missing(self, use: BankUse, what: str, sources: Sequence[Source], split: str) -> SettingError:
         bank = self.banks[use.selection.bank or ""]
         count = len({self.units[s.recording] for s in sources if s.recording in self.units})
@@ -207,17 +203,16 @@ class Catalog:
             cause += f": that split's part of each file holds no sound, or no whole region{losses}"
         else:
             cause += f": it has {count} independent recording(s) for {len(self.splits)} splits"
-            cause += f"{_grouping(sources, bank)}{losses}. {_WAYS_OUT}"
+            cause += f"{self._grouping(sources)}{losses}. {_WAYS_OUT}"
         return SettingError((*bank.index.key, "split"), cause)
 
-
-def _grouping(sources: Sequence[Source], bank: Bank) -> str:
-    """Why files that the user may take for independent recordings are not."""
-    for source in sources:
-        if cause := bank.left_out.get(source.recording):
-            return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrules that)"
-    kinds = sorted({links.kind for source in sources for links in source.recording.links})
-    return f" (files were grouped by their {' and '.join(kinds)}; `ungroup` overrules that)" if kinds else ""
+    def _grouping(self, sources: Sequence[Source]) -> str:
+        """Why files that the user may take for independent recordings are not."""
+        for source in sources:
+            if cause := self.left_out.get(source.recording):
+                return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrules that)"
+        kinds = " and ".join(sorted({link.kind for source in sources for link in source.recording.links}))
+        return f" (files were grouped by their {kinds}; `ungroup` overrules that)" if kinds else ""
 
 
 def _losses(bank: Bank, role: Role) -> str:

@@ -1,22 +1,25 @@
 """Which files hold the same audio, though re-encoded, resampled, scaled, trimmed or made stereo."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
 from synthkit.banks.bank import Bank
-from synthkit.banks.cache import cached_results
+from synthkit.banks.cache import Computed, cached_results
 from synthkit.banks.index import BankFile
+from synthkit.banks.regions import Interval, merge_intervals
 from synthkit.banks.scan import FingerprintedFile, fingerprints
 from synthkit.dsp.fingerprint import matches
 from synthkit.plan import Seconds
 from synthkit.runtime.workers import Workers
 
-_OPENING: Seconds = 30.0
+_OPENING: Interval = (0.0, 30.0)
 _MARGIN: Seconds = 1.0
+_Key = TypeVar("_Key", str, int)
+_Member = TypeVar("_Member")
 
 
 class Copy(NamedTuple):
@@ -27,7 +30,36 @@ class Copy(NamedTuple):
     durations: tuple[Seconds, Seconds]
 
 
-def copies_among(files: Sequence[FingerprintedFile], workers: Workers) -> list[tuple[int, int, Seconds]]:
+class DisjointSet(Generic[_Key]):
+    """Keys in sets, each of which is known by its least key. SciPy's has no such rule, and is slow to import."""
+
+    def __init__(self) -> None:
+        self._parent: dict[_Key, _Key] = {}
+
+    def root(self, key: _Key) -> _Key:
+        parent = self._parent
+        while key in parent:
+            above = parent[key]
+            parent[key] = parent.get(above, above)
+            key = above
+        return key
+
+    def join(self, first: _Key, second: _Key) -> bool:
+        """Whether they were apart."""
+        least, other = sorted((self.root(first), self.root(second)))
+        if least != other:
+            self._parent[other] = least
+        return least != other
+
+    def sets(self, keys: Mapping[_Member, _Key]) -> dict[_Key, list[_Member]]:
+        """Given things with their keys, the things of each set, by its root."""
+        found: dict[_Key, list[_Member]] = {}
+        for member, key in keys.items():
+            found.setdefault(self.root(key), []).append(member)
+        return found
+
+
+def _copies_among(files: Sequence[FingerprintedFile], workers: Workers) -> list[tuple[int, int, Seconds]]:
     """Pairs of places in the list, and when the second starts in the first. Of many copies, enough to connect them."""
     if len(files) < 2:
         return []
@@ -39,21 +71,18 @@ def copies_among(files: Sequence[FingerprintedFile], workers: Workers) -> list[t
 
 def copy_groups(files: Sequence[FingerprintedFile], workers: Workers) -> list[list[int]]:
     """The places in the list of each set of files that copies connect."""
-    found: dict[int, list[int]] = {}
-    for first, second, _ in copies_among(files, workers):
-        small, large = sorted((found.setdefault(at, [at]) for at in (first, second)), key=len)
-        if small is not large:
-            large += small
-            found |= dict.fromkeys(small, large)
-    return [sorted(family) for at, family in sorted(found.items()) if at == family[0]]
+    joined = DisjointSet[int]()
+    for first, second, _ in _copies_among(files, workers):
+        joined.join(first, second)
+    return [group for group in joined.sets({at: at for at in range(len(files))}).values() if len(group) > 1]
 
 
-def _search(workers: Workers, files: Sequence[FingerprintedFile]) -> bytes:
+def _search(workers: Workers, files: Sequence[FingerprintedFile]) -> Computed:
     prints = fingerprints(files, workers)
     # In an order of their own, so that the result does not depend on the files' names.
     order = sorted(range(len(prints)), key=prints.__getitem__)
     found = matches([prints[at] for at in order])
-    return orjson.dumps([(order[first], order[second], shift) for first, second, shift in found])
+    return Computed(orjson.dumps([(order[first], order[second], shift) for first, second, shift in found]))
 
 
 def fingerprinted_files(banks: Collection[Bank]) -> dict[BankFile, FingerprintedFile]:
@@ -61,36 +90,28 @@ def fingerprinted_files(banks: Collection[Bank]) -> dict[BankFile, Fingerprinted
 
     Of a recording that is read by seeking, that is its opening and the regions in use. No other part can leak.
     """
-    heard = {}
+    files = {}
     for bank in banks:
         exempt = bank.index.ungrouped("audio")
-        regions: dict[BankFile, set[tuple[Seconds, Seconds]]] = {}
+        used: dict[BankFile, list[Interval]] = {}
         for sources in bank.sources.values() if bank.index.annotated or bank.settings.reviewed else ():
-            for source in sources:
-                regions.setdefault(source.recording, set()).add((source.start, source.end))
+            for each in sources:
+                used.setdefault(each.recording, []).append(
+                    (max(each.start - _MARGIN, 0.0), each.end + _MARGIN)
+                )
         for recording, probe in bank.probes.items():
             if recording.file not in exempt:
-                parts = None if probe.whole else _around(regions.get(recording, ()))
-                heard[recording] = FingerprintedFile(probe.location, probe.stamp, parts)
-    return heard
-
-
-def _around(regions: Collection[tuple[Seconds, Seconds]]) -> tuple[tuple[Seconds, Seconds], ...]:
-    parts = [(0.0, _OPENING)]
-    for start, end in sorted(regions):
-        if start - _MARGIN > parts[-1][1]:
-            parts.append((start - _MARGIN, end + _MARGIN))
-        else:
-            parts[-1] = parts[-1][0], max(parts[-1][1], end + _MARGIN)
-    return tuple(parts)
+                parts = None if probe.whole else tuple(merge_intervals([_OPENING, *used.get(recording, ())]))
+                files[recording] = FingerprintedFile(probe.location, probe.stamp, parts)
+    return files
 
 
 def copies_in(banks: Sequence[Bank], workers: Workers) -> list[Copy]:
     """Those that are not the very same audio, which their hashes show."""
-    heard = fingerprinted_files(banks)
-    recordings, probes = list(heard), {bank.name: bank.probes for bank in banks}
+    files = fingerprinted_files(banks)
+    recordings, probes = list(files), {bank.name: bank.probes for bank in banks}
     copies = []
-    for first, second, shift in copies_among(list(heard.values()), workers):
+    for first, second, shift in _copies_among(list(files.values()), workers):
         one, other = (probes[recordings[at].bank][recordings[at]] for at in (first, second))
         if one.identity != other.identity:
             durations = one.info.duration, other.info.duration

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from posixpath import dirname
@@ -13,16 +14,19 @@ from typing import Annotated, Self
 from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from synthkit.banks.listing import audio_files, composed, folder_labels
+from synthkit.banks.listing import audio_files, composed, folder_labels, given_path
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
 from synthkit.formats.bundled import bundled
 from synthkit.formats.labels import match_recordings
 from synthkit.formats.tables import MEASURES, read_table
 from synthkit.runtime.files import read_json, read_text, write_whole
+from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import in_parallel
 from synthkit.settings import Settings, as_text
 
 MANIFEST_FORMAT = 1
+FOLDER_NOTE, TABLE = "folder.txt", "table.tsv"
+"""In `Manifest.home`. The first says where the audio is, and marks the bank as fetched."""
 
 
 def stays_inside(path: str) -> bool:
@@ -98,28 +102,39 @@ class Manifest(Settings):
     def home(self) -> Path:
         """Where a fetched copy is kept. Banks that share a name but not their contents do not meet."""
         contents = self.model_dump_json(include={"files": True, "archive": True}, exclude_defaults=True)
-        return data_folder() / f"{self.name}-{hashlib.sha256(contents.encode()).hexdigest()[:8]}"
+        data = Path(os.environ.get("SYNTHKIT_DATA") or user_data_path("synthkit", False))
+        return (
+            data.expanduser().absolute() / f"{self.name}-{hashlib.sha256(contents.encode()).hexdigest()[:8]}"
+        )
+
+    def fetched(self) -> "FetchedBank | None":
+        home = self.home
+        if not (home / FOLDER_NOTE).is_file():
+            return None
+        folder = home / read_text(home / FOLDER_NOTE)
+        return FetchedBank(self.name, folder, home / TABLE, self.licence, self.credit)
 
 
 @dataclass(frozen=True, slots=True)
-class BankLocation:
+class FetchedBank:
+    """Where a fetched bank is, and the terms on which it may be used."""
+
+    name: str
     folder: Path
     table: Path
     """Has `path`, relative to `folder`, and what is known of label, fold, recording, author, licence."""
-
-
-def data_folder() -> Path:
-    return Path(os.environ.get("SYNTHKIT_DATA") or user_data_path("synthkit", False)).expanduser().absolute()
+    licence: str
+    credit: str
 
 
 def built_in_manifests() -> dict[str, Path]:
     return {path.stem: path for path in sorted(bundled("assets_manifest").glob("*.json"))}
 
 
-def load_manifest(name_or_path: str) -> Manifest:
+def load_manifest(name_or_path: str | os.PathLike[str]) -> Manifest:
     """Read a built-in manifest by its name, or any other by its path."""
     built_in = built_in_manifests()
-    path = built_in.get(name_or_path, Path(name_or_path))
+    path = built_in.get(str(name_or_path)) or given_path(name_or_path)
     if not path.suffix and not path.is_file():
         raise SynthkitError(unknown("manifest", name_or_path, built_in))
     data = read_json(path)
@@ -140,8 +155,6 @@ def load_manifest(name_or_path: str) -> Manifest:
 
 def save_manifest(manifest: Manifest, path: Path) -> None:
     """Write JSON with one audio file a line, so that two manifests compare well."""
-    if path.exists():
-        raise SynthkitError(f"{path} already exists; delete it or choose another name")
     data = manifest.model_dump(exclude_defaults=True)
     files = ",\n".join(f"    {json.dumps(file, ensure_ascii=False)}" for file in data.pop("files", ()))
     text = json.dumps(data, indent=2, ensure_ascii=False)
@@ -153,27 +166,10 @@ def save_manifest(manifest: Manifest, path: Path) -> None:
         raise SynthkitError(f"{path}: cannot be written: {error.strerror}") from None
 
 
-def record_location(manifest: Manifest, folder: Path, table: str) -> BankLocation:
-    """Mark a bank as fetched. A folder of our own is recorded as relative, so the data folder can move."""
-    home = manifest.home
-    write_whole(home / "table.tsv", table.encode())
-    write_whole(
-        home / "folder.txt", str(folder.relative_to(home) if folder.is_relative_to(home) else folder).encode()
-    )
-    return BankLocation(folder, home / "table.tsv")
-
-
-def fetched_location(manifest: Manifest) -> BankLocation | None:
-    home = manifest.home
-    if not (home / "folder.txt").is_file():
-        return None
-    return BankLocation(home / read_text(home / "folder.txt"), home / "table.tsv")
-
-
-def locate(name_or_path: str) -> BankLocation:
+def locate(name_or_path: str) -> FetchedBank:
     """The folder and the table of a fetched bank."""
     manifest = load_manifest(name_or_path)
-    location = fetched_location(manifest)
+    location = manifest.fetched()
     if location and location.folder.is_dir():
         return location
     state = f"is no longer in {location.folder}" if location else "has not been fetched"
@@ -189,20 +185,73 @@ Rows = dict[str, list[dict[str, str]]]
 
 
 @dataclass(frozen=True, slots=True)
-class Differences:
-    """How a folder departs from a manifest. False if it does not."""
+class WrittenManifest:
+    """The result of writing a manifest."""
 
+    manifest: str
+    """Its file."""
+    files: int
+    """How many audio files it lists."""
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """How a folder differs from a manifest. The lists hold paths within the folder."""
+
+    same: bool
     missing: list[str]
     changed: list[str]
     extra: list[str]
     relabelled: list[str]
-
-    def __bool__(self) -> bool:
-        return bool(self.missing or self.changed or self.extra or self.relabelled)
+    """The files whose rows in the table differ, if a table was given."""
 
     def __str__(self) -> str:
         kinds = ((kind, getattr(self, kind)) for kind in ("missing", "changed", "extra", "relabelled"))
         return "\n".join(f"{len(files)} {kind}: {some_of(files)}" for kind, files in kinds if files)
+
+
+def manifest(
+    folder: str | Path,
+    out: str | Path | None = None,
+    *,
+    verify: str | Path | None = None,
+    table: str | Path | None = None,
+    licence: str = "",
+    credit: str = "",
+) -> WrittenManifest | Comparison:
+    """Write a bank's manifest, or verify the bank against one. Give either `out` or `verify`.
+
+    Args:
+        folder: A folder of sounds.
+        out: The manifest to write, which must not exist.
+        verify: The manifest to compare the folder with: its file, or the name of a built-in one.
+        table: The bank's table, to record or compare too. Without one, files are labelled by their folders.
+        licence: The licence to record.
+        credit: Whom to credit.
+
+    Returns:
+        With `out`, a `WrittenManifest`. With `verify`, a `Comparison`.
+
+    Raises:
+        SynthkitError: If the folder, the table or the manifest cannot be used.
+
+    Example:
+        >>> import os, soundfile
+        >>> os.makedirs("sounds/dog")
+        >>> soundfile.write("sounds/dog/a.wav", np.ones(100), 8000)
+        >>> sk.manifest("sounds", "sounds.json", licence="CC0").files
+        1
+        >>> sk.manifest("sounds", verify="sounds.json").same
+        True
+    """
+    folder, table = given_path(folder), given_path(table) if table else None
+    if verify and not out:
+        return verify_bank(load_manifest(verify), folder, table)
+    if verify or not out:
+        raise SynthkitError("give either -o FILE, to write a manifest, or --verify MANIFEST")
+    check_output_files([out := given_path(out)], None)
+    save_manifest(described := describe_bank(folder, table, licence, credit), out)
+    return WrittenManifest(str(out), len(described.files))
 
 
 def checksum(path: Path, like: str = "sha256:") -> str:
@@ -238,14 +287,12 @@ def _table_rows(path: Path, files: list[str]) -> Rows:
 
 def describe_bank(folder: Path, table: Path | None = None, licence: str = "", credit: str = "") -> Manifest:
     """A manifest of a folder's audio. Without a table, files are labelled as a bank labels them."""
-    files = _listing(folder)
-    if not files:
+    if not (files := _listing(folder)):
         raise SynthkitError(f"{folder}: holds no audio files")
     if odd := [name for name in files if not stays_inside(name)]:
         raise SynthkitError(
             f"{folder}: rename these, which Windows would take for other paths: {some_of(odd)}"
         )
-    own_name = folder.resolve().name
     if table:
         rows = _table_rows(table, list(files))
     else:
@@ -254,7 +301,7 @@ def describe_bank(folder: Path, table: Path | None = None, licence: str = "", cr
     checksums = in_parallel(checksum, files.values(), None, threads=True)
     return Manifest(
         format=MANIFEST_FORMAT,
-        name=re.sub(r"\W+", "_", own_name)[:100] or "bank",
+        name=re.sub(r"\W+", "_", folder.resolve().name)[:100] or "bank",
         licence=licence,
         credit=credit,
         files=tuple(
@@ -264,7 +311,7 @@ def describe_bank(folder: Path, table: Path | None = None, licence: str = "", cr
     )
 
 
-def verify_bank(manifest: Manifest, folder: Path, table: Path | None = None) -> Differences:
+def verify_bank(manifest: Manifest, folder: Path, table: Path | None = None) -> Comparison:
     """Compare a folder's audio with a manifest, and its labels too if a table is given."""
     if manifest.archive:
         raise SynthkitError(
@@ -273,24 +320,19 @@ def verify_bank(manifest: Manifest, folder: Path, table: Path | None = None) -> 
     files = _listing(folder)
     expected = {composed(file.path): file for file in manifest.files}
     present = [name for name in expected if name in files]
-    intact = in_parallel(
-        lambda name: checksum(files[name], expected[name].checksum) == expected[name].checksum,
-        present,
-        None,
-        threads=True,
+    found = in_parallel(
+        lambda name: checksum(files[name], expected[name].checksum), present, None, threads=True
     )
-    changed = [name for name, same in zip(present, intact, strict=True) if not same]
-    relabelled = []
-    if table:
-        rows = _table_rows(table, list({**files, **expected}))
-        relabelled = [
-            name
-            for name, file in expected.items()
-            if sorted(map(_ordered, rows.get(name, ()))) != sorted(map(_ordered, file.rows))
-        ]
+    changed = [name for name, digest in zip(present, found, strict=True) if digest != expected[name].checksum]
+    rows = _table_rows(table, list({**files, **expected})) if table else {}
+    relabelled = [
+        name
+        for name, file in expected.items()
+        if table and _ordered(rows.get(name, ())) != _ordered(file.rows)
+    ]
     missing, extra = sorted(expected.keys() - files.keys()), sorted(files.keys() - expected.keys())
-    return Differences(missing, changed, extra, relabelled)
+    return Comparison(not (missing or changed or extra or relabelled), missing, changed, extra, relabelled)
 
 
-def _ordered(row: dict[str, str]) -> list[tuple[str, str]]:
-    return sorted(row.items())
+def _ordered(rows: Iterable[dict[str, str]]) -> list[list[tuple[str, str]]]:
+    return sorted(sorted(row.items()) for row in rows)

@@ -14,7 +14,6 @@ _CLEARANCE: Seconds = 0.1
 """Kept between an annotation and a background, since boxes are drawn tightly and sounds ring on."""
 _POINT_CLEARANCE: Seconds = 1.0
 """A point says where a sound is, but not how long."""
-_SHORTEST_BACKGROUND: Seconds = 1.0
 _LONGER_PAUSE = 1.5
 """How much longer than a recording's longest pause between labels its unlabelled end may be."""
 _PAUSE_OF_ONE_LABEL: Seconds = 10.0
@@ -22,8 +21,9 @@ _ANY_PAUSE: Seconds = 2.0
 """Few labels say little about a recording's pauses. So the first of these, divided by their number, always passes."""
 
 
-def _joined(spans: Iterable[Annotation | Event]) -> list[Interval]:
-    return [(each.onset, each.offset) for each in merge_overlaps(Event("", s.onset, s.offset) for s in spans)]
+def merge_intervals(intervals: Iterable[Interval]) -> list[Interval]:
+    """In order, with those that overlap or touch made one."""
+    return [(each.onset, each.offset) for each in merge_overlaps(Event("", *span) for span in intervals)]
 
 
 def labelled_stretch(labels: Sequence[Annotation | Event], duration: Seconds) -> Interval:
@@ -32,7 +32,7 @@ def labelled_stretch(labels: Sequence[Annotation | Event], duration: Seconds) ->
     That is from the first label to the last, and on to each end of the file that is no further than a pause.
     If an end is further, work may have stopped just before the next target, so none of it is trusted.
     """
-    if not (spans := _joined(labels)):
+    if not (spans := merge_intervals((label.onset, label.offset) for label in labels)):
         return 0.0, duration
     longest = max((after[0] - before[1] for before, after in pairwise(spans)), default=0)
     pause = max(_LONGER_PAUSE * longest, _PAUSE_OF_ONE_LABEL / len(spans), _ANY_PAUSE)
@@ -42,7 +42,8 @@ def labelled_stretch(labels: Sequence[Annotation | Event], duration: Seconds) ->
 
 def within(spans: Iterable[Annotation], duration: Seconds) -> list[Interval]:
     """In order, without overlaps, and cut at the recording's end."""
-    return [(start, min(end, duration)) for start, end in _joined(spans) if start < min(end, duration)]
+    cut = ((span.onset, min(span.offset, duration)) for span in spans)
+    return merge_intervals((start, end) for start, end in cut if start < end)
 
 
 def overlapping(annotations: Sequence[Annotation]) -> list[list[int]]:
@@ -73,10 +74,6 @@ def free_stretches(annotations: Sequence[Annotation], reviewed: Sequence[Interva
             at, busy_until = at + 1, max(busy_until, taken[at][1])
         if (first := max(start, busy_until)) < end:
             yield round(first, 6), end
-
-
-def background_stretches(free: Iterable[Interval]) -> list[Interval]:
-    return [(start, end) for start, end in free if end - start >= _SHORTEST_BACKGROUND]
 
 
 def decoy_regions(

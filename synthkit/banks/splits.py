@@ -1,7 +1,7 @@
 """Dividing recordings between splits, so that none is in two, across all banks.
 
-Each unit of recordings goes to one split whole. An
-automatic split places a unit by the hash of its group or its audio, so adding files moves no old ones. The
+A unit is a set of files that count as one recording, and it goes to one split whole.
+An automatic split places a unit by the hash of its group or its audio, so adding files moves no old ones. The
 exception is a label so small that the hashes leave a split without it: that split borrows the nearest unit, and
 only such loans can change as files come. `split.pin` makes a loan permanent.
 
@@ -15,9 +15,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 
 from synthkit.banks.bank import Bank
-from synthkit.banks.copies import Copy, copies_in
+from synthkit.banks.copies import Copy, DisjointSet, copies_in
 from synthkit.banks.index import BankFile, same_value
 from synthkit.banks.listing import matching
 from synthkit.banks.scan import Probe, Scan
@@ -27,8 +28,8 @@ from synthkit.errors import SettingError, unknown
 from synthkit.plan import Seconds
 from synthkit.runtime.workers import Workers
 
-_GROUP, _KIN = "\0", "\1"
-"""Before a group's name. The least key names a unit, so a group does and not one of its files."""
+_GROUP, _LINK = "\0", "\1"
+"""Before the key of a group, and of a link. The least key names a unit, so a group does and not one of its files."""
 _Edge = tuple[str, str, str]
 """The kind of a bond, and the two keys that it joins."""
 
@@ -47,58 +48,30 @@ class Unit:
     """What joined its files: `identical`, `group`, `columns`, `names` or `audio`."""
 
 
-class DisjointSet:
-    """Keys in sets, each of which is known by its least key."""
-
-    def __init__(self) -> None:
-        self._parent: dict[str, str] = {}
-
-    def root(self, key: str) -> str:
-        parent = self._parent
-        while key in parent:
-            above = parent[key]
-            parent[key] = parent.get(above, above)
-            key = above
-        return key
-
-    def join(self, first: str, second: str) -> bool:
-        """Whether they were apart."""
-        least, other = sorted((self.root(first), self.root(second)))
-        if least != other:
-            self._parent[other] = least
-        return least != other
-
-
-def units_of(
+def _units(
     banks: Sequence[Bank], copies: Sequence[Copy]
 ) -> tuple[dict[BankFile, Unit], list[list[BankFile]]]:
     """Each recording's unit; and the sets of recordings that are surely one, by their group or their hashes."""
     identities = {recording: probe.identity for bank in banks for recording, probe in bank.probes.items()}
-    joined, bonds, linked = DisjointSet(), list[tuple[str, str]](), set[str]()
+    joined, bonds, linked = DisjointSet[str](), list[tuple[str, str]](), set[str]()
 
     def join(links: Iterable[_Edge]) -> None:
         for kind, key, identity in links:
             # A group's first file only takes its name.
-            is_new = key[0] in (_GROUP, _KIN) and key not in linked
+            is_new = key[0] in (_GROUP, _LINK) and key not in linked
             linked.add(key)
             if (joined.join(key, identity) and not is_new) or key == identity:
                 bonds.append((identity, kind))
 
-    def members() -> dict[str, list[BankFile]]:
-        found: dict[str, list[BankFile]] = {}
-        for recording, identity in identities.items():
-            found.setdefault(joined.root(identity), []).append(recording)
-        return found
-
     join(_certain_links(banks))
-    by_root = members()
+    by_root = joined.sets(identities)
     certain = [recordings for recordings in by_root.values() if len(recordings) > 1]
     if inferred := list(_inferred_links(banks, copies, identities)):
         join(inferred)
-        by_root = members()
+        by_root = joined.sets(identities)
     units = {}
     for root, recordings in by_root.items():
-        unit = Unit(root.lstrip(_GROUP + _KIN), recordings)
+        unit = Unit(root.lstrip(_GROUP + _LINK), recordings)
         for recording in recordings:
             units[recording] = unit
     for identity, kind in bonds:
@@ -128,7 +101,7 @@ def _inferred_links(
     timed = {bank.name for bank in banks if bank.settings.split.by == "time"}
     for recording, identity in identities.items():
         if recording.links and recording.bank not in timed:
-            yield from ((kind, _KIN + key, identity) for kind, key in recording.links)
+            yield from ((kind, _LINK + key, identity) for kind, key in recording.links)
     for copy in copies:
         if timed.isdisjoint((copy.first.bank, copy.second.bank)):
             yield "audio", identities[copy.first], identities[copy.second]
@@ -139,11 +112,9 @@ _TIME_GAP: Seconds = 1.0
 _TIME_GAP_SHARE = 0.05
 _RANKS = {"train": 0, "test": 2}
 Stratum = tuple[str, ...]
-Parts = dict[str, dict[str, tuple[float, float]]]
-"""The `shares` of each bank."""
 
 
-def shares(bank: Bank, splits: Sequence[str]) -> dict[str, tuple[float, float]]:
+def _shares(bank: Bank, splits: Sequence[str]) -> dict[str, tuple[float, float]]:
     """Each split's part of the range from 0 to 1. `test` is last, so it keeps its part when `validate` comes."""
     fractions = bank.settings.split.fractions
     if not fractions:
@@ -186,88 +157,121 @@ def _gap(duration: Seconds) -> Seconds:
     return min(_TIME_GAP, _TIME_GAP_SHARE * duration)
 
 
-def divide(banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> dict[BankFile, Unit]:
-    """Give each recording its unit. A unit's split binds its recordings, but for shared and time-split ones."""
-    methods = {bank.name: bank.settings.split.by for bank in banks}
-    turns = {bank.name: bank.settings.split.rotate * _HELD_OUT_SHARE for bank in banks}
-    stated = {recording: split for bank in banks for recording, split in _stated_splits(bank, splits)}
-    parts = {bank.name: shares(bank, splits) for bank in banks if methods[bank.name] in ("auto", "time")}
-    copies = copies_in(banks, workers)
-    units, certain = units_of(banks, copies)
-    for recordings in certain:
-        _refuse_leaks(recordings, methods, stated, parts)
-    claims = [(recording, split) for recording, split in stated.items() if recording in units]
-    left_out: dict[BankFile, str] = {}
-    claims += _claims_by_time(copies, methods, parts, left_out)
-    _settle(claims, units, left_out)
-    by_name = {bank.name: bank for bank in banks}
-    for recording, cause in left_out.items():
-        by_name[recording.bank].left_out[recording] = cause
-        del units[recording]
-    for recording, unit in units.items():
-        if unit.split is None and methods[recording.bank] == "auto":
-            unit.position = (stable_hash("split", unit.name) / 2**64 - turns[recording.bank]) % 1
-            unit.split = _split_at(unit.position, parts[recording.bank])
-    _lend_to_empty_splits([bank for bank in banks if methods[bank.name] == "auto"], units, parts, splits)
-    # A fold that no split lists is left out, even if the rest of its unit is in use.
-    for bank in banks:
-        for recording in bank.probes.keys() - stated.keys() if bank.settings.split.folds else ():
-            units.pop(recording, None)
-    return units
+class Division:
+    """The unit of each recording. A unit's split binds its recordings, but for shared and time-split ones."""
 
+    def __init__(self, banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> None:
+        self._methods = methods = {bank.name: bank.settings.split.by for bank in banks}
+        self._stated = {
+            recording: split for bank in banks for recording, split in _stated_splits(bank, splits)
+        }
+        self.shares = {
+            bank.name: _shares(bank, splits) for bank in banks if methods[bank.name] in ("auto", "time")
+        }
+        self.left_out: dict[BankFile, str] = {}
+        """The recordings that no split may use, because another split has their audio, each with the cause."""
+        copies = copies_in(banks, workers)
+        self.units, certain = _units(banks, copies)
+        for recordings in certain:
+            self._refuse_leaks(recordings)
+        claims = [(recording, split) for recording, split in self._stated.items() if recording in self.units]
+        self._settle([*claims, *self._claims_by_time(copies)])
+        for recording in self.left_out:
+            del self.units[recording]
+        turns = {bank.name: bank.settings.split.rotate * _HELD_OUT_SHARE for bank in banks}
+        for recording, unit in self.units.items():
+            if unit.split is None and methods[recording.bank] == "auto":
+                unit.position = (stable_hash("split", unit.name) / 2**64 - turns[recording.bank]) % 1
+                unit.split = _split_at(unit.position, self.shares[recording.bank])
+        self._lend_to_empty_splits([bank for bank in banks if methods[bank.name] == "auto"], splits)
+        # A fold that no split lists is left out, even if the rest of its unit is in use.
+        for bank in banks:
+            for recording in bank.probes.keys() - self._stated.keys() if bank.settings.split.folds else ():
+                self.units.pop(recording, None)
 
-def _claims_by_time(
-    copies: list[Copy], methods: dict[str, str], parts: Parts, left_out: dict[BankFile, str]
-) -> Iterator[tuple[BankFile, str]]:
-    """A cut from a recording that is divided by time can only be in the split of the part that it came from."""
-    cuts = []
-    for first, second, shift, (one, other) in copies:
-        # The whole is the one that is divided by time; of two, the longer.
-        swap = (methods[second.bank] == "time", other) > (methods[first.bank] == "time", one)
-        whole, cut = (second, first) if swap else (first, second)
-        length, start, end = (other, -shift, one - shift) if swap else (one, shift, other + shift)
-        if methods[whole.bank] != "time" or methods[cut.bank] == "shared":
-            continue
-        if methods[cut.bank] != "time":
-            cuts.append((whole, cut, length, start, end))
-        elif parts[cut.bank] != parts[whole.bank] or max(abs(start), abs(end - length)) > _gap(end - start):
-            left_out[cut] = f"shares audio with {whole.path}, which is divided by time at other moments"
-    for whole, cut, length, start, end in (each for each in cuts if each[0] not in left_out):
-        times = {split: time_part(share, length) for split, share in parts[whole.bank].items()}
-        met = [split for split, (low, high) in times.items() if max(low, start) < min(high, end)]
-        if len(met) > 1:
-            left_out[cut] = f"shares audio with the parts of {whole.path} in {met[0]!r} and {met[1]!r}"
-        elif met:
-            yield cut, met[0]
+    def _refuse_leaks(self, recordings: list[BankFile]) -> None:
+        timed = [recording for recording in recordings if self._methods[recording.bank] == "time"]
+        fixed = [recording for recording in recordings if recording in self._stated]
+        free = [recording for recording in recordings if self._methods[recording.bank] == "auto"]
+        for other in (*fixed, *free, *timed) if timed else ():
+            if self._methods[other.bank] != "time" or self.shares[other.bank] != self.shares[timed[0].bank]:
+                raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
+        for other in fixed:
+            if (own := self._stated[other]) != (first := self._stated[fixed[0]]):
+                raise _leak(
+                    fixed[0], other, f"are in the splits {first!r} and {own!r}; move one, or `exclude` it"
+                )
 
+    def _claims_by_time(self, copies: list[Copy]) -> Iterator[tuple[BankFile, str]]:
+        """A cut from a recording that is divided by time can only be in the split of the part that it came from."""
+        methods, shares, left_out, cuts = self._methods, self.shares, self.left_out, []
+        for first, second, shift, (one, other) in copies:
+            # The whole is the one that is divided by time; of two, the longer.
+            swap = (methods[second.bank] == "time", other) > (methods[first.bank] == "time", one)
+            whole, cut = (second, first) if swap else (first, second)
+            length, start, end = (other, -shift, one - shift) if swap else (one, shift, other + shift)
+            if methods[whole.bank] != "time" or methods[cut.bank] == "shared":
+                continue
+            is_trimmed = max(abs(start), abs(end - length)) > _gap(end - start)
+            if methods[cut.bank] != "time":
+                cuts.append((whole, cut, length, start, end))
+            elif is_trimmed or shares[cut.bank] != shares[whole.bank]:
+                left_out[cut] = f"shares audio with {whole.path}, which is divided by time at other moments"
+        for whole, cut, length, start, end in (each for each in cuts if each[0] not in left_out):
+            times = {split: time_part(share, length) for split, share in shares[whole.bank].items()}
+            met = [split for split, (low, high) in times.items() if max(low, start) < min(high, end)]
+            if len(met) > 1:
+                left_out[cut] = f"shares audio with the parts of {whole.path} in {met[0]!r} and {met[1]!r}"
+            elif met:
+                yield cut, met[0]
 
-def _settle(
-    claims: list[tuple[BankFile, str]], units: dict[BankFile, Unit], left_out: dict[BankFile, str]
-) -> None:
-    """Give each unit the most held-out split that one of its recordings must be in."""
-    keepers: dict[Unit, BankFile] = {}
-    ranks = {split: (-_RANKS.get(split, 1), split) for _, split in claims}
-    for recording, split in sorted(claims, key=lambda claim: ranks[claim[1]]):
-        if (unit := units[recording]).split is None:
-            unit.split, keepers[unit] = split, recording
-        elif unit.split != split:
-            cause = f"is one recording with {keepers[unit].path}, which is in the split {unit.split!r}"
-            left_out.setdefault(recording, f"{cause} and not in {split!r}")
+    def _settle(self, claims: list[tuple[BankFile, str]]) -> None:
+        """Give each unit the most held-out split that one of its recordings must be in."""
+        keepers: dict[Unit, BankFile] = {}
+        ranks = {split: (-_RANKS.get(split, 1), split) for _, split in claims}
+        for recording, split in sorted(claims, key=lambda claim: ranks[claim[1]]):
+            if (unit := self.units[recording]).split is None:
+                unit.split, keepers[unit] = split, recording
+            elif unit.split != split:
+                cause = f"is one recording with {keepers[unit].path}, which is in the split {unit.split!r}"
+                self.left_out.setdefault(recording, f"{cause} and not in {split!r}")
 
+    def _lacks_a_label(self, sources: Sequence[Source], splits: Sequence[str]) -> bool:
+        """Whether some split does. In a large bank none does, and this is far quicker than lending."""
+        pairs = {
+            (source.label, unit.split) for source in sources if (unit := self.units.get(source.recording))
+        }
+        return any((label, split) not in pairs for label, _ in pairs for split in splits)
 
-def _refuse_leaks(
-    recordings: list[BankFile], methods: dict[str, str], stated: dict[BankFile, str], parts: Parts
-) -> None:
-    timed = [recording for recording in recordings if methods[recording.bank] == "time"]
-    fixed = [recording for recording in recordings if recording in stated]
-    free = [recording for recording in recordings if methods[recording.bank] == "auto"]
-    for other in (*fixed, *free, *timed) if timed else ():
-        if methods[other.bank] != "time" or parts[other.bank] != parts[timed[0].bank]:
-            raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
-    for other in fixed:
-        if stated[other] != stated[fixed[0]]:
-            cause = f"are in the splits {stated[fixed[0]]!r} and {stated[other]!r}; move one, or `exclude` it"
-            raise _leak(fixed[0], other, cause)
+    def _lend_to_empty_splits(self, banks: Sequence[Bank], splits: Sequence[str]) -> None:
+        pools = {(bank.name, role): sources for bank in banks for role, sources in bank.sources.items()}
+        if not any(self._lacks_a_label(sources, splits) for sources in pools.values()):
+            return
+        members: dict[Stratum, dict[Unit, None]] = {}
+        for pool, sources in pools.items():
+            for source in sources:
+                for stratum in ((*pool, source.label), pool) if source.recording in self.units else ():
+                    members.setdefault(stratum, {})[self.units[source.recording]] = None
+        members = {stratum: units for stratum, units in members.items() if len(units) >= len(splits)}
+        strata_of: dict[Unit, list[Stratum]] = {}
+        for stratum, units in members.items():
+            for unit in units:
+                strata_of.setdefault(unit, []).append(stratum)
+        counts = {stratum: Counter(unit.split for unit in units) for stratum, units in members.items()}
+        for stratum, split in product(sorted(members, key=lambda each: (len(members[each]), each)), splits):
+            start, end = self.shares[stratum[0]][split]
+            if counts[stratum][split] or start == end:
+                continue
+            spare = [
+                (max(start - unit.position, unit.position - end, 0), unit.name, unit)
+                for unit in members[stratum]
+                if unit.position is not None and all(counts[own][unit.split] > 1 for own in strata_of[unit])
+            ]
+            if spare:
+                nearest = min(spare, key=lambda choice: choice[:2])[2]
+                for own in strata_of[nearest]:
+                    counts[own].update({nearest.split: -1, split: 1})
+                nearest.split, nearest.borrowed = split, True
 
 
 def _leak(first: BankFile, second: BankFile, cause: str) -> SettingError:
@@ -282,10 +286,6 @@ def _split_at(position: float, parts: dict[str, tuple[float, float]]) -> str:
         if position <= end:
             return split
     return split
-
-
-def _distance(position: float, share: tuple[float, float]) -> float:
-    return max(share[0] - position, position - share[1], 0)
 
 
 def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[BankFile, str]]:
@@ -325,46 +325,3 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[BankFile
         elif not value or (numbered and not re.fullmatch("-?[0-9]+", value)):
             cause = f"has the {settings.by} {value!r}, which cannot be one; mend it, or `exclude` the file"
             raise SettingError((*key, "by"), f"{recording.path} {cause}")
-
-
-def _has_a_gap(sources: Sequence[Source], unit_of: dict[BankFile, Unit], splits: Sequence[str]) -> bool:
-    """Whether some split lacks a label. In a large bank none does, and this is far quicker than lending."""
-    pairs = {(source.label, unit.split) for source in sources if (unit := unit_of.get(source.recording))}
-    return any((label, split) not in pairs for label, _ in pairs for split in splits)
-
-
-def _lend_to_empty_splits(
-    banks: Sequence[Bank],
-    unit_of: dict[BankFile, Unit],
-    parts: Parts,
-    splits: Sequence[str],
-) -> None:
-    if not any(_has_a_gap(sources, unit_of, splits) for bank in banks for sources in bank.sources.values()):
-        return
-    members: dict[Stratum, dict[Unit, None]] = {}
-    for bank in banks:
-        for role, sources in bank.sources.items():
-            for source in sources:
-                for own_label in ((source.label,), ()) if source.recording in unit_of else ():
-                    members.setdefault((bank.name, role, *own_label), {})[unit_of[source.recording]] = None
-    members = {stratum: units for stratum, units in members.items() if len(units) >= len(splits)}
-    strata_of: dict[Unit, list[Stratum]] = {}
-    for stratum, units in members.items():
-        for unit in units:
-            strata_of.setdefault(unit, []).append(stratum)
-    counts = {stratum: Counter(unit.split for unit in units) for stratum, units in members.items()}
-    for stratum in sorted(members, key=lambda stratum: (len(members[stratum]), stratum)):
-        for split in splits:
-            start, end = parts[stratum[0]][split]
-            if counts[stratum][split] or start == end:
-                continue
-            spare = [
-                (_distance(unit.position, (start, end)), unit.name, unit)
-                for unit in members[stratum]
-                if unit.position is not None and all(counts[own][unit.split] > 1 for own in strata_of[unit])
-            ]
-            if spare:
-                unit = min(spare, key=lambda choice: choice[:2])[2]
-                for own in strata_of[unit]:
-                    counts[own].update({unit.split: -1, split: 1})
-                unit.split, unit.borrowed = split, True

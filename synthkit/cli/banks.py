@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from synthkit.cli.options import JsonOption, print_json, print_result
-from synthkit.errors import SynthkitError
+from synthkit.cli.options import JsonOption, print_result
 
 
 def fetch(
@@ -25,16 +24,9 @@ def fetch(
 
     bank = load_manifest(name)
     typer.echo(f"Licence: {bank.licence or 'not stated'}\nCredit: {bank.credit or 'not stated'}", err=True)
-    location = fetch_bank(bank, source, progress=True)
-    result = {
-        "name": bank.name,
-        "folder": str(location.folder),
-        "table": str(location.table),
-        "licence": bank.licence,
-        "credit": bank.credit,
-    }
-    text = f"{bank.name} is in {location.folder}\nIn a recipe's bank, write: manifest: {name}"
-    print_result(result, text, as_json)
+    fetched = fetch_bank(bank, source, progress=True)
+    text = f"{bank.name} is in {fetched.folder}\nIn a recipe's bank, write: manifest: {name}"
+    print_result({key: str(value) for key, value in asdict(fetched).items()}, text, as_json)
 
 
 def manifest(
@@ -49,21 +41,14 @@ def manifest(
     as_json: JsonOption = False,
 ) -> None:
     """Write a bank's manifest, or verify the bank against one."""
-    from synthkit.banks.manifest import describe_bank, load_manifest, save_manifest, verify_bank
+    from synthkit.banks import manifest as manifests
 
-    if out and not verify:
-        bank = describe_bank(folder, table, licence, credit)
-        save_manifest(bank, out)
-        written = {"manifest": str(out), "files": len(bank.files)}
-        print_result(written, f"Listed {len(bank.files)} files in {out}", as_json)
-    elif verify and not out:
-        differences = verify_bank(load_manifest(verify), folder, table)
-        result = {"same": not differences, **asdict(differences)}
-        print_result(result, str(differences) or f"{folder} matches {verify}", as_json)
-        if differences:
-            raise typer.Exit(1)
+    result = manifests.manifest(folder, out, verify=verify, table=table, licence=licence, credit=credit)
+    if isinstance(result, manifests.WrittenManifest):
+        print_result(result, f"Listed {result.files} files in {out}", as_json)
     else:
-        raise SynthkitError("give either -o FILE, to write a manifest, or --verify MANIFEST")
+        print_result(result, str(result) or f"{folder} matches {verify}", as_json)
+        raise typer.Exit(0 if result.same else 1)
 
 
 _TITLES = {
@@ -80,17 +65,12 @@ def cache(
     as_json: JsonOption = False,
 ) -> None:
     """Show the cache's place and size. SYNTHKIT_CACHE sets the place, and SYNTHKIT_CACHE_GB the limit."""
-    from synthkit.banks import cache as cache_size
-    from synthkit.runtime.cache_place import cache_folder
+    from synthkit.banks.cache import cache as measure_cache
 
-    limit = cache_size.size_limit()
-    if clear:
-        cache_size.clear()
-    sizes = cache_size.sizes()
-    if as_json:
-        print_json({"folder": str(cache_folder()), "limit": limit, "bytes": sizes})
-        return
-    print(f"{'Cleared' if clear else 'The cache is in'} {cache_folder()}")
-    for kind, size in sizes.items():
-        print(f"  {_TITLES[kind]:<14}  {size / 1e6:>10,.1f} MB")
-    print(f"Decoded audio and room responses are kept to {limit / 1e9:g} GB.")
+    usage = measure_cache(clear=clear)
+    lines = [
+        f"{'Cleared' if clear else 'The cache is in'} {usage.folder}",
+        *(f"  {_TITLES[kind]:<14}  {size / 1e6:>10,.1f} MB" for kind, size in usage.bytes.items()),
+        f"Decoded audio and room responses are kept to {usage.limit / 1e9:g} GB.",
+    ]
+    print_result(usage, "\n".join(lines), as_json)

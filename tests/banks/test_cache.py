@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 import synthkit as sk
 from synthkit.banks import cache as cache_module
-from synthkit.banks.cache import array_path, cached_array, cached_results, copy_cached, entry_name
+from synthkit.banks.cache import Computed, array_path, cached_array, cached_results, copy_cached, entry_name
 from synthkit.banks.scan import probe_files
 from synthkit.banks.starter import starter_folder
 from synthkit.cli import app
@@ -48,10 +48,10 @@ def test_the_limit_holds_and_spares_what_was_used_last(monkeypatch):
     mapped = cached_array(paths[0], 1, None)
     for number in range(20, 60):
         entry(number)
-        assert cache_module.sizes()["audio"] <= 1e6
+        assert cache_module.cache().bytes["audio"] <= 1e6
         if number == 30:
             assert [path.exists() for path in (paths[0], paths[1], paths[19])] == [True, False, True]
-    assert cache_module.sizes()["audio"] > 0.8e6
+    assert cache_module.cache().bytes["audio"] > 0.8e6
     assert (paths[0].exists(), abandoned.exists(), in_hand.exists()) == (False, False, True)
     assert (mapped == 0).all()
 
@@ -60,16 +60,16 @@ def test_concurrent_users_of_a_cache_that_is_too_small(monkeypatch):
     monkeypatch.setenv("SYNTHKIT_CACHE_GB", "0.0002")
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(entry, np.random.default_rng(0).integers(12, size=200).tolist()))
-    assert cache_module.sizes()["audio"] <= 200_000
+    assert cache_module.cache().bytes["audio"] <= 200_000
 
 
 def test_the_data_does_not_depend_on_the_limit(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path / "bank")
     sk.generate(recipe, tmp_path / "roomy", jobs=1)
-    cache_module.clear()
+    cache_module.cache(clear=True)
     monkeypatch.setenv("SYNTHKIT_CACHE_GB", "1e-9")
     sk.generate(recipe, tmp_path / "tight", jobs=1)
-    assert cache_module.sizes()["audio"] == 0
+    assert cache_module.cache().bytes["audio"] == 0
     assert contents(tmp_path / "tight") == contents(tmp_path / "roomy")
 
 
@@ -82,10 +82,11 @@ def test_a_mistaken_limit(monkeypatch, text):
 
 KILLED_SCAN = """
 import os
-from synthkit.banks.cache import cached_results
+from synthkit.banks.cache import Computed, cached_results
 from synthkit.runtime.workers import Workers
 names = [b"%d" % number for number in range(1200)]
-cached_results("", lambda name: os.kill(os.getpid(), 9) if name == b"1000" else name, names, names, Workers(1))
+compute = lambda name: os.kill(os.getpid(), 9) if name == b"1000" else Computed(name)
+cached_results("", compute, names, names, Workers(1))
 """
 
 
@@ -97,21 +98,24 @@ def test_a_failed_read_is_not_remembered(tmp_path, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(hashlib, "file_digest", failing)
-        assert probe_files([(str(path), True)], Workers(1)) == ["cannot be read: Input/output error"]
-    assert probe_files([(str(path), True)], Workers(1))[0].info.frames == 800
+        assert probe_files([(str(path), "envelope")], Workers(1)) == ["cannot be read: Input/output error"]
+    assert probe_files([(str(path), "envelope")], Workers(1))[0].info.frames == 800
 
 
 def test_a_killed_scan_resumes():
     assert subprocess.run([sys.executable, "-c", KILLED_SCAN], check=False).returncode == -9
     names, computed = [b"%d" % number for number in range(1200)], []
-    assert cached_results("", lambda name: computed.append(name) or name, names, names, Workers(1)) == names
+    assert (
+        cached_results("", lambda name: computed.append(name) or Computed(name), names, names, Workers(1))
+        == names
+    )
     assert computed == names[960:]
 
 
 def test_a_scan_in_processes_gives_what_threads_give(tmp_path, monkeypatch):
     recipe = tiny_recipe(tmp_path / "bank")
     in_threads = sk.Soundscapes(recipe, "train", workers=Workers(2))
-    cache_module.clear()
+    cache_module.cache(clear=True)
     monkeypatch.setattr(cache_module, "_WORTH_PROCESSES", 1)
     in_processes = sk.Soundscapes(recipe, "train", workers=Workers(2))
     assert in_processes.catalog.fingerprints == in_threads.catalog.fingerprints
@@ -196,13 +200,13 @@ def test_one_entry_does_not_pass_for_another():
 def test_a_damaged_database_is_made_again(how):
     rng = np.random.default_rng(0)
     wanted = {b"%d" % number: rng.bytes(int(rng.integers(9000))) for number in range(70)}
-    names = list(wanted)
+    names, compute = list(wanted), {name: Computed(value) for name, value in wanted.items()}.get
     for _ in range(12):
-        assert cached_results("", wanted.get, names, names, Workers(1)) == list(wanted.values())
+        assert cached_results("", compute, names, names, Workers(1)) == list(wanted.values())
         damage(cache_place.cache_folder() / "scans.sqlite", how, rng)
     (cache_place.cache_folder() / "scans.sqlite").write_text("junk" * 100)
     with ThreadPoolExecutor(4) as threads:
-        found = threads.map(lambda _: cached_results("", wanted.get, names, names, Workers(1)), range(4))
+        found = threads.map(lambda _: cached_results("", compute, names, names, Workers(1)), range(4))
         assert list(found) == [list(wanted.values())] * 4
     assert cached_results("", None, names, names, Workers(1)) == list(wanted.values())
 
@@ -229,9 +233,7 @@ def test_a_damaged_starter_bank_is_made_again():
 
 def test_a_result_brings_its_extras_along():
     def compute(name):
-        result = cache_module.WithExtras(name)
-        result.extras = {b"more of " + name: b"more"}
-        return result
+        return Computed(name, extras=((b"more of " + name, b"more"),))
 
     assert cached_results("", compute, [b"a"], [b"a"], Workers(1)) == [b"a"]
     assert cached_results("", None, [0, 0], [b"more of a", b"a"], Workers(1)) == [b"more", b"a"]

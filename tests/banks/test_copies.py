@@ -133,7 +133,7 @@ def test_long_annotated_recordings_are_compared_where_they_are_used(studio, monk
     studio.write("c.wav", studio.noise(40, "other"))
     studio.write("labels.csv", "path,onset,offset,label\na.wav,250,250.3,x\nb.flac,150,150.3,x\nc.wav,1,2,x")
     read, real = [], scan.read_span
-    monkeypatch.setattr(scan, "read_span", lambda *span: read.append(span[2]) or real(*span))
+    monkeypatch.setattr(scan, "read_span", lambda *span, **more: read.append(span[2]) or real(*span, **more))
     assert joined(studio.catalog("table: bank/labels.csv")) == [["a.wav", "b.flac"]]
     assert sum(read) < 100
 
@@ -141,7 +141,7 @@ def test_long_annotated_recordings_are_compared_where_they_are_used(studio, monk
 def test_the_scan_gives_the_fingerprints_and_a_warm_start_needs_none(studio, monkeypatch):
     studio.write("x/a.wav", studio.noise(270))
     studio.write("x/b.wav", studio.noise(270)[200 * 8000 : 201 * 8000])
-    monkeypatch.setattr("synthkit.banks.scan.fingerprint_parts", None)
+    monkeypatch.setattr("synthkit.banks.scan._fingerprint_file", None)
     assert joined(studio.catalog()) == [["x/a.wav", "x/b.wav"]]
     with monkeypatch.context() as warm:
         warm.setattr(copies, "fingerprints", None)
@@ -161,7 +161,7 @@ def test_of_copies_in_two_folds_the_most_held_out_stays(studio):
         "three/three.wav": "test",
         "three/same.wav": "test",
     }
-    causes = {recording.file: cause for recording, cause in catalog.banks["b"].left_out.items()}
+    causes = {recording.file: cause for recording, cause in catalog.left_out.items()}
     assert causes.keys() == {"one/same.wav", "two/same.wav"} and "three/same.wav" in causes["one/same.wav"]
 
 

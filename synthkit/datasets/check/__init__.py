@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from statistics import median_low
 
@@ -35,7 +35,7 @@ _WIDER = 1.4
 """How much further other classes must reach: more than a few semitones of pitch shift would blur."""
 
 
-def shortcuts(recipe: Recipe, catalog: Catalog, workers: Workers) -> Iterator[Finding]:
+def _class_findings(recipe: Recipe, catalog: Catalog, workers: Workers) -> Iterator[Finding]:
     classes: dict[str, dict[Source, None]] = {}
     for scene in recipe.scenes.values():
         for pool in (pool for pool in scene.events if pool.gives_labels and scene.weight):
@@ -136,6 +136,8 @@ def _mostly_ambience(classes: dict[str, list[Source]], recipe: Recipe, catalog: 
 
 @dataclass
 class Report:
+    """What `check` found."""
+
     name: str
     errors: list[str] = field(default_factory=list)
     """Why `generate` would refuse the recipe."""
@@ -148,7 +150,28 @@ class Report:
 
 
 def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False) -> Report:
-    """List a recipe's banks, look for shortcuts and forecast its dataset. Only the cache is left changed."""
+    """List a recipe's banks, look for shortcuts and forecast its dataset. Only the cache is changed.
+
+    Unlike `synthkit.check`, it does not look at the training, and so never loads PyTorch. After a mistake, it goes
+    on with whatever can still be checked.
+
+    Args:
+        recipe: A recipe, its file, a built-in recipe's name, or a mapping.
+        jobs: The number of workers. By default, all available cores.
+        progress: Whether to show progress bars on standard error.
+
+    Returns:
+        The errors for which `generate` would refuse the recipe, the warnings, the banks and the forecast.
+
+    Raises:
+        SynthkitError: If the recipe cannot be loaded. Other mistakes are listed in the report.
+
+    Example:
+        >>> from synthkit.datasets.check import check
+        >>> report = check({"extends": "demo", "splits": {"train": 2, "validate": 0, "test": 0}}, jobs=1)
+        >>> report.errors, list(report.forecast.splits)
+        ([], ['train'])
+    """
     recipe = load_recipe(recipe)
     report, workers = Report(recipe.name), Workers(jobs, progress)
 
@@ -167,7 +190,8 @@ def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False
             catalog = Catalog(recipe.banks, uses, list(recipe.splits), workers)
             for name, bank in catalog.banks.items():
                 report.banks[name] = list_bank(bank, catalog, recipe)
-                report.warnings += bank_findings(bank, report.banks[name], catalog, recipe)
+                for each in bank_findings(bank, report.banks[name], catalog, recipe):
+                    report.warnings.append(replace(each, message=f"bank {name!r}: {each.message}"))
             with noting_errors():
                 catalog.refuse_unusable()
             return catalog
@@ -181,7 +205,7 @@ def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False
             opened({name})
         return report
     with noting_errors():
-        report.warnings += shortcuts(recipe, catalog, workers)
+        report.warnings += _class_findings(recipe, catalog, workers)
     with noting_errors():
         refuse_mistakes(recipe)
     splits = {}

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Literal, get_args
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.catalog import UNREVIEWED, Catalog
 from synthkit.banks.listing import spelled_alike
-from synthkit.banks.settings import BankUse, Role
+from synthkit.banks.settings import BankUse, Evidence, Role
 from synthkit.banks.sources import Source
 from synthkit.errors import SettingError, some_of
 from synthkit.formats.columns import canonical_columns
@@ -55,11 +55,12 @@ _BONDS = {
     "identical": "they hold the same samples",
     "audio": "they sound like copies",
 }
-_INFERRED = ("columns", "names", "audio")
 
 
 @dataclass(frozen=True)
 class SourceCount:
+    """How much of a label one split has."""
+
     sources: int
     recordings: int
     """Independent ones: copies, the regions of a file and the files of a group count once."""
@@ -68,6 +69,8 @@ class SourceCount:
 
 @dataclass(frozen=True)
 class BankListing:
+    """What one bank offers the recipe."""
+
     folder: str
     split_by: str
     files: int
@@ -98,7 +101,7 @@ def list_bank(bank: Bank, catalog: Catalog, recipe: Recipe) -> BankListing:
             offered[use.role].setdefault(source.label, {})[source] = None
     holdings = {
         role: {
-            label: {split: _holding(catalog, catalog.in_split(own, split)) for split in catalog.splits}
+            label: {split: _count(catalog, catalog.in_split(own, split)) for split in catalog.splits}
             for label, own in sorted(labels.items())
         }
         for role, labels in offered.items()
@@ -108,7 +111,7 @@ def list_bank(bank: Bank, catalog: Catalog, recipe: Recipe) -> BankListing:
         str(bank.index.folder),
         bank.settings.split.by,
         len(bank.index.recordings),
-        _holding(catalog, usable).recordings,
+        _count(catalog, usable).recordings,
         holdings,
         dict(sorted(bank.problems.items())),
         grouped_files(bank, catalog),
@@ -120,9 +123,8 @@ def grouped_files(bank: Bank, catalog: Catalog) -> dict[str, list[list[str]]]:
     for unit in dict.fromkeys(catalog.units[each] for each in bank.probes if each in catalog.units):
         files: dict[str, str] = {}
         for each in sorted(unit.recordings, key=lambda each: each.bank != bank.name) if unit.bonds else ():
-            files.setdefault(
-                each.location, each.file if each.bank == bank.name else f"{each.bank}:{each.file}"
-            )
+            prefix = "" if each.bank == bank.name else f"{each.bank}:"
+            files.setdefault(each.location, prefix + each.file)
         for bond in unit.bonds if len(files) > 1 else ():
             grouped[bond].append(list(files.values()))
     return {bond: units for bond, units in grouped.items() if units}
@@ -133,78 +135,78 @@ def grouping_lines(grouped: dict[str, list[list[str]]]) -> Iterator[str]:
     for bond, units in grouped.items():
         largest = max(units, key=len)
         line = f"{sum(map(len, units)):,} files count as {len(units):,} recording(s), since {_BONDS[bond]}"
-        undo = (
-            f' If that is wrong, list them, or "*" for all, under the bank\'s `ungroup: {{{bond}: [...]}}`.'
-        )
-        yield f"{line}, as with {some_of(largest, 3)}.{undo if bond in _INFERRED else ''}"
+        line += f", as with {some_of(largest, 3)}."
+        if bond in get_args(Evidence):
+            line += f' If that is wrong, list them, or "*" for all, under the bank\'s `ungroup: {{{bond}: [...]}}`.'
+        yield line
 
 
-def withheld(bank: Bank, negatives: bool) -> Iterator[Finding]:
-    """The audio that the bank keeps from every split, lest a score or a label be wrong.
+def unused_data(bank: Bank, catalog: Catalog, negatives: bool) -> Iterator[Finding]:
+    """The audio that no split gets, because a score or a label could be wrong, and columns that are not read.
 
-    `negatives` is whether backgrounds or decoys are wanted of it.
+    `negatives` is whether backgrounds or decoys are wanted of the bank.
     """
-    if bank.left_out:
-        causes = some_of((f"{each.file} {cause}" for each, cause in bank.left_out.items()), 3, "; ")
+    if left_out := {each.file: cause for each, cause in catalog.left_out.items() if each.bank == bank.name}:
+        causes = some_of(map(" ".join, left_out.items()), 3, "; ")
         message = (
-            f"{len(bank.left_out):,} file(s) are left out, so that no two splits share a recording: {causes}. "
+            f"{len(left_out):,} file(s) are left out, so that no two splits share a recording: {causes}. "
             "If they are separate recordings, list them under the bank's `ungroup`"
         )
-        yield Finding("left_out", message, [each.file for each in bank.left_out])
+        yield Finding("left_out", message, list(left_out))
     if negatives and (files := bank.unreviewed()):
         total = sum(probe.info.duration for probe in bank.probes.values())
         worst = some_of(sorted(files, key=files.__getitem__, reverse=True), 3)
+        amount = f"{sum(files.values()):,.0f} of {total:,.0f} s"
+        yield Finding("unreviewed", f"{amount} count as not reviewed, in {worst}: {UNREVIEWED}", list(files))
+    if bank.index.table and not bank.index.annotated and (times := unused_time_columns(bank.index.table)):
         message = (
-            f"{sum(files.values()):,.0f} of {total:,.0f} s count as not reviewed, in {worst}: {UNREVIEWED}"
+            f"the columns {times[0]!r} and {times[1]!r} are not used, so each file is one whole source. If they "
+            f"say where in the file the sound is, set `columns: {{onset: {times[0]}, offset: {times[1]}}}`"
         )
-        yield Finding("unreviewed", message, list(files))
+        yield Finding("unused_times", message, times)
 
 
-def _holding(catalog: Catalog, sources: list[Source]) -> SourceCount:
+def _count(catalog: Catalog, sources: list[Source]) -> SourceCount:
     units = {catalog.units[source.recording] for source in sources if source.recording in catalog.units}
     return SourceCount(len(sources), len(units), round(sum(source.duration for source in sources), 3))
 
 
 def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Recipe) -> Iterator[Finding]:
-    about = f"bank {bank.name!r}"
-    for each in (*withheld(bank, bool(bank.sources.keys() & {"backgrounds", "decoys"})), *unused_times(bank)):
-        yield replace(each, message=f"{about}: {each.message}")
+    """Their messages leave it to the caller to name the bank."""
+    yield from unused_data(bank, catalog, bool(bank.sources.keys() & {"backgrounds", "decoys"}))
     if unread := bank.index.unread:
         message = f"{some_of(unread.values(), 3)} may hold labels, but cannot be read; save them as a table"
-        yield Finding("unread", f"{about}: {message}", list(unread))
+        yield Finding("unread", message, list(unread))
     for alike in spelled_alike(listing.holdings.get("events", ())):
-        message = (
-            f"{' and '.join(map(repr, alike))} are different labels; if they are one, join them by `rename`"
+        names = " and ".join(map(repr, alike))
+        yield Finding(
+            "spellings", f"{names} are different labels; if they are one, join them by `rename`", alike
         )
-        yield Finding("spellings", f"{about}: {message}", alike)
     if bank.overlapped:
         what = "region(s) are skipped for overlapping others"
         what = what if bank.index.annotated else "file(s) are skipped for having a list of labels"
-        message = f"{bank.overlapped} {what}; `overlaps: label` keeps them"
-        yield Finding("overlapped", f"{about}: {message}", [bank.name])
+        yield Finding("overlapped", f"{bank.overlapped} {what}; `overlaps: label` keeps them", [bank.name])
     if loans := borrowed_files(bank, catalog):
         places = some_of(f"{file} to {split}" for split, files in loans.items() for file in files)
         message = (
             f"so that every split has every class, the automatic split moved {places}. "
             "Adding files may move them back, unless `split.pin` lists them"
         )
-        yield Finding("borrowed", f"{about}: {message}", [file for own in loans.values() for file in own])
+        yield Finding("borrowed", message, [file for own in loans.values() for file in own])
     channels = recipe.audio.channels
     if narrow := [s.ref.file for s in bank.sources.get("rooms", ()) if s.span.probe.info.channels < channels]:
-        message = (
-            f"{len(narrow)} response(s) have under {channels} channels, and are left out: {some_of(narrow)}"
-        )
-        yield Finding("channels", f"{about}: {message}", narrow)
+        message = f"{len(narrow)} response(s) have under {channels} channels, and are left out"
+        yield Finding("channels", f"{message}: {some_of(narrow)}", narrow)
     if listing.split_by == "shared" and len(catalog.splits) > 1:
         message = "every split uses the same recordings, so scores do not tell how new ones would fare"
-        yield Finding("shared", f"{about}: {message}", [bank.name])
+        yield Finding("shared", message, [bank.name])
     elif lone := [
         label
         for label, splits in listing.holdings.get("events", {}).items()
-        if any(holding.recordings == 1 and recipe.splits[split] for split, holding in splits.items())
+        if any(count.recordings == 1 and recipe.splits[split] for split, count in splits.items())
     ]:
         message = f"a split has just one independent recording of {some_of(map(repr, lone))}; add more"
-        yield Finding("few_recordings", f"{about}: {message}", lone)
+        yield Finding("few_recordings", message, lone)
 
 
 def borrowed_files(bank: Bank, catalog: Catalog) -> dict[str, list[str]]:
@@ -214,15 +216,6 @@ def borrowed_files(bank: Bank, catalog: Catalog) -> dict[str, list[str]]:
         if (unit := catalog.units.get(recording)) and unit.borrowed and unit.split:
             files.setdefault(unit.split, {}).setdefault(unit.name, recording.file)
     return {split: list(files[split].values()) for split in catalog.splits if split in files}
-
-
-def unused_times(bank: Bank) -> Iterator[Finding]:
-    if bank.index.table and not bank.index.annotated and (times := unused_time_columns(bank.index.table)):
-        message = (
-            f"the columns {times[0]!r} and {times[1]!r} are not used, so each file is one whole source. If they "
-            f"say where in the file the sound is, set `columns: {{onset: {times[0]}, offset: {times[1]}}}`"
-        )
-        yield Finding("unused_times", message, times)
 
 
 def unused_time_columns(table: Table) -> list[str]:

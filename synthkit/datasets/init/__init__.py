@@ -4,24 +4,23 @@ import glob
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from statistics import median, median_high
 from typing import Any
 
 import numpy as np
 
-from synthkit.banks.bank import Bank
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.index import BankIndex
-from synthkit.banks.listing import audio_files, composed, files_in
+from synthkit.banks.listing import audio_files, composed, files_in, given_path
 from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.listing import (
     borrowed_files,
     grouped_files,
     grouping_lines,
-    unused_times,
-    withheld,
+    unused_data,
 )
 from synthkit.datasets.init.survey import (
     BankData,
@@ -40,32 +39,41 @@ from synthkit.formats.columns import ColumnMap
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
-from synthkit.runtime.files import refuse_replacing, write_whole
+from synthkit.runtime.files import write_whole
+from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import Workers
+from synthkit.settings import as_list
 
 __all__ = ["Draft", "init"]
 
+_CLIPS = {"train": 1200, "validate": 300, "test": 300}
+_CLIP: Seconds = 10
+_LONGEST_CLIP: Seconds = 60
+_LONGEST_EVENT: Seconds = 6
+"""Files that are longer give excerpts."""
+_MOST_EVENTS = 4
+_ULTRASONIC_RATE = 96_000
 _LONG_RECORDING: Seconds = 20
 """From here on, the parts of a file make sources of their own."""
-WAYS_OUT = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
+_WAYS_OUT = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
 
 
-@dataclass(frozen=True)
-class Trial:
+class _Trial:
     """A bank, opened with some settings."""
 
-    settings: BankData
-    catalog: Catalog
-
-    @classmethod
-    def of(
-        cls, settings: BankData, roles: Sequence[Role], splits: Sequence[str], workers: Workers
-    ) -> "Trial":
+    def __init__(
+        self, settings: BankData, roles: Sequence[Role], splits: Sequence[str], workers: Workers
+    ) -> None:
+        self.settings, self._roles, self._workers = settings, roles, workers
         uses = [BankUse(Selection(bank="sounds"), role, ()) for role in roles]
-        return cls(settings, Catalog({"sounds": BankSettings(**settings)}, uses, splits, workers))
+        self.catalog = Catalog({"sounds": BankSettings(**settings)}, uses, splits, workers)
+        self.bank = self.catalog.banks["sounds"]
+
+    def changed(self, splits: Sequence[str] | None = None, **settings: object) -> "_Trial":
+        return _Trial(self.settings | settings, self._roles, splits or self.catalog.splits, self._workers)
 
     def sources(self, role: Role) -> list[Source]:
-        return self.catalog.banks["sounds"].sources.get(role, [])
+        return self.bank.sources.get(role, [])
 
     def labels_everywhere(self, role: Role) -> set[str]:
         """Those that every split has."""
@@ -76,17 +84,12 @@ class Trial:
         return all(self.catalog.in_split(self.sources(role), split) for split in self.catalog.splits)
 
 
-def divided_events(first: Trial, stated: BankData | None, workers: Workers, notes: list[str]) -> Trial:
+def _divided(first: _Trial, stated: BankData | None, notes: list[str]) -> _Trial:
     """The folder's own division if it works; else the way that leaves the fewest classes short of a split."""
-    roles = list(first.catalog.banks["sounds"].sources)
-
-    def divided(split: BankData | str, splits: Sequence[str] = first.catalog.splits) -> Trial:
-        return Trial.of(first.settings | {"split": split}, roles, splits, workers)
-
     if stated:
         try:
             parts = stated.get("fractions", stated)
-            own = divided(YamlBlock(stated), [split for split in first.catalog.splits if split in parts])
+            own = first.changed([split for split in _CLIPS if split in parts], split=YamlBlock(stated))
             if own.labels_everywhere("events"):
                 return own
             cause = "no class is in all of its parts"
@@ -95,35 +98,21 @@ def divided_events(first: Trial, stated: BankData | None, workers: Workers, note
         notes.append(f"The folder's own division is not used: {cause}.")
     trials = [first]
     if median(source.span.probe.info.duration for source in first.sources("events")) >= _LONG_RECORDING:
-        trials.append(divided("time"))
+        trials.append(first.changed(split="time"))
     best = max(trials, key=lambda trial: len(trial.labels_everywhere("events")))
     classes = len({source.label for source in first.sources("events")})
     if 2 * len(best.labels_everywhere("events")) >= classes:
         return best
-    notes.append(f"Most classes have too few recordings to split, so there is only a train split. {WAYS_OUT}")
-    return divided("auto", ["train"])
-
-
-def divided_backgrounds(settings: BankData, splits: Sequence[str], workers: Workers) -> Trial:
-    for way in ({}, {"split": "time"}):
-        if (trial := Trial.of(settings | way, ["backgrounds"], splits, workers)).serves_every_split(
-            "backgrounds"
-        ):
-            break
-    return trial
-
-
-_CLIPS = {"train": 1200, "validate": 300, "test": 300}
-_CLIP: Seconds = 10
-_LONGEST_CLIP: Seconds = 60
-_LONGEST_EVENT: Seconds = 6
-"""Files that are longer give excerpts."""
-_MOST_EVENTS = 4
-_ULTRASONIC_RATE = 96_000
+    notes.append(
+        f"Most classes have too few recordings to split, so there is only a train split. {_WAYS_OUT}"
+    )
+    return first.changed(["train"], split="auto")
 
 
 @dataclass(frozen=True)
 class Draft:
+    """What `init` wrote and decided."""
+
     recipe: str
     """The file that was written."""
     classes: list[str]
@@ -147,30 +136,51 @@ def init(
     jobs: int | None = None,
     progress: bool = False,
 ) -> Draft:
-    """Write a recipe for the sounds in `folder`, over the recordings in `backgrounds` if there are any.
+    """Write a first recipe for a folder of sounds.
 
-    `reviewed` and `columns` become the bank's keys of those names. Raises `SynthkitError` if no recipe would work.
+    Args:
+        folder: Sounds in folders by label, or with a table or label files.
+        out: The recipe file to write.
+        backgrounds: A folder of recordings without the events, to place them in. By default, noise is used.
+        reviewed: A table or folder of the spans in which every target is labelled, or `all`.
+        columns: What the columns of the tables hold, as in `{"path": "recording"}`.
+        overwrite: Whether to replace `out` if it exists.
+        jobs: The number of workers. By default, all available cores.
+        progress: Whether to show progress bars on standard error.
+
+    Returns:
+        The classes, the audio settings and the splits that were chosen, and notes on those choices.
+
+    Raises:
+        SynthkitError: If `out` exists, or if no recipe would work for the folder.
+
+    Example:
+        >>> import os, soundfile
+        >>> os.makedirs("sounds/dog")
+        >>> for seed in range(3):
+        ...     soundfile.write(f"sounds/dog/{seed}.wav", np.random.default_rng(seed).normal(0, 0.1, 4000), 8000)
+        >>> draft = sk.init("sounds", "recipe.yaml", jobs=1)
+        >>> draft.classes, draft.sample_rate
+        (['dog'], 8000)
     """
-    out, workers, notes = Path(out), Workers(jobs, progress), list[str]()
-    if out.is_dir():
-        raise SynthkitError(f"{out} is a folder; name the recipe's file, as in -o {out / 'recipe.yaml'}")
-    if out.exists() and not overwrite:
-        raise SynthkitError(f"{out} already exists; choose another name with -o, or pass --overwrite")
+    out, workers, notes = given_path(out), Workers(jobs, progress), list[str]()
     folder, files = _audio_in(folder)
-    for place in (folder, _audio_in(backgrounds)[0] if backgrounds else folder) if out.exists() else ():
-        refuse_replacing(
-            [out], (place / name for name in files_in(place) if not name.endswith((".yaml", ".yml")))
+    spans = given_path(reviewed).resolve() if reviewed and reviewed != "all" else None
+    given = [folder, _audio_in(backgrounds)[0]] if backgrounds else [folder]
+    inputs = (
+        each / name for each in given for name in files_in(each) if not name.endswith((".yaml", ".yml"))
+    )
+    check_output_files([out], overwrite, inputs=chain(inputs, [spans] if spans else []))
+    if not isinstance(columns or {}, Mapping):
+        raise SynthkitError(
+            f"columns must be a mapping, such as {{'path': 'recording'}}, not {columns!r:.60}"
         )
-    mapped = {role: [own] if isinstance(own, str) else list(own) for role, own in (columns or {}).items()}
-    spans = None if reviewed in (None, "all") else Path(reviewed or "").expanduser().resolve()
-    refuse_replacing([out], [spans] if spans else [])
+    mapped = {role: [str(name) for name in as_list(own)] for role, own in (columns or {}).items()}
     beside = background_folder(files)
     settings: BankData = {"path": folder}
     settings |= label_settings(folder, files, ColumnMap(mapped), notes, [spans, beside and folder / beside])
     by_folders = len(settings) == 1
-    settings |= {
-        key: value for key, value in {"reviewed": spans or reviewed, "columns": mapped}.items() if value
-    }
+    settings |= {key: own for key, own in {"reviewed": spans or reviewed, "columns": mapped}.items() if own}
     if beside:
         settings["exclude"], backgrounds = [f"{glob.escape(beside)}/*"], backgrounds or folder / beside
     if by_folders and (loose := loose_files(files, beside)):
@@ -179,16 +189,20 @@ def init(
     events = _events(settings, workers, notes)
     places = None
     if backgrounds:
-        places = divided_backgrounds(
-            _places(backgrounds, mapped, reviewed, notes), events.catalog.splits, workers
-        )
+        settings = _background_settings(backgrounds, mapped, reviewed, notes)
+        places = _Trial(settings, ["backgrounds"], events.catalog.splits, workers)
+        if not places.serves_every_split("backgrounds"):
+            places = places.changed(split="time")
     data = _recipe(folder.name[:100] or "recipe", events, places, notes)
     home = out.resolve().parent
     recipe = Recipe.from_document(parse_document(recipe_text(data, notes, home), str(out), home), str(out))
     catalog = open_catalog(recipe, workers)
     clips = [Soundscapes(recipe, split, catalog=catalog) for split in recipe.splits]
     # Only now are the banks open together, which may show a recording that they share.
-    notes += [note for bank in catalog.banks.values() for note in _told(bank, catalog)]
+    for bank in catalog.banks.values():
+        unused = (f"{each.message}." for each in unused_data(bank, catalog, negatives=True))
+        lines = (*grouping_lines(grouped_files(bank, catalog)), *unused)
+        notes += [f"In {bank.index.folder.name!r}, {line}" for line in lines]
     home.mkdir(parents=True, exist_ok=True)
     write_whole(out, recipe_text(data, notes, home).encode())
     count = len(catalog.banks["sounds"].index.recordings)
@@ -196,16 +210,15 @@ def init(
 
 
 def _audio_in(folder: str | Path) -> tuple[Path, list[str]]:
-    if not (path := Path(folder).expanduser()).is_dir():
-        raise SynthkitError(
-            f"{folder}: " + ("is a file; give its folder" if path.exists() else "no such folder")
-        )
+    if not (path := given_path(folder)).is_dir():
+        cause = "is a file; give its folder" if path.exists() else "no such folder"
+        raise SynthkitError(f"{folder}: {cause}")
     if not (files := audio_files(path)):
         raise SynthkitError(f"{folder}: holds no audio files, at any depth")
     return path.resolve(), files
 
 
-def _places(
+def _background_settings(
     backgrounds: str | Path, columns: dict[str, list[str]], reviewed: str | Path | None, notes: list[str]
 ) -> BankData:
     """The bank of backgrounds, which avoids whatever its own label files mark."""
@@ -216,7 +229,7 @@ def _places(
     return settings | ({"reviewed": "all"} if reviewed == "all" and "annotations" in settings else {})
 
 
-def _events(settings: BankData, workers: Workers, notes: list[str]) -> Trial:
+def _events(settings: BankData, workers: Workers, notes: list[str]) -> _Trial:
     folder = settings["path"]
     try:
         index = BankIndex("sounds", BankSettings(**settings))
@@ -243,13 +256,13 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> Trial:
             "they sound. To use only the files with one label, delete `overlaps: label`."
         )
     roles: list[Role] = ["events", "backgrounds", "decoys"] if index.annotated else ["events"]
-    trial = Trial.of(settings, roles, list(_CLIPS), workers)
-    if trial.catalog.banks["sounds"].overlapped:
-        trial = Trial.of(settings | {"overlaps": "label"}, roles, list(_CLIPS), workers)
+    trial = _Trial(settings, roles, list(_CLIPS), workers)
+    if trial.bank.overlapped:
+        trial = trial.changed(overlaps="label")
     if not trial.sources("events"):
-        problems = (f"{name}: {cause}" for name, cause in trial.catalog.banks["sounds"].problems.items())
+        problems = (f"{name}: {cause}" for name, cause in trial.bank.problems.items())
         raise SynthkitError(f"{folder}: no sound in it can be used:\n  " + some_of(problems, 20, "\n  "))
-    trial = divided_events(trial, stated_split(index), workers, notes)
+    trial = _divided(trial, stated_split(index), notes)
     if trial.catalog.splits == ["train", "test"]:
         notes.append(
             "The folder has no validation part. To train, add one to `split` and `splits` as `validate`."
@@ -257,8 +270,8 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> Trial:
     return trial
 
 
-def _bank(trial: Trial, notes: list[str]) -> YamlBlock:
-    settings, bank = YamlBlock(trial.settings), trial.catalog.banks["sounds"]
+def _bank(trial: _Trial, notes: list[str]) -> YamlBlock:
+    settings, bank = YamlBlock(trial.settings), trial.bank
     if bank.problems:
         settings["unusable"] = "skip"
         notes.append(
@@ -276,14 +289,7 @@ def _bank(trial: Trial, notes: list[str]) -> YamlBlock:
     return settings
 
 
-def _told(bank: Bank, catalog: Catalog) -> list[str]:
-    """What `check` would say of the bank's groups, and of the audio and the columns that it does not use."""
-    findings = [f"{each.message}." for each in (*withheld(bank, negatives=True), *unused_times(bank))]
-    lines = [*grouping_lines(grouped_files(bank, catalog)), *findings]
-    return [f"In {bank.index.folder.name!r}, {line}" for line in lines]
-
-
-def _recipe(name: str, events: Trial, places: Trial | None, notes: list[str]) -> YamlBlock:
+def _recipe(name: str, events: _Trial, places: _Trial | None, notes: list[str]) -> YamlBlock:
     sources, banks = events.sources("events"), YamlBlock(sounds=_bank(events, notes))
     rate = _sample_rate(sources)
     longest = float(np.quantile([source.duration for source in sources], 0.9))
@@ -299,7 +305,7 @@ def _recipe(name: str, events: Trial, places: Trial | None, notes: list[str]) ->
     pools = [YamlBlock(bank="sounds", count={"integers": [1, _MOST_EVENTS]}, **shape)]
     divisible = events.labels_everywhere("events")
     if scarce := sorted({source.label for source in sources} - divisible):
-        notes.append(f"Left out, with too few recordings to split: {some_of(map(repr, scarce))}. {WAYS_OUT}")
+        notes.append(f"Left out, with too few recordings to split: {some_of(map(repr, scarce))}. {_WAYS_OUT}")
         pools[0]["labels"] = sorted(divisible)
 
     background = {"noise": "white" if rate > _ULTRASONIC_RATE else "pink"}
