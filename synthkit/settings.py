@@ -1,12 +1,19 @@
-"""The base of everything that a recipe can say."""
+"""The base of everything that a recipe can say, and the words for mistakes in it."""
 
+import ast
+import inspect
 import os
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar, get_args
+from textwrap import dedent
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, dataclass_transform, get_args, get_type_hints
 
 from pydantic import (
     AfterValidator,
@@ -14,12 +21,16 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
+    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
+from pydantic._internal._model_construction import ModelMetaclass
+from pydantic_core import ErrorDetails
 
-from synthkit.errors import Key, SynthkitError, unknown
+from synthkit.errors import Key, SynthkitError, nearest, unknown
 
 _LARGEST = 1e12
 """No setting is this large, and sums and products of such numbers stay finite."""
@@ -57,10 +68,86 @@ def _wants_a_number(annotation: Any) -> bool:
     return annotation in (int, float) or (bool not in parts and any(map(_wants_a_number, parts)))
 
 
-class Settings(BaseModel):
+def field_descriptions(model: type) -> dict[str, str]:
+    """The docstring under each field. Pydantic's `use_attribute_docstrings` would double the time of an import."""
+    found = {}
+    for owner in (owner for owner in reversed(model.__mro__) if issubclass(owner, Settings)):
+        with suppress(OSError, TypeError):  # a class typed at a prompt has no source
+            for pair in pairwise(ast.iter_child_nodes(ast.parse(dedent(inspect.getsource(owner))).body[0])):
+                match pair:
+                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                        found[name] = inspect.cleandoc(text)
+    return found
+
+
+@dataclass_transform(kw_only_default=True, field_specifiers=(Field, PrivateAttr))
+class _SettingsType(ModelMetaclass):
+    """Makes a class of settings look and fail like a plain class. Its help is only worked out when it is asked for.
+
+    A field with `kw_only=False` may be given by position.
+    """
+
+    # Type checkers take the parameters from the fields, and must not see these.
+    if not TYPE_CHECKING:
+
+        def __call__(cls, *values, **settings):
+            if values:
+                names = [name for name, field in cls.model_fields.items() if field.kw_only is False]
+                if len(values) > len(names) or names[0] in settings:
+                    raise SynthkitError(
+                        f"{cls.__name__}: give settings by name, from {', '.join(cls.model_fields)}"
+                    )
+                settings.update(zip(names, values, strict=False))
+            try:
+                return super().__call__(**settings)
+            except ValidationError as error:
+                key, cause = next(mistakes_in(error.errors()))
+                place = ".".join(map(str, [cls.__name__, *key]))
+                raise SynthkitError(f"{place}: {cause}") from None
+
+        def _signature(cls):
+            fields, kinds = cls.model_fields, inspect.Parameter
+            # This drops the validators from the types.
+            types = get_type_hints(
+                SimpleNamespace(__annotations__={k: f.annotation for k, f in fields.items()})
+            )
+            parameters = [
+                inspect.Parameter(
+                    name,
+                    kinds.POSITIONAL_OR_KEYWORD if field.kw_only is False else kinds.KEYWORD_ONLY,
+                    default=kinds.empty
+                    if field.is_required()
+                    else field.get_default(call_default_factory=True),
+                    annotation=types[name],
+                )
+                for name, field in fields.items()
+            ]
+            return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+
+        # Pydantic assigns a signature too, but not before the class is first used.
+        __signature__ = property(_signature, lambda cls, signature: None)
+
+        @property
+        def __doc__(cls):
+            text, descriptions = inspect.cleandoc(vars(cls)["__doc__"] or ""), field_descriptions(cls)
+            lines = [
+                f"    {name}: {' '.join(descriptions.get(name, '').split())}" for name in cls.model_fields
+            ]
+            if not lines or "Args:" in text:
+                return text
+            summary, *sections = re.split(r"\n\n(?=Raises:|Example:)", text)
+            return "\n\n".join([summary, "\n".join(["Args:", *lines]), *sections])
+
+        def __dir__(cls):
+            """Without Pydantic's many methods, which would bury the class's own in `help`."""
+            return [name for name in super().__dir__() if name not in vars(BaseModel) and "pydantic" not in name]
+
+
+class Settings(BaseModel, metaclass=_SettingsType):
     """Validated, immutable data, in which an unknown key is an error.
 
-    The docstring under a field describes it in the JSON Schema and the reference.
+    The docstring under a field describes it in `help`, the JSON Schema and the reference. A constructor raises
+    `SynthkitError`. `model_validate` raises Pydantic's error, which `mistakes_in` puts into plain words.
     """
 
     model_config = ConfigDict(
@@ -129,6 +216,68 @@ class BadKeyError(ValueError):
     def __init__(self, key: str | Key, cause: str) -> None:
         super().__init__(cause)
         self.key = key if isinstance(key, tuple) else (key,)
+
+
+_WORDS = {
+    "missing": "is required",
+    "dict_type": "must be a mapping of keys to values",
+    "model_type": "must be a mapping of keys to values",
+    "tuple_type": "must be a list",
+    "path_type": "must be a path",
+    "string_type": "must be text",
+    "float_parsing": "must be a number",
+    "float_type": "must be a number",
+    "int_parsing": "must be a whole number",
+    "int_type": "must be a whole number",
+    "int_from_float": "must be a whole number",
+    "bool_parsing": "must be true or false",
+    "bool_type": "must be true or false",
+}
+
+
+def mistakes_in(errors: Sequence[ErrorDetails]) -> Iterator[tuple[Key, str]]:
+    """Each mistake once, without the findings that only follow from another."""
+    holding_mistakes = {error["loc"][:depth] for error in errors for depth in range(len(error["loc"]))}
+    for error in errors:
+        key, given = error["loc"], error["input"]
+        if error["type"] == "too_short" and key in holding_mistakes:
+            continue
+        if error["type"] == "missing" and isinstance(given, dict):
+            slips = (each for each in given.values() if isinstance(each, UnknownKey))
+            if any(nearest(slip.cause, slip.valid) == key[-1] for slip in slips):
+                continue
+        yield described(error)
+
+
+def described(error: ErrorDetails) -> tuple[Key, str]:
+    """The key to blame, and the cause."""
+    key, given, context = error["loc"], error["input"], error.get("ctx", {})
+    key = tuple(part for part in key if part != "[key]")
+    if isinstance(given, UnknownKey):
+        return key, unknown("key", given.cause, [*given.valid, *(["extends"] if len(key) == 1 else [])])
+    if isinstance(given, Refused):
+        return key, given.cause
+    if error["type"] == "too_long" and isinstance(given, list):
+        return key, f"takes {context['max_length']} values, not {len(given)}"
+    if error["type"] == "too_short" and not given:
+        return key, "must not be empty"
+    if error["type"] == "value_error":
+        cause = context["error"]
+        return (*key, *cause.key) if isinstance(cause, BadKeyError) else key, str(cause)
+    if error["type"] == "literal_error":
+        return key, unknown("value", given, _choices(context["expected"]))
+    if error["type"] == "missing" and isinstance(key[-1], int):
+        return key[:-1], f"the list {list(given)} is too short"
+    cause = _WORDS.get(
+        error["type"], error["msg"].replace("Input should", "must").replace("Tuple should", "must")
+    )
+    shown = "nothing" if given is None else repr(given)[:60]
+    return key, cause if isinstance(given, dict | list) else f"{cause}, not {shown}"
+
+
+def _choices(expected: str) -> list[str]:
+    """From Pydantic's wording, such as `16, 24 or 'float'`."""
+    return [quoted or number for quoted, number in re.findall(r"'([^']*)'|(-?[\d.]+)", expected)]
 
 
 class Written:

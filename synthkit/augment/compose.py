@@ -2,7 +2,7 @@
 
 import random
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, ClassVar, Self
 
@@ -18,11 +18,8 @@ from synthkit.settings import BadKeyError, Weight
 
 
 class _Combination(Transform, Combining):
-    steps: Annotated[Steps, Field(min_length=1)]
+    steps: Steps = Field(min_length=1, kw_only=False)
     """The transforms."""
-
-    def __init__(self, steps: Sequence[Transform] = (), **settings: Any) -> None:
-        super().__init__(steps=steps, **settings)  # type: ignore[call-arg]
 
 
 @register
@@ -30,7 +27,7 @@ class Compose(_Combination):
     """All of the steps, in order."""
 
     picks: ClassVar = "all"
-    steps: Steps
+    steps: Steps = Field(kw_only=False)
     """The transforms."""
 
     def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
@@ -94,10 +91,8 @@ class Wrap(Transform):
     of `random` and NumPy, so those are seeded for the call and put back after it, and the step replays.
     """
 
-    function: Callable[[Audio, int], Any] = Field(exclude=True)
-
-    def __init__(self, function: Callable[[Audio, int], Any], **settings: Any) -> None:
-        super().__init__(function=function, **settings)  # type: ignore[call-arg]
+    function: Callable[[Audio, int], Any] = Field(exclude=True, kw_only=False)
+    """Takes the samples and the sample rate, and returns samples of the same shape."""
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         return {"seed": int(rng.random() * 2**32)}

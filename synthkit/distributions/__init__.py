@@ -1,19 +1,40 @@
 """What a recipe value may be: a number, or a distribution of numbers."""
 
-from synthkit.distributions.base import Constant, Distribution
-from synthkit.distributions.kinds import KINDS, Value, Within, as_distribution, between, fixed
-from synthkit.distributions.streams import Weighted, random_stream, stable_hash
+from synthkit.distributions.base import (
+    DISTRIBUTIONS,
+    Constant,
+    Distribution,
+    Uniform,
+    Value,
+    Within,
+    between,
+    fixed,
+    register,
+)
+from synthkit.distributions.base import as_distribution as as_distribution
+from synthkit.distributions.kinds import Beta, Choice, Integers, LogUniform, Mixture, Normal, Poisson
+from synthkit.distributions.streams import Weighted as Weighted
+from synthkit.distributions.streams import random_stream as random_stream
+from synthkit.distributions.streams import stable_hash as stable_hash
 
 __all__ = [
-    "KINDS",
+    "DISTRIBUTIONS",
+    "Beta",
+    "Choice",
     "Constant",
     "Distribution",
+    "Integers",
+    "LogUniform",
+    "Mixture",
+    "Normal",
+    "Poisson",
+    "Uniform",
     "Value",
-    "Weighted",
     "Within",
-    "as_distribution",
     "between",
     "fixed",
-    "random_stream",
-    "stable_hash",
+    "register",
 ]
+
+for _kind in (Uniform, Integers, LogUniform, Normal, Poisson, Beta, Choice, Mixture):
+    register(_kind)

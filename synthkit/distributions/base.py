@@ -5,23 +5,52 @@ draws as they were. Bounds truncate by narrowing the range of that number; nothi
 """
 
 import math
+import reprlib
 from abc import abstractmethod
-from typing import ClassVar, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from pydantic import model_serializer
+from pydantic_core import CoreSchema, core_schema
 
-from synthkit.settings import Settings
+from synthkit.errors import SynthkitError, unknown
+from synthkit.runtime.registry import Registry
+from synthkit.settings import BadKeyError, Ordered, Settings
 
+MYPY = False
+"""True to mypy, whose Pydantic plugin would give an inherited field the type that `__set__` takes."""
 _DECIMALS = 9
 """Draws are rounded, so that the last bit of a platform's logarithm does not show in a plan."""
 
 
 class Distribution(Settings):
-    """In a recipe, a mapping with one key, which is the subclass's one field."""
+    """The base of all distributions. A subclass has one field, and defines `support`, `cdf` and `quantile`.
 
+    In a recipe it is a mapping with one key, which is the name of that field. In Python, a setting that takes a
+    distribution also takes that mapping, a number, or a tuple `(low, high)` for a uniform range.
+
+    Example:
+        >>> snr = sk.distributions.Uniform(uniform=(6, 30))
+        >>> snr.at(0.5), snr.at(0.5, high=10), snr.mass(6, 12)
+        (18.0, 8.0, 0.25)
+        >>> 6 <= snr.draw(np.random.default_rng(0)) <= 30
+        True
+    """
+
+    name: ClassVar[str] = ""
+    """Its key in a recipe."""
     gapless: ClassVar[bool] = True
     """Whether every value between the least and the greatest can be drawn."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        cls.name = next(iter(cls.model_fields)) if len(cls.model_fields) == 1 else ""
+
+    if TYPE_CHECKING and not MYPY:
+        # To an editor, these say what a constructor accepts for a field of this type.
+        def __get__(self, settings: object, owner: object) -> Self: ...
+        def __set__(self, settings: object, value: "DistributionLike") -> None: ...
 
     @property
     @abstractmethod
@@ -38,6 +67,7 @@ class Distribution(Settings):
 
     @property
     def whole_numbers(self) -> bool:
+        """Whether every draw is a whole number, as a count must be."""
         return False
 
     def with_tails_cut(self, low: float, high: float) -> Self:
@@ -65,13 +95,57 @@ class Distribution(Settings):
         return min(max(round(value, _DECIMALS), low, least), high, greatest)
 
     def draw(self, rng: np.random.Generator) -> float:
+        """One value, which takes exactly one number from the generator."""
         return self.at(rng.random())
 
 
+DistributionLike = Distribution | float | tuple[float, float] | dict[str, Any]
+DISTRIBUTIONS: Registry[Distribution] = Registry("distribution", "synthkit.distributions")
+Registered = TypeVar("Registered", bound=type[Distribution])
+
+
+def register(distribution: Registered) -> Registered:
+    """Let recipes use a distribution, under the name of its one field. Use it as a decorator.
+
+    Args:
+        distribution: A subclass of `Distribution`.
+
+    Returns:
+        The same class.
+
+    Raises:
+        SynthkitError: If it is no such class, or its name belongs to a built-in distribution.
+
+    Example:
+        >>> @sk.distributions.register
+        ... class Up(sk.distributions.Distribution):
+        ...     up_to: float
+        ...     support = property(lambda self: (0, self.up_to))
+        ...
+        ...     def cdf(self, value):
+        ...         return value / self.up_to
+        ...
+        ...     def quantile(self, probability):
+        ...         return probability * self.up_to
+        >>> sk.augment.Gain(db={"up_to": 6}).db.at(0.5)
+        3.0
+        >>> del sk.distributions.DISTRIBUTIONS["up_to"]
+    """
+    if not (isinstance(distribution, type) and issubclass(distribution, Distribution) and distribution.name):
+        raise SynthkitError(f"{distribution!r} must be a subclass of Distribution with exactly one field")
+    return DISTRIBUTIONS.register(distribution)
+
+
 class Constant(Distribution):
-    """A plain number."""
+    """A plain number.
+
+    Example:
+        >>> sk.distributions.Constant(value=3).at(0.9)
+        3.0
+    """
 
     value: float
+    """The number."""
 
     @model_serializer
     def _as_number(self) -> float:
@@ -93,3 +167,138 @@ class Constant(Distribution):
 
     def at(self, fraction: float, low: float = -math.inf, high: float = math.inf) -> float:
         return self.value
+
+
+class Uniform(Distribution):
+    """Any value from low to high, all equally likely.
+
+    Example:
+        >>> sk.distributions.Uniform(uniform=(6, 30)).at(0.5)
+        18.0
+    """
+
+    uniform: Annotated[tuple[float, float], Ordered]
+    """`(low, high)`."""
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.uniform
+
+    def cdf(self, value: float) -> float:
+        low, high = self.uniform
+        return (value - low) / (high - low)
+
+    def quantile(self, probability: float) -> float:
+        low, high = self.uniform
+        return low + probability * (high - low)
+
+
+def as_distribution(value: Any) -> Distribution:
+    """From a number, a recipe's mapping or, in Python, a `(low, high)` tuple."""
+    if isinstance(value, Distribution):
+        return value
+    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
+        if not (isinstance(value, int) or math.isfinite(value)) or abs(int(value)) > 1e300:
+            raise ValueError(f"must be a finite number, not {value}")
+        return Constant.model_validate({"value": float(value)})
+    if isinstance(value, tuple):
+        return Uniform.model_validate({"uniform": value})
+    if isinstance(value, dict) and len(value) == 1:
+        (kind,) = value
+        if kind not in DISTRIBUTIONS:
+            raise BadKeyError(kind, unknown("distribution", kind, DISTRIBUTIONS))
+        return DISTRIBUTIONS[kind].model_validate(value)
+    if isinstance(value, list):
+        shown = reprlib.repr(list(value))
+        raise ValueError(f"a list is ambiguous; write {{uniform: {shown}}} or {{choice: {shown}}}")
+    raise ValueError(f"must be a number, or one distribution such as {{uniform: [0, 1]}}, not {value!r:.60}")
+
+
+@dataclass(frozen=True)
+class Within:
+    """Makes `Annotated[Distribution, Within(...)]` a setting whose every draw lies in a range.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+        whole_numbers: Whether every draw must be a whole number.
+
+    Example:
+        >>> from typing import Annotated
+        >>> class Echo(sk.augment.Transform):
+        ...     delay: Annotated[sk.distributions.Distribution, sk.distributions.Within(0, 1)]
+        >>> Echo(delay=(0.5, 2))
+        Traceback (most recent call last):
+        synthkit.errors.SynthkitError: Echo.delay: must be from 0 to 1, not 2
+    """
+
+    low: float = -math.inf
+    high: float = math.inf
+    whole_numbers: bool = False
+
+    def check(self, value: Any) -> Distribution:
+        distribution = as_distribution(value).with_tails_cut(self.low, self.high)
+        least, greatest = distribution.support
+        if least < self.low or greatest > self.high:
+            culprit = least if least < self.low else greatest
+            limits = (
+                f"from {self.low:g} to {self.high:g}" if self.high < math.inf else f"at least {self.low:g}"
+            )
+            raise ValueError(f"must be {limits}, not {culprit:g}")
+        if self.whole_numbers and not distribution.whole_numbers:
+            raise ValueError("must be a whole number, or a distribution of them such as {integers: [1, 9]}")
+        return distribution
+
+    def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
+        as_written = core_schema.plain_serializer_function_ser_schema(
+            lambda value: value.model_dump(mode="json", exclude_none=True)
+        )
+        return core_schema.no_info_plain_validator_function(self.check, serialization=as_written)
+
+    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
+        limits = {"minimum": self.low, "maximum": self.high}
+        finite = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
+        return {"x-ref": "Value"} | finite | ({"multipleOf": 1} if self.whole_numbers else {})
+
+
+Value = Annotated[Distribution, Within()]
+"""A setting that takes any number or distribution."""
+
+
+def fixed(value: float) -> Distribution:
+    """A number as the default of a setting.
+
+    Args:
+        value: The number.
+
+    Returns:
+        A `Constant`.
+
+    Raises:
+        SynthkitError: If it is not a finite number.
+
+    Example:
+        >>> sk.distributions.fixed(3).support
+        (3.0, 3.0)
+    """
+    return Constant(value=value)
+
+
+def between(low: float, high: float) -> Distribution:
+    """A uniform range as the default of a setting.
+
+    Args:
+        low: The least value.
+        high: The greatest value.
+
+    Returns:
+        A `Uniform`.
+
+    Raises:
+        SynthkitError: If they are not finite numbers in order.
+
+    Example:
+        >>> sk.distributions.between(-2, 2).support
+        (-2.0, 2.0)
+    """
+    return Uniform(uniform=(low, high))

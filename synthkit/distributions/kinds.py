@@ -1,86 +1,286 @@
-"""The list of distributions, and the type of a setting that takes any of them."""
+"""The distributions that a recipe can name, besides `uniform`."""
 
 import math
-import reprlib
-from dataclasses import dataclass
+from abc import abstractmethod
+from bisect import bisect_right
+from collections import Counter
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Self
+from itertools import accumulate
+from statistics import NormalDist
+from typing import Annotated, Any, Self
 
-import numpy as np
-from pydantic import Field
-from pydantic_core import CoreSchema, core_schema
+from pydantic import Field, field_validator, model_validator
 
-from synthkit.distributions.base import Constant, Distribution
-from synthkit.distributions.continuous import Beta, LogUniform, Normal, Uniform
-from synthkit.distributions.discrete import Choice, Integers, Poisson
+from synthkit.distributions.base import Distribution, Value
 from synthkit.distributions.streams import Weighted
-from synthkit.errors import unknown
-from synthkit.settings import BadKeyError
+from synthkit.settings import Ordered, Positive, Settings, Weights
+
+_Exact = Annotated[int, Field(ge=-(10**15), le=10**15)]
+"""A whole number that a float holds exactly."""
 
 
-def as_distribution(value: Any) -> Distribution:
-    """From a number, a recipe's mapping or, in Python, a `(low, high)` tuple."""
-    if isinstance(value, Distribution):
+class Integers(Distribution):
+    """A whole number from low to high, both included, all equally likely.
+
+    Example:
+        >>> sk.distributions.Integers(integers=(1, 9)).at(0.5)
+        5
+    """
+
+    gapless = False
+    integers: Annotated[tuple[_Exact, _Exact], Ordered]
+    """`(low, high)`."""
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.integers
+
+    @property
+    def whole_numbers(self) -> bool:
+        return True
+
+    def cdf(self, value: float) -> float:
+        low, high = self.integers
+        return (math.floor(value) - low + 1) / (high - low + 1)
+
+    def quantile(self, probability: float) -> float:
+        low, high = self.integers
+        return low + math.floor(probability * (high - low + 1))
+
+
+class LogUniform(Distribution):
+    """From low to high, with every octave equally likely.
+
+    Example:
+        >>> sk.distributions.LogUniform(loguniform=(100, 400)).at(0.5)
+        200.0
+    """
+
+    loguniform: Annotated[tuple[Positive, Positive], Ordered]
+    """`(low, high)`, both above 0."""
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.loguniform
+
+    def cdf(self, value: float) -> float:
+        low, high = self.loguniform
+        return math.log(value / low) / math.log(high / low)
+
+    def quantile(self, probability: float) -> float:
+        low, high = self.loguniform
+        return low * math.pow(high / low, probability)
+
+
+class Bounds(Settings):
+    min: float | None = None
+    """Truncates the distribution below. By default the setting's own limit."""
+    max: float | None = None
+    """Truncates the distribution above. By default the setting's own limit."""
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        low, high = self.range
+        if low > high:
+            raise ValueError(f"the range from min {low:g} to max {high:g} must go from low to high")
+        return self
+
+    @property
+    def range(self) -> tuple[float, float]:
+        return -math.inf if self.min is None else self.min, math.inf if self.max is None else self.max
+
+    def defaulting_to(self, low: float, high: float) -> Self:
+        limits = {name: limit for name, limit in (("min", low), ("max", high)) if math.isfinite(limit)}
+        return self.model_validate(limits | self.model_dump(exclude_none=True))
+
+
+class NormalShape(Bounds):
+    mean: float
+    """The centre."""
+    std: Positive
+    """The standard deviation before truncation."""
+
+    def cdf(self, value: float) -> float:
+        return math.erfc((self.mean - value) / (self.std * math.sqrt(2))) / 2
+
+    @model_validator(mode="after")
+    def _holds_probability(self) -> Self:
+        low, high = self.range
+        if self.cdf(high) - self.cdf(low) < 1e-9:
+            raise ValueError(f"a normal of mean {self.mean:g} never falls between {low:g} and {high:g}")
+        return self
+
+
+class Normal(Distribution):
+    """A bell curve, truncated at `min` and `max` or else at the setting's own limits.
+
+    Example:
+        >>> sk.distributions.Normal(normal={"mean": 5, "std": 2, "min": 0, "max": 10}).at(0.5)
+        5.0
+    """
+
+    normal: NormalShape
+    """A mapping with `mean` and `std`, and optionally `min` and `max`."""
+
+    @cached_property
+    def support(self) -> tuple[float, float]:
+        return self.normal.range
+
+    @cached_property
+    def _kept(self) -> tuple[float, float]:
+        below, up_to = map(self.normal.cdf, self.support)
+        return below, up_to - below
+
+    def with_tails_cut(self, low: float, high: float) -> Self:
+        return type(self)(normal=self.normal.defaulting_to(low, high))
+
+    def cdf(self, value: float) -> float:
+        below, kept = self._kept
+        return (self.normal.cdf(value) - below) / kept
+
+    def quantile(self, probability: float) -> float:
+        below, kept = self._kept
+        inside = min(max(below + probability * kept, 1e-300), math.nextafter(1, 0))
+        return NormalDist(self.normal.mean, self.normal.std).inv_cdf(inside)
+
+
+class Beta(Distribution):
+    """From 0 to 1, shaped by `[a, b]`.
+
+    Example:
+        >>> sk.distributions.Beta(beta=(2, 2)).at(0.5)
+        0.5
+    """
+
+    beta: tuple[Positive, Positive]
+    """`(a, b)`, both above 0. The mean is `a / (a + b)`."""
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def cdf(self, value: float) -> float:
+        from scipy.special import betainc
+
+        return float(betainc(*self.beta, value))
+
+    def quantile(self, probability: float) -> float:
+        from scipy.special import betaincinv
+
+        return float(betaincinv(*self.beta, probability))
+
+
+class _Listed(Distribution):
+    gapless = False
+
+    @abstractmethod
+    def _weights(self) -> dict[float, float]: ...
+
+    @cached_property
+    def _table(self) -> tuple[list[float], list[float]]:
+        """The values in order, and the probability of each or less."""
+        weights = {value: weight for value, weight in sorted(self._weights().items()) if weight > 0}
+        sums = list(accumulate(weights.values()))
+        return list(weights), [part / sums[-1] for part in sums]
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self._table[0][0], self._table[0][-1]
+
+    @property
+    def whole_numbers(self) -> bool:
+        return all(float(value).is_integer() for value in self._table[0])
+
+    def cdf(self, value: float) -> float:
+        values, probabilities = self._table
+        return probabilities[at - 1] if (at := bisect_right(values, value)) else 0.0
+
+    def quantile(self, probability: float) -> float:
+        values, probabilities = self._table
+        return values[bisect_right(probabilities, probability)]
+
+
+class Choice(_Listed):
+    """One of a list of values, or of a mapping from values to weights.
+
+    Example:
+        >>> sk.distributions.Choice(choice={-2: 1, 2: 3}).mass(2, 2)
+        0.75
+    """
+
+    choice: Weights[float]
+    """A list of values, or a mapping from values to weights."""
+
+    @field_validator("choice", mode="before")
+    @classmethod
+    def _count_equal_numbers_together(cls, value: Any) -> Any:
+        """Weights go by the text of an entry, in which 1 and 1.0 differ."""
+        if isinstance(value, list) and all(
+            isinstance(item, int | float) and abs(item) < 1e300 for item in value
+        ):
+            return Counter(map(float, value))
         return value
-    if isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool):
-        if not (isinstance(value, int) or math.isfinite(value)) or abs(int(value)) > 1e300:
-            raise ValueError(f"must be a finite number, not {value}")
-        return Constant(value=float(value))
-    if isinstance(value, tuple):
-        return Uniform.model_validate({"uniform": value})
-    if isinstance(value, dict) and len(value) == 1:
-        (kind,) = value
-        if kind not in KINDS:
-            raise BadKeyError(kind, unknown("distribution", kind, KINDS))
-        return KINDS[kind].model_validate(value)
-    if isinstance(value, list):
-        shown = reprlib.repr(list(value))
-        raise ValueError(f"a list is ambiguous; write {{uniform: {shown}}} or {{choice: {shown}}}")
-    raise ValueError(f"must be a number, or one distribution such as {{uniform: [0, 1]}}, not {value!r:.60}")
+
+    def _weights(self) -> dict[float, float]:
+        return self.choice
 
 
-@dataclass(frozen=True)
-class Within:
-    """Makes `Annotated[Distribution, Within(...)]` a setting whose every draw lies in a range."""
+class PoissonShape(Bounds):
+    mean: Annotated[float, Field(ge=1e-6, le=1e6)]
+    """The mean before truncation."""
 
-    low: float = -math.inf
-    high: float = math.inf
-    whole_numbers: bool = False
+    def counts(self) -> range:
+        """Those within the bounds that have a probability worth drawing."""
+        reach = 8 * math.sqrt(self.mean) + 12
+        low, high = self.range
+        return range(math.ceil(max(low, self.mean - reach, 0)), math.floor(min(high, self.mean + reach)) + 1)
 
-    def check(self, value: Any) -> Distribution:
-        distribution = as_distribution(value).with_tails_cut(self.low, self.high)
-        least, greatest = distribution.support
-        if least < self.low or greatest > self.high:
-            culprit = least if least < self.low else greatest
-            limits = (
-                f"from {self.low:g} to {self.high:g}" if self.high < math.inf else f"at least {self.low:g}"
-            )
-            raise ValueError(f"must be {limits}, not {culprit:g}")
-        if self.whole_numbers and not distribution.whole_numbers:
-            raise ValueError("must be a whole number, or a distribution of them such as {integers: [1, 9]}")
-        return distribution
-
-    def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
-        as_written = core_schema.plain_serializer_function_ser_schema(
-            lambda value: value.model_dump(mode="json", exclude_none=True)
-        )
-        return core_schema.no_info_plain_validator_function(self.check, serialization=as_written)
-
-    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
-        limits = {"minimum": self.low, "maximum": self.high}
-        finite = {name: limit for name, limit in limits.items() if math.isfinite(limit)}
-        return {"x-ref": "Value"} | finite | ({"multipleOf": 1} if self.whole_numbers else {})
+    @model_validator(mode="after")
+    def _holds_probability(self) -> Self:
+        if not self.counts():
+            raise ValueError(f"a Poisson count of mean {self.mean:g} never falls within {list(self.range)}")
+        return self
 
 
-Value = Annotated[Distribution, Within()]
-"""A setting that takes any number or distribution."""
+class Poisson(_Listed):
+    """A count of things that happen independently, truncated at `min` and `max`.
+
+    Example:
+        >>> sk.distributions.Poisson(poisson={"mean": 3, "min": 1, "max": 8}).support
+        (1, 8)
+    """
+
+    poisson: PoissonShape
+    """A mapping with `mean`, and optionally `min` and `max`."""
+
+    def with_tails_cut(self, low: float, high: float) -> Self:
+        return type(self)(poisson=self.poisson.defaulting_to(low, high))
+
+    @cached_property
+    def support(self) -> tuple[float, float]:
+        counts = self.poisson.counts()
+        return counts[0], counts[-1]
+
+    @property
+    def whole_numbers(self) -> bool:
+        return True
+
+    def _weights(self) -> dict[float, float]:
+        mean = self.poisson.mean
+        return {k: math.exp(k * math.log(mean) - mean - math.lgamma(k + 1)) for k in self.poisson.counts()}
 
 
 class Mixture(Distribution):
-    """One of a list of distributions, all equally likely. List one twice to double its share."""
+    """One of a list of distributions, all equally likely. List one twice to double its share.
 
-    gapless: ClassVar[bool] = False
+    Example:
+        >>> sk.distributions.Mixture(mixture=[0, (1, 2)]).mass(1, 1.5)
+        0.25
+    """
+
+    gapless = False
     mixture: Annotated[tuple[Value, ...], Field(min_length=1)]
+    """Numbers or distributions."""
 
     @cached_property
     def support(self) -> tuple[float, float]:
@@ -109,19 +309,3 @@ class Mixture(Distribution):
     def quantile(self, probability: float) -> float:
         # Not in order of value, but distributed rightly, which is all that a draw needs.
         return self.at(probability)
-
-
-KINDS: dict[str, type[Distribution]] = {
-    kind.__name__.lower(): kind
-    for kind in (Uniform, Integers, LogUniform, Normal, Poisson, Beta, Choice, Mixture)
-}
-
-
-def fixed(value: float) -> Distribution:
-    """A number as the default of a setting."""
-    return Constant(value=value)
-
-
-def between(low: float, high: float) -> Distribution:
-    """A uniform range as the default of a setting."""
-    return Uniform(uniform=(low, high))

@@ -4,25 +4,22 @@ Any file may extend another, and so leave keys out or remove them with `null`. T
 wrong keys and values, and leaves missing ones to the loader. A step is never merged, so it must be whole.
 """
 
-import ast
-import inspect
-from contextlib import suppress
-from itertools import pairwise
+import re
 from pathlib import Path
-from textwrap import dedent
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, NoDefault, models_json_schema
 
 from synthkit.augment import TRANSFORMS
-from synthkit.distributions import KINDS
+from synthkit.distributions import DISTRIBUTIONS
 from synthkit.formats.bundled import bundled
 from synthkit.recipe.schema import Recipe
-from synthkit.settings import Settings
+from synthkit.settings import field_descriptions
 
 Schema = dict[str, Any]
 
+_SECTIONS = re.compile(r"^(?:Args|Raises|Example):$", re.MULTILINE)
 _NULL = {"type": "null"}
 _EXTENDS = {
     "type": "string",
@@ -31,23 +28,13 @@ _EXTENDS = {
 }
 
 
-def _field_docstrings(model: type) -> dict[str, str]:
-    """Pydantic's `use_attribute_docstrings` would parse every class on import, which doubles that time."""
-    found = {}
-    for owner in (owner for owner in reversed(model.__mro__) if issubclass(owner, Settings)):
-        with suppress(OSError, TypeError):  # a class typed at a prompt has no source
-            for node in ast.walk(ast.parse(dedent(inspect.getsource(owner)))):
-                for pair in pairwise(node.body) if isinstance(node, ast.ClassDef) else ():
-                    match pair:
-                        case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                            found[name] = inspect.cleandoc(text)
-    return found
-
-
 class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> Schema:
-        described = super().model_schema(schema)
-        for name, text in _field_docstrings(schema["cls"]).items():
+        described, model = super().model_schema(schema), schema["cls"]
+        # The sections of a docstring are about Python, and say nothing to a recipe.
+        if summary := _SECTIONS.split(described.pop("description", ""))[0].strip():
+            described["description"] = summary
+        for name, text in field_descriptions(model).items():
             if name in described["properties"]:
                 described["properties"][name]["description"] = text
         return described
@@ -72,8 +59,8 @@ def schema_file() -> Path:
 
 
 def recipe_schema() -> Schema:
-    """With every distribution, and every transform that is registered by now."""
-    models: list[type[BaseModel]] = [Recipe, *KINDS.values(), *TRANSFORMS.values()]
+    """With every distribution and transform that is registered or installed."""
+    models: list[type[BaseModel]] = [Recipe, *DISTRIBUTIONS.values(), *TRANSFORMS.values()]
     references, whole = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_Generator
     )
@@ -84,7 +71,7 @@ def recipe_schema() -> Schema:
 
     recipe = taken(Recipe)
     recipe["properties"] = {"extends": _EXTENDS} | recipe["properties"]
-    kinds = {name: taken(kind) for name, kind in KINDS.items()}
+    kinds = {name: taken(kind) for name, kind in DISTRIBUTIONS.items()}
     transforms = {name: taken(transform) for name, transform in sorted(TRANSFORMS.items())}
     for mergeable in (recipe, *definitions.values()):
         if required := mergeable.pop("required", None):

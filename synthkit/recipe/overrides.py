@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from synthkit.augment import Transform
-from synthkit.distributions import KINDS
+from synthkit.distributions import DISTRIBUTIONS
 from synthkit.errors import SynthkitError
 from synthkit.recipe.document import MOST_NESTING, Items, Mapping, parse_document
 from synthkit.settings import REMOVED, Settings, as_text
@@ -30,7 +30,6 @@ _NAMED_BY_THE_USER = frozenset(
 _ONE_OR_MORE = ("events", "background")
 _TEXT_FOR_A_MAPPING = ("clean_up", "cooccurrence")
 _ALTERNATIVES: tuple[dict[str, tuple[str, ...]], ...] = (
-    dict.fromkeys(KINDS, ()),
     {"noise": (), "bank": ("labels", "where"), "rt60": ("drr",), "shoebox": ()},
     {"path": ("table",), "manifest": (), "starter": ()},
     {"column": (), "pattern": ()},
@@ -59,7 +58,10 @@ def _put(mapping: Mapping, key: str, value: Any, place: str | None) -> None:
 
 
 def _displace(mapping: Mapping, coming: Collection[str], mentioned: Collection[str]) -> None:
-    for alternatives in _ALTERNATIVES:
+    # A distribution has one key. Listing them looks through the installed packages, so it is done only then.
+    is_displaced = len(mapping) == 1 and any(key not in mapping for key in coming)
+    kinds: dict[str, tuple[str, ...]] = dict.fromkeys(DISTRIBUTIONS if is_displaced else (), ())
+    for alternatives in (kinds, *_ALTERNATIVES):
         if any(key in alternatives and key not in mapping for key in coming):
             for old in [old for old in alternatives if old in mapping]:
                 for gone in {old, *alternatives[old]}.difference(mentioned):

@@ -6,7 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from synthkit.distributions import KINDS, Weighted, Within, as_distribution, random_stream, stable_hash
+from synthkit.distributions import (
+    DISTRIBUTIONS,
+    Weighted,
+    Within,
+    as_distribution,
+    random_stream,
+    stable_hash,
+)
 
 CONTINUOUS = [
     ({"uniform": [-3, 5]}, stats.uniform(-3, 8)),
@@ -32,7 +39,7 @@ def spread(written, *bounds):
 
 
 def test_every_kind_is_compared_with_scipy():
-    assert {next(iter(written)) for written, _ in CONTINUOUS + DISCRETE} | {"mixture"} == set(KINDS)
+    assert {next(iter(written)) for written, _ in CONTINUOUS + DISCRETE} | {"mixture"} == set(DISTRIBUTIONS)
 
 
 @pytest.mark.parametrize(("written", "reference"), CONTINUOUS + DISCRETE)

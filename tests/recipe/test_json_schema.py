@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from synthkit import SynthkitError, load_recipe
 from synthkit.augment import TRANSFORMS, Transform
 from synthkit.cli import app
-from synthkit.distributions import KINDS
+from synthkit.distributions import DISTRIBUTIONS
 from synthkit.recipe import built_in_recipes
 from synthkit.recipe.json_schema import recipe_schema, schema_file
 
@@ -113,7 +113,7 @@ def test_the_reference_gives_every_key_a_range_a_default_a_meaning_and_any_unit(
     page = (ROOT / "docs/reference.md").read_text("utf-8")
     rows = [line[2:-2].split(" | ") for line in page.splitlines() if line.startswith("| `")]
     keys = [row for row in rows if len(row) == 5]
-    assert len(keys) > 200 and len(rows) - len(keys) == len(KINDS)
+    assert len(keys) > 200 and len(rows) - len(keys) == len(DISTRIBUTIONS)
     assert [key for key, takes, _, default, meaning in keys if not (takes and default and meaning)] == []
     assert ["`snr`", "value from -100 to 100", "dB", "uniform from 6 to 30"] in [row[:4] for row in keys]
     units = {
