@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,6 +21,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetPydanticSchema,
     PrivateAttr,
     ValidationError,
     ValidationInfo,
@@ -140,7 +141,9 @@ class _SettingsType(ModelMetaclass):
 
         def __dir__(cls):
             """Without Pydantic's many methods, which would bury the class's own in `help`."""
-            return [name for name in super().__dir__() if name not in vars(BaseModel) and "pydantic" not in name]
+            return [
+                name for name in super().__dir__() if name not in vars(BaseModel) and "pydantic" not in name
+            ]
 
 
 class Settings(BaseModel, metaclass=_SettingsType):
@@ -362,23 +365,17 @@ PathSetting = Annotated[Path, BeforeValidator(as_path), AfterValidator(_absolute
 """In a recipe file, relative to that file."""
 
 
-class _AlsoAs:
+def also_as(*shorthands: dict[str, Any]) -> GetPydanticSchema:
     """Adds the shorthands that a setting's validator accepts to its JSON Schema."""
-
-    def __init__(self, shorthands: Callable[[dict[str, Any]], list[dict[str, Any]]]) -> None:
-        self._shorthands = shorthands
-
-    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
-        full = handler(schema)
-        return {"anyOf": [full, *self._shorthands(full)]}
+    return GetPydanticSchema(None, lambda schema, handler: {"anyOf": [handler(schema), *shorthands]})
 
 
-def also_as(*shorthands: dict[str, Any]) -> _AlsoAs:
-    return _AlsoAs(lambda _: list(shorthands))
+def _or_one_item(schema: Any, handler: Any) -> dict[str, Any]:
+    return {"anyOf": [items := handler(schema), items["items"]]}
 
 
 _SCALAR = {"type": ["string", "number"]}
-OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list), _AlsoAs(lambda full: [full["items"]])]
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list), GetPydanticSchema(None, _or_one_item)]
 Weights = Annotated[
     dict[Item, Weight],
     BeforeValidator(_as_weights),

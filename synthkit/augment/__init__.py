@@ -9,6 +9,7 @@ from synthkit.augment.base import TRANSFORMS, Transform, register
 from synthkit.augment.chain import Context
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
 from synthkit.augment.editing import Crop, Pad, Shift, Silence
+from synthkit.augment.environment import Microphone, Noise, RecordedNoise, Reverb
 from synthkit.augment.filters import (
     BandPass,
     BandStop,
@@ -21,8 +22,6 @@ from synthkit.augment.filters import (
 )
 from synthkit.augment.levels import Clipping, Compress, Gain
 from synthkit.augment.mixing import BlockMix, Mixup, Splice
-from synthkit.augment.noise import Noise, RecordedNoise
-from synthkit.augment.responses import Microphone, Reverb
 from synthkit.augment.warping import PitchShift, Speed, TimeStretch
 
 __all__ = [
@@ -71,3 +70,8 @@ class _CallablePackage(ModuleType):
 
 
 sys.modules[__name__].__class__ = _CallablePackage
+
+# A recipe can name every transform above, but for the base class and the one that holds a function.
+for _kind in [globals()[name] for name in __all__ if name not in ("Transform", "Wrap")]:
+    if isinstance(_kind, type) and issubclass(_kind, Transform):
+        register(_kind)

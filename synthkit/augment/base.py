@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 from functools import cache, cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import GetPydanticSchema, TypeAdapter
 from pydantic_core import CoreSchema, core_schema
 
 from synthkit.augment.chain import NO_CONTEXT, Chain, Context
@@ -137,7 +137,33 @@ class Transform(Settings):
 
 
 TRANSFORMS: Registry[Transform] = Registry("transform", "synthkit.transforms")
-register = TRANSFORMS.register
+Registered = TypeVar("Registered", bound=type[Transform])
+
+
+def register(transform: Registered) -> Registered:
+    """Let recipes use a transform, under its class's name in snake case. Use it as a decorator.
+
+    Args:
+        transform: A subclass of `Transform`.
+
+    Returns:
+        The same class.
+
+    Raises:
+        SynthkitError: If it is no such class, or its name belongs to a built-in transform.
+
+    Example:
+        >>> @sk.augment.register
+        ... class FlipSign(sk.augment.Transform):
+        ...     def process(self, audio, sample_rate, drawn):
+        ...         return -audio
+        >>> sk.load_recipe({"extends": "demo", "augment": {"steps": ["flip_sign"]}}).augment.steps
+        (FlipSign(p=1.0),)
+        >>> del sk.augment.TRANSFORMS["flip_sign"]
+    """
+    if not (isinstance(transform, type) and issubclass(transform, Transform)):
+        raise SynthkitError(f"{transform!r} must be a subclass of Transform")
+    return TRANSFORMS.register(transform)
 
 
 @cache
@@ -169,5 +195,6 @@ class _ByName:
         return {"x-ref": "Step"}
 
 
-Steps = tuple[Annotated[Transform, _ByName()], ...]
-"""A setting that takes a list of transforms."""
+_Stored = tuple[Annotated[Transform, _ByName()], ...]
+Steps = Annotated[Sequence[Transform], GetPydanticSchema(lambda _, handler: handler(_Stored))]
+"""A setting that takes a list of transforms, and keeps them as a tuple."""

@@ -2,14 +2,13 @@
 
 import random
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import Steps, Transform, register
+from synthkit.augment.base import Steps, Transform
 from synthkit.augment.chain import Combining, Context
 from synthkit.clip import Audio
 from synthkit.distributions import Distribution, Weighted, Within, fixed
@@ -22,9 +21,15 @@ class _Combination(Transform, Combining):
     """The transforms."""
 
 
-@register
 class Compose(_Combination):
-    """All of the steps, in order."""
+    """All of the steps, in order.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Compose([sk.augment.Gain(), sk.augment.Shift()])
+        >>> [each.name for each in step(clip, np.random.default_rng(0)).steps]
+        ['gain', 'shift']
+    """
 
     picks: ClassVar = "all"
     steps: Steps = Field(kw_only=False)
@@ -34,9 +39,15 @@ class Compose(_Combination):
         return range(len(self.steps))
 
 
-@register
 class OneOf(_Combination):
-    """One of the steps."""
+    """One of the steps.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.OneOf([sk.augment.Gain(), sk.augment.Shift()], weights=(0, 1))
+        >>> [each.name for each in step(clip, np.random.default_rng(0)).steps]
+        ['shift']
+    """
 
     picks: ClassVar = "one"
     weights: tuple[Weight, ...] | None = None
@@ -52,9 +63,15 @@ class OneOf(_Combination):
         return [Weighted(enumerate(self.weights or [1.0] * len(self.steps))).pick(rng.random())]
 
 
-@register
 class SomeOf(_Combination):
-    """Several of the steps, in their listed order."""
+    """Several of the steps, in their listed order.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.SomeOf([sk.augment.Gain(), sk.augment.Shift(), sk.augment.LowPass()], count=2)
+        >>> len(step(clip, np.random.default_rng(0)).steps)
+        2
+    """
 
     picks: ClassVar = "some"
     count: Annotated[Distribution, Within(0, 1000, whole_numbers=True)] = fixed(1)
@@ -71,9 +88,15 @@ class SomeOf(_Combination):
         return sorted(np.argsort(rng.random(len(self.steps)))[:count].tolist())
 
 
-@register
 class ByCopy(_Combination):
-    """With `augment.copies`: the first step for the first copy, the second for the second, and so round."""
+    """With `augment.copies`: the first step for the first copy, the second for the second, and so round.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.ByCopy([sk.augment.Gain(), sk.augment.Shift()])
+        >>> step(clip, np.random.default_rng(0), sk.augment.Context(copy=1)).steps[0].name
+        'shift'
+    """
 
     picks: ClassVar = "one"
 
@@ -89,6 +112,12 @@ class Wrap(Transform):
 
     It is given a copy, with one dimension if the clip is mono. Such functions draw from the global generators
     of `random` and NumPy, so those are seeded for the call and put back after it, and the step replays.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Wrap(lambda samples, sample_rate: samples / 2)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        -6
     """
 
     function: Callable[[Audio, int], Any] = Field(exclude=True, kw_only=False)
@@ -98,18 +127,12 @@ class Wrap(Transform):
         return {"seed": int(rng.random() * 2**32)}
 
     def process(self, audio: Audio, sample_rate: int, drawn: Drawn) -> Audio:
-        with _seeded_globals(drawn["seed"]):
-            return np.asarray(self.function((audio[0] if len(audio) == 1 else audio).copy(), sample_rate))
-
-
-@contextmanager
-def _seeded_globals(seed: int) -> Iterator[None]:
-    with _global_generators:
-        python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)  # noqa: NPY002
+        with _global_generators:
+            python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+            random.seed(drawn["seed"])
+            np.random.seed(drawn["seed"])  # noqa: NPY002
+            try:
+                return np.asarray(self.function((audio[0] if len(audio) == 1 else audio).copy(), sample_rate))
+            finally:
+                random.setstate(python_state)
+                np.random.set_state(numpy_state)  # noqa: NPY002

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Transform, register
+from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
 from synthkit.augment.timeline import Piece, rearranged, window, without_span
 from synthkit.clip import Clip, to_samples
-from synthkit.distributions import Distribution, Value, Within, between, fixed
+from synthkit.distributions import Distribution, OrNone, Value, Within, between, fixed
 from synthkit.errors import Key, SettingError, SynthkitError
 from synthkit.plan import Drawn, Seconds
 
@@ -23,7 +23,7 @@ _ROUNDING: Seconds = 1e-4
 class OnSpan(Transform):
     duration: Length
     """Seconds."""
-    start: Annotated[Distribution, Within(0)] | None = None
+    start: OrNone[Annotated[Distribution, Within(0)]] = None
     """Seconds, truncated to where the span fits. By default anywhere."""
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
@@ -46,9 +46,15 @@ class OnSpan(Transform):
         return first, min(first + length, clip.samples)
 
 
-@register
 class Crop(OnSpan):
-    """Keep a span of the clip. An event that is cut keeps its remaining part. A shorter clip stays whole."""
+    """Keep a span of the clip. An event that is cut keeps its remaining part. A shorter clip stays whole.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Crop(duration=1, start=1)
+        >>> step(clip, np.random.default_rng(0)).events
+        [Event(label='beep', onset=0.0, offset=0.5, weight=1.0)]
+    """
 
     @property
     def sets_duration(self) -> bool:
@@ -72,9 +78,15 @@ class Crop(OnSpan):
         return window(clip, start, end - start)
 
 
-@register
 class Pad(Transform):
-    """Add silence up to a duration. A longer clip stays as it is."""
+    """Add silence up to a duration. A longer clip stays as it is.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Pad(duration=4, before=0.5)
+        >>> step(clip, np.random.default_rng(0)).events
+        [Event(label='beep', onset=1.5, offset=2.5, weight=1.0)]
+    """
 
     duration: Length
     """Seconds."""
@@ -93,9 +105,15 @@ class Pad(Transform):
         return window(clip, -to_samples(drawn["before"], missing), clip.samples + missing)
 
 
-@register
 class Shift(Transform):
-    """Move the clip in time by any number of samples, so also by less than a feature frame."""
+    """Move the clip in time by any number of samples, so also by less than a feature frame.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Shift(seconds=1)
+        >>> [(event.onset, event.offset) for event in step(clip, np.random.default_rng(0)).events]
+        [(0.0, 0.5), (1.5, 2.0)]
+    """
 
     seconds: Value = between(-1, 1)
     """Above 0 is later."""
@@ -112,9 +130,15 @@ class Shift(Transform):
         )
 
 
-@register
 class Silence(OnSpan):
-    """Silence a span, and take its labels away. An event around it becomes two."""
+    """Silence a span, and take its labels away. An event around it becomes two.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Silence(duration=0.5, start=0.75)
+        >>> [(event.onset, event.offset) for event in step(clip, np.random.default_rng(0)).events]
+        [(0.5, 0.75), (1.25, 1.5)]
+    """
 
     duration: Length = between(0.1, 1)
     """Seconds."""

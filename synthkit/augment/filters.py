@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import Transform, register
+from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip
@@ -82,9 +82,16 @@ class _Pass(_Filter):
         return butterworth((low, high), sample_rate, self.slope // 12)
 
 
-@register
 class LowPass(_Pass):
-    """Keep what is below a frequency. An event that is filtered away loses its label."""
+    """Keep what is below a frequency. An event that is filtered away loses its label.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 3000 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.LowPass(cutoff=500)
+        >>> step(clip, np.random.default_rng(0)).events
+        []
+    """
 
     cutoff: Frequency = octaves(2000, 8000)
     """Hertz."""
@@ -93,9 +100,16 @@ class LowPass(_Pass):
         return [self.keeping(0, drawn["cutoff"], sample_rate)]
 
 
-@register
 class HighPass(_Pass):
-    """Keep what is above a frequency. An event that is filtered away loses its label."""
+    """Keep what is above a frequency. An event that is filtered away loses its label.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 300 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.HighPass(cutoff=2000)
+        >>> step(clip, np.random.default_rng(0)).events
+        []
+    """
 
     cutoff: Frequency = octaves(20, 400)
     """Hertz."""
@@ -117,17 +131,31 @@ class _Band(_Pass):
         return self
 
 
-@register
 class BandPass(_Band):
-    """Keep a band. An event that is filtered away loses its label."""
+    """Keep a band. An event that is filtered away loses its label.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 1000 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.BandPass(low=500, high=2000)
+        >>> step(clip, np.random.default_rng(0)).events
+        [Event(label='beep', onset=0.5, offset=1.5, weight=1.0)]
+    """
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         return [self.keeping(drawn["low"], drawn["high"], sample_rate)]
 
 
-@register
 class BandStop(_Band):
-    """Remove a band. An event that is filtered away loses its label."""
+    """Remove a band. An event that is filtered away loses its label.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 1000 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.BandStop(low=500, high=2000)
+        >>> step(clip, np.random.default_rng(0)).events
+        []
+    """
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         return [
@@ -147,36 +175,63 @@ class _ToneControl(_Filter):
         return [tone_control(self.shape, drawn["frequency"], sample_rate, drawn["q"], drawn["db"])]
 
 
-@register
 class LowShelf(_ToneControl):
-    """Boost or cut everything below a frequency."""
+    """Boost or cut everything below a frequency.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 100 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.LowShelf(frequency=1000, db=6)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        6
+    """
 
     shape = "low_shelf"
     frequency: Frequency = octaves(50, 1000)
     """Hertz, where half the decibels apply."""
 
 
-@register
 class HighShelf(_ToneControl):
-    """Boost or cut everything above a frequency."""
+    """Boost or cut everything above a frequency.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 3000 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.HighShelf(frequency=1000, db=-6)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        -6
+    """
 
     shape = "high_shelf"
     frequency: Frequency = octaves(1000, 7000)
     """Hertz, where half the decibels apply."""
 
 
-@register
 class Peak(_ToneControl):
-    """Boost or cut around a frequency."""
+    """Boost or cut around a frequency.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 1000 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Peak(frequency=1000, db=6, q=2)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        6
+    """
 
     shape = "peak"
     frequency: Frequency = octaves(100, 7000)
     """Hertz."""
 
 
-@register
 class Equalizer(_Filter):
-    """Boost or cut each of several bands by a draw of its own."""
+    """Boost or cut each of several bands by a draw of its own.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Equalizer(db=(-6, 6), bands=5)
+        >>> len(step(clip, np.random.default_rng(0)).steps[0].drawn["db"])
+        5
+    """
 
     db: Boost = between(-6, 6)
     """Decibels, drawn for each band."""

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Transform, register
+from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
 from synthkit.augment.stems import about_offset, scaled, shaped, with_residual
 from synthkit.clip import Clip, to_gain
@@ -13,9 +13,15 @@ from synthkit.dsp.mix import compressor_gains, peak
 from synthkit.plan import Drawn
 
 
-@register
 class Gain(Transform):
-    """Change the level. In a recipe, a clip that would then clip is scaled back."""
+    """Change the level. In a recipe, a clip that would then clip is scaled back.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Gain(db=-6)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        -6
+    """
 
     db: Annotated[Distribution, Within(-120, 120)] = between(-12, 12)
     """Decibels."""
@@ -24,9 +30,15 @@ class Gain(Transform):
         return scaled(clip, to_gain(drawn["db"]))
 
 
-@register
 class Compress(Transform):
-    """Dynamic range compression that looks ahead, so it adds no delay. Stems take the mix's gain curve."""
+    """Dynamic range compression that looks ahead, so it adds no delay. Stems take the mix's gain curve.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Compress(threshold=-20, ratio=4)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        -15
+    """
 
     threshold: Annotated[Distribution, Within(-120, 0)] = between(-30, -10)
     """Decibels from the clip's loudest moment, so that the step does the same at any overall level."""
@@ -41,9 +53,15 @@ class Compress(Transform):
         return about_offset(clip, lambda c: shaped(c, compressor_gains(c.audio, c.sample_rate, **drawn)))
 
 
-@register
 class Clipping(Transform):
-    """Overload. It is not linear, so stems stay as they were, and a residual stem holds the distortion."""
+    """Overload. It is not linear, so stems stay as they were, and a residual stem holds the distortion.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Clipping(level=-6)
+        >>> round(float(step(clip, np.random.default_rng(0)).audio.max()), 2)
+        0.5
+    """
 
     level: Annotated[Distribution, Within(-60, 0)] = between(-12, 0)
     """Decibels from the clip's peak at which the waveform is cut."""

@@ -8,13 +8,13 @@ import numpy as np
 from pydantic import Field, PlainValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from synthkit.augment.base import Transform, register
+from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
 from synthkit.augment.editing import CUT_FADE, Length, OnSpan
 from synthkit.augment.stems import scaled
 from synthkit.augment.timeline import Piece, fit, rearranged, summed, window, without_span
 from synthkit.clip import Clip, to_samples
-from synthkit.distributions import Distribution, Within, as_distribution, between
+from synthkit.distributions import Distribution, OrNone, Within, as_distribution, between
 from synthkit.errors import SynthkitError
 from synthkit.plan import Drawn, Seconds
 
@@ -53,11 +53,18 @@ class WithPartner(Transform):
         return fit((self.partners or context.partners)[drawn["partner"]], clip.samples)
 
 
-@register
 class BlockMix(WithPartner):
-    """Add another clip whole or, with `block`, two blocks of this one. A class is active where it is in either."""
+    """Add another clip whole or, with `block`, two blocks of this one. A class is active where it is in either.
 
-    block: Length | None = None
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> other = sk.Clip(np.cos(np.arange(16000) / 4), 8000, [sk.Event("hum", 0, 2)])
+        >>> step = sk.augment.BlockMix(partners=[other])
+        >>> [event.label for event in step(clip, np.random.default_rng(0)).events]
+        ['hum', 'beep']
+    """
+
+    block: OrNone[Length] = None
     """Seconds, and at most half the clip. The result is the sum of two such blocks that do not overlap."""
 
     @property
@@ -84,9 +91,16 @@ class BlockMix(WithPartner):
         return summed(window(clip, first, length), window(clip, second + length, length))
 
 
-@register
 class Mixup(WithPartner):
-    """A weighted sum with another clip. Labels get the same weights, and the scene is the heavier clip's."""
+    """A weighted sum with another clip. Labels get the same weights, and the scene is the heavier clip's.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> other = sk.Clip(np.cos(np.arange(16000) / 4), 8000, [sk.Event("hum", 0, 2)])
+        >>> step = sk.augment.Mixup(weight=0.7, partners=[other])
+        >>> {event.label: event.weight for event in step(clip, np.random.default_rng(0)).events}
+        {'hum': 0.3, 'beep': 0.7}
+    """
 
     weight: Annotated[Distribution, Within(0, 1)] = as_distribution({"beta": [0.2, 0.2]})
     """The share of the clip's own amplitude; the partner has the rest."""
@@ -102,9 +116,16 @@ def _weighted(clip: Clip, weight: float) -> Clip:
     return scaled(clip, weight).changed(events=events)
 
 
-@register
 class Splice(WithPartner, OnSpan):
-    """Replace a span, and its labels, with the same span of another clip."""
+    """Replace a span, and its labels, with the same span of another clip.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> other = sk.Clip(np.cos(np.arange(16000) / 4), 8000, [sk.Event("hum", 0, 2)])
+        >>> step = sk.augment.Splice(duration=1, start=1, partners=[other])
+        >>> [(event.label, round(event.onset, 1)) for event in step(clip, np.random.default_rng(0)).events]
+        [('beep', 0.5), ('hum', 1.0)]
+    """
 
     duration: Length = between(1, 5)
     """Seconds."""

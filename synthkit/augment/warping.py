@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from synthkit.augment.base import Transform, register
+from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
 from synthkit.augment.erasure import without_erased
 from synthkit.augment.stems import each_stem, with_residual
@@ -74,9 +74,15 @@ class Warping(Transform):
 Stretch = Annotated[Distribution, Within(0.1, 10)]
 
 
-@register
 class TimeStretch(Warping):
-    """Change the length and keep the pitch. In a recipe, the clip keeps its duration."""
+    """Change the length and keep the pitch. In a recipe, the clip keeps its duration.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.TimeStretch(factor=1.5)
+        >>> step(clip, np.random.default_rng(0)).events
+        [Event(label='beep', onset=0.75, offset=2.25, weight=1.0)]
+    """
 
     factor: Stretch = between(0.8, 1.25)
     """Above 1 is longer."""
@@ -88,9 +94,16 @@ class TimeStretch(Warping):
 Semitones = Annotated[Distribution, Within(-36, 36)]
 
 
-@register
 class PitchShift(Warping):
-    """Change the pitch and keep the length. An event shifted past Nyquist loses its label."""
+    """Change the pitch and keep the length. An event shifted past Nyquist loses its label.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 500 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(tone, 8000, [sk.Event("beep", 0, 1, band=(400, 600))])
+        >>> step = sk.augment.PitchShift(semitones=12)
+        >>> step(clip, np.random.default_rng(0)).events[0].band
+        (800.0, 1200.0)
+    """
 
     semitones: Semitones = between(-2, 2)
     """Above 0 is higher."""
@@ -99,9 +112,15 @@ class PitchShift(Warping):
         return 1.0, pitch_ratio(drawn["semitones"])
 
 
-@register
 class Speed(Warping):
-    """Play faster or slower, as a tape does: length and pitch change together."""
+    """Play faster or slower, as a tape does: length and pitch change together.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Speed(factor=2)
+        >>> step(clip, np.random.default_rng(0)).events
+        [Event(label='beep', onset=0.25, offset=0.75, weight=1.0)]
+    """
 
     factor: Stretch = between(0.9, 1.1)
     """Above 1 is faster, so shorter and higher."""

@@ -11,6 +11,7 @@ from synthkit.distributions.base import (
     fixed,
     register,
 )
+from synthkit.distributions.base import OrNone as OrNone
 from synthkit.distributions.base import as_distribution as as_distribution
 from synthkit.distributions.kinds import Beta, Choice, Integers, LogUniform, Mixture, Normal, Poisson
 from synthkit.distributions.streams import Weighted as Weighted

@@ -8,7 +8,7 @@ import math
 import reprlib
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from pydantic import model_serializer
@@ -263,6 +263,18 @@ class Within:
 
 Value = Annotated[Distribution, Within()]
 """A setting that takes any number or distribution."""
+Setting = TypeVar("Setting")
+
+if TYPE_CHECKING and not MYPY:
+
+    class OrNone(Generic[Setting]):
+        """`Setting | None`, for which an editor would not see that a number or a tuple is accepted too."""
+
+        def __get__(self, settings: object, owner: object) -> Setting | None: ...
+        def __set__(self, settings: object, value: DistributionLike | None) -> None: ...
+
+else:
+    OrNone = Setting | None
 
 
 def fixed(value: float) -> Distribution:

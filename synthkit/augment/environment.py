@@ -1,0 +1,284 @@
+"""Transforms that put a clip in an environment: noise, a room or a microphone, drawn or recorded."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, cast
+
+import numpy as np
+import orjson
+from pydantic import BeforeValidator, TypeAdapter
+
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context, UsingBanks
+from synthkit.augment.filters import Boost, Frequency, band_controls, octaves, through
+from synthkit.augment.stems import filtered, with_noise
+from synthkit.banks.catalog import Catalog
+from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
+from synthkit.banks.sources import MOSTLY, Source, background_excerpt
+from synthkit.clip import Audio, Clip, to_samples
+from synthkit.distributions import Distribution, Weighted, Within, between, stable_hash
+from synthkit.dsp.biquads import butterworth
+from synthkit.dsp.mix import LOOP_CROSSFADE, looped
+from synthkit.dsp.noise import POSITIONS, Colour, noise
+from synthkit.errors import Key, SettingError, SynthkitError
+from synthkit.plan import Drawn, RoomPlan
+from synthkit.rooms import ROOMS, CustomRoomPlan, RenderContext, RoomPool
+from synthkit.rooms.settings import RoomSettings
+from synthkit.runtime.workers import Workers
+from synthkit.settings import Weights, as_text
+
+
+def as_json(part_of_plan: object) -> Any:
+    """As it will be read back from a stored plan."""
+    return orjson.loads(orjson.dumps(part_of_plan))
+
+
+def _as_name(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else as_text(value)
+
+
+Resource = TypeVar("Resource")
+BankOrPath = Annotated[str, BeforeValidator(_as_name)]
+
+
+class FromBank(Transform, Selection, UsingBanks):
+    role: ClassVar[Role]
+    bank: BankOrPath | None = None
+    """The bank's name under `banks`. In plain Python, a folder or a file."""
+
+    def uses(self, key: Key) -> list[BankUse]:
+        return [BankUse(self, self.role, key)] if self.bank else []
+
+    def catalog(self, context: Context) -> Catalog | None:
+        """The recipe's banks or, outside a recipe, the one folder."""
+        if not self.bank or (context.catalog and self.bank in context.catalog.banks):
+            return context.catalog
+        return self._cached(context, "catalog", lambda: self._open(str(self.bank), context.split))
+
+    def _cached(self, context: Context, kind: str, build: Callable[[], Resource]) -> Resource:
+        """Something that is built once for a split, such as a pool of rooms."""
+        key = (kind, context.split, context.seed, context.channels)
+        # A recipe's banks belong to its context. A folder belongs to the transform that names it.
+        resources = context.resources.setdefault(self._identity, {}) if context.catalog else self._resources
+        if key not in resources:
+            resources[key] = build()
+        return cast(Resource, resources[key])
+
+    @cached_property
+    def _identity(self) -> str:
+        """Equal for transforms of equal settings, in any process."""
+        return f"{self.name} {self.model_dump_json()}"
+
+    @cached_property
+    def _resources(self) -> dict[object, Any]:
+        return {}
+
+    def _open(self, bank: str, split: str) -> Catalog:
+        path = Path(bank).expanduser()
+        place = {"path": path.parent, "include": path.name} if path.is_file() else {"path": path}
+        try:
+            catalog = Catalog(
+                {bank: BankSettings.model_validate(place | {"split": "shared"})},
+                self.uses(()),
+                [split],
+                Workers(),
+            )
+        except SettingError as error:
+            raise SynthkitError(f"{self.name}: {error.cause}") from None
+        catalog.refuse_unusable()
+        return catalog
+
+
+Snr = Annotated[Distribution, Within(-60, 120)]
+
+
+class Noise(Transform):
+    """Add generated noise.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Noise(snr=20, colour="pink")
+        >>> round(20 * np.log10(clip.audio.std() / (step(clip, np.random.default_rng(0)).audio - clip.audio).std()))
+        20
+    """
+
+    snr: Snr = between(10, 30)
+    """Decibels of the whole clip's RMS over the noise's."""
+    colour: Weights[Colour] = {"white": 1}  # noqa: RUF012
+    """One colour, a list or a mapping to weights: violet, blue, white, pink or brown."""
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        return {
+            "snr": self.snr.draw(rng),
+            "colour": Weighted(self.colour).pick(rng.random()),
+            "seed": stable_hash("noise", context.seed, context.split) >> 32,
+            "position": int(rng.random() * POSITIONS),
+        }
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        audio = noise(
+            drawn["colour"], clip.sample_rate, drawn["seed"], drawn["position"], clip.channels, clip.samples
+        )
+        return with_noise(clip, audio, drawn["snr"], f"{drawn['colour']}_noise")
+
+
+class RecordedNoise(FromBank):
+    """Add an excerpt of a background recording, looped if it is short. Pauses and annotated spans are avoided.
+
+    Example:
+        >>> import soundfile
+        >>> soundfile.write("rain.wav", np.random.default_rng(0).uniform(-0.1, 0.1, 24000), 8000)
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.RecordedNoise(bank="rain.wav", snr=20)
+        >>> step(clip, np.random.default_rng(0)).steps[0].drawn["source"]["file"]
+        'rain.wav'
+    """
+
+    role = "backgrounds"
+    bank: BankOrPath
+    """The bank's name under `banks`. In plain Python, a folder or a file."""
+    snr: Snr = between(5, 25)
+    """Decibels of the whole clip's RMS over the noise's."""
+
+    def _sources(self, context: Context, key: Key = ()) -> Weighted[Source]:
+        def choose() -> Weighted[Source]:
+            catalog = self.catalog(context)
+            assert catalog
+            return catalog.choices(self.uses(key)[0], context.split).weighted()
+
+        return self._cached(context, "sources", choose)
+
+    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
+        self._sources(context, key)
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        which = rng.random()
+        source = as_json(self._sources(context).pick(which).ref)
+        snr, place = self.snr.draw(rng), rng.random()
+        return {"snr": snr, "source": source, "which": which, "place": place, "least_sound": MOSTLY}
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        # Picked again, since in a split by time it is the split's part of the file that counts.
+        source, rate = self._sources(context).pick(drawn["which"]), clip.sample_rate
+        samples = max(min(clip.samples, int(source.duration * rate)), 1)
+        # A stored plan that names no share of sound took any excerpt that was not all pause.
+        start, length = background_excerpt(
+            source, samples / rate, drawn["place"], drawn.get("least_sound", 0)
+        )
+        samples = max(to_samples(length, rate), 1)
+        audio = source.read(start, samples, rate, clip.channels)
+        if samples < clip.samples:
+            audio = looped(audio, clip.samples, to_samples(LOOP_CROSSFADE, rate), drawn["place"])
+        return with_noise(clip, audio, drawn["snr"], source.label)
+
+
+_ROOM_PLANS = TypeAdapter[RoomPlan](CustomRoomPlan | RoomPlan)
+
+
+class Reverb(FromBank, RoomSettings):
+    """Put the whole clip in a room, at about the same level. Labels stay on the direct sound.
+
+    Example:
+        >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Reverb(rt60=(0.2, 0.8))
+        >>> step(clip, np.random.default_rng(0)).events
+        [Event(label='beep', onset=0.5, offset=1.5, weight=1.0)]
+    """
+
+    role = "rooms"
+    bank: BankOrPath | None = None
+    """Measured responses: the bank's name under `banks`. In plain Python, a folder or a file."""
+
+    def _pool(self, context: Context, key: Key = ()) -> RoomPool:
+        channels = context.channels or len((self.shoebox and self.shoebox.microphones) or [None])
+        return self._cached(
+            context,
+            "rooms",
+            lambda: RoomPool(self.room, key, self.catalog(context), context.split, context.seed, channels),
+        )
+
+    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
+        self._pool(context, key).prepare(sample_rate, workers)
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        room, positions = self._pool(context).draw(rng)
+        drawn = {name: value for name, value in as_json(room).items() if value not in (None, [])}
+        return (
+            drawn | {"position": list(positions[int(rng.random() * len(positions))])} if positions else drawn
+        )
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        return self.convolved(clip, drawn, context, may_erase=False)
+
+    def convolved(self, clip: Clip, drawn: Drawn, context: Context, may_erase: bool) -> Clip:
+        room, position = _ROOM_PLANS.validate_python(drawn), drawn.get("position")
+        # A bank is only known to have as many channels as its pool asked for.
+        channels = len(room.microphones) or (
+            min(context.channels or 1, clip.channels) if room.source else clip.channels
+        )
+        if channels not in (1, clip.channels):
+            raise SynthkitError(
+                f"{self.name}: the room has {channels} channels, and the clip {clip.channels}"
+            )
+        response = ROOMS.named(room.kind).response(
+            room,
+            position and tuple(position),
+            RenderContext(clip.sample_rate, channels, self.catalog(context)),
+        )
+
+        def process(audio: Audio) -> Audio:
+            wet = response.convolve(audio, audio.shape[1])
+            wet *= response.level_keeping_gain
+            return wet
+
+        return filtered(clip, process, response.audio.shape[1], causal=True, may_erase=may_erase)
+
+
+_RIPPLES = 6
+
+
+class Microphone(FromBank):
+    """Another microphone: a measured response from `bank`, or else a drawn one with a roll-off at each end.
+
+    Example:
+        >>> tone = np.sin(2 * np.pi * 100 * np.arange(8000) / 8000)
+        >>> clip = sk.Clip(np.pad(tone, 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
+        >>> step = sk.augment.Microphone(low_cut=200, ripple=0)
+        >>> round(20 * np.log10(step(clip, np.random.default_rng(0)).audio.std() / clip.audio.std()))
+        -25
+    """
+
+    role = "rooms"
+    bank: BankOrPath | None = None
+    """Measured responses: the bank's name under `banks`. In plain Python, a folder or a file."""
+    low_cut: Frequency = octaves(20, 200)
+    """Hertz. Without `bank`, where the bass rolls off."""
+    high_cut: Frequency = octaves(6000, 20_000)
+    """Hertz. Without `bank`, where the treble rolls off. Raise it for ultrasound."""
+    ripple: Boost = between(-4, 4)
+    """Decibels. Without `bank`, drawn for each of six bands between the two."""
+
+    @cached_property
+    def _measured(self) -> Reverb:
+        return Reverb(bank=self.bank, labels=self.labels, where=self.where)
+
+    def _may_erase(self, drawn: Drawn) -> bool:
+        return True
+
+    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
+        if self.bank:
+            self._measured.prepare(key, context, sample_rate, workers)
+
+    def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
+        if self.bank:
+            return self._measured.draw(rng, context)
+        return super().draw(rng, context) | {"ripple": [self.ripple.draw(rng) for _ in range(_RIPPLES)]}
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        if self.bank:
+            return self._measured.convolved(clip, drawn, context, may_erase=True)
+        low, high, rate = drawn["low_cut"], drawn["high_cut"], clip.sample_rate
+        ripples = band_controls(drawn["ripple"], (low, max(min(high, rate / 2), 2 * low)), rate)
+        return through(clip, np.concatenate([butterworth((low, high), rate, order=2), ripples]))
