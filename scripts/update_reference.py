@@ -8,9 +8,9 @@ import re
 import sys
 from pathlib import Path
 
-from synthkit.recipe.json_schema import recipe_schema
+from synthkit.recipe.json_schema import schema
 
-SCHEMA = recipe_schema()
+SCHEMA = schema()
 DEFINITIONS = SCHEMA["$defs"]
 INTRODUCTION = """\
 # Recipe reference

@@ -29,6 +29,7 @@ from .models import export as export
 from .plan import Plan as Plan
 from .recipe import Recipe as Recipe
 from .recipe import load_recipe as load_recipe
+from .recipe.json_schema import schema as schema
 from .report.clips import clip_html as clip_html
 from .report.clips import plot_clip as plot_clip
 from .report.preview import preview as preview

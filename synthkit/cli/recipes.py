@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import synthkit as sk
 from synthkit.cli.options import (
     ColumnOption,
     JobsOption,
@@ -183,6 +184,4 @@ def preview(
 
 def schema() -> None:
     """Print the JSON Schema of recipes, for editors."""
-    from synthkit.recipe.json_schema import recipe_schema
-
-    print_json(recipe_schema())
+    print_json(sk.schema())

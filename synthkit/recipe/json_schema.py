@@ -58,8 +58,19 @@ def schema_file() -> Path:
     return bundled("docs") / "recipe.schema.json"
 
 
-def recipe_schema() -> Schema:
-    """With every distribution and transform that is registered or installed."""
+def schema() -> Schema:
+    """Make the JSON Schema of a recipe, with every transform and distribution that is registered or installed.
+
+    Returns:
+        The schema as JSON types, ready for `json.dump`.
+
+    Raises:
+        SynthkitError: If an installed extension cannot be loaded.
+
+    Example:
+        >>> "augment" in sk.schema()["properties"]
+        True
+    """
     models: list[type[BaseModel]] = [Recipe, *DISTRIBUTIONS.values(), *TRANSFORMS.values()]
     references, whole = models_json_schema(
         [(model, "validation") for model in models], schema_generator=_Generator

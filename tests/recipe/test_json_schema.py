@@ -14,7 +14,7 @@ from synthkit.augment import TRANSFORMS, Transform
 from synthkit.cli import app
 from synthkit.distributions import DISTRIBUTIONS
 from synthkit.recipe import built_in_recipes
-from synthkit.recipe.json_schema import recipe_schema, schema_file
+from synthkit.recipe.json_schema import schema, schema_file
 
 ROOT = Path(__file__).parents[2]
 POOL = "extends: demo\nscenes: {anywhere: {events: [{bank: sounds, %s}]}}"
@@ -23,9 +23,9 @@ STEP = "extends: demo\naugment: {steps: [%s]}"
 
 @pytest.fixture(scope="module")
 def validator():
-    schema = json.loads(CliRunner().invoke(app, "schema").stdout)
-    Draft202012Validator.check_schema(schema)
-    return Draft202012Validator(schema)
+    printed = json.loads(CliRunner().invoke(app, "schema").stdout)
+    Draft202012Validator.check_schema(printed)
+    return Draft202012Validator(printed)
 
 
 def complaints(validator, text):
@@ -96,7 +96,7 @@ def test_a_new_transform_needs_no_edit(validator, monkeypatch):
 
     assert complaints(validator, STEP % "{wobble: {depth: 1}}")
     monkeypatch.setitem(TRANSFORMS, "wobble", Wobble)
-    aware = Draft202012Validator(recipe_schema())
+    aware = Draft202012Validator(schema())
     assert not complaints(aware, STEP % "{wobble: {depth: 1}}")
     assert complaints(aware, STEP % "wobble") and complaints(aware, STEP % "{wobble: {}}")
 

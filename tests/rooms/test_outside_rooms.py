@@ -7,7 +7,7 @@ import yaml
 
 import synthkit as sk
 from synthkit.augment import Reverb
-from synthkit.recipe.json_schema import recipe_schema
+from synthkit.recipe.json_schema import schema
 from synthkit.rooms import ROOMS, CustomRoomPlan, RenderContext, Room, register
 from tests.extensions import run_with_package
 
@@ -82,7 +82,7 @@ def test_the_reverb_transform_takes_a_registered_room(echo):
 
 
 def test_the_json_schema_lists_it(echo):
-    room = recipe_schema()["$defs"]["RoomSettings"]
+    room = schema()["$defs"]["RoomSettings"]
     assert "echo" in room["properties"] and room["additionalProperties"] is False
 
 
