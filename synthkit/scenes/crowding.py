@@ -15,19 +15,17 @@ def refuse_crowding(scene: Scene, planners: Sequence[PoolPlanner], duration: Sec
     """`duration` is that of the longest clip."""
     needed = 0.0
     for planner in planners:
-        pool, own_key = planner.pool, (*key, "events", planner.number)
+        pool, own_key = planner.pool, planner.key
         count = int(pool.count.support[0]) if pool.count else 1
         if pool.count and not pool.count.support[1]:
             continue
-        length = _least_length(planner, duration, own_key)
+        length = _least_length(planner, duration)
         if not pool.repeat_sources and count > (sources := sum(map(len, planner.sources.values()))):
-            raise SettingError(
-                (*own_key, "count"),
-                f"{count} events need more than {sources} source(s) without `repeat_sources`",
-            )
+            cause = f"{count} events need more than {sources} source(s) without `repeat_sources`"
+            raise SettingError((*own_key, "count"), cause)
         latest = min(pool.onset.support[1] if pool.onset else math.inf, duration - length)
         reach = 0.0 if pool.pin else latest - planner.earliest
-        classes = len({planner.sounds.class_of(label) for label in planner.sources})
+        classes = len({planner.class_of(label) for label in planner.sources})
         limits = (
             (scene.max_polyphony, 0.0, f"max_polyphony {scene.max_polyphony}"),
             (pool.min_gap is not None, pool.min_gap or 0.0, f"min_gap {pool.min_gap}"),
@@ -55,26 +53,26 @@ def refuse_crowding(scene: Scene, planners: Sequence[PoolPlanner], duration: Sec
         )
 
 
-def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
+def _least_length(planner: PoolPlanner, duration: Seconds) -> Seconds:
     """The shortest that one of the pool's events or bouts can be. Every class must be able to fit."""
-    pool, room = planner.pool, duration - planner.earliest
-    if room <= 0:
+    pool, key, space = planner.pool, planner.key, duration - planner.earliest
+    if space <= 0:
         raise SettingError((*key, "onset"), f"is never before the end of a clip of {duration:g} s")
     lengths = []
     for label, sources in planner.sources.items():
         length = min(source.duration for source in sources)
-        setting = "whole" if planner.sounds.plays_whole(label) else "duration"
+        setting = "whole" if planner.plays_whole(label) else "duration"
         if setting == "duration" and pool.overhang:
             length = min(length, LEAST_INSIDE)
         elif setting == "duration":
             length = min(length, pool.duration.support[0] if pool.duration else length)
         length *= pool.stretch.support[0]
         if pool.steps:
-            pool.chain.refuse_late_crops(min(_longest(planner, label), room), key)
+            pool.chain.refuse_late_crops(min(_longest(planner, label), space), key)
             length = 1e-3  # steps may change it in any way
         elif setting == "duration" and (pool.bout or pool.pin == "both" or not pool.duration):
-            length = min(length, pool.bout.interval.support[0] if pool.bout else room, room)
-        if length > room + _ROUNDING:
+            length = min(length, pool.bout.interval.support[0] if pool.bout else space, space)
+        if length > space + _ROUNDING:
             since = f" from an onset of {planner.earliest:g} s" if planner.earliest else ""
             cause = (
                 f"{label!r} lasts at least {length:g} s, which does not fit a clip of {duration:g} s{since}"
@@ -88,7 +86,7 @@ def _least_length(planner: PoolPlanner, duration: Seconds, key: Key) -> Seconds:
     if not pool.bout:
         return min(lengths)
     length = min(lengths) + (pool.bout.repeats.support[0] - 1) * pool.bout.interval.support[0]
-    if length > room + _ROUNDING:
+    if length > space + _ROUNDING:
         raise SettingError(
             (*key, "bout"), f"lasts at least {length:g} s, which does not fit a clip of {duration:g} s"
         )
@@ -101,6 +99,6 @@ def _longest(planner: PoolPlanner, label: str) -> Seconds:
     if "both" in (pool.pin, *map(edge_of, sources)):
         return math.inf
     length = max(source.duration for source in sources)
-    if pool.duration and not planner.sounds.plays_whole(label):
+    if pool.duration and not planner.plays_whole(label):
         length = min(length, pool.duration.support[1])
     return length * pool.stretch.support[1]

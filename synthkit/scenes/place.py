@@ -1,8 +1,8 @@
 """Giving events onsets, so that no limit is broken and no search runs without bound.
 
 Times are in samples. Each event first draws from its own onset distribution, truncated to where it still fits.
-That can jam while there is room for all, so then the events are placed jointly: packed to the left, spread by
-dealing out the slack, and each drawn once more between its neighbours.
+If one does not fit, all are placed again together: they are packed to the left, spread out by sharing the slack,
+and each is drawn once more between its neighbours.
 """
 
 import math
@@ -111,30 +111,30 @@ class Placement:
         )
 
 
-def place(blocks: Sequence[Placement], rng: np.random.Generator) -> dict[Placement, int]:
+Onsets = dict[Placement, int]
+
+
+def place(blocks: Sequence[Placement], rng: np.random.Generator) -> Onsets:
     """The onset of every block that fits."""
-    options = {
-        block: wish
+    preferred = {
+        block: start
         for block in blocks
         if block.earliest <= block.latest
-        and (wish := block.draw([(block.earliest, block.latest)], block.fraction)) is not None
+        and (start := block.draw([(block.earliest, block.latest)], block.fraction)) is not None
     }
-    unlimited = {block: wish for block, wish in options.items() if not block.limits}
     # Those that have only one place go first.
-    limited = sorted(
-        (block for block in options if block.limits), key=lambda block: block.earliest < block.latest
-    )
-    starts = _one_by_one(limited, options, rng)
-    return unlimited | (_jointly(limited, options, rng) if starts is None else starts)
+    order = sorted((each for each in preferred if each.limits), key=lambda each: each.earliest < each.latest)
+    limited = {block: preferred.pop(block) for block in order}
+    starts = _one_by_one(limited, rng)
+    return preferred | (_jointly(limited, rng) if starts is None else starts)
 
 
-def _one_by_one(
-    blocks: Sequence[Placement], options: dict[Placement, int], rng: np.random.Generator
-) -> dict[Placement, int] | None:
+def _one_by_one(blocks: Onsets, rng: np.random.Generator) -> Onsets | None:
+    """Each at its preferred onset if that is free, and else at another. None if one does not fit."""
     starts, searches = {}, 0
     tries = _BLIND_TRIES if len(blocks) <= _MOST_SEARCHES else _BLIND_TRIES_AMONG_MANY
     for block in blocks:
-        start: int | None = options[block]
+        start: int | None = blocks[block]
         for tries_left in reversed(range(tries)):
             if start is None or block.free(start, start):
                 break
@@ -148,12 +148,10 @@ def _one_by_one(
     return starts
 
 
-def _jointly(
-    blocks: Sequence[Placement], options: dict[Placement, int], rng: np.random.Generator
-) -> dict[Placement, int]:
+def _jointly(blocks: Onsets, rng: np.random.Generator) -> Onsets:
     limits = {limit for block in blocks for limit, _ in block.limits}
-    best: dict[Placement, int] = {}
-    for order in _orders(blocks, options, rng):
+    best: Onsets = {}
+    for order in _orders(blocks, rng):
         for limit in limits:
             limit.clear()
         best = max(best, _packed(order), key=len)
@@ -166,7 +164,7 @@ def _jointly(
         block.take(start)
     reach = _REDRAW_REACH * max(block.length for block in blocks)
     for block in blocks:
-        near = starts.get(block, options[block])
+        near = starts.get(block, blocks[block])
         if block in starts:
             block.take(near, -1)
         if (redrawn := block.draw(block.free(near - reach, near + reach), rng.random())) is not None:
@@ -176,22 +174,19 @@ def _jointly(
     return starts
 
 
-def _orders(
-    blocks: Sequence[Placement], options: dict[Placement, int], rng: np.random.Generator
-) -> Iterator[list[Placement]]:
-    yield sorted(blocks, key=options.__getitem__)
+def _orders(blocks: Onsets, rng: np.random.Generator) -> Iterator[list[Placement]]:
+    yield sorted(blocks, key=blocks.__getitem__)
     # By deadline, which among events that may go anywhere is longest first.
     yield sorted(blocks, key=lambda block: block.latest)
     for _ in range(_PACKING_ORDERS - 2):
-        turns = dict(zip(blocks, rng.random(len(blocks)), strict=True))
         yield sorted(
-            blocks, key=lambda block: block.earliest + turns[block] * (block.latest - block.earliest)
+            blocks, key=lambda block: block.earliest + rng.random() * (block.latest - block.earliest)
         )
 
 
-def _packed(order: Sequence[Placement]) -> dict[Placement, int]:
+def _packed(order: Sequence[Placement]) -> Onsets:
     """Each block as far left as it goes, behind those that have only one place."""
-    starts: dict[Placement, int] = {}
+    starts: Onsets = {}
     frontier: dict[object, int] = {}
     for block in sorted(order, key=lambda block: block.earliest < block.latest):
         # Blocks of one kind fill up from the left, so the search need not start over each time.
@@ -202,7 +197,7 @@ def _packed(order: Sequence[Placement]) -> dict[Placement, int]:
     return starts
 
 
-def _spread(starts: dict[Placement, int], rng: np.random.Generator) -> dict[Placement, int]:
+def _spread(starts: Onsets, rng: np.random.Generator) -> Onsets:
     """Delay each block at least as much as all before it, which can only undo overlaps."""
     shares = sorted(rng.random(len(starts)).tolist())
     slack = math.inf

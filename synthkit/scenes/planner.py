@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from threading import RLock
@@ -17,27 +17,28 @@ from synthkit.banks.sources import Source, background_excerpt
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, random_stream, stable_hash
 from synthkit.dsp.noise import POSITIONS
+from synthkit.errors import Key
 from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, Position, Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.scenes import Layer
 from synthkit.rooms import RoomPool
 from synthkit.runtime.workers import Workers
-from synthkit.scenes.classes import Ambiences, pool_choices
 from synthkit.scenes.crowding import refuse_crowding
 from synthkit.scenes.place import Limit, Placement, place
-from synthkit.scenes.pools import EventGroup, PoolPlanner, SoundPlanner
+from synthkit.scenes.pools import EventGroup, PoolPlanner
 
 _lock = RLock()
 
 
 class LayerPlanner:
-    """One layer, in one split. Without `sources` it is noise."""
+    """One background layer, in one split."""
 
-    def __init__(
-        self, layer: Layer, sources: Weighted[Source] | None, noise_seed: int, sample_rate: int
-    ) -> None:
-        self.layer, self.sources = layer, sources
-        self._noise_seed, self._rate = noise_seed, sample_rate
+    def __init__(self, layer: Layer, key: Key, recipe: Recipe, catalog: Catalog, split: str) -> None:
+        self.layer, self._rate = layer, recipe.audio.sample_rate
+        self.sources = (
+            catalog.choices(BankUse(layer, "backgrounds", key), split).weighted() if layer.bank else None
+        )
+        self._noise_seed = stable_hash("noise", recipe.seed, split) >> 32
 
     def draw(self, duration: Seconds, rng: np.random.Generator) -> BackgroundPlan:
         level, which, where = rng.random(3).tolist()
@@ -54,17 +55,14 @@ class LayerPlanner:
 
 
 class RoundRobin:
-    """Whose turn it is depends on the labels of all earlier clips. Those are cheap to draw, and drawn once."""
+    """Takes each label's sources in turn. That depends on the labels of all earlier clips, which are drawn once."""
 
     def __init__(
-        self,
-        sources: Mapping[str, Sequence[Source]],
-        labels_of: Callable[[int], Sequence[str]],
-        *name: object,
+        self, sources: dict[str, list[Source]], labels_of: Callable[[int], list[str]], stream: Key
     ) -> None:
         self._labels_of = labels_of
         self._orders = {
-            label: [own[at] for at in np.argsort(random_stream(*name, label).random(len(own)))]
+            label: [own[at] for at in np.argsort(random_stream(*stream, label).random(len(own)))]
             for label, own in sources.items()
         }
         self._counts: Counter[str] = Counter()
@@ -94,73 +92,54 @@ class ScenePlanner:
         self.name, self.scene = name, recipe.scenes[name]
         scene, key, split = self.scene, ("scenes", name), context.split
         self.duration = scene.duration or recipe.audio.duration
-        self._rate = rate = recipe.audio.sample_rate
-        noise_seed = stable_hash("noise", recipe.seed, split) >> 32
-        self.layers: list[LayerPlanner] = []
-        for at, layer in enumerate(scene.background):
-            use = BankUse(layer, "backgrounds", (*key, "background", at))
-            offered = catalog.choices(use, split).weighted() if layer.bank else None
-            self.layers.append(LayerPlanner(layer, offered, noise_seed, rate))
-        self.pools: list[PoolPlanner] = []
-        for at, pool in enumerate(scene.events):
-            choices = pool_choices(pool, (*key, "events", at), catalog, split, classes)
-            ambiences = Ambiences(catalog.banks[pool.bank].sources.get("events", ()), recipe.labels)
-            sources = ambiences.usable(choices.sources, pool, (*key, "events", at), split)
-            sounds = SoundPlanner(pool, at, sources, classes, ambiences, bool(self.layers), rate)
-            self.pools.append(PoolPlanner(sounds, choices.weights, context))
+        self._rate = recipe.audio.sample_rate
+        self.layers = [
+            LayerPlanner(layer, (*key, "background", at), recipe, catalog, split)
+            for at, layer in enumerate(scene.background)
+        ]
+        self.pools = [
+            PoolPlanner(recipe, name, at, classes, catalog, context) for at in range(len(scene.events))
+        ]
         self.rooms = scene.room and RoomPool(
             scene.room.room, (*key, "room"), catalog, split, recipe.seed, recipe.audio.channels
         )
         refuse_crowding(scene, self.pools, self.duration.support[1], key)
 
     def placed(
-        self,
-        items: list[tuple[PoolPlanner, EventGroup]],
-        samples: int,
-        positions: Sequence[Position],
-        rng: np.random.Generator,
+        self, groups: list[EventGroup], samples: int, positions: Sequence[Position], rng: np.random.Generator
     ) -> list[EventPlan]:
-        """The events of the items that fit, in order of onset."""
-        blocks = self._blocks(items, samples)
-        starts = place(blocks, rng)
+        """The events of the groups that fit, in order of onset."""
+        placements = list(self._placements(groups, samples))
+        starts = place(placements, rng)
         events = []
-        for block, (_, item) in zip(blocks, items, strict=True):
-            if block in starts:
-                position = positions[int(item.drawn.position * len(positions))] if positions else None
+        for placement, group in zip(placements, groups, strict=True):
+            if placement in starts:
+                position = positions[int(group.drawn.position * len(positions))] if positions else None
                 events += [
-                    replace(sound.event, onset=(starts[block] + after) / self._rate, position=position)
-                    for after, sound in item.sounds
+                    replace(each.event, onset=(starts[placement] + after) / self._rate, position=position)
+                    for after, each in group.events
                 ]
         return sorted(events, key=lambda event: event.onset)
 
-    def _blocks(self, items: list[tuple[PoolPlanner, EventGroup]], samples: int) -> list[Placement]:
+    def _placements(self, groups: list[EventGroup], samples: int) -> Iterator[Placement]:
         polyphony = self.scene.max_polyphony
-        everyone = [(Limit(polyphony), 0)] if polyphony and polyphony < len(items) else []
+        everyone = [(Limit(polyphony), 0)] if polyphony and polyphony < len(groups) else []
         # One pool's ban on same-class overlap binds that class in every pool.
-        class_gaps: dict[str, Seconds] = {}
-        for planner, item in items:
-            if not planner.pool.same_class_overlap or planner.pool.same_class_gap:
-                class_gaps[item.label] = max(class_gaps.get(item.label, 0), planner.pool.same_class_gap)
-        own: dict[object, tuple[Limit, int]] = {
-            label: (Limit(1), math.ceil(gap * self._rate)) for label, gap in class_gaps.items()
-        }
-        for planner in self.pools:
-            if planner.pool.min_gap is not None:
-                own[planner] = (Limit(1), math.ceil(planner.pool.min_gap * self._rate))
-        blocks = []
-        for planner, item in items:
-            onset, earliest, latest = planner.pool.onset, 0, samples - item.samples
-            if item.pin:
-                onset, earliest = None, latest if item.pin == "end" else 0
+        gaps: dict[object, Seconds] = {p: p.pool.min_gap for p in self.pools if p.pool.min_gap is not None}
+        for group in groups:
+            if not (pool := group.planner.pool).same_class_overlap or pool.same_class_gap:
+                gaps[group.label] = max(gaps.get(group.label, 0), pool.same_class_gap)
+        own = {holder: (Limit(1), math.ceil(gap * self._rate)) for holder, gap in gaps.items()}
+        for group in groups:
+            onset, earliest, latest = group.planner.pool.onset, 0, samples - group.samples
+            if group.pin:
+                onset, earliest = None, latest if group.pin == "end" else 0
                 latest = earliest
             elif onset:
                 earliest = to_samples(onset.support[0], self._rate)
                 latest = min(latest, to_samples(min(onset.support[1], samples / self._rate), self._rate))
-            limits = everyone + [own[holder] for holder in (item.label, planner) if holder in own]
-            blocks.append(
-                Placement(item.samples, earliest, latest, onset, self._rate, limits, item.drawn.onset)
-            )
-        return blocks
+            limits = everyone + [own[holder] for holder in (group.label, group.planner) if holder in own]
+            yield Placement(group.samples, earliest, latest, onset, self._rate, limits, group.drawn.onset)
 
 
 class Planner:
@@ -189,18 +168,18 @@ class Planner:
     def plan(self, index: int, epoch: int) -> Plan:
         audio, streams = self._recipe.audio, self.streams(index, epoch)
         scene, samples, empty = self._outline(streams)
-        items: list[tuple[PoolPlanner, EventGroup]] = []
+        groups: list[EventGroup] = []
         used: set[Source] = set()
         wanted = 0
         for pool in scene.pools:
-            labels, turns = self._labels(pool, empty, streams), None
+            labels, turns = pool.draw_labels(streams("labels", pool.number), empty), None
             if pool.pool.coverage == "even":
-                turns = self._turns_of(scene, pool, epoch).sources(index, labels)
-            drawn, missed = pool.draw_items(labels, turns, samples, used, streams("sounds", pool.number))
-            items += [(pool, item) for item in drawn]
-            wanted += missed + sum(len(item.sounds) for item in drawn)
+                turns = self._round_robin(scene, pool, epoch).sources(index, labels)
+            drawn, count = pool.draw_groups(labels, turns, samples, used, streams("sounds", pool.number))
+            groups += drawn
+            wanted += count
         room, positions = scene.rooms.draw(streams("room")) if scene.rooms else (None, ())
-        events = scene.placed(items, samples, positions, streams("onsets"))
+        events = scene.placed(groups, samples, positions, streams("onsets"))
         duration, rng = samples / audio.sample_rate, streams("background")
         return Plan(
             split=self.split,
@@ -220,26 +199,19 @@ class Planner:
         """The scene, the clip's length in samples, and whether it is one of those with no labelled event."""
         which, how_long, emptiness = streams("scene").random(3).tolist()
         scene = self.scenes.pick(which)
-        return (
-            scene,
-            to_samples(scene.duration.at(how_long), self._recipe.audio.sample_rate),
-            emptiness < scene.scene.empty,
-        )
-
-    def _labels(self, pool: PoolPlanner, empty: bool, streams: Streams) -> list[str]:
-        return [] if empty and pool.pool.gives_labels else pool.draw_labels(streams("labels", pool.number))
+        samples = to_samples(scene.duration.at(how_long), self._recipe.audio.sample_rate)
+        return scene, samples, emptiness < scene.scene.empty
 
     def _labels_in_clip(self, scene: ScenePlanner, pool: PoolPlanner, epoch: int, index: int) -> list[str]:
         streams = self.streams(index, epoch)
         drawn, _, empty = self._outline(streams)
-        return self._labels(pool, empty, streams) if drawn is scene else []
+        return pool.draw_labels(streams("labels", pool.number), empty) if drawn is scene else []
 
-    def _turns_of(self, scene: ScenePlanner, pool: PoolPlanner, epoch: int) -> RoundRobin:
+    def _round_robin(self, scene: ScenePlanner, pool: PoolPlanner, epoch: int) -> RoundRobin:
+        """Only the latest epoch's is kept."""
         kept = self._turns.get(pool)
         if kept is None or kept[0] != epoch:
-            name = ("turns", self._recipe.seed, self.split, epoch, scene.name, pool.number)
-            kept = self._turns[pool] = (
-                epoch,
-                RoundRobin(pool.sources, partial(self._labels_in_clip, scene, pool, epoch), *name),
-            )
+            stream = ("turns", self._recipe.seed, self.split, epoch, scene.name, pool.number)
+            labels_of = partial(self._labels_in_clip, scene, pool, epoch)
+            kept = self._turns[pool] = epoch, RoundRobin(pool.sources, labels_of, stream)
         return kept[1]

@@ -1,23 +1,24 @@
 """Drawing one pool's events for a clip: how many, of which classes, from which excerpts, and in which bouts."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from synthkit.augment import Context
+from synthkit.banks.catalog import Catalog
 from synthkit.banks.sources import Source
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, between, fixed
-from synthkit.plan import EventPlan, Seconds, Step
-from synthkit.recipe.scenes import Bout, Pool
-from synthkit.scenes.classes import Ambiences, with_calls
+from synthkit.plan import EventPlan, Seconds
+from synthkit.recipe import Recipe
+from synthkit.recipe.scenes import Bout
+from synthkit.scenes.classes import Ambiences, pool_choices, with_calls
 
-DECOY = "decoy"
 Pin = Literal["start", "end", "both"] | None
 
+_DEFAULT_COUNT = fixed(1)
 _DEFAULT_SNR = between(6, 30)
 _DEFAULT_LOUDNESS = fixed(-30)
 _ATTACK_FADE: Seconds = 0.0005
@@ -51,43 +52,121 @@ class DrawnEvent(NamedTuple):
     pin: Pin
 
 
-class SoundPlanner:
-    """The events of one pool, in one split."""
+class EventGroup(NamedTuple):
+    """An event, or the events of a bout, to be placed together."""
+
+    planner: "PoolPlanner"
+    events: list[tuple[int, DrawnEvent]]
+    """Each with its distance in samples from the group's start."""
+    drawn: UniformDraws
+    label: str
+    samples: int
+    pin: Pin
+
+
+class PoolPlanner:
+    """One pool of a scene, in one split."""
 
     def __init__(
-        self,
-        pool: Pool,
-        number: int,
-        sources: dict[str, list[Source]],
-        classes: Collection[str],
-        ambiences: Ambiences,
-        has_background: bool,
-        sample_rate: int,
+        self, recipe: Recipe, scene: str, number: int, classes: list[str], catalog: Catalog, context: Context
     ) -> None:
-        self.pool, self.number, self.sources, self.sample_rate = pool, number, sources, sample_rate
-        self._classes, self._ambiences, self._labelling = set(classes), ambiences, ambiences.labelling
-        relative = has_background and pool.loudness is None
+        self.pool = pool = recipe.scenes[scene].events[number]
+        self.number, self.key = number, ("scenes", scene, "events", number)
+        self._classes, self._context, self._rate = set(classes), context, recipe.audio.sample_rate
+        choices = pool_choices(pool, self.key, catalog, context.split, classes)
+        self._ambiences = Ambiences(catalog.banks[pool.bank].sources.get("events", ()), recipe.labels)
+        self.sources = self._ambiences.usable(choices.sources, pool, self.key, context.split)
+        relative = recipe.scenes[scene].background and pool.loudness is None
         self._level = (pool.snr or _DEFAULT_SNR) if relative else (pool.loudness or _DEFAULT_LOUDNESS)
         self._level_by: Literal["loudness", "rms", "absolute"] = pool.snr_by if relative else "absolute"
+        self.earliest: Seconds = pool.onset.support[0] if pool.onset else 0.0
+        # Sorted, so that the order in which a recipe lists them does not decide the draws.
+        leads = sorted((pool.cooccurrence or {}).items())
+        self._leads = {label: lead for label, lead in leads if label in self.sources and lead.weight}
+        self._labels = Weighted(
+            {label: lead.weight for label, lead in self._leads.items()} or choices.weights
+        )
+        self._others = {
+            label: Weighted(sorted(each for each in (lead.others or {}).items() if each[0] in self.sources))
+            for label, lead in self._leads.items()
+        }
 
     def class_of(self, label: str) -> str:
-        return DECOY if self.pool.decoys else self.pool.rename.get(label, label)
+        return "decoy" if self.pool.decoys else self.pool.rename.get(label, label)
 
     def plays_whole(self, label: str) -> bool:
         whole = self.pool.whole
         return whole if isinstance(whole, bool) else label in whole or self.class_of(label) in whole
 
-    def draw(
+    def draw_labels(self, rng: np.random.Generator, empty: bool) -> list[str]:
+        """The bank's label for each event of a clip. An `empty` clip has no labelled event."""
+        if empty and self.pool.gives_labels:
+            return []
+        how_many = rng.random()
+        if not self._leads:
+            count = int((self.pool.count or _DEFAULT_COUNT).at(how_many))
+            return [self._labels.pick(each) for each in rng.random(count).tolist()]
+        lead = self._labels.pick(rng.random())
+        count = int((self.pool.count or self._leads[lead].count or _DEFAULT_COUNT).at(how_many))
+        others, fractions = self._others[lead], rng.random(max(count - 1, 0)).tolist()
+        return [lead, *(others.pick(each) if others.items else lead for each in fractions)][:count]
+
+    def draw_groups(
+        self,
+        labels: Sequence[str],
+        turns: Sequence[Source] | None,
+        samples: int,
+        used: set[Source],
+        rng: np.random.Generator,
+    ) -> tuple[list[EventGroup], int]:
+        """The groups that could fit the clip, and how many events were drawn in all. `turns` fixes their sources."""
+        groups, wanted, bout = [], 0, self.pool.bout
+        space = samples - to_samples(self.earliest, self._rate)
+        rows = rng.random((len(labels), len(UniformDraws._fields) + 1)).tolist()
+        for at, (label, (*row, own_seed)) in enumerate(zip(labels, rows, strict=True)):
+            drawn = UniformDraws(*row)
+            # Bouts and steps draw a varying amount, so each event has a stream to itself for them.
+            own = np.random.default_rng(int(own_seed * 2**53)) if bout or self.pool.steps else rng
+            # An event by itself is a bout of one, which may take all the space.
+            intervals = self._intervals(bout, own) if bout else [space]
+            varies = bout and bout.vary
+            within = min(space, intervals[0] if varies else min(intervals))
+            event = self._event(label, turns[at] if turns else None, drawn, within, used, own)
+            events: list[tuple[int, DrawnEvent]] = []
+            after = 0
+            for interval in intervals:
+                if events and varies:
+                    anew = UniformDraws(*own.random(len(drawn)).tolist())
+                    event = self._event(label, None, anew, min(space, interval), used, own)
+                if not event or after + event.samples > space:
+                    break
+                used.add(event.source)
+                events.append((after, event))
+                after += interval
+            wanted += len(intervals)
+            if events:
+                (_, first), (after, last) = events[0], events[-1]
+                groups.append(
+                    EventGroup(self, events, drawn, first.event.label, after + last.samples, first.pin)
+                )
+        return groups, wanted
+
+    def _intervals(self, bout: Bout, rng: np.random.Generator) -> list[int]:
+        """The samples from each repeat's onset to the next."""
+        return [to_samples(bout.interval.draw(rng), self._rate) for _ in range(int(bout.repeats.draw(rng)))]
+
+    def _event(
         self,
         label: str,
         turn: Source | None,
         drawn: UniformDraws,
-        steps: tuple[Step, ...],
         within: int,
         used: Collection[Source],
+        rng: np.random.Generator,
     ) -> DrawnEvent | None:
         """An event of at most `within` samples, if there can be one. `turn` is the source to prefer."""
-        pool, rate = self.pool, self.sample_rate
+        pool, rate = self.pool, self._rate
+        steps = tuple(pool.chain.plan(rng, self._context)) if pool.steps else ()
         growth = stretch = pool.stretch.at(drawn.stretch)
         if steps:
             scaling = [step for step in steps if not pool.chain.leaves[step.slot].sets_duration]
@@ -177,7 +256,9 @@ class SoundPlanner:
     def _labelling_of(self, source: Source) -> Literal["activity", "extent", "none"]:
         if not self.pool.gives_labels:
             return "none"
-        return "extent" if source.ref.region else self._labelling.of(self.class_of(source.label)).mode
+        return (
+            "extent" if source.ref.region else self._ambiences.labelling.of(self.class_of(source.label)).mode
+        )
 
     def _co_labels(
         self, source: Source, start: Seconds, duration: Seconds
@@ -217,115 +298,3 @@ def _opens_on_attack(source: Source, start: Seconds, sample_rate: int) -> bool:
         return False
     powers = source.scan.powers(0, 3)
     return len(powers) < 3 or bool(powers[0] > 1.5 * powers[2])
-
-
-@dataclass(slots=True)
-class EventGroup:
-    """An event, or the events of a bout, to be placed together."""
-
-    sounds: list[tuple[int, DrawnEvent]]
-    """Each with its distance in samples from the item's start."""
-    pin: Pin
-    drawn: UniformDraws
-
-    @property
-    def label(self) -> str:
-        return self.sounds[0][1].event.label
-
-    @property
-    def samples(self) -> int:
-        after, sound = self.sounds[-1]
-        return after + sound.samples
-
-
-class PoolPlanner:
-    """One pool, in one split. `weights` are those of the bank's labels."""
-
-    def __init__(self, sounds: SoundPlanner, weights: Mapping[str, float], context: Context) -> None:
-        self.sounds, self._context = sounds, context
-        self.pool, self.number, self.sources = sounds.pool, sounds.number, sounds.sources
-        self.earliest: Seconds = self.pool.onset.support[0] if self.pool.onset else 0.0
-        # Sorted, so that the order in which a recipe lists them does not decide the draws.
-        self._leads = {
-            label: lead
-            for label, lead in sorted((self.pool.cooccurrence or {}).items())
-            if label in self.sources and lead.weight
-        }
-        self._labels = Weighted({label: lead.weight for label, lead in self._leads.items()} or weights)
-        self._others = {
-            label: Weighted(sorted(each for each in (lead.others or {}).items() if each[0] in self.sources))
-            for label, lead in self._leads.items()
-        }
-        self._count = self.pool.count or fixed(1)
-
-    def draw_labels(self, rng: np.random.Generator) -> list[str]:
-        """The bank's label for each event of a clip."""
-        how_many = rng.random()
-        if not self._leads:
-            return [self._labels.pick(each) for each in rng.random(int(self._count.at(how_many))).tolist()]
-        lead = self._labels.pick(rng.random())
-        count = int((self.pool.count or self._leads[lead].count or self._count).at(how_many))
-        others = self._others[lead]
-        rest = [
-            others.pick(each) if others.items else lead for each in rng.random(max(count - 1, 0)).tolist()
-        ]
-        return [lead, *rest][:count]
-
-    def draw_items(
-        self,
-        labels: Sequence[str],
-        turns: Sequence[Source] | None,
-        samples: int,
-        used: set[Source],
-        rng: np.random.Generator,
-    ) -> tuple[list[EventGroup], int]:
-        """The items that could fit the clip, and how many events could not. `turns` fixes their sources."""
-        items, unplaced, bout = [], 0, self.pool.bout
-        room = samples - to_samples(self.earliest, self.sounds.sample_rate)
-        rows = rng.random((len(labels), len(UniformDraws._fields) + 1)).tolist()
-        for at, (label, (*row, own_seed)) in enumerate(zip(labels, rows, strict=True)):
-            drawn, turn = UniformDraws(*row), turns[at] if turns else None
-            # Bouts and steps draw a varying amount, so each event has a stream to itself for them.
-            own = np.random.default_rng(int(own_seed * 2**53)) if bout or self.pool.steps else rng
-            if bout:
-                sounds, wanted = self._bout(bout, label, turn, drawn, room, used, own)
-            else:
-                sound = self.sounds.draw(label, turn, drawn, self._steps(own), room, used)
-                sounds, wanted = [(0, sound)] if sound else [], 1
-            unplaced += wanted - len(sounds)
-            if sounds:
-                first = sounds[0][1]
-                used.add(first.source)
-                items.append(EventGroup(sounds, first.pin, drawn))
-        return items, unplaced
-
-    def _steps(self, rng: np.random.Generator) -> tuple[Step, ...]:
-        return tuple(self.pool.chain.plan(rng, self._context)) if self.pool.steps else ()
-
-    def _bout(
-        self,
-        bout: Bout,
-        label: str,
-        turn: Source | None,
-        drawn: UniformDraws,
-        room: int,
-        used: set[Source],
-        rng: np.random.Generator,
-    ) -> tuple[list[tuple[int, DrawnEvent]], int]:
-        """The repeats that fit into `room` samples, and how many were drawn."""
-        repeats = int(bout.repeats.draw(rng))
-        intervals = [to_samples(bout.interval.draw(rng), self.sounds.sample_rate) for _ in range(repeats)]
-        within = min(room, intervals[0] if bout.vary else min(intervals))
-        sound = self.sounds.draw(label, turn, drawn, self._steps(rng), within, used)
-        sounds: list[tuple[int, DrawnEvent]] = []
-        after = 0
-        for interval in intervals:
-            if sounds and bout.vary:
-                drawn = UniformDraws(*rng.random(len(drawn)).tolist())
-                sound = self.sounds.draw(label, None, drawn, self._steps(rng), min(room, interval), used)
-            if not sound or after + sound.samples > room:
-                break
-            used.add(sound.source)
-            sounds.append((after, sound))
-            after += interval
-        return sounds, repeats

@@ -18,10 +18,9 @@ from synthkit.dsp.mix import LOOP_CROSSFADE, add_into, fade, looped, peak
 from synthkit.dsp.noise import noise
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import fitted, with_channels
-from synthkit.plan import BackgroundPlan, Band, Decibels, EventPlan, Plan, Seconds, SourceRef
+from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds, SourceRef
 from synthkit.recipe import Recipe
 from synthkit.recipe.labels import LabelSettings
-from synthkit.recipe.scenes import Pool
 from synthkit.rooms import ROOMS, RenderContext
 
 
@@ -36,85 +35,10 @@ class SourceProvider(Protocol):
     def source(self, ref: SourceRef) -> Readable: ...
 
 
-def _layer_audio(
-    layer: BackgroundPlan, catalog: SourceProvider, rate: int, channels: int, samples: int
-) -> Audio:
-    """The layer before its level is set."""
-    if drawn := layer.noise:
-        return noise(drawn.colour, rate, drawn.seed, drawn.position, channels, samples)
-    assert layer.source
-    count = to_samples(layer.source_duration, rate)
-    audio = catalog.source(layer.source).read(layer.source_time, count, rate, channels)
-    if count < samples:
-        audio = looped(audio, samples, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
-    return with_channels(audio, channels)
-
-
-class BackgroundLevels:
-    """The background as events are measured against it, taken before any of them joins the mix.
-
-    `background` has the factor `scale`, as the whole clip does, and then measures `loudness`.
-    """
-
-    def __init__(self, plan: Plan, background: Audio, loudness: Decibels, scale: float) -> None:
-        self._rate = rate = plan.sample_rate
-        self._shift: Decibels = 20 * math.log10(scale)
-        self._loudness = loudness if math.isfinite(loudness) else plan.background_loudness + self._shift
-        bands = {event.snr_band for event in plan.events if event.level_by == "rms"}
-        self._rms: dict[Band | None, float] = {band: rms(background, rate, band) for band in bands}
-
-    def gain_for(self, event: EventPlan, sound: Meter) -> float:
-        """The factor that gives the event its level; 0 if there is nothing of it to measure."""
-        if event.level_by == "gain":
-            return to_gain(event.level + self._shift)
-        if event.level_by == "absolute":
-            return sound.gain_to(event.level + self._shift)
-        if event.level_by == "loudness":
-            return sound.gain_to(self._loudness + event.level)
-        own = rms(sound.audio, self._rate, event.snr_band)
-        if own <= rms(sound.audio, self._rate) * to_gain(ERASED):
-            return 0.0
-        return to_gain(event.level) * self._rms[event.snr_band] / own
-
-
 Span = tuple[str, Seconds, Seconds]
 
 _UNLABELLED = ""
 """Stands for a distractor's label while its steps are applied, to tell whether it survives them."""
-
-
-class DryEvent(NamedTuple):
-    audio: Audio
-    """Mono, if it comes from a bank."""
-    spans: list[Span]
-    """Its labels, timed from its own start."""
-
-
-def dry_event(
-    event: EventPlan,
-    source: Readable,
-    pool: Pool | None,
-    labelling: LabelSettings,
-    rate: int,
-    context: Context,
-) -> DryEvent | None:
-    """None if pitch, resampling or a step has erased it."""
-    audio = _warped(event, source, rate)
-    samples, fade_out = to_samples(event.duration, rate), to_samples(event.fade_out, rate)
-    if not event.steps:
-        audio = fitted(audio, samples)
-    fade(audio, min(to_samples(event.fade_in, rate), audio.shape[1]), min(fade_out, audio.shape[1]))
-    power = envelope(audio, rate)
-    if not power.sum() > _recorded_power(event, source) * to_gain(ERASED) ** 2:
-        return None
-    spans = _spans(event, power, audio.shape[1] / rate, labelling.of(event.label))
-    if pool and event.steps:
-        alone = Clip(audio, rate, [Event(*span) for span in spans], isolated=event.calls is None)
-        alone = fit(pool.chain.replay(alone, event.steps, context), samples)
-        audio, spans = alone.audio.copy(), [(each.label, each.onset, each.offset) for each in alone.events]
-        # A step may have left noise or a tail running at the end.
-        fade(audio, 0, fade_out)
-    return DryEvent(audio, [span for span in spans if span[0] != _UNLABELLED]) if spans else None
 
 
 def _warped(event: EventPlan, source: Readable, rate: int) -> Audio:
@@ -167,23 +91,14 @@ _KEPT_EVENTS = 48
 """Events held for a second mix. A clip with more renders them again, so that memory stays bounded."""
 
 
-class _Layer(NamedTuple):
-    label: str
-    audio: Audio
-    meter: Meter
-    gain: float
-
-    def scaled(self, scale: float) -> Audio:
-        return self.audio * np.float32(self.gain * scale)
-
-
-class _Heard(NamedTuple):
+class _WetEvent(NamedTuple):
     """An event in its room, before its level is set."""
 
     audio: Audio
-    extent: Meter
-    """Without the room's tail."""
+    meter: Meter
+    """It measures the event without the room's tail."""
     spans: list[Span]
+    """Its labels, timed from its own start."""
 
 
 class Renderer:
@@ -194,68 +109,115 @@ class Renderer:
         """The clip before its `steps`. A greater `length` in samples lets the background and the room go on."""
         rate, samples = plan.sample_rate, to_samples(plan.duration, plan.sample_rate)
         length = max(length, samples)
-        layers = []
-        for layer in plan.backgrounds:
-            audio = _layer_audio(layer, self._catalog, rate, plan.channels, length)
-            meter = Meter(audio, rate, samples)
-            layers.append(_Layer(layer.label, audio, meter, meter.gain_to(layer.loudness)))
-        heard = lru_cache(_KEPT_EVENTS)(partial(self._heard, plan, length))
-        if may_clip:
-            return _mixed(plan, layers, heard, stems, length, 1.0)
+        layers = [self._background(layer, rate, plan.channels, length) for layer in plan.backgrounds]
+        meters = [Meter(audio, rate, samples) for audio in layers]
+        events = lru_cache(_KEPT_EVENTS)(partial(self._event, plan, length))
+        mixed = partial(_mixed, plan, layers, meters, events, stems, length)
         # Loudness ignores what is under -70 LUFS, so scaling a loud mix down would change its SNRs by up to
         # a decibel. It is mixed again instead, with the events' levels set at the new scale.
         scale = 1.0
         for _ in range(_MOST_MIXES - 1):
-            clip = _mixed(plan, layers, heard, stems, length, scale)
-            if (highest := peak(clip.audio)) <= CEILING:
+            clip = mixed(scale)
+            if may_clip or (highest := peak(clip.audio)) <= CEILING:
                 return clip
             scale *= CEILING / highest * _HEADROOM
-        return below_full_scale(_mixed(plan, layers, heard, stems, length, scale))
+        return below_full_scale(mixed(scale))
 
-    def _heard(self, plan: Plan, length: int, number: int) -> _Heard | None:
+    def _background(self, layer: BackgroundPlan, rate: int, channels: int, samples: int) -> Audio:
+        """The layer before its level is set."""
+        if drawn := layer.noise:
+            return noise(drawn.colour, rate, drawn.seed, drawn.position, channels, samples)
+        assert layer.source
+        count = to_samples(layer.source_duration, rate)
+        audio = self._catalog.source(layer.source).read(layer.source_time, count, rate, channels)
+        if count < samples:
+            audio = looped(audio, samples, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
+        return with_channels(audio, channels)
+
+    def _event(self, plan: Plan, length: int, number: int) -> _WetEvent | None:
+        """None if pitch, resampling or a step has erased it."""
         event, rate = plan.events[number], plan.sample_rate
-        source = self._catalog.source(event.source)
-        pool = self._recipe.scenes[plan.scene].events[event.pool] if event.steps else None
-        if not (dry := dry_event(event, source, pool, self._recipe.labels, rate, self._context)):
+        source, samples = self._catalog.source(event.source), to_samples(event.duration, rate)
+        audio, fade_out = _warped(event, source, rate), to_samples(event.fade_out, rate)
+        if not event.steps:
+            audio = fitted(audio, samples)
+        fade(audio, min(to_samples(event.fade_in, rate), audio.shape[1]), min(fade_out, audio.shape[1]))
+        power = envelope(audio, rate)
+        if not power.sum() > _recorded_power(event, source) * to_gain(ERASED) ** 2:
             return None
-        audio = dry.audio
+        spans = _spans(event, power, audio.shape[1] / rate, self._recipe.labels.of(event.label))
+        if event.steps:
+            chain = self._recipe.scenes[plan.scene].events[event.pool].chain
+            alone = Clip(audio, rate, [Event(*span) for span in spans], isolated=event.calls is None)
+            alone = fit(chain.replay(alone, event.steps, self._context), samples)
+            audio, spans = (
+                alone.audio.copy(),
+                [(each.label, each.onset, each.offset) for each in alone.events],
+            )
+            # A step may have left noise or a tail running at the end.
+            fade(audio, 0, fade_out)
+        if not spans:
+            return None
         if plan.room:
             context = RenderContext(rate, plan.channels, self._context.catalog)
             remaining = length - to_samples(event.onset, rate)
             audio = ROOMS.named(plan.room.kind).render(audio, plan.room, event.position, context, remaining)
         audio = with_channels(audio, plan.channels)
-        return _Heard(audio, Meter(audio, rate, dry.audio.shape[1]), dry.spans)
+        return _WetEvent(
+            audio, Meter(audio, rate, samples), [span for span in spans if span[0] != _UNLABELLED]
+        )
 
 
 def _mixed(
     plan: Plan,
-    layers: list[_Layer],
-    heard: Callable[[int], _Heard | None],
+    layers: list[Audio],
+    meters: list[Meter],
+    events: Callable[[int], _WetEvent | None],
     stems: KeptStems,
     length: int,
     scale: float,
 ) -> Clip:
-    rate = plan.sample_rate
-    kept = [Stem("background", each.label, 0, each.scaled(scale)) for each in layers if stems == "all"]
-    mix = layers[0].scaled(scale) if layers else np.zeros((plan.channels, length), np.float32)
-    for layer in layers[1:]:
-        add_into(mix, layer.audio, 0, layer.gain * scale)
+    """The whole clip has the factor `scale`."""
+    rate, shift = plan.sample_rate, 20 * math.log10(scale)
+    gains = [
+        meter.gain_to(each.loudness) * scale for meter, each in zip(meters, plan.backgrounds, strict=True)
+    ]
+    mix = layers[0] * np.float32(gains[0]) if layers else np.zeros((plan.channels, length), np.float32)
+    kept = []
+    for number, (layer, audio, gain) in enumerate(zip(plan.backgrounds, layers, gains, strict=True)):
+        if number:
+            add_into(mix, audio, 0, gain)
+        if stems == "all":
+            kept.append(Stem("background", layer.label, 0, audio * np.float32(gain)))
+
+    # Events are measured against the background as it is before any of them joins the mix.
     background = mix[:, : to_samples(plan.duration, rate)]
-    level = (
-        layers[0].meter.loudness(layers[0].gain * scale) if len(layers) == 1 else loudness(background, rate)
-    )
-    levels = BackgroundLevels(plan, background, level, scale)
+    level = meters[0].loudness(gains[0]) if len(layers) == 1 else loudness(background, rate)
+    level = level if math.isfinite(level) else plan.background_loudness + shift
+    bands = {event.snr_band for event in plan.events if event.level_by == "rms"}
+    band_levels = {band: rms(background, rate, band) for band in bands}
+
+    def gain_for(event: EventPlan, meter: Meter) -> float:
+        """The factor that gives the event its level; 0 if there is nothing of it to measure."""
+        if event.level_by == "gain":
+            return to_gain(event.level + shift)
+        if event.level_by != "rms":
+            return meter.gain_to(event.level + (shift if event.level_by == "absolute" else level))
+        own = rms(meter.audio, rate, event.snr_band)
+        if own <= rms(meter.audio, rate) * to_gain(ERASED):
+            return 0.0
+        return to_gain(event.level) * band_levels[event.snr_band] / own
 
     placed: list[EventPlan] = []
     labels: list[Event] = []
     for number, event in enumerate(plan.events):
-        if not (sound := heard(number)) or not (gain := levels.gain_for(event, sound.extent)):
+        if not (wet := events(number)) or not (gain := gain_for(event, wet.meter)):
             continue
         start, origin = to_samples(event.onset, rate), len(placed)
-        add_into(mix, sound.audio, start, gain)
+        add_into(mix, wet.audio, start, gain)
         if stems != "none":
-            kept.append(Stem("foreground", event.label, start, sound.audio * np.float32(gain), origin))
-        for label, onset, offset in sound.spans:
+            kept.append(Stem("foreground", event.label, start, wet.audio * np.float32(gain), origin))
+        for label, onset, offset in wet.spans:
             onset, offset = event.onset + onset, min(event.onset + offset, plan.duration)
             if onset < offset:
                 labels.append(Event(label, onset, offset, origin=origin))
@@ -272,6 +234,7 @@ _ROUNDING = 1e-9
 
 
 def cleaned_up(clip: Clip, settings: LabelSettings) -> Clip:
+    """Merge and extend a finished clip's labels, class by class, as DESED does."""
     if not settings.clean_up and not settings.per_class:
         return clip
     events: list[Event] = []
@@ -283,17 +246,15 @@ def cleaned_up(clip: Clip, settings: LabelSettings) -> Clip:
             continue
         if event.offset - event.onset < rules.min_duration:
             offset = min(event.onset + rules.min_duration, clip.duration)
-            event = replace(
-                event, onset=max(min(event.onset, offset - rules.min_duration), 0.0), offset=offset
-            )
+            event = event.moved(max(min(event.onset, offset - rules.min_duration), 0.0), offset)
         kind = (event.label, event.weight, event.layer if event.weight < 1 else 0)
         previous = events[latest[kind]] if kind in latest else None
         if previous and (
             event.onset - previous.offset < rules.merge_gap - _ROUNDING
             or event.onset - previous.onset < rules.merge_onsets - _ROUNDING
         ):
-            events[latest[kind]] = replace(
-                previous, onset=min(previous.onset, event.onset), offset=max(previous.offset, event.offset)
+            events[latest[kind]] = previous.moved(
+                min(previous.onset, event.onset), max(previous.offset, event.offset)
             )
         else:
             latest[kind] = len(events)
