@@ -38,7 +38,10 @@ class Step:
     @property
     def source(self) -> "SourceRef | None":
         """The recording of noise or of a room that the step used, if any."""
-        return SourceRef.from_data(data) if isinstance(data := self.drawn.get("source"), dict) else None
+        if not isinstance(data := self.drawn.get("source"), dict):
+            return None
+        region, band = data["region"], data["band"]  # JSON has lists for tuples
+        return SourceRef(data["bank"], data["file"], region and tuple(region), band and tuple(band))
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,12 +54,6 @@ class SourceRef:
     region: tuple[Seconds, Seconds] | None = None
     band: Band | None = None
     """The region's box, to which it is band-limited."""
-
-    @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "SourceRef":
-        """From JSON, which has lists for tuples."""
-        region, band = data["region"], data["band"]
-        return cls(data["bank"], data["file"], region and tuple(region), band and tuple(band))
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +145,11 @@ class EventPlan:
     calls: tuple[tuple[Seconds, Seconds], ...] | None = None
     """Where it stands out from its source's ambience, timed as `co_labels` are. None if all of it counts."""
 
+    @property
+    def classes(self) -> set[str]:
+        """The classes that it is labelled with. A distractor or a decoy has none."""
+        return set() if self.labelling == "none" else {self.label, *(label for label, _, _ in self.co_labels)}
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
@@ -165,7 +167,7 @@ class Plan:
     room: CustomRoomPlan | RoomPlan | None = None
     steps: tuple[Step, ...] = ()
     unplaced: int = 0
-    """How many drawn events found no room in the clip, or no source."""
+    """How many drawn events did not fit the clip, or had no source."""
 
     @property
     def id(self) -> str:
@@ -193,7 +195,7 @@ class Plan:
         return event.level - self.background_loudness if event.level_by == "absolute" else event.level
 
     def sources(self) -> Iterator[SourceRef]:
-        """Every recording that is heard in the clip, but for those of a partner that a step mixes in."""
+        """Every recording that sounds in the clip, but for those of a partner that a step mixes in."""
         steps = (*self.steps, *(step for event in self.events for step in event.steps))
         parts = (*self.backgrounds, *self.events, self.room, *steps)
         return (source for part in parts if (source := getattr(part, "source", None)))

@@ -149,12 +149,8 @@ _swapped_quarters, _swapped_halves = (picking([lane ^ by for lane in range(WIDTH
 @inlined
 def _four_rows(matrix: NDArray[np.float32], first: int) -> tuple[Lanes, ...]:
     at = first * WIDTH
-    return (
-        load(matrix, at),
-        load(matrix, at + WIDTH),
-        load(matrix, at + 2 * WIDTH),
-        load(matrix, at + 3 * WIDTH),
-    )
+    first, second = load(matrix, at), load(matrix, at + WIDTH)
+    return first, second, load(matrix, at + 2 * WIDTH), load(matrix, at + 3 * WIDTH)
 
 
 @inlined

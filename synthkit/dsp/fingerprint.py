@@ -1,6 +1,6 @@
 """Acoustic fingerprints, which survive lossy coding, resampling, gain and trimming, and the search for matching ones.
 
-It is a list of landmarks. Each lies on a peak of the sound's power, and so moves with the sound wherever a copy was
+A fingerprint is a list of landmarks. Each lies on a peak of the power, and so moves with the sound wherever a copy was
 cut. It notes the strongest frequency in each of 16 bands, at the peak and a moment later. Spectra are taken only at
 the landmarks, which is why this costs far less than decoding does.
 """

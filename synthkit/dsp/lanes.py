@@ -35,15 +35,14 @@ def _operation(typing: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(typing))
 
 
-def _address(
-    context: Any, builder: Any, array_type: Any, array: Any, index: Any, vector: Any = _VECTOR
-) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
+    vector = ir.VectorType(context.get_data_type(array_type.dtype), WIDTH)
     return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
 
 
-def _is_flat_float32(array: Any) -> bool:
-    return bool(array.dtype == types.float32 and array.layout == "C")
+def _is_flat(array: Any, *dtypes: Any) -> bool:
+    return array.dtype in dtypes and array.layout == "C"
 
 
 def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
@@ -52,25 +51,13 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
 
 @_operation
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`array.flat[index : index + WIDTH]`"""
+    """`array.flat[index : index + WIDTH]`, from float32 or 16-bit integers."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, array, *values), align=4)
+        lanes = builder.load(_address(context, builder, array, *values), align=array.dtype.bitwidth // 8)
+        return lanes if array.dtype == types.float32 else builder.sitofp(lanes, _VECTOR)
 
-    return (_LANES(array, types.intp), emit) if _is_flat_float32(array) else None
-
-
-@_operation
-def load_integers(_: Any, array: Any, index: Any) -> Any:
-    """The same from 16-bit integers."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(
-            context, builder, array, values[0], values[1], ir.VectorType(ir.IntType(16), WIDTH)
-        )
-        return builder.sitofp(builder.load(address, align=2), _VECTOR)
-
-    return (_LANES(array, types.intp), emit) if array.dtype == types.int16 and array.layout == "C" else None
+    return (_LANES(array, types.intp), emit) if _is_flat(array, types.float32, types.int16) else None
 
 
 @_operation
@@ -81,7 +68,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, types.intp, _LANES), emit) if _is_flat_float32(array) else None
+    return (types.none(array, types.intp, _LANES), emit) if _is_flat(array, types.float32) else None
 
 
 @_operation
@@ -109,14 +96,17 @@ def total(_: Any, lanes: Any) -> Any:
     return types.float32(_LANES), emit
 
 
-@_operation
-def larger(_: Any, first: Any, second: Any) -> Any:
-    """The larger value in each lane."""
+def _binary(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """An operation on two values, from a function that gives its instructions to the builder."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", *values), *values)
+    def typing(_: Any, first: Any, second: Any) -> Any:
+        return _LANES(_LANES, _LANES), lambda _, builder, __, values: emit(builder, *values)
 
-    return _LANES(_LANES, _LANES), emit
+    return _operation(typing)
+
+
+larger = _binary(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+"""The larger value in each lane."""
 
 
 @inlined
@@ -129,12 +119,8 @@ def aligned(count: int) -> Audio:
 
 def picking(order: list[int]) -> Callable[..., Any]:
     """An operation that picks lanes from two values laid end to end."""
-
-    def pick(_: Any, first: Any, second: Any) -> Any:
-        indices = ir.Constant(ir.VectorType(_INDEX, WIDTH), order)
-        return _LANES(_LANES, _LANES), lambda _, builder, __, values: builder.shuffle_vector(*values, indices)
-
-    return _operation(pick)
+    indices = ir.Constant(ir.VectorType(_INDEX, WIDTH), order)
+    return _binary(lambda builder, a, b: builder.shuffle_vector(a, b, indices))
 
 
 evens = picking(list(range(0, 2 * WIDTH, 2)))
@@ -144,14 +130,11 @@ zip_low = picking(_ZIPPED[:WIDTH])
 zip_high = picking(_ZIPPED[WIDTH:])
 
 
-def _define(python_operator: Any, instruction: str) -> None:
-    @_operation
-    def apply(_: Any, left: Any, right: Any) -> Any:
-        return _LANES(_LANES, _LANES), lambda _, builder, __, values: getattr(builder, instruction)(*values)
-
+def _define(python_operator: Any, instruction: Callable[[Any, Any, Any], Any]) -> None:
+    apply = _binary(instruction)
     overload(python_operator)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define(operator.add, ir.IRBuilder.fadd)
+_define(operator.sub, ir.IRBuilder.fsub)
+_define(operator.mul, ir.IRBuilder.fmul)

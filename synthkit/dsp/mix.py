@@ -30,12 +30,10 @@ def peak(audio: Audio) -> float:
     """The largest magnitude; NaN if there is one."""
     # Magnitudes order as their bit patterns do, and an integer maximum vectorises.
     bits = np.asarray(audio, np.float32).reshape(-1).view(np.int32)
-    largest = np.zeros(1, np.int32)
     highest = np.int32(0)
     for at in range(len(bits)):
         highest = max(highest, np.int32(bits[at] & 0x7FFFFFFF))
-    largest[0] = highest
-    return float(largest.view(np.float32)[0])
+    return float(np.int32(highest).view(np.float32))
 
 
 @inlined
@@ -98,18 +96,18 @@ def looped(audio: Audio, samples: int, crossfade: int, phase: float = 0.0) -> Au
     return out
 
 
-_HOP: Seconds = 0.004
+_COMPRESSOR_HOP: Seconds = 0.004
 
 
 def compressor_gains(
     audio: Audio, sample_rate: int, threshold: Decibels, ratio: float, attack: Seconds, release: Seconds
 ) -> Audio:
     """One factor per sample. `threshold` counts from the loudest frame."""
-    hop = max(round(_HOP * sample_rate), 1)
+    hop = max(round(_COMPRESSOR_HOP * sample_rate), 1)
     energy = frame_energy(audio, float(hop))
     knee = max(energy.max() * 10 ** (threshold / 10), np.finfo(np.float64).tiny)
     cuts = np.log(np.maximum(energy / knee, 1)) * (1 - 1 / ratio) / 2
-    _hold(cuts, math.exp(-_HOP / attack), math.exp(-_HOP / release))
+    _hold(cuts, math.exp(-_COMPRESSOR_HOP / attack), math.exp(-_COMPRESSOR_HOP / release))
     return _interpolated(np.exp(-cuts), hop)[: audio.shape[1]]
 
 
@@ -131,9 +129,8 @@ def _interpolated(gains: Envelope, hop: int) -> Audio:
     curve = np.empty(len(gains) * hop, np.float32)
     for frame in range(len(gains)):
         start = np.float32(min(gains[frame], gains[max(frame - 1, 0)]))
-        slope = (np.float32(min(gains[frame], gains[min(frame + 1, len(gains) - 1)])) - start) / np.float32(
-            hop
-        )
+        end = np.float32(min(gains[frame], gains[min(frame + 1, len(gains) - 1)]))
+        slope = (end - start) / np.float32(hop)
         part = curve[frame * hop : (frame + 1) * hop]
         for at in range(hop):
             part[at] = start + slope * np.float32(np.int32(at))

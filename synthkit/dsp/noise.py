@@ -26,9 +26,8 @@ def _loops(colour: str, sample_rate: int, seed: int) -> list[Audio]:
     rng = np.random.default_rng(seed)
     loops = []
     for length in _LENGTHS:
-        relative = np.arange(1, length // 2 + 1, dtype=np.float32) * np.float32(
-            sample_rate / length / _LOWEST
-        )
+        bins = np.arange(1, length // 2 + 1, dtype=np.float32)
+        relative = bins * np.float32(sample_rate / length / _LOWEST)
         shape = np.where(relative < 1, relative, relative ** (-_EXPONENTS[colour] / 2))
         spectrum = rng.standard_normal(2 * len(shape), np.float32).view(np.complex64) * shape
         loop = fft.irfft(np.concatenate([np.zeros(1, np.complex64), spectrum]), length)

@@ -5,7 +5,7 @@ read position jumps back or ahead to the most similar waveform, to a fraction of
 attack or a sudden stop, and the last splice before one brings the drift there to zero, so clicks are neither
 lost nor doubled, and the edges of sounds stay on their labels.
 
-All positions here are in input samples. The offset is the read position less the samples played so far.
+Positions of splices are in input samples. The offset is the read position less the samples played so far.
 """
 
 import math
@@ -25,7 +25,6 @@ from synthkit.dsp.lanes import (
     evens,
     larger,
     load,
-    load_integers,
     odds,
     splat,
     store,
@@ -95,12 +94,12 @@ def _fold(first: Lanes, second: Lanes) -> Lanes:
 def _products(padded: Audio, taps: Taps, width: int, start: int, position: int) -> Lanes:
     """One output, still spread over the lanes."""
     row = ((position >> FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * width
-    lanes = load(padded, start) * load_integers(taps, row)
-    lanes = lanes + load(padded, start + WIDTH) * load_integers(taps, row + WIDTH)
-    lanes = lanes + load(padded, start + 2 * WIDTH) * load_integers(taps, row + 2 * WIDTH)
+    lanes = load(padded, start) * load(taps, row)
+    lanes = lanes + load(padded, start + WIDTH) * load(taps, row + WIDTH)
+    lanes = lanes + load(padded, start + 2 * WIDTH) * load(taps, row + 2 * WIDTH)
     tap = _FEWEST_TAPS
     while tap < width:
-        lanes, tap = lanes + load(padded, start + tap) * load_integers(taps, row + tap), tap + WIDTH
+        lanes, tap = lanes + load(padded, start + tap) * load(taps, row + tap), tap + WIDTH
     return lanes
 
 
@@ -322,11 +321,7 @@ def find_splices(padded: Audio, margin: int, factor: float, millisecond: float) 
         if last:
             guard += 1
             position, free_from = max(position, guard_end), guard_end
-    rows = np.empty((len(splices), 4))
-    for row, splice in enumerate(splices):
-        for column in range(4):
-            rows[row, column] = splice[column]
-    return rows
+    return np.array(splices)
 
 
 _MOST_SAMPLES = 2_000_000_000
@@ -354,9 +349,9 @@ class Warp:
         ends = np.append(begins[1:] + fades[1:], self.samples * self.ratio)
         first = np.maximum(start - taps.shape[1] - offsets, begins)
         last = np.minimum(start + audio.shape[1] + taps.shape[1] - offsets, ends)
-        heard = first < last
-        low = math.floor(first[heard].min(initial=self.samples * self.ratio) / self.ratio)
-        high = min(math.ceil(last[heard].max(initial=0) / self.ratio), self.samples)
+        overlaps = first < last
+        low = math.floor(first[overlaps].min(initial=self.samples * self.ratio) / self.ratio)
+        high = min(math.ceil(last[overlaps].max(initial=0) / self.ratio), self.samples)
         padded = _padded(audio, margin)
         return _play(padded, margin, start, taps, self.ratio, self.splices, low, max(low, high)), low
 

@@ -12,15 +12,12 @@ import numpy as np
 from synthkit.report.page import Component
 
 
-def round_step(span: float, most: int) -> float:
-    """The least of 1, 2 or 5 times a power of ten that crosses `span` in at most so many steps."""
-    power = math.pow(10, math.floor(math.log10(span / most)))
-    return next(power * factor for factor in (1, 2, 5, 10) if power * factor * most >= span * (1 - 1e-9))
-
-
-def round_edges(low: float, high: float, most: int, finest: float = 0.0) -> list[float]:
+def _round_edges(low: float, high: float, most: int, finest: float = 0.0) -> list[float]:
     """Evenly spaced round numbers, from `low` or below to `high` or above."""
-    step = max(round_step(high - low if high - low > 1e-9 else abs(high) or 1, most), finest)
+    span = high - low if high - low > 1e-9 else abs(high) or 1
+    # The least of 1, 2 or 5 times a power of ten that crosses the span in at most so many steps.
+    power = math.pow(10, math.floor(math.log10(span / most)))
+    step = max(next(power * by for by in (1, 2, 5, 10) if power * by * most >= span * (1 - 1e-9)), finest)
     first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
     return [round(number * step, 12) for number in range(first, max(last, first + 1) + 1)]
 
@@ -34,20 +31,15 @@ class Axis:
     @classmethod
     def over(cls, low: float, high: float, most: int = 6, finest: float = 0.0) -> Self:
         """Just this range, with the round ticks that fall inside it."""
-        ticks = [at for at in round_edges(low, high, most, finest) if low - 1e-9 <= at <= high + 1e-9]
+        ticks = [at for at in _round_edges(low, high, most, finest) if low - 1e-9 <= at <= high + 1e-9]
         return cls(low, high, [(at, f"{at:,.10g}") for at in ticks])
 
     @classmethod
     def around(cls, values: Iterable[float], most: int = 5, finest: float = 0.0) -> Self:
         """From the tick below the values to the tick above them."""
         values = list(values) or [0]
-        edges = round_edges(min(values), max(values), most, finest)
+        edges = _round_edges(min(values), max(values), most, finest)
         return cls(edges[0], edges[-1], [(at, f"{at:,.10g}") for at in edges])
-
-    @classmethod
-    def of_names(cls, names: Sequence[str]) -> Self:
-        """Name number `i` stands at `i`."""
-        return cls(-0.5, len(names) - 0.5, list(enumerate(names)))
 
     def at(self, value: float) -> float:
         """From 0 to 1 along the axis."""
@@ -59,18 +51,39 @@ _MOST_DOTS = 30
 
 
 class Point(NamedTuple):
+    """One value of a `LineChart`.
+
+    Args:
+        x: A number or a name. If any in a chart is text, all are names, evenly spaced in order of appearance.
+        y: The value. None leaves a gap.
+        interval: The low and the high end of its confidence interval.
+        note: Text that is added to what hovering shows.
+    """
+
     x: float | str
-    """If any in a chart is text, all are names, evenly spaced in order of appearance."""
     y: float | None
-    """None leaves a gap."""
     interval: Sequence[float] | None = None
     note: str = ""
-    """Added to what hovering shows."""
 
 
 @dataclass(frozen=True)
 class LineChart(Component):
-    """One line for each series, in a band of its intervals."""
+    """One line for each series, in a band of its intervals.
+
+    Args:
+        title: The heading.
+        series: The points of each line, by its name.
+        x_label: The text under the axis.
+        caption: A sentence under the chart.
+        y_range: By default, round numbers that hold every value and interval.
+        steps: Whether to hold each value until the next.
+        joined: False draws only dots and their intervals, for names that have no order.
+
+    Example:
+        >>> from synthkit.report.charts import LineChart, Point
+        >>> "<svg" in LineChart("F1", {"crnn": [Point(0, 0.4), Point(10, 0.7)]}).__html__()
+        True
+    """
 
     template = "line_chart.html"
 
@@ -79,11 +92,8 @@ class LineChart(Component):
     x_label: str = ""
     caption: str = ""
     y_range: tuple[float, float] | None = None
-    """By default, round numbers that hold every value and interval."""
     steps: bool = False
-    """Hold each value until the next."""
     joined: bool = True
-    """False draws only dots and their intervals, for names that have no order."""
 
     @cached_property
     def _points(self) -> list[Point]:
@@ -97,7 +107,7 @@ class LineChart(Component):
     @cached_property
     def x(self) -> Axis:
         if self._names:
-            return Axis.of_names(self._names)
+            return Axis(-0.5, len(self._names) - 0.5, list(enumerate(self._names)))
         values = [float(point.x) for point in self._points]
         return Axis.around(values, 6, finest=all(value.is_integer() for value in values))
 
@@ -134,37 +144,40 @@ class LineChart(Component):
         return [f"{x:.4f},{1 - self.y.at(y):.4f}" for x, y in points]
 
 
-@dataclass(frozen=True)
 class Histogram(Component):
+    """The per cent of the values in each of up to 30 bins.
+
+    Args:
+        title: The heading.
+        values: At least one number. If all are whole numbers close together, each has its own column.
+        x_label: The text under the axis, such as the unit.
+        caption: A sentence under the chart.
+    """
+
     template = "histogram.html"
 
-    title: str
-    edges: Sequence[float]
-    shares: Sequence[float]
-    """In per cent."""
-    x: Axis
-    x_label: str
-    caption: str = ""
-    whole: bool = False
-    """Each column is one whole number."""
-
-    @classmethod
-    def of(cls, title: str, values: Sequence[float], x_label: str, caption: str = "") -> Self:
+    def __init__(self, title: str, values: Sequence[float], x_label: str, caption: str = "") -> None:
+        self.title, self.x_label, self.caption = title, x_label, caption
         low, high = min(values), max(values)
-        whole = all(float(value).is_integer() for value in values) and high - low <= 30
-        edges = (np.arange(low, high + 2) - 0.5).tolist() if whole else round_edges(low, high, 30)
+        self.whole = whole = all(float(value).is_integer() for value in values) and high - low <= 30
+        self.edges = edges = (
+            (np.arange(low, high + 2) - 0.5).tolist() if whole else _round_edges(low, high, 30)
+        )
         counts, _ = np.histogram(np.clip(values, edges[0], edges[-1]), edges)
-        x = Axis.over(edges[0], edges[-1], 8 if whole else 6, finest=whole)
-        return cls(title, edges, (100 * counts / len(values)).tolist(), x, x_label, caption, whole)
-
-    @cached_property
-    def y(self) -> Axis:
-        return Axis.around([0, *self.shares], 4)
+        self.shares = (100 * counts / len(values)).tolist()
+        self.x = Axis.over(edges[0], edges[-1], 8 if whole else 6, finest=whole)
+        self.y = Axis.around([0, *self.shares], 4)
 
 
 @dataclass(frozen=True)
 class Bars(Component):
-    """A named bar for each count. Many flow into columns."""
+    """A named bar for each count. Many bars flow into columns.
+
+    Args:
+        title: The heading.
+        counts: The length of each bar, by its name.
+        caption: A sentence under the chart.
+    """
 
     template = "bars.html"
 
@@ -175,7 +188,14 @@ class Bars(Component):
 
 @dataclass(frozen=True)
 class Matrix(Component):
-    """Shares from 0 to 1, as shades. None is a cell with nothing to say."""
+    """Shares from 0 to 1, as shades.
+
+    Args:
+        title: The heading.
+        rows, columns: Their names.
+        shares: A list for each row. None leaves a cell empty.
+        caption: A sentence under the chart.
+    """
 
     template = "matrix.html"
 

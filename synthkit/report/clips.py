@@ -9,8 +9,7 @@ from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
 from synthkit.report.page import render
-from synthkit.report.player import Take, boxes_of, lanes_of, players, setting_of
-from synthkit.report.spectrogram import RANGE, SHADES, Spectrogram
+from synthkit.report.player import RANGE, SHADES, Player, Spectrogram, boxes_of, lanes_of, setting_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +50,7 @@ def plot_clip(clip: Clip) -> "Figure":
     from matplotlib.figure import Figure
 
     _require_clip(clip)
-    picture, lanes = Spectrogram.of(clip.audio, clip.sample_rate), lanes_of(boxes_of(clip))
+    picture, lanes = Spectrogram(clip.audio, clip.sample_rate), lanes_of(boxes_of(clip))
     rows = max(sum(len(lane.rows) for lane in lanes), 1)
     heights = [_PICTURE_INCHES, min(rows * _ROW_INCHES, _MOST_ROW_INCHES)]
     figure = Figure(figsize=(10, sum(heights) + 0.9), layout="constrained")
@@ -75,9 +74,9 @@ def plot_clip(clip: Clip) -> "Figure":
     row, middles = 0, []
     for lane in lanes:
         middles.append(row + (len(lane.rows) - 1) / 2)
-        for marks in lane.rows:
-            for mark in marks:
-                event, fill = mark.event, 0 if mark.flaw else 0.25 + 0.75 * mark.event.weight
+        for boxes in lane.rows:
+            for box in boxes:
+                event, fill = box.event, 0 if box.flaw else 0.25 + 0.75 * box.event.weight
                 length = event.offset - event.onset
                 below.barh(
                     row, length, 0.7, event.onset, facecolor=(lane.colour, fill), edgecolor=lane.colour
@@ -114,12 +113,10 @@ def clip_html(clip: Clip) -> str:
         True
     """
     _require_clip(clip)
-    tags = [
-        *setting_of(clip),
-        f"{clip.sample_rate / 1000:g} kHz",
-        *[f"{clip.channels} channels"] * (clip.channels > 1),
-    ]
-    [player] = players([Take(clip.plan.id if clip.plan else "Clip", clip, tags=tags)], (), _LONGEST)
+    tags = [*setting_of(clip), f"{clip.sample_rate / 1000:g} kHz"]
+    if clip.channels > 1:
+        tags.append(f"{clip.channels} channels")
+    player = Player(clip.plan.id if clip.plan else "Clip", clip, _LONGEST, tags).encode()
     # Where a notebook lets it, the page then fits the frame to itself.
     height = 300 + 22 * sum(len(lane.rows) for lane in player.groups[""])
     page = escape(render("clip.html", player=player))

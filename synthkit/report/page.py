@@ -3,7 +3,6 @@
 A page's template extends `layout.html`. Whatever is put into one is escaped, unless it is a `Component`.
 """
 
-from base64 import b64encode
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, ClassVar
@@ -22,10 +21,6 @@ _COLOURS = (
 def colour(number: int) -> str:
     """Of a class or a series. They repeat, so a name always stands beside one."""
     return _COLOURS[number % len(_COLOURS)]
-
-
-def data_url(kind: str, content: bytes) -> Markup:
-    return Markup(f"data:{kind};base64,{b64encode(content).decode()}")
 
 
 def short(value: float) -> str:

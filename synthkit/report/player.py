@@ -1,60 +1,121 @@
 """A clip to see and hear: a spectrogram, one lane of labels for each class on the same time axis, and its audio."""
 
 import io
+import math
+from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
 import soundfile
+from markupsafe import Markup
+from numpy.lib.stride_tricks import sliding_window_view
 
 from synthkit.clip import Audio, Clip, Event, to_gain, to_samples
 from synthkit.formats.audio import resampled, with_channels
-from synthkit.plan import Decibels, EventPlan, Plan, Seconds, SourceRef, Step
+from synthkit.plan import Decibels, EventPlan, Hertz, Plan, Seconds, SourceRef, Step
 from synthkit.report.charts import Axis
-from synthkit.report.page import Component, colour, data_url, short
-from synthkit.report.spectrogram import Spectrogram
+from synthkit.report.page import Component, colour, short
+
+SHADES = ("#0b0d1a", "#241a4f", "#63237b", "#ad3572", "#ea6250", "#fbb061", "#fdf6c3")
+RANGE: Decibels = 70
+"""From the brightest shade to the darkest."""
+_ROWS, _MOST_COLUMNS = 160, 1000
+_WINDOW: Seconds = 0.032
+_LONGEST_WINDOW = 2048
+_QUIETEST_PEAK: Decibels = -100
+"""So that silence is dark."""
+
+
+def _mels(frequency: Hertz) -> float:
+    return math.log1p(frequency / 700)
+
+
+class Spectrogram:
+    """`levels` are decibels, shaped (rows, columns), with the highest mel band first."""
+
+    def __init__(self, audio: Audio, sample_rate: int) -> None:
+        from scipy.fft import rfft
+
+        mono = np.nan_to_num(with_channels(audio, 1)[0], posinf=0, neginf=0)
+        size = min(2 ** round(math.log2(max(_WINDOW * sample_rate, 16))), _LONGEST_WINDOW)
+        columns = min(math.ceil(len(mono) * 8 / size), _MOST_COLUMNS)
+        # A column that is longer than a window shows the loudest of several, so that no click goes unseen.
+        looks = math.ceil(len(mono) / columns / (size / 2))
+        centres = ((np.arange(columns * looks) + 0.5) * len(mono) / (columns * looks)).astype(np.int64)
+        frames = sliding_window_view(np.pad(mono, size // 2), size)
+        window = (np.hanning(size) * 4 / size).astype(np.float32)
+        power = np.zeros((columns, size // 2 + 1), np.float32)
+        for look in range(looks):
+            np.maximum(power, np.abs(rfft(frames[centres[look::looks]] * window)) ** 2, out=power)
+        edges = 700 * np.expm1(np.linspace(0, _mels(sample_rate / 2), _ROWS + 1))
+        first_bins = np.minimum(np.round(edges[:-1] * size / sample_rate).astype(np.int64), size // 2)
+        bands = np.maximum.reduceat(power, first_bins, axis=1)
+        self.levels, self.nyquist = 10 * np.log10(bands.T[::-1] + np.float32(1e-20)), sample_rate / 2
+        self.peak: Decibels = max(float(self.levels.max()), _QUIETEST_PEAK)
+
+    @property
+    def ticks(self) -> list[tuple[float, str]]:
+        """Round frequencies, each with its height from 0 to 1."""
+        found: list[tuple[float, str]] = []
+        for hertz in (factor * 10**power for power in range(2, 6) for factor in (1, 2, 5)):
+            height = _mels(hertz) / _mels(self.nyquist)
+            if (found[-1][0] if found else 0) + 0.14 < height < 0.95:
+                found.append((height, f"{hertz / 1000:g} kHz" if hertz >= 1000 else f"{hertz} Hz"))
+        return found
+
+    def webp(self, peak: Decibels) -> bytes:
+        """With the brightest shade at `peak`."""
+        from PIL import Image, ImageColor
+
+        stops = np.array([ImageColor.getrgb(shade) for shade in SHADES]).T
+        places = np.linspace(0, len(SHADES) - 1, 256)
+        palette = np.stack([np.interp(places, range(len(SHADES)), part) for part in stops], axis=1)
+        shades = (255 * np.clip(1 + (self.levels - peak) / RANGE, 0, 1)).astype(np.uint8)
+        encoded = io.BytesIO()
+        Image.fromarray(palette.astype(np.uint8)[shades]).save(encoded, "WEBP", quality=70, method=0)
+        return encoded.getvalue()
+
 
 Fact = tuple[str, str]
 _NO_CLASS = "#8b90a0"
 
 
-@dataclass(frozen=True)
-class LabelBox:
+class LabelBox(NamedTuple):
     event: Event
     facts: Sequence[Fact] = ()
     flaw: str = ""
     """Why it is drawn hollow: `missed`, `false alarm` or `not labelled`."""
 
 
-@dataclass(frozen=True)
-class Lane:
+class Lane(NamedTuple):
     label: str
     colour: str
-    rows: list[list[LabelBox]] = field(default_factory=list)
-    """Marks that overlap are in different rows."""
+    rows: list[list[LabelBox]]
+    """Boxes that overlap are in different rows."""
 
 
-def lanes_of(marks: Iterable[LabelBox], classes: Sequence[str] = ()) -> list[Lane]:
-    """In the order of `classes`, which also gives the colours. By default they are the marks' own, sorted."""
-    marks = sorted(marks, key=lambda mark: mark.event.onset)
-    present = sorted({mark.event.label for mark in marks})
+def lanes_of(boxes: Iterable[LabelBox], classes: Sequence[str] = ()) -> list[Lane]:
+    """In the order of `classes`, which also gives the colours. By default they are the boxes' own, sorted."""
+    boxes = sorted(boxes, key=lambda box: box.event.onset)
+    present = sorted({box.event.label for box in boxes})
     numbers = {label: number for number, label in enumerate(classes or present)}
     lanes = {
-        label: Lane(label, colour(numbers[label]) if label in numbers else _NO_CLASS)
+        label: Lane(label, colour(numbers[label]) if label in numbers else _NO_CLASS, [])
         for label in sorted(present, key=lambda label: numbers.get(label, len(numbers)))
     }
-    for mark in marks:
-        rows = lanes[mark.event.label].rows
-        if free := next((row for row in rows if row[-1].event.offset <= mark.event.onset), None):
-            free.append(mark)
+    for box in boxes:
+        rows = lanes[box.event.label].rows
+        if free := next((row for row in rows if row[-1].event.offset <= box.event.onset), None):
+            free.append(box)
         else:
-            rows.append([mark])
+            rows.append([box])
     return list(lanes.values())
 
 
 def boxes_of(clip: Clip) -> list[LabelBox]:
     """Its labels and, unless a step may have moved them, the sounds that were placed without one."""
-    marks = [LabelBox(event, facts_about(event, clip.plan)) for event in clip.events]
+    boxes = [LabelBox(event, facts_about(event, clip.plan)) for event in clip.events]
     if clip.supervision == "weak":
         return [
             LabelBox(Event(label, 0, clip.duration), [("Weak label", "somewhere in the clip")])
@@ -63,8 +124,8 @@ def boxes_of(clip: Clip) -> list[LabelBox]:
     if clip.plan and not clip.steps:
         for placed in (each for each in clip.plan.events if each.labelling == "none"):
             extent = Event(placed.label, placed.onset, placed.onset + placed.duration)
-            marks.append(LabelBox(extent, list(_placement(placed, clip.plan)), "not labelled"))
-    return marks
+            boxes.append(LabelBox(extent, list(_placement(placed, clip.plan)), "not labelled"))
+    return boxes
 
 
 def facts_about(event: Event, plan: Plan | None) -> list[Fact]:
@@ -106,81 +167,55 @@ _PLAYED_PEAK: Decibels = -3
 _MOST_BOOST: Decibels = 60
 
 
-@dataclass(frozen=True)
-class Take:
-    """What a player is to show."""
-
-    title: str
-    clip: Clip
-    marks: Mapping[str, Sequence[LabelBox]] | None = None
-    """Groups of lanes by their headings. By default, the clip's own labels."""
-    start: Seconds = 0.0
-    """When the audio begins, on the clock of the marks."""
-    tags: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
 class Player(Component):
+    """The first `longest` seconds of a clip.
+
+    `groups` has the labels under each heading, by default just the clip's own. On their clock, the audio begins at
+    `start`. Nothing is encoded until `encode` is called.
+    """
+
     template = "player.html"
 
-    title: str
-    tags: Sequence[str]
-    steps: Sequence[str]
-    time: Axis
-    groups: Mapping[str, Sequence[Lane]]
-    unreviewed: Sequence[tuple[Seconds, Seconds]]
-    frequencies: Sequence[tuple[float, str]]
-    boost: Decibels
-    picture: str = field(repr=False)
-    sound: str = field(repr=False)
+    def __init__(
+        self,
+        title: str,
+        clip: Clip,
+        longest: Seconds,
+        tags: Sequence[str] = (),
+        classes: Sequence[str] = (),
+        groups: Mapping[str, Sequence[LabelBox]] | None = None,
+        start: Seconds = 0.0,
+    ) -> None:
+        self.title, self.unreviewed, self._rate = title, clip.unreviewed, clip.sample_rate
+        self.audio = np.nan_to_num(clip.audio[:, : to_samples(longest, self._rate)], posinf=0, neginf=0)
+        self.spectrogram = Spectrogram(self.audio, self._rate)
+        cut = [f"first {longest:g} s of {clip.duration:g}"] * (self.audio.shape[1] < clip.samples)
+        self.tags, self.steps = [*tags, *cut], [step_text(step) for step in clip.steps]
+        end = start + self.audio.shape[1] / self._rate
+        self.time = Axis.over(start, end, 10)
+        self.groups = {
+            heading: lanes_of((b for b in boxes if b.event.onset < end and b.event.offset > start), classes)
+            for heading, boxes in (groups or {"": boxes_of(clip)}).items()
+        }
+        # Classes that the first group has come first in the others too, as many lanes are folded away.
+        leading = {lane.label for lane in next(iter(self.groups.values()))}
+        for lanes in self.groups.values():
+            lanes.sort(key=lambda lane: lane.label not in leading)
+
+    def encode(self, *compared: "Player") -> Self:
+        """Make the picture and the sound, with one scale of shades and one gain for it and those `compared`."""
+        brightest = max(each.spectrogram.peak for each in (self, *compared))
+        # Datasets are often mixed at about -50 LUFS, which a laptop plays as silence.
+        peak = max(float(np.abs(each.audio).max()) for each in (self, *compared))
+        self.boost = int(min(_PLAYED_PEAK - 20 * np.log10(peak), _MOST_BOOST)) if peak else 0
+        self.picture = _data_url("image/webp", self.spectrogram.webp(brightest))
+        self.sound = _data_url("audio/mpeg", _mp3(self.audio * np.float32(to_gain(self.boost)), self._rate))
+        return self
 
     def place(self, onset: Seconds, offset: Seconds) -> str:
         """As CSS."""
         left, right = (min(max(self.time.at(time), 0), 1) for time in (onset, offset))
         return f"left:{left:.3%};width:{right - left:.3%}"
-
-
-def players(takes: Sequence[Take], classes: Sequence[str], longest: Seconds) -> list[Player]:
-    """Takes to be compared: they share one playback gain and one scale of shades. Each is cut at `longest`."""
-    heard = [
-        np.nan_to_num(take.clip.audio[:, : to_samples(longest, take.clip.sample_rate)], posinf=0, neginf=0)
-        for take in takes
-    ]
-    pictures = [
-        Spectrogram.of(audio, take.clip.sample_rate) for audio, take in zip(heard, takes, strict=True)
-    ]
-    brightest = max(picture.peak for picture in pictures)
-    # Datasets are often mixed at about -50 LUFS, which a laptop plays as silence.
-    peak = max(float(np.abs(audio).max()) for audio in heard)
-    boost = int(min(_PLAYED_PEAK - 20 * np.log10(peak), _MOST_BOOST)) if peak else 0
-    made = []
-    for take, audio, picture in zip(takes, heard, pictures, strict=True):
-        clip = take.clip
-        time = Axis.over(take.start, take.start + audio.shape[1] / clip.sample_rate, 10)
-        groups = {
-            heading: lanes_of((mark for mark in marks if _shows(time, mark)), classes)
-            for heading, marks in (take.marks or {"": boxes_of(clip)}).items()
-        }
-        # Classes that the first group has come first in the others too, as many lanes are folded away.
-        leading = {lane.label for lane in next(iter(groups.values()))}
-        for lanes in groups.values():
-            lanes.sort(key=lambda lane: lane.label not in leading)
-        cut = [f"first {longest:g} s of {clip.duration:g}"] * (audio.shape[1] < clip.samples)
-        made.append(
-            Player(
-                take.title,
-                [*take.tags, *cut],
-                [step_text(step) for step in clip.steps],
-                time,
-                groups,
-                clip.unreviewed,
-                picture.ticks,
-                boost,
-                data_url("image/webp", picture.webp(brightest)),
-                data_url("audio/mpeg", _mp3(audio * np.float32(to_gain(boost)), clip.sample_rate)),
-            )
-        )
-    return made
 
 
 def setting_of(clip: Clip) -> list[str]:
@@ -194,8 +229,8 @@ def setting_of(clip: Clip) -> list[str]:
     return tags + [f"{clip.erased} erased"] * bool(clip.erased)
 
 
-def _shows(time: Axis, mark: LabelBox) -> bool:
-    return mark.event.onset < time.high and mark.event.offset > time.low
+def _data_url(kind: str, content: bytes) -> Markup:
+    return Markup(f"data:{kind};base64,{b64encode(content).decode()}")
 
 
 def _mp3(audio: Audio, sample_rate: int) -> bytes:

@@ -6,14 +6,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from synthkit.clip import Clip
 from synthkit.datasets import Soundscapes
 from synthkit.errors import SynthkitError
 from synthkit.plan import Plan, Seconds
-from synthkit.recipe import Recipe
+from synthkit.recipe import RecipeLike, load_recipe
 from synthkit.report.page import render
-from synthkit.report.player import Take, players, setting_of
+from synthkit.report.player import Player, setting_of
 from synthkit.report.statistics import Statistics
 from synthkit.runtime.files import write_whole
+from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import Workers, worker_count
 
 MOST_CLIPS = 100
@@ -23,8 +25,8 @@ _SIGNATURE = b'<meta name="generator" content="synthkit '
 
 
 def preview(
-    recipe: Recipe,
-    out: str | os.PathLike[str],
+    recipe: RecipeLike,
+    out: str | os.PathLike[str] = ".",
     *,
     split: str | None = None,
     clips: int = 12,
@@ -32,42 +34,65 @@ def preview(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
-    """Write `preview.html` into the folder `out`, and give its path. An earlier preview is replaced.
+    """Write a page on which to see and hear a recipe's first clips, with a forecast of the rest.
 
-    `split` is by default `train`, or else the first that has clips.
+    Args:
+        recipe: A `Recipe`, a path, a built-in name or a mapping.
+        out: The folder for `preview.html`. An earlier preview there is replaced.
+        split: By default `train`, or else the first split that has clips.
+        clips: How many clips to show, from 1 to 100.
+        jobs: How many workers to use. By default one for each core.
+        overwrite: Whether to replace a `preview.html` that synthkit did not write.
+        progress: Whether to show progress bars.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        SynthkitError: If the recipe has a mistake, the split has no clips, or another file is in the way.
+
+    Example:
+        >>> from synthkit.report.preview import preview
+        >>> recipe = {"splits": {"train": 2}, "scenes": {"hiss": {"background": {"noise": "pink"}}}}
+        >>> preview(recipe, "look", clips=1).name
+        'preview.html'
     """
-    path = Path(out) / "preview.html"
-    if not 1 <= clips <= MOST_CLIPS:
-        raise SynthkitError(f"a preview shows from 1 to {MOST_CLIPS} clips, not {clips}")
-    if path.parent.is_file():
-        raise SynthkitError(f"{path.parent} is a file; the output needs a folder")
-    if path.exists() and not overwrite and _SIGNATURE not in path.read_bytes():
-        raise SynthkitError(f"{path} was not written by synthkit; choose another folder, or pass --overwrite")
+    recipe, path = load_recipe(recipe), Path(out) / "preview.html"
+    if clips not in range(1, MOST_CLIPS + 1):
+        raise SynthkitError(f"a preview shows from 1 to {MOST_CLIPS} clips, not {clips!r}")
+    check_output_files([path], overwrite, signature=_SIGNATURE)
     split = split or max(recipe.splits, key=lambda name: (recipe.splits[name] > 0, name == "train"))
     soundscapes = Soundscapes(recipe, split, stems=False, workers=Workers(jobs, progress))
     if not len(soundscapes):
         raise SynthkitError(f"the split {split!r} has 0 clips, so there is nothing to preview")
     with ThreadPoolExecutor(worker_count(jobs)) as encoders:
-        encode = partial(players, classes=soundscapes.classes, longest=_LONGEST)
-        numbers = range(min(clips, recipe.splits[split]))
-        encoded = encoders.map(encode, (_takes(soundscapes, number) for number in numbers))
-        census = Statistics(_first_plans(soundscapes), soundscapes.classes, len(soundscapes))
-        page = render("preview.html", recipe=recipe, split=split, census=census, shown=list(encoded))
+        shown = (_versions(soundscapes, number) for number in range(min(int(clips), recipe.splits[split])))
+        encoded = encoders.map(partial(_players, soundscapes.classes), shown)
+        statistics = Statistics(_first_plans(soundscapes), soundscapes.classes, len(soundscapes))
+        page = render("preview.html", recipe=recipe, split=split, statistics=statistics, shown=list(encoded))
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, page.encode())
     return path
 
 
-def _takes(clips: Soundscapes, original: int) -> list[Take]:
-    """A clip, or if steps change it, the clip before and after them."""
+def _versions(clips: Soundscapes, original: int) -> dict[str, Clip]:
+    """A clip, or if steps change it, the clip before and after them, each under its title."""
     versions = len(clips) // clips.recipe.splits[clips.split]
     copy = 1 + original % (versions - 1) if versions > 1 else 0
     plan = clips.plan(original * versions + copy)
     clip = clips.render(plan)
     if not plan.steps:
-        return [Take(plan.id, clip, tags=setting_of(clip))]
-    before = clips.render(replace(plan, steps=()))
-    return [Take("Before", before, tags=setting_of(before)), Take(f"After: {plan.id}", clip)]
+        return {plan.id: clip}
+    return {"Before": clips.render(replace(plan, steps=())), f"After: {plan.id}": clip}
+
+
+def _players(classes: list[str], versions: dict[str, Clip]) -> list[Player]:
+    """The setting is the same in all versions, so only the first names it."""
+    players = [
+        Player(title, clip, _LONGEST, () if number else setting_of(clip), classes)
+        for number, (title, clip) in enumerate(versions.items())
+    ]
+    return [player.encode(*players) for player in players]
 
 
 def _first_plans(clips: Soundscapes) -> list[Plan]:

@@ -1,7 +1,8 @@
-"""The report of a run: its scores, where the model fails, how it learnt, and what it learnt from."""
+"""The report of a run: its scores, where the model fails, its training curves, and its dataset."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from synthkit.clip import Clip, Event
@@ -9,7 +10,7 @@ from synthkit.datasets import Dataset
 from synthkit.plan import Plan
 from synthkit.report.charts import LineChart, Point
 from synthkit.report.page import render
-from synthkit.report.player import LabelBox, Player, Take, facts_about, players, setting_of
+from synthkit.report.player import LabelBox, Player, facts_about, setting_of
 from synthkit.report.statistics import Statistics
 
 Json = Mapping[str, Any]
@@ -40,9 +41,7 @@ def run_page(scores: Json, about: Json, details: RunDetails) -> str:
     scores = {name: scores[name] for name in in_reading_order(scores)}
     outcomes = {name: details.outcomes[name] for name in scores if name in details.outcomes}
     worst = {
-        name: [
-            _worst_player(*pair, details.classes) for pair in zip(outcomes[name]["worst"], clips, strict=True)
-        ]
+        name: list(map(partial(_worst_player, details.classes), outcomes[name]["worst"], clips))
         for name, clips in details.excerpts.items()
     }
     return render(
@@ -51,7 +50,7 @@ def run_page(scores: Json, about: Json, details: RunDetails) -> str:
         curves=[*_recall_charts(outcomes), *_psd_rocs(scores)],
         worst=worst,
         learning=list(_learning_curves(details.log)),
-        censuses=dict(_censuses(details.dataset)),
+        split_statistics=dict(_statistics(details.dataset)),
         **about,
     )
 
@@ -94,7 +93,7 @@ def _learning_curves(log: Sequence[Mapping[str, float]]) -> Iterator[LineChart]:
     yield LineChart("Validation score", {"validate": column("validation")}, "step", caption, (0, 1))
 
 
-def _censuses(dataset: Dataset) -> Iterator[tuple[str, Statistics]]:
+def _statistics(dataset: Dataset) -> Iterator[tuple[str, Statistics]]:
     for split in sorted(dataset.splits, key=lambda split: split != "train"):
         if count := min(dataset.splits[split], _MOST_PLANS):
             clips = dataset.split(split)
@@ -102,17 +101,15 @@ def _censuses(dataset: Dataset) -> Iterator[tuple[str, Statistics]]:
             yield split, Statistics(plans, dataset.classes, len(clips))
 
 
-def _worst_player(worst: Json, clip: Clip, classes: Sequence[str]) -> Player:
-    references = _marks(worst["references"], "missed", clip.plan)
-    detections = _marks(worst["detections"], "false alarm", None)
-    missed, false = (sum(bool(mark.flaw) for mark in marks) for marks in (references, detections))
+def _worst_player(classes: Sequence[str], worst: Json, clip: Clip) -> Player:
+    references = _boxes(worst["references"], "missed", clip.plan)
+    detections = _boxes(worst["detections"], "false alarm", None)
+    missed, false = (sum(bool(box.flaw) for box in boxes) for boxes in (references, detections))
     tags = [f"{missed} missed, {false} false", *setting_of(clip)]
-    take = Take(
-        worst["name"], clip, {"Reference": references, "Prediction": detections}, worst["start"], tags
-    )
-    return players([take], classes, clip.duration)[0]
+    groups = {"Reference": references, "Prediction": detections}
+    return Player(worst["name"], clip, clip.duration, tags, classes, groups, worst["start"]).encode()
 
 
-def _marks(judged: Sequence[tuple[Json, bool]], flaw: str, plan: Plan | None) -> list[LabelBox]:
+def _boxes(judged: Sequence[tuple[Json, bool]], flaw: str, plan: Plan | None) -> list[LabelBox]:
     events = ((Event(**fields), wrong) for fields, wrong in judged)
     return [LabelBox(event, facts_about(event, plan), flaw if wrong else "") for event, wrong in events]

@@ -1,4 +1,4 @@
-"""What a split holds, counted from its plans. The preview forecasts with it, and the report looks back."""
+"""What a split holds, counted from its plans. Both the preview and the report of a run show it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import product
 from statistics import median
 
-from synthkit.plan import EventPlan, Plan
+from synthkit.plan import Plan
 from synthkit.report.charts import Bars, Histogram, Matrix
 from synthkit.report.page import Component, short
 
@@ -15,13 +15,9 @@ _MOST_PAIRED = 50
 """Classes in the co-occurrence matrix, which grows with their square."""
 
 
-def _classes_of(event: EventPlan) -> set[str]:
-    return {event.label, *(label for label, _, _ in event.co_labels)}
-
-
 @dataclass(frozen=True)
 class Statistics(Component):
-    template = "census.html"
+    template = "statistics.html"
 
     plans: Sequence[Plan]
     classes: Sequence[str]
@@ -29,12 +25,8 @@ class Statistics(Component):
     """How many the plans stand for."""
 
     @cached_property
-    def _placed(self) -> list[tuple[Plan, EventPlan]]:
-        return [(plan, event) for plan in self.plans for event in plan.events if event.labelling != "none"]
-
-    @cached_property
     def _counts(self) -> Counter[str]:
-        return Counter(label for _, event in self._placed for label in _classes_of(event))
+        return Counter(label for plan in self.plans for event in plan.events for label in event.classes)
 
     def scaled(self, count: int) -> int:
         return round(count * self.clips / len(self.plans))
@@ -56,18 +48,13 @@ class Statistics(Component):
     @cached_property
     def _draws(self) -> list[tuple[str, str, str, list[float]]]:
         """The title, the unit, what is counted and the values."""
-        events = [event for _, event in self._placed]
-        snrs = [plan.snr(event) for plan, event in self._placed]
+        placed = [(event, plan.snr(event)) for plan in self.plans for event in plan.events if event.classes]
+        events = [event for event, _ in placed]
         rooms = [plan.room.rt60 for plan in self.plans if plan.room and plan.room.rt60]
         return [
             ("Duration", "seconds", "events", [event.duration for event in events]),
-            ("SNR", "dB", "events", [snr for snr in snrs if snr is not None]),
-            (
-                "Loudness",
-                "LUFS",
-                "events",
-                [e.level for e, snr in zip(events, snrs, strict=True) if snr is None],
-            ),
+            ("SNR", "dB", "events", [snr for _, snr in placed if snr is not None]),
+            ("Loudness", "LUFS", "events", [event.level for event, snr in placed if snr is None]),
             ("Polyphony", "at once, at most", "clips", [plan.polyphony for plan in self.plans]),
             ("Onset", "seconds", "events", [event.onset for event in events]),
             ("Pitch", "semitones", "events", [event.pitch for event in events]),
@@ -79,7 +66,7 @@ class Statistics(Component):
         for title, unit, counted, values in self._draws:
             if len(set(values)) > 1:
                 caption = f"Per cent of {counted}. The median is {short(round(median(values), 2))}."
-                yield Histogram.of(title, values, unit, caption)
+                yield Histogram(title, values, unit, caption)
 
     @property
     def constants(self) -> dict[str, str]:
@@ -94,9 +81,7 @@ class Statistics(Component):
         shown = [label for label in self.classes if label in commonest]
         together: Counter[tuple[str, ...]] = Counter()
         for plan in self.plans:
-            held = {
-                label for event in plan.events if event.labelling != "none" for label in _classes_of(event)
-            }
+            held = {label for event in plan.events for label in event.classes}
             together.update(product(held & commonest, repeat=2))
         shares = [
             [

@@ -159,8 +159,8 @@ class Planner:
         for scene in self.scenes.items:
             if scene.rooms:
                 scene.rooms.prepare(rate, workers)
-            for at, pool in enumerate(scene.scene.events):
-                pool.chain.prepare(("scenes", scene.name, "events", at), self._context, rate, workers)
+            for planner in scene.pools:
+                planner.pool.chain.prepare(planner.key, self._context, rate, workers)
 
     def streams(self, index: int, epoch: int) -> Streams:
         return partial(random_stream, self._recipe.seed, self.split, epoch, index)

@@ -20,7 +20,7 @@ def test_an_axis_holds_its_values_and_its_ticks_say_where_they_are(values):
 
 @given(VALUES | st.lists(st.integers(-3, 40), min_size=1))
 def test_a_histogram_counts_every_value_once(values):
-    histogram = Histogram.of("", values, "")
+    histogram = Histogram("", values, "")
     assert sum(histogram.shares) == pytest.approx(100) and len(histogram.shares) <= 32
     for (low, high), share in zip(pairwise(histogram.edges), histogram.shares, strict=True):
         assert share >= 100 * sum(low < value < high for value in values) / len(values) - 1e-9

@@ -7,8 +7,7 @@ import pytest
 from PIL import Image
 
 from synthkit import Clip, Event
-from synthkit.report.player import Take, boxes_of, lanes_of, players
-from synthkit.report.spectrogram import Spectrogram
+from synthkit.report.player import Player, Spectrogram, boxes_of, lanes_of
 from tests.report.pages import AWKWARD, SCRIPT, extent, loaded_durations, position
 
 
@@ -21,7 +20,7 @@ def beep(rate=16000, seconds=2.0, channels=1):
 
 @pytest.mark.parametrize(("rate", "seconds"), [(8000, 2), (16000, 100), (44100, 2)])
 def test_a_tone_is_drawn_at_its_time_and_by_its_tick(rate, seconds):
-    picture = Spectrogram.of(beep(rate, seconds).audio, rate)
+    picture = Spectrogram(beep(rate, seconds).audio, rate)
     shades = np.asarray(Image.open(io.BytesIO(picture.webp(picture.peak))).convert("L"))
     rows, columns = np.nonzero(shades > 215)
     assert np.array([columns.min(), columns.max()]) / shades.shape[1] == pytest.approx([0.5, 0.75], abs=0.01)
@@ -35,7 +34,7 @@ def test_no_click_falls_between_the_columns_of_a_long_clip():
         np.random.default_rng(0).choice(1000, 40, replace=False),
     )
     audio[0, at * 2400 + np.random.default_rng(1).integers(2400, size=40)] = 1
-    picture = Spectrogram.of(audio, 8000)
+    picture = Spectrogram(audio, 8000)
     assert (picture.levels[0, at] > picture.peak - 12).all()
 
 
@@ -56,7 +55,7 @@ def test_weak_labels_claim_no_times():
 
 
 def test_a_long_clip_is_cut_and_says_so():
-    [player] = players([Take("long", beep(seconds=4))], (), 1.5)
+    player = Player("long", beep(seconds=4), 1.5)
     assert player.time.high == 1.5 and player.tags == ["first 1.5 s of 4"] and player.groups == {"": []}
 
 
