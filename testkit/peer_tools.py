@@ -52,15 +52,15 @@ def scaper_job(recipe: sk.Recipe, split: str, work: Path) -> dict[str, Any]:
     The split's sources are copied to `work` as WAV at the recipe's rate, which is Scaper's fastest input.
     """
     (planner,) = sk.Soundscapes(recipe, split).planner.scenes.items
-    (backgrounds,), (pool,) = planner.layers, planner.pools
-    layer, rate, channels = backgrounds.layer, recipe.audio.sample_rate, recipe.audio.channels
+    ((layer, backgrounds),), (pool,) = planner.layers, planner.pools
+    rate, channels = recipe.audio.sample_rate, recipe.audio.channels
     folder, duration = work / f"{split}-{rate}", planner.duration.support[1]
     seed = recipe.seed * len(recipe.splits) + list(recipe.splits).index(split)
     if layer.noise:
         hiss = noise(layer.noise, rate, seed, 0, channels, to_samples(duration + NOISE_TO_SPARE, rate))
         copies = {f"background/noise/{layer.noise}.wav": 0.1 * hiss}
     else:
-        places = enumerate(backgrounds.sources.items)
+        places = enumerate(backgrounds.items)
         copies = {f"background/{each.label}/{at}.wav": _whole(each, rate, channels) for at, each in places}
     for label, sources in pool.sources.items():
         for source in sources:

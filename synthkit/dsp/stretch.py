@@ -34,9 +34,9 @@ from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
 
-FRACTION_BITS = 32
+_FRACTION_BITS = 32
 """Positions are fixed point, so that a stem is read at exactly the same places as its mix."""
-ONE = 1 << FRACTION_BITS
+_ONE = 1 << _FRACTION_BITS
 
 _PHASE_BITS = 9
 _PHASES = 1 << _PHASE_BITS
@@ -48,7 +48,7 @@ Taps = NDArray[np.int16]
 """Fetching them is what takes the time, and 16 bits are far finer than the phases."""
 
 
-def taps_for(ratio: float) -> Taps:
+def _taps_for(ratio: float) -> Taps:
     """The filter for reading `ratio` input samples per output sample, shaped (phases, taps).
 
     The phases span two outputs, so that both of a pair can be made from one load of the signal.
@@ -79,8 +79,8 @@ def _taps(quarter_tones: int, only_delays: bool) -> Taps:
     return taps
 
 
-def margin_for(taps: Taps, ratio: float) -> int:
-    """How many zeros `read_at` needs on each side of a signal."""
+def _margin_for(taps: Taps, ratio: float) -> int:
+    """How many zeros `_read_at` needs on each side of a signal."""
     return int(taps.shape[1]) + math.ceil(WIDTH * ratio) + 2
 
 
@@ -93,7 +93,7 @@ def _fold(first: Lanes, second: Lanes) -> Lanes:
 @inlined
 def _products(padded: Audio, taps: Taps, width: int, start: int, position: int) -> Lanes:
     """One output, still spread over the lanes."""
-    row = ((position >> FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * width
+    row = ((position >> _FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * width
     lanes = load(padded, start) * load(taps, row)
     lanes = lanes + load(padded, start + WIDTH) * load(taps, row + WIDTH)
     lanes = lanes + load(padded, start + 2 * WIDTH) * load(taps, row + 2 * WIDTH)
@@ -105,7 +105,7 @@ def _products(padded: Audio, taps: Taps, width: int, start: int, position: int) 
 
 @inlined
 def _pair(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
-    start = at >> FRACTION_BITS
+    start = at >> _FRACTION_BITS
     return _fold(_products(padded, taps, width, start, at), _products(padded, taps, width, start, at + step))
 
 
@@ -124,19 +124,21 @@ def _sixteen(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes
 
 
 @kernel
-def read_at(padded: Audio, margin: int, taps: Taps, position: int, step: int, out: Audio, count: int) -> None:
+def _read_at(
+    padded: Audio, margin: int, taps: Taps, position: int, step: int, out: Audio, count: int
+) -> None:
     """Fill `out[:count]` from `position`, `position + step` and so on; up to 15 more values are overwritten.
 
     `padded` is one channel between two margins of zeros. Positions count from its first real sample.
     """
-    half_phase = 1 << (FRACTION_BITS - _PHASE_BITS - 1)
+    half_phase = 1 << (_FRACTION_BITS - _PHASE_BITS - 1)
     # Back from the middle of the filter to its first tap, and on by half a phase, to round to the nearest.
-    position += (margin << FRACTION_BITS) + (len(taps) + 1 - (taps.shape[1] - 1) * _PHASES) * half_phase
+    position += (margin << _FRACTION_BITS) + (len(taps) + 1 - (taps.shape[1] - 1) * _PHASES) * half_phase
     unit = splat(1 / (_FULL_SCALE * (taps.shape[1] // _FEWEST_TAPS)))
-    limit = (len(padded) - taps.shape[1] << FRACTION_BITS) - WIDTH * step
+    limit = (len(padded) - taps.shape[1] << _FRACTION_BITS) - WIDTH * step
     # Many banks pad their clips with digital silence.
-    low = max(position >> FRACTION_BITS, 0)
-    high = min((position + count * step >> FRACTION_BITS) + taps.shape[1], len(padded))
+    low = max(position >> _FRACTION_BITS, 0)
+    high = min((position + count * step >> _FRACTION_BITS) + taps.shape[1], len(padded))
     if low < high and padded[low] == 0 and not dot(padded, low, low, high - low):
         limit = -1
     for done in range(0, count, WIDTH):
@@ -255,13 +257,8 @@ def _best_jump(
     return best + math.floor(phase / pace * 4096 + 0.5) / 4096, min(peak / math.cos(phase), 1.0)
 
 
-def search_margin(millisecond: float) -> int:
-    """How many zeros `find_splices` needs on each side of a signal."""
-    return math.ceil(4 * _FADE * millisecond) + 4 * WIDTH
-
-
 @kernel
-def find_splices(padded: Audio, margin: int, factor: float, millisecond: float) -> NDArray[np.float64]:
+def _find_splices(padded: Audio, margin: int, factor: float, millisecond: float) -> NDArray[np.float64]:
     """Splice a signal to `factor` times its length.
 
     Each row is a splice: the samples played when its crossfade starts, the crossfade's length, the offset
@@ -343,8 +340,8 @@ class Warp:
 
     def follow(self, audio: Audio, start: int = 0) -> tuple[Audio, int]:
         """Warp a part of the signal that begins at sample `start`. Returns the result and where it begins."""
-        taps = taps_for(self.ratio)
-        margin = margin_for(taps, self.ratio)
+        taps = _taps_for(self.ratio)
+        margin = _margin_for(taps, self.ratio)
         begins, fades, offsets = self.splices[:, :3].T
         ends = np.append(begins[1:] + fades[1:], self.samples * self.ratio)
         first = np.maximum(start - taps.shape[1] - offsets, begins)
@@ -363,15 +360,16 @@ def warp(audio: Audio, sample_rate: int, stretch: float, ratio: float) -> tuple[
         raise SynthkitError(
             f"stretch and pitch handle up to {_MOST_SAMPLES:,} samples; cut the audio into parts"
         )
-    taps = taps_for(ratio)
+    taps = _taps_for(ratio)
     # Reading slowly magnifies the drift, so the splices then come closer.
     millisecond = sample_rate / 1000 * min(max(ratio, 0.6), 1)
-    margin = max(margin_for(taps, ratio), search_margin(millisecond))
+    # Both the filter and the search for splices read past the ends of the signal.
+    margin = max(_margin_for(taps, ratio), math.ceil(4 * _FADE * millisecond) + 4 * WIDTH)
     padded = _padded(audio, margin)
     if abs(stretch * ratio - 1) * audio.shape[1] < 1:
         splices = np.array([[0.0, 0.0, 0.0, 1.0]])
     else:
-        splices = find_splices(_guide(padded), margin, stretch * ratio, millisecond)
+        splices = _find_splices(_guide(padded), margin, stretch * ratio, millisecond)
     return _play(padded, margin, 0, taps, ratio, splices, 0, samples), Warp(ratio, splices, samples)
 
 
@@ -402,7 +400,7 @@ def _play(
     high: int,
 ) -> Audio:
     """Output samples `low` to `high`, of a signal whose part in `padded` begins at sample `origin`."""
-    step = int(ratio * ONE + 0.5)
+    step = int(ratio * _ONE + 0.5)
     channels, samples = len(padded), high - low
     out = aligned(channels * samples + WIDTH)
     leaving = np.empty(int(splices[-1, 1] / ratio) + 2 * WIDTH, np.float32)
@@ -416,14 +414,14 @@ def _play(
                 end = min(math.ceil(splices[splice + 1, 0] / ratio), high)
             if start >= end:
                 continue
-            base = start * step - origin * ONE
-            position = base + math.floor(splices[splice, 2] * ONE)
-            read_at(padded[channel], margin, taps, position, step, row[start - low :], end - start)
+            base = start * step - origin * _ONE
+            position = base + math.floor(splices[splice, 2] * _ONE)
+            _read_at(padded[channel], margin, taps, position, step, row[start - low :], end - start)
             fade = int(splices[splice, 1] / ratio)
             count = min(begin + fade, end) - start
             if count > 0:
-                position = base + math.floor(splices[splice - 1, 2] * ONE)
-                read_at(padded[channel], margin, taps, position, step, leaving, count)
+                position = base + math.floor(splices[splice - 1, 2] * _ONE)
+                _read_at(padded[channel], margin, taps, position, step, leaving, count)
                 _crossfade(leaving[:count], row[start - low :], start - begin, fade, splices[splice, 3])
     return out[: channels * samples].reshape(channels, samples)
 

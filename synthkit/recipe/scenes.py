@@ -143,6 +143,9 @@ class Layer(Selection):
         self.require_with("bank", "labels", "where")
         return self
 
+    def use(self, scene: Key, number: int) -> BankUse:
+        return BankUse(self, "backgrounds", (*scene, "background", number))
+
 
 class Bout(Settings):
     """Each event is repeated, like footsteps. A bout is placed as a whole, and counts as sounding throughout."""
@@ -290,9 +293,7 @@ class Scene(Settings):
         return self
 
     def uses(self, key: Key) -> Iterator[BankUse]:
-        for at, layer in enumerate(self.background):
-            if layer.bank:
-                yield BankUse(layer, "backgrounds", (*key, "background", at))
+        yield from (layer.use(key, at) for at, layer in enumerate(self.background) if layer.bank)
         for at, pool in enumerate(self.events):
             yield pool.use((*key, "events", at))
             yield from pool.chain.uses((*key, "events", at))

@@ -117,10 +117,8 @@ def boxes_of(clip: Clip) -> list[LabelBox]:
     """Its labels and, unless a step may have moved them, the sounds that were placed without one."""
     boxes = [LabelBox(event, facts_about(event, clip.plan)) for event in clip.events]
     if clip.supervision == "weak":
-        return [
-            LabelBox(Event(label, 0, clip.duration), [("Weak label", "somewhere in the clip")])
-            for label in {event.label for event in clip.events}
-        ]
+        weak = [("Weak label", "somewhere in the clip")]
+        return [LabelBox(Event(label, 0, clip.duration), weak) for label in {e.label for e in clip.events}]
     if clip.plan and not clip.steps:
         for placed in (each for each in clip.plan.events if each.labelling == "none"):
             extent = Event(placed.label, placed.onset, placed.onset + placed.duration)
@@ -203,10 +201,10 @@ class Player(Component):
             lanes.sort(key=lambda lane: lane.label not in leading)
 
     def encode(self, *compared: "Player") -> Self:
-        """Make the picture and the sound, with one scale of shades and one gain for it and those `compared`."""
-        brightest = max(each.spectrogram.peak for each in (self, *compared))
+        """Make the picture and the sound, with one scale of shades and one gain for all that are `compared`."""
+        brightest = max(each.spectrogram.peak for each in compared or [self])
         # Datasets are often mixed at about -50 LUFS, which a laptop plays as silence.
-        peak = max(float(np.abs(each.audio).max()) for each in (self, *compared))
+        peak = max(float(np.abs(each.audio).max()) for each in compared or [self])
         self.boost = int(min(_PLAYED_PEAK - 20 * np.log10(peak), _MOST_BOOST)) if peak else 0
         self.picture = _data_url("image/webp", self.spectrogram.webp(brightest))
         self.sound = _data_url("audio/mpeg", _mp3(self.audio * np.float32(to_gain(self.boost)), self._rate))

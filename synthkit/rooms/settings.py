@@ -47,7 +47,8 @@ class RoomSettings(Selection):
                 del others[name]
             else:
                 # Under its name, so that a mistake in it has its whole key.
-                others[name] = TypeAdapter(dict[str, ROOMS[name]]).validate_python({name: settings})[name]
+                kind: Any = ROOMS[name]
+                others.update(TypeAdapter(dict[str, kind]).validate_python({name: settings}))
         self.require_one_of("rt60", "bank", "shoebox", *others)
         self.require_with("rt60", "drr")
         self.require_with("bank", "labels", "where")

@@ -12,46 +12,19 @@ import numpy as np
 
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.settings import BankUse
 from synthkit.banks.sources import Source, background_excerpt
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, random_stream, stable_hash
 from synthkit.dsp.noise import POSITIONS
-from synthkit.errors import Key
+from synthkit.errors import Key, SettingError
 from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, Position, Seconds
 from synthkit.recipe import Recipe
-from synthkit.recipe.scenes import Layer
 from synthkit.rooms import RoomPool
 from synthkit.runtime.workers import Workers
-from synthkit.scenes.crowding import refuse_crowding
 from synthkit.scenes.place import Limit, Placement, place
-from synthkit.scenes.pools import EventGroup, PoolPlanner
+from synthkit.scenes.pools import ROUNDING, EventGroup, PoolPlanner
 
 _lock = RLock()
-
-
-class LayerPlanner:
-    """One background layer, in one split."""
-
-    def __init__(self, layer: Layer, key: Key, recipe: Recipe, catalog: Catalog, split: str) -> None:
-        self.layer, self._rate = layer, recipe.audio.sample_rate
-        self.sources = (
-            catalog.choices(BankUse(layer, "backgrounds", key), split).weighted() if layer.bank else None
-        )
-        self._noise_seed = stable_hash("noise", recipe.seed, split) >> 32
-
-    def draw(self, duration: Seconds, rng: np.random.Generator) -> BackgroundPlan:
-        level, which, where = rng.random(3).tolist()
-        loudness, rate = self.layer.loudness.at(level), self._rate
-        if self.sources is None:
-            drawn = NoiseRef(str(self.layer.noise), self._noise_seed, int(where * POSITIONS))
-            return BackgroundPlan(f"{drawn.colour}_noise", loudness, drawn)
-        source = self.sources.pick(which)
-        length = min(duration, max(math.floor(source.duration * rate), 1) / rate)
-        start, length = background_excerpt(source, length, where)
-        start = to_samples(start, rate) / rate
-        phase = round(where, 6) if length < duration else 0.0
-        return BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase)
 
 
 class RoundRobin:
@@ -93,8 +66,9 @@ class ScenePlanner:
         scene, key, split = self.scene, ("scenes", name), context.split
         self.duration = scene.duration or recipe.audio.duration
         self._rate = recipe.audio.sample_rate
+        self._noise_seed = stable_hash("noise", recipe.seed, split) >> 32
         self.layers = [
-            LayerPlanner(layer, (*key, "background", at), recipe, catalog, split)
+            (layer, catalog.choices(layer.use(key, at), split).weighted() if layer.bank else None)
             for at, layer in enumerate(scene.background)
         ]
         self.pools = [
@@ -103,7 +77,63 @@ class ScenePlanner:
         self.rooms = scene.room and RoomPool(
             scene.room.room, (*key, "room"), catalog, split, recipe.seed, recipe.audio.channels
         )
-        refuse_crowding(scene, self.pools, self.duration.support[1], key)
+        self._refuse_crowding(key)
+
+    def _refuse_crowding(self, key: Key) -> None:
+        """Refuse a scene whose events could never fit. Those that only sometimes do not are counted instead."""
+        scene, duration = self.scene, self.duration.support[1]
+        needed = 0.0
+        for planner in self.pools:
+            pool, count_key = planner.pool, (*planner.key, "count")
+            count = int(pool.count.support[0]) if pool.count else 1
+            if pool.count and not pool.count.support[1]:
+                continue
+            length = planner.least_length(duration)
+            if not pool.repeat_sources and count > (sources := sum(map(len, planner.sources.values()))):
+                cause = f"{count} events need more than {sources} source(s) without `repeat_sources`"
+                raise SettingError(count_key, cause)
+            latest = min(pool.onset.support[1] if pool.onset else math.inf, duration - length)
+            reach = 0.0 if pool.pin else latest - planner.earliest
+            classes = len({planner.class_of(label) for label in planner.sources})
+            limits = (
+                (scene.max_polyphony, 0.0, f"max_polyphony {scene.max_polyphony}"),
+                (pool.min_gap is not None, pool.min_gap or 0.0, f"min_gap {pool.min_gap}"),
+                (
+                    classes * (not pool.same_class_overlap or pool.same_class_gap > 0),
+                    pool.same_class_gap,
+                    f"no overlap within {classes} class(es)",
+                ),
+            )
+            for lanes, gap, name in limits:
+                most = (lanes or 0) * (math.floor(reach / (length + gap) + ROUNDING) + 1)
+                if lanes and count > most:
+                    onsets = " and these onsets" if pool.onset or pool.pin else ""
+                    raise SettingError(
+                        count_key,
+                        f"{count} events of at least {length:g} s cannot fit a clip of {duration:g} s "
+                        f"with {name}{onsets}: at most {most} do. Lower `count` or `duration`, or loosen the limit",
+                    )
+            needed += count * length
+        if scene.max_polyphony and needed > scene.max_polyphony * duration + ROUNDING:
+            raise SettingError(
+                (*key, "max_polyphony"),
+                f"the pools need at least {needed:g} s of events, and a clip of {duration:g} s with "
+                f"max_polyphony {scene.max_polyphony} holds {scene.max_polyphony * duration:g} s",
+            )
+
+    def backgrounds(self, duration: Seconds, rng: np.random.Generator) -> Iterator[BackgroundPlan]:
+        for layer, sources in self.layers:
+            level, which, where = rng.random(3).tolist()
+            loudness, rate = layer.loudness.at(level), self._rate
+            if sources is None:
+                drawn = NoiseRef(str(layer.noise), self._noise_seed, int(where * POSITIONS))
+                yield BackgroundPlan(f"{drawn.colour}_noise", loudness, drawn)
+                continue
+            source = sources.pick(which)
+            length = min(duration, max(math.floor(source.duration * rate), 1) / rate)
+            start, length = background_excerpt(source, length, where)
+            start, phase = to_samples(start, rate) / rate, round(where, 6) if length < duration else 0.0
+            yield BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase)
 
     def placed(
         self, groups: list[EventGroup], samples: int, positions: Sequence[Position], rng: np.random.Generator
@@ -180,7 +210,7 @@ class Planner:
             wanted += count
         room, positions = scene.rooms.draw(streams("room")) if scene.rooms else (None, ())
         events = scene.placed(groups, samples, positions, streams("onsets"))
-        duration, rng = samples / audio.sample_rate, streams("background")
+        duration = samples / audio.sample_rate
         return Plan(
             split=self.split,
             epoch=epoch,
@@ -189,7 +219,7 @@ class Planner:
             sample_rate=audio.sample_rate,
             channels=audio.channels,
             duration=duration,
-            backgrounds=tuple(layer.draw(duration, rng) for layer in scene.layers),
+            backgrounds=tuple(scene.backgrounds(duration, streams("background"))),
             events=tuple(events),
             room=room,
             unplaced=wanted - len(events),

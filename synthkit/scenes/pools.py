@@ -11,6 +11,7 @@ from synthkit.banks.catalog import Catalog
 from synthkit.banks.sources import Source
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, between, fixed
+from synthkit.errors import SettingError
 from synthkit.plan import EventPlan, Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.scenes import Bout
@@ -22,8 +23,9 @@ _DEFAULT_COUNT = fixed(1)
 _DEFAULT_SNR = between(6, 30)
 _DEFAULT_LOUDNESS = fixed(-30)
 _ATTACK_FADE: Seconds = 0.0005
-LEAST_INSIDE: Seconds = 0.25
+_LEAST_INSIDE: Seconds = 0.25
 """How much of a sound that overhangs the clip is within it."""
+ROUNDING = 1e-9
 _MIDDLE_SHARE = 0.25
 """Of the sounds that last three clips or more, so many overhang at both ends."""
 _KEPT_END: dict[Pin, float] = {"start": 1.0, "end": 0.0}
@@ -174,7 +176,7 @@ class PoolPlanner:
         longest = (within + 0.49) / growth / rate
         if within < 1 or not (source := self._source(label, turn, drawn.source, longest, used)):
             return None
-        edge, whole = edge_of(source), self.plays_whole(label)
+        edge, whole = _edge_of(source), self.plays_whole(label)
         duration: Seconds | None = source.duration
         if pool.overhang and not whole:
             edge, duration = _overhanging(source, drawn, longest)
@@ -269,8 +271,55 @@ class PoolPlanner:
         )
         return tuple(span for span in spans if span[0] in self._classes and span[1] < span[2])
 
+    def least_length(self, duration: Seconds) -> Seconds:
+        """The shortest that one of the pool's events or bouts can be. Every class must be able to fit."""
+        pool, key, space = self.pool, self.key, duration - self.earliest
+        if space <= 0:
+            raise SettingError((*key, "onset"), f"is never before the end of a clip of {duration:g} s")
+        lengths = []
+        for label, sources in self.sources.items():
+            length = min(source.duration for source in sources)
+            setting = "whole" if self.plays_whole(label) else "duration"
+            if setting == "duration" and pool.overhang:
+                length = min(length, _LEAST_INSIDE)
+            elif setting == "duration":
+                length = min(length, pool.duration.support[0] if pool.duration else length)
+            length *= pool.stretch.support[0]
+            if pool.steps:
+                pool.chain.refuse_late_crops(min(self._longest(label), space), key)
+                length = 1e-3  # steps may change it in any way
+            elif setting == "duration" and (pool.bout or pool.pin == "both" or not pool.duration):
+                length = min(length, pool.bout.interval.support[0] if pool.bout else space, space)
+            if length > space + ROUNDING:
+                since = f" from an onset of {self.earliest:g} s" if self.earliest else ""
+                cause = f"{label!r} lasts at least {length:g} s, which does not fit a clip of {duration:g} s{since}"
+                raise SettingError((*key, setting), cause)
+            if pool.bout and length > pool.bout.interval.support[1] + ROUNDING:
+                raise SettingError(
+                    (*key, "bout", "interval"), f"{label!r} must play whole, and lasts at least {length:g} s"
+                )
+            lengths.append(length)
+        if not pool.bout:
+            return min(lengths)
+        length = min(lengths) + (pool.bout.repeats.support[0] - 1) * pool.bout.interval.support[0]
+        if length > space + ROUNDING:
+            raise SettingError(
+                (*key, "bout"), f"lasts at least {length:g} s, which does not fit a clip of {duration:g} s"
+            )
+        return length
 
-def edge_of(source: Source) -> Pin:
+    def _longest(self, label: str) -> Seconds:
+        """Of one of a class's events, before its steps."""
+        pool, sources = self.pool, self.sources[label]
+        if "both" in (pool.pin, *map(_edge_of, sources)):
+            return math.inf
+        length = max(source.duration for source in sources)
+        if pool.duration and not self.plays_whole(label):
+            length = min(length, pool.duration.support[1])
+        return length * pool.stretch.support[1]
+
+
+def _edge_of(source: Source) -> Pin:
     """The edge of the clip that hides the onset or the offset which a recording lacks."""
     recording = source.recording
     if recording.lacks_onset:
@@ -280,9 +329,9 @@ def edge_of(source: Source) -> Pin:
 
 def _overhanging(source: Source, drawn: UniformDraws, longest: Seconds) -> tuple[Pin, Seconds]:
     """The edge of the clip that cuts a sound off, if any, and the seconds of source that are left inside."""
-    edge, length = edge_of(source), source.duration
+    edge, length = _edge_of(source), source.duration
     most = min(length, longest) if edge else longest
-    inside = min(LEAST_INSIDE + drawn.duration * (most - LEAST_INSIDE), most)
+    inside = min(_LEAST_INSIDE + drawn.duration * (most - _LEAST_INSIDE), most)
     if edge:
         return edge, inside
     if length <= longest:

@@ -11,7 +11,7 @@ import numpy as np
 from synthkit.augment import Context
 from synthkit.augment.stems import CEILING, below_full_scale
 from synthkit.augment.timeline import fit
-from synthkit.clip import ERASED, Audio, Clip, Event, Stem, to_gain, to_samples
+from synthkit.clip import ERASED, Audio, Clip, Event, Stem, merge_attributes, to_gain, to_samples
 from synthkit.dsp.activity import FRAME_RATE, Envelope, active_spans, envelope
 from synthkit.dsp.loudness import Meter, loudness, rms
 from synthkit.dsp.mix import LOOP_CROSSFADE, add_into, fade, looped, peak
@@ -49,12 +49,6 @@ def _warped(event: EventPlan, source: Readable, rate: int) -> Audio:
     if event.pitch or event.stretch != 1:
         return warp(audio, rate, event.stretch, pitch_ratio(event.pitch))[0]
     return audio.copy()
-
-
-def _recorded_power(event: EventPlan, source: Readable) -> float:
-    """The sum of its envelope, if nothing of the excerpt were lost."""
-    growth = event.stretch * (event.loop_to / event.source_duration or 1)
-    return float(source.powers(event.source_time, event.source_duration).sum()) * growth
 
 
 def _spans(event: EventPlan, power: Envelope, duration: Seconds, rules: LabelSettings) -> list[Span]:
@@ -143,7 +137,10 @@ class Renderer:
             audio = fitted(audio, samples)
         fade(audio, min(to_samples(event.fade_in, rate), audio.shape[1]), min(fade_out, audio.shape[1]))
         power = envelope(audio, rate)
-        if not power.sum() > _recorded_power(event, source) * to_gain(ERASED) ** 2:
+        # The sum of its envelope, if nothing of the excerpt were lost.
+        recorded = float(source.powers(event.source_time, event.source_duration).sum())
+        recorded *= event.stretch * (event.loop_to / event.source_duration or 1)
+        if not power.sum() > recorded * to_gain(ERASED) ** 2:
             return None
         spans = _spans(event, power, audio.shape[1] / rate, self._recipe.labels.of(event.label))
         if event.steps:
@@ -253,9 +250,9 @@ def cleaned_up(clip: Clip, settings: LabelSettings) -> Clip:
             event.onset - previous.offset < rules.merge_gap - _ROUNDING
             or event.onset - previous.onset < rules.merge_onsets - _ROUNDING
         ):
-            events[latest[kind]] = previous.moved(
-                min(previous.onset, event.onset), max(previous.offset, event.offset)
-            )
+            joined = previous.moved(min(previous.onset, event.onset), max(previous.offset, event.offset))
+            attributes = merge_attributes(previous.attributes, event.attributes)
+            events[latest[kind]] = replace(joined, attributes=attributes)
         else:
             latest[kind] = len(events)
             events.append(event)
