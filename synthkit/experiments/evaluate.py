@@ -41,14 +41,11 @@ class _References:
         self.notes: list[str] = []
         rows = _rows(annotations)
         self._is_soft = any(row.weight < 1 for row in rows)
-        self.events = self._events(
-            {name: detections(own, LIKELY) for name, own in annotations.items()}, "references"
-        )
+        likely = {name: detections(own, LIKELY) for name, own in annotations.items()}
+        self.events = self._events(likely, "references")
         self._unknown = {name: [row for row in own if row.unknown] for name, own in annotations.items()}
-        self._note(
-            [row for row in rows if row.weight < LIKELY],
-            f"references weigh under {LIKELY}, and are no events",
-        )
+        unlikely = [row for row in rows if row.weight < LIKELY]
+        self._note(unlikely, f"references weigh under {LIKELY}, and are no events")
 
     def estimates(self, annotations: Annotations, threshold: float | None) -> Labels:
         """Beside soft references, a detector's confidence is held to their threshold too."""
@@ -56,12 +53,12 @@ class _References:
         kept = {name: detections(own, threshold) for name, own in annotations.items()}
         least = LIKELY if threshold is None else threshold
         weak, counted = ([row for row in _rows(side) if row.weight < least] for side in (annotations, kept))
-        self._note(
-            counted, f"estimates score under {least:g} and count as detections, unless --threshold is set"
-        )
-        self._note(
-            [] if counted else weak, f"estimates weigh under the threshold, {least:g}, and are no detections"
-        )
+        if counted:
+            self._note(
+                counted, f"estimates score under {least:g} and count as detections, unless --threshold is set"
+            )
+        else:
+            self._note(weak, f"estimates weigh under the threshold, {least:g}, and are no detections")
         classes = labels_in(self.events)
         if len(classes) == 1 and {row.label for row in _rows(kept)} == {UNNAMED_CLASS} != classes:
             (label,) = classes
@@ -279,18 +276,13 @@ def _dataset_provenance(reference: Path, references: Labels) -> Provenance:
         dataset = Dataset(folders[0])
     except SynthkitError:  # other programs use that name too
         return UNSTATED
-    places = {
-        clip_id(split, at): (split, at) for split, count in dataset.splits.items() for at in range(count)
-    }
-    own = {name: places.get(AUDIO_ENDING.sub("", basename(name))) for name in references}
-    if not all(own.values()):
-        return UNSTATED
-    clips_of, classes = cache(dataset.split), labels_in(references)
-    sources = {
-        name: sources_by_class(pair for pair in clips_of(place[0]).recordings(place[1]) if pair[0] in classes)
-        for name, place in own.items()
-        if place
-    }
+    clips_of, classes, sources = cache(dataset.split), labels_in(references), {}
+    places = {clip_id(split, at): (split, at) for split, size in dataset.splits.items() for at in range(size)}
+    for name in references:
+        if not (place := places.get(AUDIO_ENDING.sub("", basename(name)))):
+            return UNSTATED
+        uses = clips_of(place[0]).recordings(place[1])
+        sources[name] = sources_by_class(use for use in uses if use[0] in classes)
     return Provenance("synthetic", sources=sources)
 
 

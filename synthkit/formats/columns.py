@@ -56,6 +56,7 @@ _PER_SECOND = {
     **dict.fromkeys(("sample", "samples", "samp", "frame", "frames", "index", "idx"), 0.0),
 }
 _RATE = re.compile(r"([1-9]\d{0,9}(?:\.\d+)?) ?hz")
+_BARE = re.compile(r"[\w=.-]+")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _MAPPED, _WITH_UNIT, _EMPTY = -1, 10, 100
@@ -86,12 +87,16 @@ def stated_unit(name: str) -> float | None:
     return _PER_SECOND.get(words[-1]) if words else None
 
 
+def _per_second(unit: str) -> float:
+    if not (count := float(rate[1]) if (rate := _RATE.fullmatch(unit)) else _PER_SECOND.get(unit)):
+        raise SynthkitError(f"the unit is s, ms, us, min or a rate like 48000Hz, not {unit!r}")
+    return count
+
+
 def advice(**roles: str) -> str:
     """How to say what columns hold, on the command line and in a recipe."""
     options = (f"{role}={name}" for role, name in roles.items())
-    flags = " ".join(
-        f"--column {each}" if re.fullmatch(r"[\w=.-]+", each) else f"--column {each!r}" for each in options
-    )
+    flags = " ".join(f"--column {each if _BARE.fullmatch(each) else repr(each)}" for each in options)
     entries = (f"{role}: {name if name.isidentifier() else repr(name)}" for role, name in roles.items())
     return f"{flags} (in a recipe, `columns: {{{', '.join(entries)}}}`)"
 
@@ -108,17 +113,9 @@ class ColumnMap:
             for written in [names] if isinstance(names, str | int) else names:
                 name = unicodedata.normalize("NFC", str(written)).strip().lower()
                 if role == "unit":
-                    self.per_second = (
-                        float(rate[1]) if (rate := _RATE.fullmatch(name)) else _PER_SECOND.get(name)
-                    )
-                    if not self.per_second:
-                        raise SynthkitError(
-                            f"the unit is s, ms, us, min or a rate like 48000Hz, not {written!r}"
-                        )
-                elif self.roles.setdefault(name, role) != role:
-                    raise SynthkitError(
-                        f"the column {written!r} cannot be both {self.roles[name]} and {role}"
-                    )
+                    self.per_second = _per_second(name)
+                elif (taken := self.roles.setdefault(name, role)) != role:
+                    raise SynthkitError(f"the column {written!r} cannot be both {taken} and {role}")
         self.unused = set(self.roles)
         self.by_name = {name: role for name, role in self.roles.items() if not name.isdigit()}
         """Without the numbers of columns, which would make a header of any row that holds such a number."""

@@ -14,8 +14,10 @@ from synthkit.formats.labels.rows import UNKNOWN
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds
 from synthkit.runtime.files import read_json, taking_apart
 
+Document = dict[str, Any]
 JAMS_VERSION = "0.3.5"
-_TOOL = {"annotation_tools": "synthkit"}
+_NOTE = re.compile(r"([A-G])([b#]*)")
+_NOTES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
 
 
 def jams_bytes(clip: Clip, record: bytes) -> bytes:
@@ -28,10 +30,9 @@ def jams_bytes(clip: Clip, record: bytes) -> bytes:
     return orjson.dumps(document | {"sandbox": {"synthkit": orjson.Fragment(record)}})
 
 
-def scaper_document(plan: Plan, gain: float = 1.0) -> dict[str, Any]:
-    placed = [_background(layer, plan) for layer in plan.backgrounds] + [
-        _event(each, plan) for each in plan.events
-    ]
+def scaper_document(plan: Plan, gain: float = 1.0) -> Document:
+    placed = [_background(layer, plan) for layer in plan.backgrounds]
+    placed += [_event(each, plan) for each in plan.events]
     scaper = {
         "duration": plan.duration,
         "original_duration": plan.duration,
@@ -62,29 +63,21 @@ def background_file(layer: BackgroundPlan, plan: Plan) -> str:
     return layer.source.file if layer.source else f"{layer.label}/{plan.id}.wav"
 
 
-def events_annotation(clip: Clip) -> dict[str, Any]:
+def events_annotation(clip: Clip) -> Document:
     labels = [observation(e.onset, e.offset - e.onset, e.label, e.weight) for e in clip.events]
     return _annotation("tag_open", labels, clip.duration, {"content": "events"})
 
 
-def _annotation(
-    namespace: str, data: list[dict[str, Any]], duration: Seconds, sandbox: dict[str, Any]
-) -> dict[str, Any]:
-    return {
-        "namespace": namespace,
-        "data": data,
-        "time": 0.0,
-        "duration": duration,
-        "annotation_metadata": _TOOL,
-        "sandbox": sandbox,
-    }
+def _annotation(namespace: str, data: list[Document], duration: Seconds, sandbox: Document) -> Document:
+    content = {"namespace": namespace, "data": data, "time": 0.0, "duration": duration}
+    return content | {"annotation_metadata": {"annotation_tools": "synthkit"}, "sandbox": sandbox}
 
 
-def observation(time: Seconds, duration: Seconds, value: Any, confidence: Any = 1.0) -> dict[str, Any]:
+def observation(time: Seconds, duration: Seconds, value: Any, confidence: Any = 1.0) -> Document:
     return {"time": time, "duration": duration, "value": value, "confidence": confidence}
 
 
-def _background(layer: BackgroundPlan, plan: Plan) -> dict[str, Any]:
+def _background(layer: BackgroundPlan, plan: Plan) -> Document:
     value = {
         "role": "background",
         "label": layer.label,
@@ -101,7 +94,7 @@ def _background(layer: BackgroundPlan, plan: Plan) -> dict[str, Any]:
     return observation(0.0, plan.duration, value)
 
 
-def _event(event: EventPlan, plan: Plan) -> dict[str, Any]:
+def _event(event: EventPlan, plan: Plan) -> Document:
     value = {
         "role": "foreground",
         "label": event.label,
@@ -116,12 +109,6 @@ def _event(event: EventPlan, plan: Plan) -> dict[str, Any]:
         "time_stretch": event.stretch,
     }
     return observation(event.onset, event.duration, value)
-
-
-Document = dict[str, Any]
-
-_NOTE = re.compile(r"([A-G])([b#]*)")
-_NOTES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
 
 
 def read_marks(path: Path, duration: Seconds) -> tuple[Document, list[Mark]]:
@@ -148,7 +135,7 @@ def read_marks(path: Path, duration: Seconds) -> tuple[Document, list[Mark]]:
     return document, marks
 
 
-def _observations(data: Any) -> Iterator[dict[str, Any]]:
+def _observations(data: Any) -> Iterator[Document]:
     """Dense namespaces, such as `pitch_contour`, are stored by column."""
     if isinstance(data, dict):
         yield from (dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True))
@@ -160,14 +147,10 @@ def marked_document(
     original: Document, clip: Clip, own_labels: set[str], record: Document, unknown: Sequence[Event]
 ) -> Document:
     """`original`, which may be empty, as it describes the augmented clip."""
-    layers = [
-        layer | {"data": [], "time": 0.0, "duration": clip.duration}
-        for layer in original.get("annotations", ())
-    ]
+    given = original.get("annotations", ())
+    layers = [layer | {"data": [], "time": 0.0, "duration": clip.duration} for layer in given]
     covered: dict[int, Seconds] = {}
-    for mark in sorted(
-        (mark for mark in clip.marks if isinstance(mark.note, tuple)), key=lambda mark: mark.onset
-    ):
+    for mark in sorted((each for each in clip.marks if isinstance(each.note, tuple)), key=lambda m: m.onset):
         number, each = mark.note
         layer = layers[number]
         if each is None:
@@ -176,7 +159,7 @@ def marked_document(
             continue
         value = _changed_value(layer["namespace"], each["value"], mark)
         layer["data"].append(observation(mark.onset, mark.offset - mark.onset, value, each.get("confidence")))
-    at = _events_layer(original.get("annotations", ()), own_labels)
+    at = _events_layer(given, own_labels)
     if at is None:
         layers.insert(0, events_annotation(clip))
     else:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from synthkit.errors import SynthkitError, some_of
@@ -59,8 +59,6 @@ class Table:
     columns: list[str]
     rows: list[Row]
     delimiter: str = ","
-    renamed: dict[str, str] = field(default_factory=dict)
-    """From a lower-cased header as written to its name in `columns`."""
     written: dict[str, str] = field(default_factory=dict)
     """Each column's header as written or, where it has none, its number."""
     said: dict[str, str] = field(default_factory=dict)
@@ -75,10 +73,14 @@ class Table:
     def column(self, name: str) -> str:
         """The key in `Row.cells` of the column that the user calls `name`."""
         name = unicodedata.normalize("NFC", name).strip().lower()
-        return self.renamed.get(name, name)
+        renamed = (key for key, cell in self.written.items() if cell.lower() == name)
+        return name if name in self.columns else next(renamed, name)
 
     def where(self, row: Row) -> str:
         return f"{self.path}:{row.line}"
+
+    def error(self, row: Row, cause: str) -> SynthkitError:
+        return SynthkitError(f"{self.where(row)}: {cause}")
 
     def number(self, row: Row, column: str) -> float:
         """A finite number, written with a decimal point or, where that is unambiguous, a comma. Times are seconds."""
@@ -99,7 +101,7 @@ class Table:
             value = math.nan
         if not math.isfinite(value) or "_" in text:
             cause = f"is {written!r}, which is not a number like 12.5" if written else "is empty"
-            raise SynthkitError(f"{self.where(row)}: {column} {cause}")
+            raise self.error(row, f"{column} {cause}")
         if not (per_second := self.per_second.get(column, 1)):
             raise SynthkitError(
                 f"{self.path}: {self.written[column]!r} does not count seconds; say how many make a second, "
@@ -116,7 +118,7 @@ class Table:
         try:
             listed = next(csv.reader([row.cells[column]], delimiter=separator, skipinitialspace=True))
         except csv.Error:
-            raise SynthkitError(f"{self.where(row)}: join the classes by commas, on one line") from None
+            raise self.error(row, "join the classes by commas, on one line") from None
         return list(dict.fromkeys(filter(None, map(str.strip, listed))))
 
     def _list_separator(self, column: str) -> str:
@@ -131,36 +133,37 @@ class Table:
         has_header = bool(words) and not words[0].isdigit()
         return "," if has_header and not said and any(cells.intersection(each) for each in lists) else ""
 
-    def take_units(self, mapping: ColumnMap) -> None:
-        """A column's name may state its unit. If it does not, or says samples, the user may."""
+    def fill(
+        self, names: Sequence[str], body: Iterable[tuple[int, Sequence[str]]], mapping: ColumnMap
+    ) -> None:
+        """Take each line's cells under `names`, but for those with no name and for the rows that sum up others."""
+        for line, cells in body:
+            named = dict(zip(names, cells, strict=False))
+            named.pop("", None)
+            if "path" in named:
+                named["path"] = named["path"].replace("\\", "/")
+            self.rows.append(Row(line, named))
+        # A column's name may state its unit. If it does not, or says samples, the user may.
         given = mapping.unit_for(self.written.values())
         for column in set(TIMES).intersection(self.columns):
             stated = stated_unit(self.written[column])
             self.per_second[column] = stated or given or (1 if stated is None else 0)
-
-    def drop_summary_rows(self) -> None:
-        if "path" not in self.columns:
-            return
-        summaries, unsure = summary_rows([row.cells for row in self.rows])
-        if unsure is not None:
-            row = self.rows[unsure]
-            raise SynthkitError(
-                f"{self.where(row)}: {row.cells['path']!r} could be a recording or a summary "
-                "of the other rows; delete the row, or name the recording with its ending, such as .wav"
-            )
-        if summaries:
+        if "path" in self.columns:
+            summaries, unsure = summary_rows([row.cells for row in self.rows])
+            if unsure is not None:
+                cause = (
+                    f"{self.rows[unsure].cells['path']!r} could be a recording or a summary of the other rows"
+                )
+                remedy = "delete the row, or name the recording with its ending, such as .wav"
+                raise self.error(self.rows[unsure], f"{cause}; {remedy}")
             self.rows = [row for at, row in enumerate(self.rows) if at not in summaries]
 
     def _has_decimal_commas(self, column: str) -> bool:
         if column not in self._commas:
             names = {column, *MEASURES}.intersection(self.columns)
-            self._commas[column] = any(
-                _DECIMAL_COMMA.fullmatch(text)
-                and (self.delimiter == ";" or not _MAYBE_THOUSANDS.fullmatch(text))
-                for name in names
-                for row in self.rows
-                if "," in (text := row.cells[name])
-            )
+            texts = (row.cells[name] for name in names for row in self.rows if "," in row.cells[name])
+            sure = texts if self.delimiter == ";" else filterfalse(_MAYBE_THOUSANDS.fullmatch, texts)
+            self._commas[column] = any(map(_DECIMAL_COMMA.fullmatch, sure))
         return self._commas[column]
 
 
@@ -236,9 +239,8 @@ def read_table(path: Path, required: Sequence[str], columns: ColumnChoice = None
     text = table_text(path)
     with mapping_columns(columns, path) as mapping:
         # One mapping may serve several tables, and this one's `recording` is then not another's path.
-        roles = {
-            name: role for name, role in mapping.by_name.items() if name in CANONICAL or name not in required
-        }
+        others = set(required) - CANONICAL
+        roles = {name: role for name, role in mapping.by_name.items() if name not in others}
         header = find_header(path, text, required, roles)
         if not header.columns:
             next(records(path, text, ","), None)
@@ -295,30 +297,16 @@ def table_under(path: Path, text: str, header: Header, mapping: ColumnMap, roles
         # A first column of numbers with no name is the index that pandas and R write.
         if not (cell or place in empty or (not place and all(cells[0].isdigit() for _, cells in body))):
             written[place] = str(place + 1)
-    roles = {
-        **roles,
-        **{name: role for name, role in mapping.roles.items() if name.isdigit() and name in written},
-    }
-    found = claims(written, header.timed, roles, empty)
+    by_number = {name: role for name, role in mapping.roles.items() if name.isdigit() and name in written}
+    found = claims(written, header.timed, {**roles, **by_number}, empty)
     names = _distinct_columns(path, header, named_by(written, found))
-    rows = []
-    for line, cells in body:
-        named = dict(zip(names, cells, strict=False))
-        named.pop("", None)
-        if "path" in named:
-            named["path"] = named["path"].replace("\\", "/")
-        rows.append(Row(line, named))
-    table = Table(path, [name for name in names if name], rows, header.delimiter)
+    table = Table(path, [name for name in names if name], [], header.delimiter)
     table.written = {name: cell for name, cell in zip(names, written, strict=True) if name}
-    table.renamed = {
-        cell.lower(): name for name, cell in reversed(table.written.items()) if cell.lower() not in names
-    }
     table.said = {name: role for name, cell in table.written.items() if (role := mapping.role_of(cell))}
     for place, claim in sorted(found.items(), key=lambda item: item[1].rank):
         if claim.role not in (names[place], "ignore"):
             table.rivals[names[place]] = claim.role
-    table.take_units(mapping)
-    table.drop_summary_rows()
+    table.fill(names, body, mapping)
     if is_raven(table.columns):
         _tidy_raven(table)
     return table
@@ -337,30 +325,26 @@ def _tidy_raven(table: Table) -> None:
             first = selections.setdefault(key, row)
             first.cells.update({name: text for name, text in row.cells.items() if not first.cells[name]})
         table.rows = list(selections.values())
-    for column in (
-        name for name, role in table.rivals.items() if role == "label" and "label" not in table.said
-    ):
-        for row in table.rows:
+    for column, role in table.rivals.items():
+        for row in table.rows if role == "label" and "label" not in table.said else ():
             row.cells["label"] = row.cells["label"] or row.cells[column]
     if "file offset (s)" in table.columns and "file offset (s)" not in table.said:
         end = "offset" if "offset" in table.columns else "onset"
-        times = [
-            [table.number(row, name) for name in ("file offset (s)", "onset", end)] for row in table.rows
-        ]
-        for row, (start, begin, stop) in zip(table.rows, times, strict=True):
+        for row in table.rows:
+            start, begin, stop = (table.number(row, name) for name in ("file offset (s)", "onset", end))
             if "path" in table.columns:
                 row.cells.update({end: f"{start + (stop - begin):.9f}", "onset": f"{start:.9f}"})
             elif abs(start - begin) > _RAVEN_ROUNDING:
-                raise SynthkitError(
-                    f"{table.where(row)}: 'File Offset (s)' shows that the table covers several files; "
-                    "add Raven's measurement 'Begin Path' and save the table again"
+                cause = "'File Offset (s)' shows that the table covers several files"
+                raise table.error(
+                    row, f"{cause}; add Raven's measurement 'Begin Path' and save the table again"
                 )
     elif "path" in (table.column("begin file"), table.column("begin path")):
         for row in table.rows:
             if row.cells["path"] != table.rows[0].cells["path"]:
-                raise SynthkitError(
-                    f"{table.where(row)}: Raven counts time through all the files of a sequence; "
-                    "add its measurement 'File Offset (s)' and save the table again"
+                cause = "Raven counts time through all the files of a sequence"
+                raise table.error(
+                    row, f"{cause}; add its measurement 'File Offset (s)' and save the table again"
                 )
 
 

@@ -37,15 +37,15 @@ def count_events(reference: Spans, estimate: Spans, criteria: Criteria = DCASE) 
     require_type(Spans, reference=reference, estimate=estimate)
     references, estimates = _pairs_in_time(reference, estimate, criteria)
     same_class = reference.label[references] == estimate.label[estimates]
-    partner = _largest_matching(references[same_class], estimates[same_class], len(reference), len(estimate))
+    lefts, rights = references[same_class], estimates[same_class]
+    partner = _first_come(lefts, rights, len(reference), len(estimate))
+    _augment(partner, np.searchsorted(lefts, np.arange(len(reference) + 1)), rights, len(estimate))
     hit = partner >= 0
     unused = np.ones(len(estimate), bool)
     unused[partner[hit]] = False
     left = ~hit[references] & unused[estimates]
     substituted = _first_come(references[left], estimates[left], len(reference), len(estimate)) >= 0
-    return Counts.of(
-        reference, estimate, hits=hit, misses=~hit, false_alarms=unused, substitutions=substituted
-    )
+    return Counts.of(reference, estimate, hit, ~hit, false_alarms=unused, substitutions=substituted)
 
 
 def _pairs_in_time(reference: Spans, estimate: Spans, criteria: Criteria) -> tuple[Integers, Integers]:
@@ -83,12 +83,6 @@ def _first_come(lefts: Integers, rights: Integers, left_count: int, right_count:
         if partner[lefts[pair]] < 0 and not taken[rights[pair]]:
             partner[lefts[pair]] = rights[pair]
             taken[rights[pair]] = True
-    return partner
-
-
-def _largest_matching(lefts: Integers, rights: Integers, left_count: int, right_count: int) -> Integers:
-    partner = _first_come(lefts, rights, left_count, right_count)
-    _augment(partner, np.searchsorted(lefts, np.arange(left_count + 1)), rights, right_count)
     return partner
 
 

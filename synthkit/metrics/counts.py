@@ -24,10 +24,9 @@ def require_within(low: float, high: float = math.inf, *, above: bool = False, *
     for name, value in values.items():
         number = float(value) if isinstance(value, Real) else math.nan
         if not (low <= number <= high and number < math.inf) or (above and number == low):
-            limits = f"{'above' if above else 'from'} {low:g}" + (
-                f", up to {high:g}" if high < math.inf else ""
-            )
-            raise SynthkitError(f"{name} is {value!r}; it must be a number {limits}")
+            lower = f"above {low:g}" if above else f"from {low:g}"
+            upper = f", up to {high:g}" if high < math.inf else ""
+            raise SynthkitError(f"{name} is {value!r}; it must be a number {lower}{upper}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +132,6 @@ class Counts:
         cls,
         reference: Spans,
         estimate: Spans,
-        *,
         hits: ArrayLike,
         misses: ArrayLike,
         false_alarms: ArrayLike,

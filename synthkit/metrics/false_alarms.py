@@ -82,7 +82,8 @@ def recall_at_false_alarms(
         truth.notes.append("With one target-free recording, the intervals take the thresholds as certain.")
     recalls, operating_points = [], []
     for label in range(len(truth.classes)):
-        alarms = _alarms(Detections.from_scores(free, label), targets)
+        raised = Detections.from_scores(free, label)
+        alarms = sweep(raised, alarms_in(raised.spans), np.zeros(len(raised.spans), bool), targets, 1.0)
         found = np.array([_threshold(alarms, each, per_hour * (each @ free_hours)) for each in free_weights])
         detections = Detections.from_scores(clips, label)
         recalls.append(_recalls(truth, targets, detections, label, found[:, 0], criteria))
@@ -99,11 +100,6 @@ def recall_at_false_alarms(
 def alarms_in(spans: Spans) -> Floats:
     """How many alarms each detection counts as, if it is false."""
     return np.maximum(np.ceil(spans.duration / LONGEST_ALARM - ROUNDING), 1)
-
-
-def _alarms(detections: Detections, targets: Spans) -> Steps:
-    cost = alarms_in(detections.spans)
-    return sweep(detections, cost, np.zeros(len(cost), bool), targets, 1.0)
 
 
 def _threshold(alarms: Steps, weights: Floats, budget: float) -> tuple[float, float]:

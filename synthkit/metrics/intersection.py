@@ -148,12 +148,10 @@ def _cross_triggers(spans: Columns, index: _Index, needed: Floats, cost: Floats)
     totals = np.zeros(len(clip))
     for row in range(len(clip)):
         low, high = index.starts[clip[row]], index.starts[clip[row] + 1]
+        start, end = onset[row], offset[row]
         while low < high:
             other = index.label[low]
-            if (
-                other != label[row]
-                and _overlap(index, low, high, other, onset[row], offset[row]) >= needed[row]
-            ):
+            if other != label[row] and _overlap(index, low, high, other, start, end) >= needed[row]:
                 totals[row] += cost[other]
             low = _seek(index, low, high, other, np.inf)
     return totals

@@ -59,13 +59,9 @@ def count_segments(
     reference = on_grid(reference, criteria.segment, durations)
     estimate = on_grid(estimate, criteria.segment, durations)
     hits = overlap(reference, estimate)
+    misses, false_alarms = reference.duration - hits, estimate.duration - overlap(estimate, reference)
     return Counts.of(
-        reference,
-        estimate,
-        hits=hits,
-        misses=reference.duration - hits,
-        false_alarms=estimate.duration - overlap(estimate, reference),
-        substitutions=_substitutions(reference, estimate, hits),
+        reference, estimate, hits, misses, false_alarms, _substitutions(reference, estimate, hits)
     )
 
 

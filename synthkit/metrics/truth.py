@@ -127,29 +127,21 @@ class GroundTruth:
         count = len(self.classes)
         events = np.bincount(self.spans.label, minlength=count)
         clips = np.bincount(np.unique(self.spans.clip * count + self.spans.label) % count, minlength=count)
-        known = self.resampler.unit == "recordings"
+        recordings = self.independent.tolist() if self.resampler.unit == "recordings" else [None] * count
+        rows = zip(self.classes, events.tolist(), clips.tolist(), recordings, strict=True)
         return {
             "audio": self.audio,
             "clips": len(self.names),
             "hours": None if self.durations is None else float(self.durations.sum() / 3600),
-            "classes": {
-                label: {
-                    "events": int(events[index]),
-                    "clips": int(clips[index]),
-                    "recordings": int(self.independent[index]) if known else None,
-                }
-                for index, label in enumerate(self.classes)
-            },
+            "classes": {label: {"events": e, "clips": c, "recordings": r} for label, e, c, r in rows},
             "resampling": {"unit": self.resampler.unit, "resamples": self.resampler.resamples, "level": 0.95},
             "notes": list(self.notes),
         }
 
     def summary(self, overall: Floats, per_class: Floats) -> Json:
         """A score with its interval, overall and for each class, from `Resampler.replicate`."""
-        classes = zip(self.classes, per_class.T, self.independent, strict=True)
-        return estimate(overall, self.most_independent) | {
-            "per_class": {label: estimate(row, units) for label, row, units in classes}
-        }
+        own = dict(zip(self.classes, map(estimate, per_class.T, self.independent), strict=True))
+        return estimate(overall, self.most_independent) | {"per_class": own}
 
 
 def _checked(durations: Durations, names: Sequence[str]) -> Floats:

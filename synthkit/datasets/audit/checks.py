@@ -1,23 +1,25 @@
 """The checks of a clip's audio, labels and stems that hold whoever wrote them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import accumulate, zip_longest
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, Event, to_samples
-from synthkit.datasets.audit.findings import Check, Findings
+from synthkit.datasets.audit.findings import Audit, Check, Violation
 from synthkit.dsp.activity import FRAME_RATE, envelope, runs
 from synthkit.dsp.loudness import loudness, rms
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import checked_info, open_audio, read_frames
 from synthkit.formats.labels import read_annotations
 from synthkit.formats.labels.rows import Annotation
-from synthkit.plan import Band, Decibels, Seconds
+from synthkit.plan import Band, Decibels, EventPlan, Seconds
 
 SAME_TIME: Seconds = 1e-4
 """Tables round their times."""
@@ -42,46 +44,12 @@ def read_shaped(path: Path, rate: int, channels: int, samples: int, slack: int =
     return audio
 
 
-def check_clipping(found: Findings, audio: Audio, rate: int, normalised: bool = False) -> None:
-    """The peak of `normalised` audio may touch full scale, but not pass it or stay there."""
-    found.checked.add("clipping")
-    size = np.abs(audio)
-    clipped = size >= _FULL_SCALE
-    if normalised:
-        clipped &= (size > 1) | (audio == np.roll(audio, 1, axis=1))
-    if count := int(clipped.sum()):
-        first = clipped.any(axis=0).argmax() / rate
-        found.breach("clipping", f"{count:,} sample(s) are at full scale, the first at {first:.3f} s")
-
-
 def read_label_file(path: Path) -> list[Annotation]:
     return [row for rows in read_annotations(path, path.stem).values() for row in rows]
 
 
 def spelled(event: _Label | None) -> str:
     return f"{event.label!r} from {event.onset:.4f} to {event.offset:.4f} s" if event else "no more"
-
-
-def check_ends(
-    found: Findings, labels: Iterable[Event], duration: Seconds, slack: Seconds = SAME_TIME
-) -> None:
-    for label in labels:
-        if label.offset > duration + slack:
-            found.breach("labels", f"the label {spelled(label)} passes the clip's end at {duration:g} s")
-
-
-def check_same_labels(
-    found: Findings, sides: Mapping[str, Iterable[_Label]], check: Check = "agreement"
-) -> None:
-    """Report the first difference between two lists of labels, which are keyed by their origin. Order is ignored."""
-    found.checked.add(check)
-    one, other = sides
-    lists = (sorted(side, key=lambda e: (e.label, round(e.onset, 6), e.offset)) for side in sides.values())
-    for a, b in zip_longest(*lists):
-        is_pair = a and b and a.label == b.label
-        if not is_pair or max(abs(a.onset - b.onset), abs(a.offset - b.offset)) > SAME_TIME:
-            found.breach(check, f"{one} has {spelled(a)}, where {other} has {spelled(b)}")
-            return
 
 
 SAME_SAMPLE = 4 / 32768
@@ -97,7 +65,7 @@ _PAUSE: Seconds = 0.25
 
 
 @dataclass(frozen=True, slots=True)
-class Placement:
+class StatedLevel:
     """Where an event was put, and how loud."""
 
     onset: Seconds
@@ -108,6 +76,11 @@ class Placement:
     band: Band | None = None
     rings: bool = False
     """Whether a room carries its sound past its end."""
+
+    @classmethod
+    def of(cls, event: EventPlan, gain: float, rings: bool) -> Self:
+        level = event.level + (20 * math.log10(gain) if event.level_by == "absolute" else 0)
+        return cls(event.onset, event.duration, level, event.level_by, event.snr_band, rings)
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,68 +106,7 @@ class Foreground:
     audio: Audio
     labels: Sequence[Event]
     rules: LabelTolerances | None
-    placed: Placement | None
-
-
-def check_sum(found: Findings, mix: Audio, total: Audio, rate: int) -> None:
-    found.checked.add("stems")
-    error = np.abs(total - mix).max(axis=0)
-    if error.max() > SAME_SAMPLE:
-        at = error.argmax() / rate
-        found.breach("stems", f"the stems' sum is {error.max():.4f} from the mix at {at:.3f} s")
-
-
-def check_background(found: Findings, name: str, audio: Audio, rate: int, level: Decibels) -> None:
-    if level > _GATE and abs((measured := loudness(audio, rate)) - level) > _LEVEL_TOLERANCE:
-        found.breach("snr", f"{name} measures {measured:.1f} LUFS, and is stated as {level:.1f}")
-
-
-def check_foreground(
-    found: Findings, sources: Iterable[Foreground], background: Audio, rate: int, most: int | None
-) -> Audio:
-    """Returns the sum of the background and the sources, which are held one at a time. `most` limits polyphony."""
-    changes: list[tuple[int, int]] = []
-    floor, total = loudness(background, rate), background.copy()
-    for source in sources:
-        total += source.audio
-        if source.rules:
-            _check_labels(found, source, source.rules, rate)
-        if placed := source.placed:
-            start = to_samples(placed.onset, rate)
-            end = start + to_samples(placed.duration, rate)
-            _check_level(found, source.name, source.audio[:, start:end], placed, background, floor, rate)
-            sounding = np.flatnonzero(source.audio[:, : end if placed.rings else None].any(axis=0))
-            if len(sounding):
-                first, last = int(sounding[0]), int(sounding[-1]) - to_samples(_EDGE, rate)
-                changes += [(first, 1), (max(last, first + 1), -1)]
-    if "polyphony" in found.checked:
-        found.polyphony = max(accumulate(change for _, change in sorted(changes)), default=0)
-        if most is not None and found.polyphony > most:
-            found.breach("polyphony", f"{found.polyphony} sources sound at once, and at most {most} should")
-    return total
-
-
-def _check_level(
-    found: Findings, name: str, audio: Audio, placed: Placement, background: Audio, floor: Decibels, rate: int
-) -> None:
-    if not audio.any():
-        found.breach("snr", f"{name} is silent, and its level is stated as {placed.level:.1f} dB")
-        return
-    audio, floor = np.ascontiguousarray(audio), 0.0 if placed.by == "absolute" else floor
-    if not math.isfinite(floor):
-        found.breach("snr", f"{name} has a stated SNR, and the background is silent")
-        return
-    if placed.by == "rms":
-        own, behind = (max(rms(each, rate, placed.band), 1e-30) for each in (audio, background))
-        measured = 20 * math.log10(own / behind)
-    elif min(floor, floor + placed.level) > _GATE:
-        measured = loudness(audio, rate) - floor
-    else:
-        return
-    found.level_errors.append(measured - placed.level)
-    if abs(measured - placed.level) > _LEVEL_TOLERANCE:
-        unit = "LUFS" if placed.by == "absolute" else "dB SNR"
-        found.breach("snr", f"{name} measures {measured:.1f} {unit}, and is stated as {placed.level:.1f}")
+    placed: StatedLevel | None
 
 
 def _frames(onset: Seconds, offset: Seconds) -> slice:
@@ -205,26 +117,148 @@ def _silences(quiet: NDArray[np.bool_]) -> list[Seconds]:
     return [(end - start) / FRAME_RATE for start, end in runs(quiet, 1.0)]
 
 
-def _check_labels(found: Findings, source: Foreground, rules: LabelTolerances, rate: int) -> None:
-    power = envelope(source.audio, rate)
-    below = 10 * np.log10(max(power.max(), 1e-30) / np.maximum(power, 1e-60))
-    unlabelled = below < rules.labelled_within
-    if rules.calls is not None:
-        calling = np.zeros_like(unlabelled)
-        for onset, offset in rules.calls:
-            calling[_frames(onset, offset)] = True
-        unlabelled &= calling
-    for label in source.labels:
-        own = below[_frames(label.onset, label.offset)]
-        found.labelled += label.offset - label.onset
-        pauses = sum(length for length in _silences(own > _SILENT) if length >= _PAUSE)
-        found.silent += min(pauses, label.offset - label.onset)
-        quiet, subject = own > rules.silent_below, f"the label {spelled(label)}"
-        if rules.needs_sound and quiet.all():
-            found.breach("labels", f"{subject} lies on silence in {source.name}")
-        elif (longest := max(_silences(quiet), default=0.0)) > rules.longest_silence:
-            found.breach("labels", f"{subject} holds {longest:.2f} s of silence in {source.name}")
-        unlabelled[_frames(label.onset - _EDGE, label.offset + _EDGE + rules.tail)] = False
-    if unlabelled.any():
-        seconds, first = unlabelled.sum() / FRAME_RATE, unlabelled.argmax() / FRAME_RATE
-        found.breach("labels", f"{source.name} sounds with no label for {seconds:.2f} s, from {first:.2f} s")
+@dataclass
+class Findings:
+    """What is checked, measured and found about one clip."""
+
+    clip: str
+    checked: set[Check] = field(default_factory=set)
+    breaches: list[Violation] = field(default_factory=list)
+    level_errors: list[Decibels] = field(default_factory=list)
+    polyphony: int | None = None
+    labelled: Seconds = 0.0
+    silent: Seconds = 0.0
+    """The part of the labelled time in which the label's own source is silent."""
+
+    def breach(self, check: Check, cause: str) -> None:
+        self.checked.add(check)
+        self.breaches.append(Violation(check, self.clip, cause))
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """A file that cannot be read is a breach, and the audit goes on."""
+        self.checked.add("files")
+        try:
+            yield
+        except SynthkitError as error:
+            self.breach("files", str(error))
+
+    def add_to(self, audit: Audit) -> None:
+        audit.checked.update(self.checked)
+        audit.breaches += self.breaches
+        audit.level_errors += self.level_errors
+        audit.polyphony.update([] if self.polyphony is None else [self.polyphony])
+        audit.labelled += self.labelled
+        audit.silent += self.silent
+
+    def check_clipping(self, audio: Audio, rate: int, normalised: bool = False) -> None:
+        """The peak of `normalised` audio may touch full scale, but not pass it or stay there."""
+        self.checked.add("clipping")
+        size = np.abs(audio)
+        clipped = size >= _FULL_SCALE
+        if normalised:
+            clipped &= (size > 1) | (audio == np.roll(audio, 1, axis=1))
+        if count := int(clipped.sum()):
+            first = clipped.any(axis=0).argmax() / rate
+            self.breach("clipping", f"{count:,} sample(s) are at full scale, the first at {first:.3f} s")
+
+    def check_ends(self, labels: Iterable[Event], duration: Seconds, slack: Seconds = SAME_TIME) -> None:
+        for label in labels:
+            if label.offset > duration + slack:
+                self.breach("labels", f"the label {spelled(label)} passes the clip's end at {duration:g} s")
+
+    def check_same_labels(self, sides: Mapping[str, Iterable[_Label]], check: Check = "agreement") -> None:
+        """Report the first difference between two lists of labels, which are keyed by their origin. Order is ignored."""
+        self.checked.add(check)
+        one, other = sides
+        lists = (
+            sorted(side, key=lambda e: (e.label, round(e.onset, 6), e.offset)) for side in sides.values()
+        )
+        for a, b in zip_longest(*lists):
+            is_pair = a and b and a.label == b.label
+            if not is_pair or max(abs(a.onset - b.onset), abs(a.offset - b.offset)) > SAME_TIME:
+                self.breach(check, f"{one} has {spelled(a)}, where {other} has {spelled(b)}")
+                return
+
+    def check_sum(self, mix: Audio, total: Audio, rate: int) -> None:
+        self.checked.add("stems")
+        error = np.abs(total - mix).max(axis=0)
+        if error.max() > SAME_SAMPLE:
+            at = error.argmax() / rate
+            self.breach("stems", f"the stems' sum is {error.max():.4f} from the mix at {at:.3f} s")
+
+    def check_background(self, name: str, audio: Audio, rate: int, level: Decibels) -> None:
+        if level > _GATE and abs((measured := loudness(audio, rate)) - level) > _LEVEL_TOLERANCE:
+            self.breach("snr", f"{name} measures {measured:.1f} LUFS, and is stated as {level:.1f}")
+
+    def check_foreground(
+        self, sources: Iterable[Foreground], background: Audio, rate: int, most: int | None
+    ) -> Audio:
+        """Returns the sum of the background and the sources, which are held one at a time. `most` limits polyphony."""
+        changes: list[tuple[int, int]] = []
+        floor, total = loudness(background, rate), background.copy()
+        for source in sources:
+            total += source.audio
+            if source.rules:
+                self._check_labels(source, source.rules, rate)
+            if placed := source.placed:
+                start = to_samples(placed.onset, rate)
+                end = start + to_samples(placed.duration, rate)
+                self._check_level(source.name, source.audio[:, start:end], placed, background, floor, rate)
+                sounding = np.flatnonzero(source.audio[:, : end if placed.rings else None].any(axis=0))
+                if len(sounding):
+                    first, last = int(sounding[0]), int(sounding[-1]) - to_samples(_EDGE, rate)
+                    changes += [(first, 1), (max(last, first + 1), -1)]
+        if "polyphony" in self.checked:
+            self.polyphony = max(accumulate(change for _, change in sorted(changes)), default=0)
+            if most is not None and self.polyphony > most:
+                self.breach("polyphony", f"{self.polyphony} sources sound at once, and at most {most} should")
+        return total
+
+    def _check_level(
+        self, name: str, audio: Audio, placed: StatedLevel, background: Audio, floor: Decibels, rate: int
+    ) -> None:
+        if not audio.any():
+            self.breach("snr", f"{name} is silent, and its level is stated as {placed.level:.1f} dB")
+            return
+        audio, floor = np.ascontiguousarray(audio), 0.0 if placed.by == "absolute" else floor
+        if not math.isfinite(floor):
+            self.breach("snr", f"{name} has a stated SNR, and the background is silent")
+            return
+        if placed.by == "rms":
+            own, behind = (max(rms(each, rate, placed.band), 1e-30) for each in (audio, background))
+            measured = 20 * math.log10(own / behind)
+        elif min(floor, floor + placed.level) > _GATE:
+            measured = loudness(audio, rate) - floor
+        else:
+            return
+        self.level_errors.append(measured - placed.level)
+        if abs(measured - placed.level) > _LEVEL_TOLERANCE:
+            unit = "LUFS" if placed.by == "absolute" else "dB SNR"
+            self.breach("snr", f"{name} measures {measured:.1f} {unit}, and is stated as {placed.level:.1f}")
+
+    def _check_labels(self, source: Foreground, rules: LabelTolerances, rate: int) -> None:
+        power = envelope(source.audio, rate)
+        below = 10 * np.log10(max(power.max(), 1e-30) / np.maximum(power, 1e-60))
+        unlabelled = below < rules.labelled_within
+        if rules.calls is not None:
+            calling = np.zeros_like(unlabelled)
+            for onset, offset in rules.calls:
+                calling[_frames(onset, offset)] = True
+            unlabelled &= calling
+        for label in source.labels:
+            own = below[_frames(label.onset, label.offset)]
+            self.labelled += label.offset - label.onset
+            pauses = sum(length for length in _silences(own > _SILENT) if length >= _PAUSE)
+            self.silent += min(pauses, label.offset - label.onset)
+            quiet, subject = own > rules.silent_below, f"the label {spelled(label)}"
+            if rules.needs_sound and quiet.all():
+                self.breach("labels", f"{subject} lies on silence in {source.name}")
+            elif (longest := max(_silences(quiet), default=0.0)) > rules.longest_silence:
+                self.breach("labels", f"{subject} holds {longest:.2f} s of silence in {source.name}")
+            unlabelled[_frames(label.onset - _EDGE, label.offset + _EDGE + rules.tail)] = False
+        if unlabelled.any():
+            seconds, first = unlabelled.sum() / FRAME_RATE, unlabelled.argmax() / FRAME_RATE
+            self.breach(
+                "labels", f"{source.name} sounds with no label for {seconds:.2f} s, from {first:.2f} s"
+            )

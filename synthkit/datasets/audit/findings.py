@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import combinations
 from statistics import fmean
@@ -11,7 +10,6 @@ from typing import Any, Literal, Self
 
 from synthkit.banks.copies import copy_groups
 from synthkit.banks.scan import FingerprintedFile
-from synthkit.errors import SynthkitError
 from synthkit.plan import Decibels, Seconds
 from synthkit.runtime.workers import Workers
 
@@ -38,33 +36,6 @@ class Violation:
     clip: str
     """Or the file, if the breach is of no one clip."""
     cause: str
-
-
-@dataclass
-class Findings:
-    """About one clip."""
-
-    clip: str
-    checked: set[Check] = field(default_factory=set)
-    breaches: list[Violation] = field(default_factory=list)
-    level_errors: list[Decibels] = field(default_factory=list)
-    polyphony: int | None = None
-    labelled: Seconds = 0.0
-    silent: Seconds = 0.0
-    """The part of the labelled time in which the label's own source is silent."""
-
-    def breach(self, check: Check, cause: str) -> None:
-        self.checked.add(check)
-        self.breaches.append(Violation(check, self.clip, cause))
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """A file that cannot be read is a breach, and the audit goes on."""
-        self.checked.add("files")
-        try:
-            yield
-        except SynthkitError as error:
-            self.breach("files", str(error))
 
 
 @dataclass
@@ -98,14 +69,6 @@ class Audit:
 
     def breach(self, check: Check, file: str, cause: str) -> None:
         self.breaches.append(Violation(check, file, cause))
-
-    def add(self, found: Findings) -> None:
-        self.checked.update(found.checked)
-        self.breaches += found.breaches
-        self.level_errors += found.level_errors
-        self.polyphony.update([] if found.polyphony is None else [found.polyphony])
-        self.labelled += found.labelled
-        self.silent += found.silent
 
     def to_data(self) -> dict[str, Any]:
         counts, errors = Counter(each.check for each in self.breaches), list(map(abs, self.level_errors))

@@ -1,45 +1,210 @@
-"""Auditing a dataset that `generate` wrote."""
+"""Auditing a dataset that `generate` wrote: whether its files are whole, and agree with its plans."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+import re
+import tarfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, filterfalse, islice, repeat, zip_longest
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+import orjson
 
 from synthkit.augment.checked import SMEAR
 from synthkit.augment.timing import find_move
 from synthkit.banks.copies import fingerprinted_files
-from synthkit.clip import Clip, table_events, to_samples
-from synthkit.datasets.audit.checks import (
-    SAME_TIME,
-    check_clipping,
-    check_ends,
-    check_same_labels,
-    read_label_file,
-    read_shaped,
-)
-from synthkit.datasets.audit.findings import Audit, Findings, SourceUses, Violation
-from synthkit.datasets.audit.records import (
-    ClipRecord,
-    Members,
-    SplitTables,
-    as_files,
-    check_jams,
-    read_records,
-    tar_members,
-)
+from synthkit.clip import Clip, Event, table_events, to_samples
+from synthkit.datasets.audit.checks import SAME_TIME, Findings, read_label_file, read_shaped
+from synthkit.datasets.audit.findings import Audit, SourceUses, Violation
 from synthkit.datasets.audit.rendering import Rerenderer, StemChecker, Stems, stems_in
+from synthkit.datasets.reader import plan_in
 from synthkit.datasets.replay.stored_plans import stored_recipe
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError, some_of
-from synthkit.plan import BackgroundPlan, EventPlan, Seconds, clip_id
+from synthkit.formats.audio.parts import read_at
+from synthkit.formats.jams import scaper_document
+from synthkit.formats.labels import read_durations, read_labels, read_weak
+from synthkit.formats.scaper import scaper_layer, scaper_sounds
+from synthkit.formats.tables import read_table
+from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds, clip_id
 from synthkit.recipe.labels import LabelSettings
-from synthkit.runtime.files import taking_apart
+from synthkit.runtime.files import read_json, read_text, taking_apart
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, in_parallel
 from synthkit.store.index import Index, layout_of
-from synthkit.store.layout import CREDITS, INDEX, RECIPE, Layout, read_index
+from synthkit.store.layout import (
+    CREDITS,
+    INDEX,
+    OFFSETS,
+    PARQUET,
+    PLANS,
+    RECIPE,
+    STEM_NAME,
+    Layout,
+    read_index,
+)
+
+Members = dict[str, tarfile.TarInfo]
+"""A clip's files in a tar, by what follows the clip's id in their names."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClipRecord:
+    """One line of the plans."""
+
+    data: dict[str, Any]
+    plan: Plan
+    labels: list[Event]
+    gain: float
+    recordings: list[str]
+    """The independent recording of each labelled event."""
+
+
+def read_records(layout: Layout, split: str, count: int) -> Iterator[ClipRecord | str]:
+    """Each clip's record, or else why it has none."""
+    path = layout.table(split, PLANS)
+    if not path.is_file():
+        yield from repeat(f"{path}: is missing", count)
+        return
+    with path.open("rb") as lines:
+        for index, line in zip(range(count), chain(lines, repeat(b"")), strict=False):
+            try:
+                data = orjson.loads(line)
+                labels = [Event(**label) for label in data["labels"]]
+                recordings = [str(name) for _, name in data["recordings"]]
+                record = ClipRecord(data, plan_in(data), labels, float(data["gain"]), recordings)
+            except (ValueError, KeyError, TypeError):
+                yield f"{path}:{index + 1}: the plan is {'damaged' if line else 'missing'}"
+            else:
+                fits = record.plan.id == clip_id(split, index) and 0 < record.gain <= 1
+                yield record if fits else f"{path}:{index + 1}: is not this clip's plan"
+
+
+def _read_scenes(path: Path) -> dict[str, str]:
+    return {row.cells["path"]: row.cells["scene"] for row in read_table(path, ("path", "scene")).rows}
+
+
+def _read_offsets(path: Path) -> dict[str, str]:
+    return dict(line.partition("\t")[::2] for line in read_text(path).splitlines()[1:])
+
+
+_READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {
+    ".tsv": read_labels,
+    "_weak.tsv": read_weak,
+    "_durations.tsv": read_durations,
+    "_scenes.tsv": _read_scenes,
+}
+
+
+class SplitTables:
+    """One split's tables. What is wrong with a table as a whole goes straight into the audit."""
+
+    def __init__(self, layout: Layout, split: str, count: int, audit: Audit) -> None:
+        self._layout, self._split = layout, split
+        self._rows: dict[str, Mapping[str, Any]] = {}
+        names = {layout.audio(split, index).name for index in range(count)}
+        for ending, read in (_READERS | ({OFFSETS: _read_offsets} if layout.clips_per_tar else {})).items():
+            path = layout.table(split, ending)
+            try:
+                self._rows[ending] = read(path)
+            except SynthkitError as error:
+                audit.breach("files", path.name, str(error))
+            for name in filterfalse(names.__contains__, self._rows.get(ending, ())):
+                audit.breach("files", name, f"{path.name} lists it, and the split has no such clip")
+        if layout.parquet and not (events := layout.table(split, PARQUET)).is_file():
+            audit.breach("files", events.name, "is missing")
+
+    def check(self, found: Findings, record: ClipRecord, duration: Seconds, members: Members) -> None:
+        plan, events = record.plan, table_events(record.labels)
+        name, classes = self._layout.audio(self._split, plan.index).name, sorted({e.label for e in events})
+        # After mixup the scene may be a partner's, which format 1 did not record.
+        scene = record.data.get("scene_label", None if plan.steps else plan.scene)
+        own = members.get(self._layout.audio_format)
+        tar = own and self._layout.tar(self._split, plan.index).name
+        for ending, rows in self._rows.items():
+            table, row = self._layout.table(self._split, ending).name, rows.get(name)
+            if row is None:
+                found.breach("agreement", f"{table} does not list it")
+            elif ending == ".tsv":
+                found.check_same_labels({table: row, "the plan": events})
+            elif ending == "_weak.tsv" and sorted(row) != classes:
+                found.breach("agreement", f"{table} has {row}, where the plan has {classes}")
+            elif ending == "_durations.tsv" and abs(row - duration) > SAME_TIME:
+                found.breach("agreement", f"{table} has {row:g} s, and the clip lasts {duration:g} s")
+            elif ending == "_scenes.tsv" and scene and row != scene.strip():
+                found.breach("agreement", f"{table} has {row!r}, where the plan has {scene!r}")
+            elif ending == OFFSETS and own and row != f"{tar}\t{own.offset_data}\t{own.size}":
+                found.breach("agreement", f"{table} misplaces it")
+
+
+def check_jams(found: Findings, path: Path, record: ClipRecord) -> Seconds:
+    """Returns the duration that the file states, which unlike the plan's is that after augmentation."""
+    document = read_json(path)
+    with taking_apart(path, "a whole JAMS file"):
+        scene, tags = document["annotations"][:2]
+        labels = [
+            Event(each["value"], each["time"], each["time"] + each["duration"], each["confidence"])
+            for each in tags["data"]
+        ]
+        stated, planned = map(_foreground, (scene, scaper_layer(scaper_document(record.plan))))
+        own_record, duration = document["sandbox"]["synthkit"], float(document["file_metadata"]["duration"])
+    found.check_same_labels({path.name: labels, "the plan": record.labels})
+    for one, other in zip_longest(stated, planned, fillvalue="no more"):
+        if one != other:
+            found.breach("agreement", f"the scene in {path.name} has {one}, where the plan has {other}")
+    if sorted(label.weight for label in labels) != sorted(label.weight for label in record.labels):
+        found.breach("agreement", f"{path.name} does not have the plan's weights")
+    if own_record != record.data:
+        found.breach("agreement", f"the plan in {path.name} is not the one in {record.plan.split}{PLANS}")
+    return duration
+
+
+def _foreground(layer: Any) -> list[dict[str, Any]]:
+    keys = ("label", "time", "duration", "source_file", "source_time", "pitch_shift", "time_stretch", "snr")
+    return [{key: each[key] for key in keys} for each in scaper_sounds(layer) if each["role"] == "foreground"]
+
+
+def tar_members(path: Path, split: str, audit: Audit) -> dict[str, Members]:
+    """The whole members of a shard, by clip."""
+    members: dict[str, Members] = {}
+    try:
+        with tarfile.open(path, "r:") as tar:
+            size = path.stat().st_size
+            for member in (each for each in tar if each.isfile() and each.offset_data + each.size <= size):
+                # A split's name may hold dots.
+                number, _, ending = member.name.removeprefix(f"{split}_").partition(".")
+                members.setdefault(f"{split}_{number}", {})[ending] = member
+    except (OSError, tarfile.TarError) as error:
+        audit.breach("files", path.name, f"missing or damaged: {error}")
+    return members
+
+
+@contextmanager
+def as_files(layout: Layout, plan: Plan, members: Members, found: Findings) -> Iterator[Layout]:
+    """Where a clip's files are. A clip in a tar is unpacked for the while, so that the same checks serve."""
+    if not layout.clips_per_tar:
+        yield layout
+        return
+    place = plan.split, plan.index
+    with TemporaryDirectory(prefix="synthkit-audit-") as folder:
+        loose, tar = Layout(Path(folder), layout.audio_format), layout.tar(*place)
+        # Only a member with one of our names is written, and never to a path of its own choosing.
+        paths = {ending: loose.annotation(*place, f".{ending}") for ending in ("txt", "jams")}
+        paths |= {name: loose.stems(*place) / name for name in filter(STEM_NAME.fullmatch, members)}
+        for ending, path in (paths | {layout.audio_format: loose.audio(*place)}).items():
+            if member := members.get(ending):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with tar.open("rb") as file:
+                    path.write_bytes(read_at(file, member.offset_data, member.size))
+        yield loose
+    # Messages name the tar, and not the folder that it was unpacked into.
+    unpacked = re.compile(re.escape(folder) + r"([/\\][^/\\]+){2}[/\\]")
+    found.breaches = [replace(b, cause=unpacked.sub(lambda _: f"{tar}:", b.cause)) for b in found.breaches]
+
 
 _Checked = tuple[Findings, Clip | None, bytes | None]
 """With the clip if it is whole, and a hash of its audio if no other split may have that. Only the clips that are
@@ -91,7 +256,7 @@ def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], wor
                             replay.check_sources(found, clip.plan, clip.events)
                     if clip.plan.index in chosen:
                         replay.check(found, clip, dataset.stem_checker)
-                audit.add(found)
+                found.add_to(audit)
                 advance(1)
     audit.breaches += uses.breaches()
     if banks and dataset.keeps_splits_apart:
@@ -118,15 +283,12 @@ class _GeneratedDataset:
         settings = index["settings"]
         self.layout = layout_of(folder, index)
         self.counts = {split: int(count) for split, count in index["counts"].items() if count}
-        self.stem_checker = StemChecker(
-            LabelSettings.model_validate(settings["labels"]),
-            {name: scene.get("max_polyphony") for name, scene in settings["scenes"].items()},
-        )
+        limits = {name: scene.get("max_polyphony") for name, scene in settings["scenes"].items()}
+        self.stem_checker = StemChecker(LabelSettings.model_validate(settings["labels"]), limits)
         self._classes, self._has_stems = set(index["classes"]), settings["output"]["stems"]
         self._rate, self._channels = index["sample_rate"], index["channels"]
-        self._divided_by = {
-            name: settings["banks"][name]["split"].get("by") for name in index["bank_fingerprints"]
-        }
+        banks = settings["banks"]
+        self._divided_by = {name: banks[name]["split"].get("by") for name in index["bank_fingerprints"]}
         self.undivided = {name for name, by in self._divided_by.items() if by not in ("shared", "time")}
         """The banks in which each file belongs to one split."""
         self.keeps_splits_apart = len(self.counts) > 1 and set(self._divided_by.values()) != {"shared"}
@@ -181,7 +343,7 @@ class _GeneratedDataset:
         plan, duration = record.plan, None
         with found.reading():
             rows = read_label_file(text := layout.annotation(plan.split, plan.index, ".txt"))
-            check_same_labels(found, {text.name: rows, "the plan": table_events(record.labels)})
+            found.check_same_labels({text.name: rows, "the plan": table_events(record.labels)})
         with found.reading():
             duration = check_jams(found, layout.annotation(plan.split, plan.index, ".jams"), record)
         if not plan.steps and duration is not None and abs(duration - plan.duration) > SAME_TIME:
@@ -198,11 +360,11 @@ class _GeneratedDataset:
         self, found: Findings, layout: Layout, record: ClipRecord, duration: Seconds
     ) -> Clip | None:
         plan, samples, clip = record.plan, to_samples(duration, self._rate), None
-        check_ends(found, record.labels, duration)
+        found.check_ends(record.labels, duration)
         with found.reading():
             audio = read_shaped(layout.audio(plan.split, plan.index), self._rate, self._channels, samples)
             clip = Clip(audio, self._rate, record.labels, gain=record.gain, plan=plan)
-            check_clipping(found, audio, self._rate)
+            found.check_clipping(audio, self._rate)
             if self._has_stems:
                 own = layout.stem_files(plan.split, plan.index, record.data)
                 stems = stems_in(layout.stems(plan.split, plan.index), own, plan, samples)

@@ -14,17 +14,13 @@ from synthkit.banks.catalog import Catalog
 from synthkit.clip import ERASED, Audio, Clip, Event
 from synthkit.datasets.audit.checks import (
     SAME_SAMPLE,
+    Findings,
     Foreground,
     LabelTolerances,
-    Placement,
-    check_background,
-    check_foreground,
-    check_same_labels,
-    check_sum,
+    StatedLevel,
     read_shaped,
     spelled,
 )
-from synthkit.datasets.audit.findings import Findings
 from synthkit.datasets.generation import describe
 from synthkit.datasets.replay.stored_plans import stored_beside
 from synthkit.datasets.soundscapes import Soundscapes
@@ -101,21 +97,21 @@ class StemChecker:
             background += (audio := read())
             if not plan.steps:
                 level = plan.backgrounds[number].loudness
-                check_background(found, name, audio / np.float32(clip.gain), rate, level)
+                found.check_background(name, audio / np.float32(clip.gain), rate, level)
         by_origin: dict[int | None, list[Event]] = {}
         for label in clip.events:
             by_origin.setdefault(label.origin, []).append(label)
 
         def source(origin: int, stem: NamedStem) -> Foreground:
             own, event = by_origin.pop(origin, []), None if plan.steps else plan.events[origin]
-            placed = _placed(event, plan, clip.gain) if event else None
+            placed = StatedLevel.of(event, clip.gain, plan.room is not None) if event else None
             return Foreground(stem.name, stem.read(), own, self._rules(plan, event, own), placed)
 
         sources = starmap(source, enumerate(stems["foreground"]))
-        total = check_foreground(found, sources, background, rate, self.polyphony.get(plan.scene))
+        total = found.check_foreground(sources, background, rate, self.polyphony.get(plan.scene))
         for label, *_ in by_origin.values():
             found.breach("labels", f"no source made the label {label.label!r} at {label.onset:.3f} s")
-        check_sum(found, clip.audio, sum((stem.read() for stem in stems["residual"]), total), rate)
+        found.check_sum(clip.audio, sum((stem.read() for stem in stems["residual"]), total), rate)
 
     def _rules(self, plan: Plan, event: EventPlan | None, labels: Sequence[Event]) -> LabelTolerances | None:
         """`event` is None in an augmented clip, where a stem may be cut, filtered or a partner's."""
@@ -157,13 +153,6 @@ def check_calls(found: Findings, event: EventPlan, labels: Sequence[Event], labe
         if longest > settings.min_gap + _GAP_MARGIN:
             cause = f"holds {longest:.2f} s in which {event.source.file} has only its ambience"
             found.breach("labels", f"the label {spelled(label)} {cause}")
-
-
-def _placed(event: EventPlan, plan: Plan, gain: float) -> Placement:
-    level = event.level + (20 * math.log10(gain) if event.level_by == "absolute" else 0)
-    return Placement(
-        event.onset, event.duration, level, event.level_by, event.snr_band, plan.room is not None
-    )
 
 
 _MUST_BE_THE_SAME = {
@@ -216,7 +205,7 @@ class Rerenderer:
         if (apart := np.abs(stored.audio - clip.audio).max(axis=0)).max() > SAME_SAMPLE:
             at = apart.argmax() / stored.sample_rate
             found.breach("replay", f"its audio is {apart.max():.4f} from what its plan gives, at {at:.3f} s")
-        check_same_labels(found, {"it": stored.events, "its plan, rendered again,": clip.events}, "replay")
+        found.check_same_labels({"it": stored.events, "its plan, rendered again,": clip.events}, "replay")
         if not self._has_stems:
             checker.check(found, clip.changed(events=stored.events), stems_of(clip))
         if plan.steps:

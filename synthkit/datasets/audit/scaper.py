@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import starmap
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -12,18 +13,14 @@ from synthkit.banks.manifest import checksum
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.clip import Audio, Event
 from synthkit.datasets.audit.checks import (
+    Findings,
     Foreground,
     LabelTolerances,
-    Placement,
-    check_clipping,
-    check_ends,
-    check_foreground,
-    check_same_labels,
-    check_sum,
+    StatedLevel,
     read_label_file,
     read_shaped,
 )
-from synthkit.datasets.audit.findings import Audit, Findings, SourceUses
+from synthkit.datasets.audit.findings import Audit, SourceUses
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import audio_info
 from synthkit.formats.scaper import ScaperScene, ScaperSound, scaper_scene
@@ -61,13 +58,9 @@ class _Tree:
         for name in names:
             if jams.with_name(name) in self._paths:
                 return jams.with_name(name)
-        fits = [
-            path
-            for name in names
-            for path in self._by_name.get(name, ())
-            if self.split_of(path) in (None, self.split_of(jams))
-            and path.with_name(jams.name) not in self._paths
-        ]
+        named = (path for name in names for path in self._by_name.get(name, ()))
+        free = (path for path in named if path.with_name(jams.name) not in self._paths)
+        fits = [path for path in free if self.split_of(path) in (None, self.split_of(jams))]
         return max(fits, key=lambda path: len(set(path.parts) & set(jams.parts)), default=None)
 
 
@@ -84,7 +77,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
     try:
         checked = workers.map("Auditing", partial(_check_clip, tree), tree.jams, threads=True)
         for jams, (found, scene) in zip(tree.jams, checked, strict=True):
-            audit.add(found)
+            found.add_to(audit)
             reverberant += bool(scene and scene.reverb is not None and "snr" in found.checked)
             if scene and (split := tree.split_of(jams)):
                 splits.append(split)
@@ -129,11 +122,11 @@ def _check_clip(tree: _Tree, jams: Path) -> tuple[Findings, ScaperScene | None]:
     if not scene:
         return found, None
     duration = scene.kept[1] - scene.kept[0]
-    check_ends(found, labels, duration, slack=1e-3)
+    found.check_ends(labels, duration, slack=1e-3)
     with found.reading():
         text_name = PureWindowsPath(scene.txt_path).name
         if text := tree.find(jams, f"{jams.stem}.txt", *filter(None, [text_name])):
-            check_same_labels(found, {text.name: read_label_file(text), jams.name: labels})
+            found.check_same_labels({text.name: read_label_file(text), jams.name: labels})
         elif text_name:
             raise SynthkitError(f"{text_name} is missing")
     with found.reading():
@@ -142,7 +135,7 @@ def _check_clip(tree: _Tree, jams: Path) -> tuple[Findings, ScaperScene | None]:
         # Early versions of Scaper do not state the rate.
         rate = scene.sr if "sr" in scene.model_fields_set else audio_info(path).sample_rate
         mix = read_shaped(path, rate, scene.n_channels, int(duration * rate), slack=1)
-        check_clipping(found, mix, rate, normalised=scene.ref_db_change != 0)
+        found.check_clipping(mix, rate, normalised=scene.ref_db_change != 0)
         stated = [PureWindowsPath(each).parent.name for each in scene.isolated_events_audio_path[:1]]
         if events := tree.find(jams, f"{jams.stem}_events", *filter(None, stated)):
             _check_events(found, scene, mix, rate, events, path.suffix)
@@ -165,13 +158,14 @@ def _check_events(
 
     background = sum((audio for _, audio, _ in stems("background")), np.zeros_like(mix))
     by, base = ("loudness", 0) if scene.of("background") else ("absolute", scene.ref_db + scene.ref_db_change)
-    sources = (
-        Foreground(
-            name, audio, [_event(each)], _RULES, Placement(each.time, each.duration, base + each.snr, by)
-        )
-        for name, audio, each in stems("foreground")
-    )
+
+    def source(name: str, audio: Audio, sound: ScaperSound) -> Foreground:
+        placed = StatedLevel(sound.time, sound.duration, base + sound.snr, by)
+        return Foreground(name, audio, [_event(sound)], _RULES, placed)
+
     found.checked.update(["labels", "snr", "polyphony"])
-    total = check_foreground(found, sources, background, rate, scene.polyphony_max)
+    total = found.check_foreground(
+        starmap(source, stems("foreground")), background, rate, scene.polyphony_max
+    )
     if scene.reverb is None:
-        check_sum(found, mix, total, rate)
+        found.check_sum(mix, total, rate)

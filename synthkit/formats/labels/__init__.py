@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from pathlib import Path
 from posixpath import basename, normpath, splitext
 from typing import SupportsFloat, TypeVar
@@ -15,7 +14,7 @@ from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
 from synthkit.formats.labels import kinds  # noqa: F401 - registers the built-in formats
 from synthkit.formats.labels.base import LabelFile, LabelFormat, NotLabelsError, label_formats
 from synthkit.formats.labels.other_columns import AUDIO_ENDING, check_other_columns
-from synthkit.formats.labels.rows import Annotation, Annotations, ConfidenceColumns, checked_times
+from synthkit.formats.labels.rows import Annotation, Annotations, ConfidenceColumns
 from synthkit.formats.labels.writing import label_lines
 from synthkit.formats.tables import Row, Table, read_table
 from synthkit.plan import Seconds
@@ -81,14 +80,12 @@ def _format_of(file: LabelFile) -> LabelFormat:
 
 def _read_checked(kind: LabelFormat, file: LabelFile) -> Annotations:
     """Hold another package's format to the rules that ours follow."""
-
-    def checked(number: int, row: Annotation) -> Annotation:
-        where = row.where or f"{file.path}:{number}"
-        onset, offset = checked_times(where, row.onset, row.offset)
-        return replace(row, onset=onset, offset=offset, where=where)
-
     with taking_apart(file.path, f"a label file in the format {kind.name!r}"):
-        return {name: list(map(checked, count(1), rows)) for name, rows in kind.read(file).items()}
+        found = kind.read(file)
+        for name, rows in found.items():
+            located = (replace(row, where=row.where or f"{file.path}:{n}") for n, row in enumerate(rows, 1))
+            found[name] = [row.checked() for row in located]
+    return found
 
 
 def read_labels(path: str | Path, *, columns: ColumnChoice = None) -> Annotations:
@@ -265,9 +262,7 @@ def read_weak_weights(path: Path, columns: ColumnChoice = None) -> dict[str, dic
         own, labels = classes.setdefault(_recording(table, row), {}), table.labels(row)
         weight, is_unknown = confidence.of(row) if labels else (0, False)
         if is_unknown:
-            raise SynthkitError(
-                f"{table.where(row)}: a weak label cannot be unknown; leave the recording out"
-            )
+            raise table.error(row, "a weak label cannot be unknown; leave the recording out")
         own.update({label: weight for label in labels if weight > own.get(label, 0)})
     return classes
 
@@ -279,15 +274,13 @@ def read_durations(path: Path, columns: ColumnChoice = None) -> dict[str, float]
     for row in table.rows:
         name, duration = _recording(table, row), table.number(row, "duration")
         if duration <= 0:
-            raise SynthkitError(f"{table.where(row)}: the duration must be above 0, not {duration:g}")
+            raise table.error(row, f"the duration must be above 0, not {duration:g}")
         if durations.setdefault(name, duration) != duration:
-            raise SynthkitError(
-                f"{table.where(row)}: {name!r} lasts {duration} s here, {durations[name]} s above"
-            )
+            raise table.error(row, f"{name!r} lasts {duration} s here, {durations[name]} s above")
     return durations
 
 
 def _recording(table: Table, row: Row) -> str:
     if not row.cells["path"]:
-        raise SynthkitError(f"{table.where(row)}: the row names no recording")
+        raise table.error(row, "the row names no recording")
     return row.cells["path"]

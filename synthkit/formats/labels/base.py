@@ -50,12 +50,8 @@ class LabelFile:
         """The file as a table, with or without a header."""
         if self.has_header:
             return table_under(self.path, self.text, self.header, self.mapping, self.mapping.by_name)
-        names = set(self.header.columns)
-        if (
-            "path" in names
-            and not names & {"onset", "offset", "label"}
-            and not time_columns(self.header.cells)
-        ):
+        names = {"path", "onset", "offset", "label"}.intersection(self.header.columns)
+        if names == {"path"} and not time_columns(self.header.cells):
             raise NotLabelsError(no_times(self.path, self.header.line, self.header.cells))
         return headerless_table(self.path, self.text, self.mapping)
 

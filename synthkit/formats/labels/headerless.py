@@ -9,7 +9,7 @@ from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnMap, advice
 from synthkit.formats.labels.other_columns import AUDIO_ENDING, NUMBER, are_shares
 from synthkit.formats.labels.rows import UNKNOWN
-from synthkit.formats.tables import DELIMITERS, Row, Table, find_header, records
+from synthkit.formats.tables import DELIMITERS, Table, find_header, records
 
 _AUDACITY_BAND = "\\"
 _PRESENCE = {"POS", "NEG", UNKNOWN, "PRESENT", "NOT_PRESENT"}
@@ -80,8 +80,6 @@ def headerless_table(path: Path, text: str, mapping: ColumnMap) -> Table:
         table.columns += ["low_hz", "high_hz"]
         for row in table.rows:
             row.cells.update(bands.get(row.line, {"low_hz": "", "high_hz": ""}))
-    table.take_units(mapping)
-    table.drop_summary_rows()
     _refuse_other_orders(table)
     return table
 
@@ -128,41 +126,23 @@ def _named(table: Table, body: list[tuple[int, list[str]]], mapping: ColumnMap) 
             f"{table.path}: as the columns are mapped, a row would hold {', '.join(names)}; it needs two times"
         )
     table.columns, table.written = names, dict(zip(names, numbers, strict=True))
-    for line, cells in body:
-        named = dict(zip(names, cells + [""] * len(names), strict=False))
-        if "path" in named:
-            named["path"] = named["path"].replace("\\", "/")
-        table.rows.append(Row(line, named))
+    table.fill(names, ((line, cells + [""] * len(names)) for line, cells in body), mapping)
     return table
-
-
-def _is_audacitys(table: Table) -> bool:
-    """Its times have six decimals, as ours have, and whatever follows them is a label."""
-    return table.columns[0] == "onset" and all(
-        _SIX_DECIMALS.fullmatch(row.cells["onset"]) for row in table.rows
-    )
 
 
 def _refuse_other_orders(table: Table) -> None:
     """With no class after the times, a word before them may be the class, and a fraction after them a score."""
     labels = {row.cells.get("label", "") for row in table.rows} - {""}
-    if (
-        labels
-        and "label" not in table.said
-        and not _is_audacitys(table)
-        and all(map(_LONG_FRACTION.fullmatch, labels))
-    ):
+    onsets = [row.cells["onset"] for row in table.rows]
+    # Audacity's times have six decimals, as ours have, and whatever follows them is a label.
+    is_audacitys = table.columns[0] == "onset" and all(map(_SIX_DECIMALS.fullmatch, onsets))
+    if labels and not ("label" in table.said or is_audacitys) and all(map(_LONG_FRACTION.fullmatch, labels)):
         number = table.written["label"]
         raise SynthkitError(
             f"{table.path}: column {number} holds only fractions; if they are scores, add {advice(weight=number)}; "
             f"if they are classes, add {advice(label=number)}"
         )
-    if (
-        labels
-        or table.said
-        or not any(row.cells["onset"] for row in table.rows)
-        or "path" not in table.columns
-    ):
+    if labels or table.said or not any(onsets) or "path" not in table.columns:
         return
     names = {row.cells["path"] for row in table.rows}
     if "scene" in table.columns or not all(map(AUDIO_ENDING.search, names)):

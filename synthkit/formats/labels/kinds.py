@@ -1,5 +1,6 @@
 """The built-in formats of label files, in the order in which they are asked."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -20,13 +21,14 @@ from synthkit.formats.labels.rows import (
     annotations_in,
     checked_times,
 )
-from synthkit.formats.labels.textgrid import read_tiers
 from synthkit.formats.tables import Row, Table, is_raven, table_under
 from synthkit.plan import Seconds
-from synthkit.runtime.files import read_json, taking_apart
+from synthkit.runtime.files import read_json, read_text, taking_apart
 
 TAG_NAMESPACES = ("tag_", "segment_")
 """How the names of JAMS's annotations of labelled spans begin."""
+_TOKEN = re.compile(r'"((?:[^"]|"")*+)"|![^\n]*|(?<![^\s=])([-+]?\.?\d[\d.]*(?:[eE][-+]?\d+)?)(?!\S)')
+_TIMES_PER_ENTRY = {"IntervalTier": 2, "TextTier": 1}
 
 
 class NoEventsError(SynthkitError):
@@ -72,15 +74,13 @@ def _tagged_events(path: Path, layer: Any, record: Any) -> Iterator[Annotation]:
         given = each.get("confidence")
         share = float(given) if isinstance(given, int | float) and 0 <= given <= 1 else 1.0
         if share > faintest:
-            event = _jams_event(
-                f"{path}:{number}", each["value"], float(each["time"]), float(each["duration"])
-            )
+            event = _jams_event(f"{path}:{number}", each["value"], each["time"], each["duration"])
             yield replace(event, weight=share if is_soft else 1.0, unknown=given == UNKNOWN)
 
 
 def _jams_event(where: str, value: str, time: Seconds, duration: Seconds) -> Annotation:
     label = unicodedata.normalize("NFC", value).strip() or UNNAMED_CLASS
-    return Annotation(label, *checked_times(where, time, time + duration), where=where)
+    return Annotation(label, *checked_times(where, float(time), float(time) + float(duration)), where=where)
 
 
 @register
@@ -91,23 +91,54 @@ class TextGrid(LabelFormat):
     suffixes = (".textgrid",)
 
     def read(self, file: LabelFile) -> Annotations:
-        tiers = read_tiers(file.path)
-        roles = {tier.name: file.mapping.role_of(tier.name) for tier in tiers}
+        tiers = _tiers(file.path)
+        roles = {name: file.mapping.role_of(name) for name, _ in tiers}
         by_name = "tier" not in map(str.lower, roles) and file.mapping.role_of("tier") == "label"
-        chosen = [tier for tier in tiers if roles[tier.name] == "label"]
-        tiers = chosen or [tier for tier in tiers if tier.entries and not roles[tier.name]]
+        chosen = [(name, entries) for name, entries in tiers if roles[name] == "label"]
+        tiers = chosen or [(name, entries) for name, entries in tiers if entries and not roles[name]]
         if len(tiers) > 1 and not (chosen or by_name):
             raise SynthkitError(
-                f"{file.path}: has the tiers {some_of(repr(tier.name) for tier in tiers)}; name each one whose "
+                f"{file.path}: has the tiers {some_of(repr(name) for name, _ in tiers)}; name each one whose "
                 f"texts are classes in {advice(label='NAME')}; "
                 f"if each tier is itself a class, add {advice(label='tier')}"
             )
-        annotations = []
-        for tier in tiers:
-            for number, start, end, text in tier.entries:
-                where, label = f"{file.path}:{number}", tier.name if by_name and tier.name else text
-                annotations.append(Annotation(label, *checked_times(where, start, end), where=where))
-        return {file.recording: annotations}
+        rows = (replace(row, label=name) if by_name and name else row for name, own in tiers for row in own)
+        return {file.recording: [row.checked() for row in rows]}
+
+
+def _tiers(path: Path) -> list[tuple[str, list[Annotation]]]:
+    """Each tier's name, and its intervals or points that have a text.
+
+    The long and the short form hold the same numbers and quoted texts in the same order, and all else in them is
+    comment. Every count is checked, so that a file that was cut short is an error.
+    """
+    with taking_apart(path, "a whole TextGrid saved as a text file"):
+        # Praat saves as UTF-16 as soon as a text is not ASCII.
+        content = path.read_bytes() if path.is_file() else b""
+        is_wide = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE))
+        text = unicodedata.normalize("NFC", content.decode("utf-16") if is_wide else read_text(path))
+        tokens = [match for match in _TOKEN.finditer(text) if match.lastindex][::-1]
+
+        def take(kind: int) -> str:
+            if not tokens or tokens[-1].lastindex != kind:
+                line = text.count("\n", 0, tokens[-1].start() if tokens else None) + 1
+                raise ValueError(f"expected {'a quoted text' if kind == 1 else 'a number'} on line {line}")
+            return tokens.pop()[kind].replace('""', '"').strip()
+
+        if not take(1).startswith("ooTextFile") or take(1) != "TextGrid":
+            raise SynthkitError(f"{path}: not a TextGrid; in Praat, choose 'Save as text file'")
+        *_, count = (take(2) for _ in range(3))
+        tiers: list[tuple[str, list[Annotation]]] = []
+        for _ in range(int(count)):
+            kind, name, _, _, size = take(1), take(1), take(2), take(2), take(2)
+            tiers.append((name, entries := []))
+            for number in range(1, int(size) + 1):
+                times = [float(take(2)) for _ in range(_TIMES_PER_ENTRY[kind])]
+                if label := take(1):
+                    entries.append(Annotation(label, times[0], times[-1], where=f"{path}:{number}"))
+        if tokens:
+            raise ValueError("it holds more than its counts say")
+    return tiers
 
 
 @register
@@ -179,17 +210,11 @@ class BirdNet(LabelFormat):
     def read(self, file: LabelFile) -> Annotations:
         table = Raven.without_measurements(file.table) if is_raven(file.table.columns) else file.table
         found = annotations_in(table, file.recording, self._SETTINGS, is_raven(table.columns))
-
-        def detection(row: Annotation) -> Annotation:
-            # For Audacity, BirdNET joins the scientific name and the common one.
-            return replace(
-                row, label=row.label if file.has_header else row.label.split(", ", 1)[-1], scored=True
-            )
-
-        return {
-            name: [detection(row) for row in rows if row.label.lower() != "nocall"]
-            for name, rows in found.items()
-        }
+        for name, rows in found.items():
+            found[name] = [replace(row, scored=True) for row in rows if row.label.lower() != "nocall"]
+            if not file.has_header:  # for Audacity, BirdNET joins the scientific name and the common one
+                found[name] = [replace(row, label=row.label.split(", ", 1)[-1]) for row in found[name]]
+        return found
 
 
 @register
@@ -210,12 +235,9 @@ class Raven(LabelFormat):
 
     @classmethod
     def without_measurements(cls, table: Table) -> Table:
-        def is_measured(key: str) -> bool:
-            return bool(cls._WITH_UNIT.fullmatch(key)) and any(
-                NUMBER.match(row.cells[key]) for row in table.rows
-            )
-
-        own = [key for key in table.columns if cls._OWN.fullmatch(key) or is_measured(key)]
+        with_unit = filter(cls._WITH_UNIT.fullmatch, table.columns)
+        measured = (key for key in with_unit if any(NUMBER.match(row.cells[key]) for row in table.rows))
+        own = [*filter(cls._OWN.fullmatch, table.columns), *measured]
         return replace(table, said=dict.fromkeys(own, "ignore") | table.said)
 
 
@@ -241,15 +263,13 @@ class FewShot(LabelFormat):
             shared = {key: row.cells[key] for key in others}
             for key in classes:
                 if (mark := row.cells[key].upper()) not in self._MARKS and row.cells["onset"]:
-                    raise SynthkitError(
-                        f"{table.where(row)}: {table.written[key]!r} holds {row.cells[key]!r}, not POS, NEG or UNK"
+                    raise table.error(
+                        row, f"{table.written[key]!r} holds {row.cells[key]!r}, not POS, NEG or UNK"
                     )
                 label = table.written[key] if mark else ""
                 rows.append(Row(row.line, shared | {"label": label, "present": mark}))
-        long = replace(
-            table, columns=[*others, "label", "present"], rows=rows, said=table.said | {"label": "label"}
-        )
-        return annotations_in(long, file.recording)
+        columns, said = [*others, "label", "present"], table.said | {"label": "label"}
+        return annotations_in(replace(table, columns=columns, rows=rows, said=said), file.recording)
 
 
 @register

@@ -75,6 +75,12 @@ _OF_ROWS = _set("row unnamed selection event annotation")
 _COUNTERS = _OF_ROWS | _set("id index idx no nr num number 0")
 _EDITS = _set("created updated modified")
 _ENDS = _set("start begin onset offset end stop shift")
+_MEANINGS = {
+    "path": "names the recording",
+    "label": "holds the classes",
+    "present": "says yes where the event is there and no where it is not",
+    "weight": "is the probability that the event is there",
+}
 
 
 def presence(cell: str) -> bool | None:
@@ -141,9 +147,8 @@ class _Column:
         if self.words & _OF_ROWS or "path" in self.table.columns:
             return all(map(_DIGIT.search, self.values))
         # Had they numbered recordings, they could start anywhere, and the times would start again.
-        onsets = [
-            self.table.number(row, "onset") for row in rows if row.cells.get("onset", "") not in NO_VALUE
-        ]
+        timed = (row for row in rows if row.cells.get("onset", "") not in NO_VALUE)
+        onsets = [self.table.number(row, "onset") for row in timed]
         return self.is_whole and self.cells[0] in ("0", "1") and onsets == sorted(set(onsets))
 
     @property
@@ -153,11 +158,8 @@ class _Column:
     @property
     def may_name_recordings(self) -> bool:
         """Text or ids that vary, under a name that does not say that they are about the events."""
-        if (
-            len(self.values) < 2
-            or self.words & (_REMARKS | _CLASSES | _EDITS)
-            or self.key in self.table.rivals
-        ):
+        is_about_events = self.words & (_REMARKS | _CLASSES | _EDITS) or self.key in self.table.rivals
+        if len(self.values) < 2 or is_about_events:
             return False
         is_id = self.is_whole and bool(self.words & _IDENTITIES)
         return (is_id or not self.is_numeric) and not self.is_flag and not self.counts_rows
@@ -168,21 +170,12 @@ class _Column:
         labels = [row.cells.get("label", "") for row in self.table.rows]
         known, pairs = set(labels) - NO_VALUE, set(zip(self.cells, labels, strict=True))
         repeated = {label for cell, label in pairs if cell == label} - NO_VALUE
-        return not self.is_numeric and any(
-            cell != label and (cell in known or (label in repeated and cell not in NO_VALUE))
-            for cell, label in pairs
-        )
+        differing = ((cell, label) for cell, label in pairs if cell != label and cell not in NO_VALUE)
+        return not self.is_numeric and any(cell in known or label in repeated for cell, label in differing)
 
     def refuse(self, *roles: str, ignorable: bool = True) -> SynthkitError:
-        meanings = {
-            "path": "names the recording",
-            "label": "holds the classes",
-            "present": "says yes where the event is there and no where it is not",
-            "weight": "is the probability that the event is there",
-        }
-        ways = [
-            f"if {self.name!r} {meanings[r]}, add {advice(**{r: self.name})}" for r in roles if r in meanings
-        ]
+        mappable = (role for role in roles if role in _MEANINGS)
+        ways = [f"if {self.name!r} {_MEANINGS[role]}, add {advice(**{role: self.name})}" for role in mappable]
         if "folder" in roles:
             ways.append("if it is part of the recording's name, join it to the file's")
         if "times" in roles:
@@ -242,7 +235,10 @@ def _doubt(column: _Column, has_recordings: bool, has_classes: bool) -> Synthkit
         return column.refuse("label") if may_be_classes else None
     if "onset" in table.columns and _moves_times(column, rival):
         return column.refuse("times")
-    if rival in TIMES or (words & _APPROVALS and _all_yes(column)) or column.counts_sounds:
+    approves = (
+        words & _APPROVALS and not words & {"not", "false"} and set(map(_spelled, column.cells)) <= _YES
+    )
+    if rival in TIMES or approves or column.counts_sounds:
         return None
     if words & _PEOPLE and column.is_flag:
         return column.refuse("present")
@@ -297,10 +293,6 @@ def _doubt_by_cells(column: _Column, has_recordings: bool, has_classes: bool) ->
     if is_prose or is_id or (column.is_whole and len(column.values) > 3):
         return None
     return column.refuse(*["folder"] * ("path" in column.table.columns))
-
-
-def _all_yes(column: _Column) -> bool:
-    return all(_spelled(cell) in _YES for cell in column.cells) and not column.words & {"not", "false"}
 
 
 def _moves_times(column: _Column, rival: str | None) -> bool:

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.columns import advice, words_in
@@ -50,6 +51,11 @@ class Annotation:
     unknown: bool = False
     scored: bool = False
 
+    def checked(self) -> Self:
+        """Refuse times that no recording can have."""
+        onset, offset = checked_times(self.where, self.onset, self.offset)
+        return replace(self, onset=onset, offset=offset)
+
     @property
     def is_sure(self) -> bool:
         """Whether it is a stretch of sound that is at least as likely there as not."""
@@ -63,9 +69,8 @@ Annotations = dict[str, list[Annotation]]
 def detections(rows: Iterable[Annotation], threshold: float | None = None) -> list[Annotation]:
     """The rows of a system's output that say yes. By default soft labels do from 0.5, and scored rows always."""
     least = LIKELY if threshold is None else threshold
-    return [
-        row for row in rows if not row.unknown and (row.weight >= least or (row.scored and threshold is None))
-    ]
+    known = (row for row in rows if not row.unknown)
+    return [row for row in known if row.weight >= least or (row.scored and threshold is None)]
 
 
 def checked_times(where: str, onset: Seconds, offset: Seconds) -> tuple[Seconds, Seconds]:
@@ -133,7 +138,7 @@ def annotations_in(
         cells, where = row.cells, f"{origin}:{row.line}"
         file, label = cells.get("path"), cells.get("label")
         if file == "":
-            raise SynthkitError(f"{where}: the row names no recording")
+            raise table.error(row, "the row names no recording")
         annotations = found.setdefault(file or recording, [])
         if cells["onset"] in NO_VALUE and {label or "", cells.get("offset", "")} <= NO_VALUE:
             continue
@@ -149,10 +154,9 @@ def annotations_in(
             unknown = True  # a stray click leaves such a point
         band = _band(table, row) if has_bands else None
         scene = cells.get("scene") or None
+        details = file, band, scene, where, weight, unknown, confidence.scored
         for each in table.labels(row) if label else (UNNAMED_CLASS,):
-            annotations.append(
-                Annotation(each, onset, offset, file, band, scene, where, weight, unknown, confidence.scored)
-            )
+            annotations.append(Annotation(each, onset, offset, *details))
     return found
 
 
@@ -161,6 +165,6 @@ def _band(table: Table, row: Row) -> Band | None:
         return None
     low, high = table.number(row, "low_hz"), table.number(row, "high_hz")
     if 0 < high < low:
-        raise SynthkitError(f"{table.where(row)}: the band runs from {low} down to {high} Hz")
+        raise table.error(row, f"the band runs from {low} down to {high} Hz")
     # Audacity writes -1 for an edge that was not set.
     return (max(low, 0.0), high) if high > max(low, 0.0) else None
