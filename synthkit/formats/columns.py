@@ -1,4 +1,4 @@
-"""The names that people and programs give to the columns that we read, and the user's own word on them."""
+"""The names that people and programs give to the columns that we read, and what the user says that they hold."""
 
 import re
 import unicodedata

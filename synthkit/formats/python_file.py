@@ -5,7 +5,7 @@ import runpy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from synthkit.errors import SynthkitError, unknown
 
@@ -29,10 +29,7 @@ class Defined:
         return cls(Path(file or name), name)
 
     def load(self) -> Callable[..., Any]:
-        defined = runpy.run_path(str(self.file))
-        found: dict[str, Callable[..., Any]] = {
-            name: each for name, each in defined.items() if callable(each)
-        }
+        found = {name: each for name, each in runpy.run_path(str(self.file)).items() if callable(each)}
         if self.name not in found:
             raise SynthkitError(f"{self.file}: {unknown('function or class', self.name, found)}")
-        return found[self.name]
+        return cast(Callable[..., Any], found[self.name])

@@ -1,4 +1,4 @@
-"""Finding a spreadsheet's `Total`, which would else pass for one more recording. Its name may be in any language."""
+"""Finding a spreadsheet's `Total`, in any language, which would otherwise pass for one more recording."""
 
 import math
 import re

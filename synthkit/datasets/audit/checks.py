@@ -85,7 +85,7 @@ class StatedLevel:
 
 @dataclass(frozen=True, slots=True)
 class LabelTolerances:
-    """When labels are false. Levels count down from the source's loudest frame."""
+    """The limits past which a label is false. Levels are decibels below the source's loudest frame."""
 
     silent_below: Decibels
     longest_silence: Seconds
@@ -95,9 +95,9 @@ class LabelTolerances:
     labelled_within: Decibels = -math.inf
     """Sound as loud as this must have a label."""
     tail: Seconds = 0.0
-    """After a label, for so long, it may be a room's."""
+    """For so long after a label, sound may be a room's reverberation."""
     calls: Sequence[tuple[Seconds, Seconds]] | None = None
-    """If the source has an ambience, where it has more. Only sound in these spans needs a label."""
+    """Where a source with an ambience has its calls. Only sound in these spans needs a label."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,12 +168,10 @@ class Findings:
                 self.breach("labels", f"the label {spelled(label)} passes the clip's end at {duration:g} s")
 
     def check_same_labels(self, sides: Mapping[str, Iterable[_Label]], check: Check = "agreement") -> None:
-        """Report the first difference between two lists of labels, which are keyed by their origin. Order is ignored."""
+        """Report the first difference between two lists of labels, keyed by their origin. Order is ignored."""
         self.checked.add(check)
         one, other = sides
-        lists = (
-            sorted(side, key=lambda e: (e.label, round(e.onset, 6), e.offset)) for side in sides.values()
-        )
+        lists = (sorted(own, key=lambda e: (e.label, round(e.onset, 6), e.offset)) for own in sides.values())
         for a, b in zip_longest(*lists):
             is_pair = a and b and a.label == b.label
             if not is_pair or max(abs(a.onset - b.onset), abs(a.offset - b.offset)) > SAME_TIME:
@@ -258,7 +256,5 @@ class Findings:
                 self.breach("labels", f"{subject} holds {longest:.2f} s of silence in {source.name}")
             unlabelled[_frames(label.onset - _EDGE, label.offset + _EDGE + rules.tail)] = False
         if unlabelled.any():
-            seconds, first = unlabelled.sum() / FRAME_RATE, unlabelled.argmax() / FRAME_RATE
-            self.breach(
-                "labels", f"{source.name} sounds with no label for {seconds:.2f} s, from {first:.2f} s"
-            )
+            seconds, at = unlabelled.sum() / FRAME_RATE, unlabelled.argmax() / FRAME_RATE
+            self.breach("labels", f"{source.name} sounds with no label for {seconds:.2f} s, from {at:.2f} s")

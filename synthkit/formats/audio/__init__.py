@@ -61,7 +61,7 @@ class UnusableAudioError(SynthkitError):
 
 
 class UnreadableAudioError(UnusableAudioError):
-    """The system failed to read it, which says nothing of the file, and may pass."""
+    """The system failed to read the file. The file may be sound, and another try may work."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,7 +198,7 @@ def audio_info(path: Path) -> AudioInfo:
 
 
 def checked_info(path: Path, file: AudioFile) -> AudioInfo:
-    """Refuses what cannot be used."""
+    """The form of an open file. A file that cannot be used is refused."""
     if not isinstance(file, RepairedFile):
         _refuse_unusable(path, file)
     if file.frames == 0:
