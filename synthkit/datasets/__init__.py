@@ -1,32 +1,6 @@
 """Sources of clips: made from a recipe, read from a dataset, or cut from your own recordings."""
 
-from synthkit.datasets.augmenter import Augmented
-from synthkit.datasets.generation import generate
-from synthkit.datasets.leaks import check_splits
-from synthkit.datasets.reader import Dataset
-from synthkit.datasets.recordings import Recordings, load_recordings
-from synthkit.datasets.soundscapes import Soundscapes
-from synthkit.datasets.sources import ClipList, ClipSource, Resampled, Subset
-from synthkit.datasets.targets import events_from_frames, frame_targets, known_frames, weak_targets
-from synthkit.datasets.windows import RecordingWindows
-from synthkit.store.parts import Summary
+import lazy_loader
 
-__all__ = [
-    "Augmented",
-    "ClipList",
-    "ClipSource",
-    "Dataset",
-    "RecordingWindows",
-    "Recordings",
-    "Resampled",
-    "Soundscapes",
-    "Subset",
-    "Summary",
-    "check_splits",
-    "events_from_frames",
-    "frame_targets",
-    "generate",
-    "known_frames",
-    "load_recordings",
-    "weak_targets",
-]
+# The stub beside this file lists the names. Each is loaded on first use, so no job pays for another's imports.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

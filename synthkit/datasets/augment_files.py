@@ -19,7 +19,7 @@ from synthkit.distributions import random_stream
 from synthkit.dsp.mix import peak
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.audio import why_unwritable, write_audio
-from synthkit.formats.columns import ColumnChoice, ColumnMap
+from synthkit.formats.columns import ColumnChoice
 from synthkit.formats.jams import marked_document, read_marks
 from synthkit.formats.labels import Spellings, read_annotations
 from synthkit.formats.labels.kinds import NoEventsError
@@ -153,7 +153,6 @@ def augment_files(
         3
     """
     recipe, given = load_recipe(recipe), {"unlisted": unlisted, "past_end": past_end}
-    ColumnMap(columns or {})  # its mistakes are then ours, not Pydantic's
     settings = checked_settings(audio=Path(audio), labels=Path(labels), columns=columns or {}, **given)
     folder, workers = Path(out).absolute(), Workers(jobs, progress)
     _refuse_nesting(folder, [Path(audio), Path(labels)])

@@ -30,7 +30,8 @@ from synthkit.store.clip_files import write_clips, write_tar
 from synthkit.store.index import CREDIT_COLUMNS, DatasetDir, Index
 from synthkit.store.layout import FORMAT_VERSION, INDEX, read_index, stem_names
 from synthkit.store.parquet import require_pyarrow
-from synthkit.store.parts import Chunk, Part, Parts, Summary, chunks_of
+from synthkit.store.parts import Chunk, Part, Parts, chunks_of
+from synthkit.store.parts import Summary as Summary
 from synthkit.store.recipes import deciding_settings, own_recipe_file, write_recipe
 
 MOST_TARS = 1_000_000

@@ -3,6 +3,7 @@
 import io
 import shlex
 from array import array
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,8 @@ from synthkit.recipe.schema import AugmentSettings
 from synthkit.runtime.files import taking_apart
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 
-_PLANS = TypeAdapter(Plan)
-
-
-def plan_in(record: Any) -> Plan:
-    """From a line of a table of plans."""
-    return _PLANS.validate_python(record)
+plan_in = TypeAdapter(Plan).validate_python
+"""Makes a plan from a line of a table of plans."""
 
 
 class Dataset:
@@ -82,8 +79,7 @@ class StoredClips(SyntheticClips):
         self._line_starts = array("Q", [0])
         if dataset.splits[split] and self._table.is_file():
             with self._table.open("rb") as lines:
-                for line in lines:
-                    self._line_starts.append(self._line_starts[-1] + len(line))
+                self._line_starts.extend(accumulate(map(len, lines)))
         if len(self) != dataset.splits[split]:
             raise SynthkitError(
                 f"{self._table}: lists {len(self)} clips, and the dataset has {dataset.splits[split]}"
@@ -96,8 +92,7 @@ class StoredClips(SyntheticClips):
     def _read_places(self, table: Path) -> None:
         try:
             with table.open("rb") as lines:
-                lines.readline()
-                for line in lines:
+                for line in islice(lines, 1, None):
                     self._places.extend(map(int, line.split(b"\t")[2:]))
         except (OSError, ValueError) as error:
             raise SynthkitError(f"{table}: missing or damaged: {error}") from None

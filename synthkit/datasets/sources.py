@@ -111,7 +111,9 @@ class ClipList(ClipSource):
         return len(self.clips)
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
-        return self._as_clip(self.clips[index])
+        clip = self._as_clip(self.clips[index])
+        # A read-only view, so that a training loop that works in place cannot change the user's own array.
+        return clip.changed(audio=np.broadcast_to(clip.audio, clip.audio.shape))
 
     @staticmethod
     def _as_clip(item: object) -> Clip:

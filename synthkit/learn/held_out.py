@@ -46,7 +46,6 @@ class Labelled:
 class SyntheticSet:
     """Clips of a recipe or of a dataset, which last about `duration` each."""
 
-    split: str
     clips: SyntheticClips
     duration: Seconds
     audio: Literal["synthetic"] = "synthetic"
@@ -68,12 +67,11 @@ class SyntheticSet:
         return self
 
     def example(self, index: int, config: ModelConfig) -> tuple[Labelled, AudioReader]:
-        clip, name = self.clips[index], clip_id(self.split, index)
+        clip, name = self.clips[index], clip_id(self.clips.split, index)
         sources = sources_by_class(self.clips.recordings(index))
         recording = (clip.plan and _background_of(self.clips.scene_plan(clip.plan))) or name
-        known = Labelled(
-            name, table_events(clip.events), clip.scene, recording, sources, clip.plan, clip.events
-        )
+        events = table_events(clip.events)
+        known = Labelled(name, events, clip.scene, recording, sources, clip.plan, clip.events)
         return known, AudioReader.of_clip(clip, config, name)
 
 
@@ -170,5 +168,5 @@ def held_out_sets(recipe: Recipe, classes: Sequence[str], data: Path | None = No
         if split != TRAIN:
             clips = Soundscapes(recipe, split) if data is None else Dataset(data).split(split)
             name = f"{split}_synthetic" if split in found else split
-            add(name, SyntheticSet(split, clips, usual_duration(recipe)))
+            add(name, SyntheticSet(clips, usual_duration(recipe)))
     return found

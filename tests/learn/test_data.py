@@ -261,6 +261,12 @@ def test_own_clips_of_any_rate_give_true_targets(field):
         assert_true_to_the_audio(item)
 
 
+def test_changing_an_item_leaves_ones_own_clip_alone():
+    clip = sk.Clip(np.ones(80), 8000)
+    SoundscapeDataset([clip])[0]["audio"].zero_()
+    assert clip.audio.all()
+
+
 def test_own_clips_get_a_recipes_steps_once(recipe, field):
     recipe = recipe.with_overrides({"augment.steps": ["gain"]})
     made = sk.Soundscapes(recipe)

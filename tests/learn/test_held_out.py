@@ -12,6 +12,8 @@ from synthkit.learn.scoring import validation_examples
 
 
 class Clips(list):
+    split = "test"
+
     def recordings(self, index):
         return []
 
@@ -23,7 +25,7 @@ def recording(events):
 def test_a_partner_too_faint_to_hear_is_no_reference():
     clip = Clip(np.ones(16000), 16000, [Event("dog", 0, 0.5, 0.999), Event("cat", 0.5, 1, 0.001)])
     design = SimpleNamespace(channels=1, sample_rate=16000)
-    known, _ = SyntheticSet("test", Clips([clip]), 1.0).example(0, design)
+    known, _ = SyntheticSet(Clips([clip]), 1.0).example(0, design)
     assert known.events == [Event("dog", 0, 0.5)]
 
 
