@@ -20,9 +20,7 @@ from synthkit.cli.options import (
     columns_from,
     print_json,
     recipe_from,
-    require_training_extra,
 )
-from synthkit.errors import SynthkitError
 
 _SECTIONS = {"segment": "Segment", "event": "Event", "intersection": "Intersection", "tagging": "Tagging"}
 _ORIGINS = {"real": "real audio", "synthetic": "synthetic audio", "unstated": "audio of unstated origin"}
@@ -251,37 +249,25 @@ def benchmark(
     as_json: JsonOption = False,
 ) -> None:
     """Score a detector under the recipe's conditions. By default, train it too. Run it again to resume."""
-    from synthkit.experiments import benchmark as job
-
-    if sum(map(bool, (model, detector, export, estimates))) > 1:
-        raise SynthkitError("give only one of --model, --detector, --export and --estimates")
-    if module and not model:
-        raise SynthkitError("--module goes with --model; to train one, name it under `train.module`")
-    if columns and not estimates:
-        raise SynthkitError("--column goes with --estimates; a bank and recordings have their own `columns`")
-    loaded = recipe_from(recipe, assignments)
-    if export:
-        folders = job.export_clips(loaded, out, jobs=jobs, overwrite=overwrite, progress=True)
-        if as_json:
-            print_json([str(folder) for folder in folders])
-        else:
-            print(*folders, sep="\n")
-            print("\nRun your system on the audio in each, and save its events as FOLDER'S_NAME.tsv.")
-            print("Then give this command again, with --estimates DIR in place of --export.")
-        return
-    encoder = None
-    if not (detector or estimates):
-        require_training_extra()
-        from synthkit.models.store import ModuleFile
-
-        encoder = ModuleFile.parse(module) if module else None
-    tables = job.Tables(estimates, columns_from(columns)) if estimates else None
-    system = job.Function.from_file(detector) if detector else tables or model
-    results = job.benchmark(
-        loaded, out, system, module=encoder, jobs=jobs, overwrite=overwrite, progress=True
+    results = sk.benchmark(
+        recipe_from(recipe, assignments),
+        out,
+        detector,
+        model=model,
+        module=module,
+        export=export,
+        estimates=estimates,
+        columns=columns_from(columns),
+        jobs=jobs,
+        overwrite=overwrite,
+        progress=True,
     )
     if as_json:
-        print_json(results)
+        print_json(list(map(str, results)) if export else results)
+    elif isinstance(results, list):
+        print(*results, sep="\n")
+        print("\nRun your system on the audio in each, and save its events as FOLDER'S_NAME.tsv.")
+        print("Then give this command again, with --estimates DIR in place of --export.")
     else:
         _print_results(results)
         print(f"\nReport: {out / 'report.html'}")

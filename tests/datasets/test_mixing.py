@@ -34,7 +34,7 @@ def splits(request, tmp_path_factory):
 
 def test_just_the_classes_that_are_heard_have_recordings(splits, tmp_path):
     made, stored = splits
-    fill_cell(tmp_path / "cell", SimpleNamespace(clips=made), lambda clips: [([], None) for _ in clips])
+    fill_cell(tmp_path / "cell", SimpleNamespace(clips=made), lambda _, clips: [([], None) for _ in clips])
     truth, brought = read_cell(tmp_path / "cell").truth, 0
     for index, clip in enumerate(made):
         heard = {event.label for event in table_events(clip.events)}

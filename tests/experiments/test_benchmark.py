@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 from synthkit import Clip, Dataset, Event, Soundscapes, SynthkitError, generate, load_recipe
 from synthkit.cli import app
 from synthkit.clip import table_events
-from synthkit.experiments.benchmark import Answer, Function, Tables, benchmark, export_clips
-from synthkit.experiments.benchmark.cells import Cell, Known
-from synthkit.experiments.benchmark.comparison import compare
+from synthkit.experiments.benchmark import Answer, Function, benchmark
+from synthkit.experiments.benchmark.cells import Cell, ClipTruth
 from synthkit.experiments.benchmark.grid import conditions_of
+from synthkit.experiments.benchmark.results import compare
 from synthkit.formats.scores import write_scores
 from synthkit.learn import train
 from synthkit.metrics import FrameScores, evaluate
@@ -147,16 +147,16 @@ def test_frame_scores_give_the_psds_that_evaluate_would(recipe, tmp_path):
     assert "psds2" in (tmp_path / "direct/results.csv").read_text()
 
     (tmp_path / "tables").mkdir()
-    for folder in export_clips(faint, tmp_path / "out", jobs=1):
+    for folder in benchmark(faint, tmp_path / "out", export=True, jobs=1):
         (tmp_path / "tables" / f"{folder.name}.tsv").write_text("")
         (scores := tmp_path / "tables" / f"{folder.name}.scores").mkdir()
         for path in folder.glob("audio/*/*.wav"):
             write_scores(scores / f"{path.stem}.tsv", score_tones(Clip(*soundfile.read(path))).scores)
-    outside = rows(benchmark(faint, tmp_path / "out", Tables(tmp_path / "tables")))["-14"]
+    outside = rows(benchmark(faint, tmp_path / "out", estimates=tmp_path / "tables"))["-14"]
     assert outside["scores"]["psds2"]["value"] == pytest.approx(expected["psds2"]["value"], abs=0.01)
     (scores / "test_000003.tsv").unlink()
     with pytest.raises(SynthkitError, match=r"test_000003.*lack"):
-        benchmark(faint, tmp_path / "out", Tables(tmp_path / "tables"))
+        benchmark(faint, tmp_path / "out", estimates=tmp_path / "tables")
 
 
 def test_a_class_without_scores_is_missed_and_a_lone_recording_is_pointed_out(recipe, tmp_path):
@@ -181,7 +181,7 @@ def test_a_damaged_cell_is_named(recipe, tmp_path):
 
 def cell(hits):
     event = Event("dog", 0, 1)
-    truth = [Known(f"{at:03}", 1, [event], [("dog", str(at))], "", 1, 0) for at in range(len(hits))]
+    truth = [ClipTruth(f"{at:03}", 1, [event], [("dog", str(at))], "", 1, 0) for at in range(len(hits))]
     return Cell(truth, [[event] * int(hit) for hit in hits])
 
 
@@ -236,31 +236,31 @@ def test_only_missing_cells_are_run(recipe, tmp_path):
 
 def test_an_outside_system_scores_the_same_through_files(recipe, tmp_path):
     (tmp_path / "tables").mkdir()
-    for folder in export_clips(recipe(), tmp_path / "out", jobs=1):
+    for folder in benchmark(recipe(), tmp_path / "out", export=True, jobs=1):
         lines = ["filename,onset,offset,event_label"]
         for path in sorted(folder.glob("audio/*/*.wav")):
             found = find_tones(Clip(*soundfile.read(path)))
             lines += [f"{path.name},{onset},{offset},{label}" for label, onset, offset in found]
         (tmp_path / "tables" / f"{folder.name}.csv").write_text("\n".join(lines))
         assert Dataset(folder).splits == {"train": 0, "validate": 0, "test": 12}
-    outside = benchmark(recipe(), tmp_path / "out", Tables(tmp_path / "tables"))
+    outside = benchmark(recipe(), tmp_path / "out", estimates=tmp_path / "tables")
     assert outside["factors"] == benchmark(recipe(), tmp_path / "direct", find_tones)["factors"]
 
     for path in (tmp_path / "tables").iterdir():
         (tmp_path / "mapped").mkdir(exist_ok=True)
         (tmp_path / "mapped" / path.name).write_text(path.read_text().replace("filename", "clip"))
-    mapped = Tables(tmp_path / "mapped", {"path": "clip"})
-    assert benchmark(recipe(), tmp_path / "again", mapped)["factors"] == outside["factors"]
+    mapped = {"estimates": tmp_path / "mapped", "columns": {"path": "clip"}}
+    assert benchmark(recipe(), tmp_path / "again", **mapped)["factors"] == outside["factors"]
 
     (table,) = (tmp_path / "tables").glob("snr_20_*")
     table.write_text("filename,onset,offset,event_label\ntest_000000.wav,0,1,Low\n")
-    edited = benchmark(recipe(), tmp_path / "out", Tables(tmp_path / "tables"))
+    edited = benchmark(recipe(), tmp_path / "out", estimates=tmp_path / "tables")
     assert rows(edited)["20"]["scores"]["segment_f1"]["value"] == 0
     assert "'Low'" in edited["factors"]["snr"]["notes"][-1]
     with pytest.raises(SynthkitError, match="export the clips again"):
-        benchmark(recipe({"seed": 5}), tmp_path / "out", Tables(tmp_path / "tables"))
+        benchmark(recipe({"seed": 5}), tmp_path / "out", estimates=tmp_path / "tables")
     with pytest.raises(SynthkitError, match="true labels"):
-        benchmark(recipe(), tmp_path / "out", Tables(tmp_path / "out/clips"))
+        benchmark(recipe(), tmp_path / "out", estimates=tmp_path / "out/clips")
 
 
 def test_training_conditions_are_trained_once_for_each_seed(recipe, tmp_path):
@@ -280,7 +280,7 @@ def test_training_conditions_are_trained_once_for_each_seed(recipe, tmp_path):
     first, second = (tmp_path / "out" / name / "model.safetensors" for name in rows(more)["0"]["models"])
     assert first.stat().st_mtime_ns == weights[first]
     assert first.read_bytes() != second.read_bytes()
-    saved = benchmark(recipe(TINY, snr=factors["snr"]), tmp_path / "saved", first.parent, jobs=1)
+    saved = benchmark(recipe(TINY, snr=factors["snr"]), tmp_path / "saved", model=first.parent, jobs=1)
     assert rows(saved)["0"]["scores"] == rows(results)["0"]["scores"]
 
 
@@ -290,7 +290,7 @@ def test_a_saved_models_cells_are_not_kept_once_its_module_is_edited(recipe, tmp
     train(own, tmp_path / "model", jobs=1)
 
     def cells():
-        benchmark(own, tmp_path / "out", tmp_path / "model", module=ModuleFile(file, "Encoder"), jobs=1)
+        benchmark(own, tmp_path / "out", model=tmp_path / "model", module=ModuleFile(file, "Encoder"), jobs=1)
         return len(list((tmp_path / "out/cells").iterdir()))
 
     assert cells() == cells() == 3

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from synthkit.clip import Clip, Event, table_events
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import Condition, digest
-from synthkit.experiments.benchmark.systems import Listener
+from synthkit.experiments.benchmark.systems import Predictor
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.truth import require_names, score_classes
 from synthkit.plan import Seconds
@@ -19,7 +19,7 @@ from synthkit.runtime.files import writing
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
+class ClipTruth:
     """The truth about one clip."""
 
     name: str
@@ -35,13 +35,13 @@ class Known:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    truth: list[Known]
+    truth: list[ClipTruth]
     found: list[list[Event]]
     scores: Sequence[FrameScores] = ()
     """Of every clip, or of none."""
 
 
-_LABELS = TypeAdapter(tuple[list[Known], list[list[Event]], list[str]])
+_LABELS = TypeAdapter(tuple[list[ClipTruth], list[list[Event]], list[str]])
 
 
 def _write_cell(path: Path, cell: Cell) -> None:
@@ -70,16 +70,16 @@ def read_cell(path: Path) -> Cell:
         raise SynthkitError(f"{path}: damaged; delete it, and it will be made again") from None
 
 
-def fill_cell(path: Path, condition: Condition, extract_features: Listener) -> None:
-    """The system hears only audio. One clip is held at a time, or as many as it takes at once."""
-    truth: list[Known] = []
+def fill_cell(path: Path, condition: Condition, predict: Predictor) -> None:
+    """The system gets only the audio. One clip is held at a time, or as many as it takes at once."""
+    truth: list[ClipTruth] = []
 
     def unlabelled() -> Iterator[Clip]:
         for clip in condition.clips:
             plan = clip.plan
             assert plan
             excerpts = sorted((e.label, e.source.file, e.source_time, e.source_duration) for e in plan.events)
-            known = Known(
+            own = ClipTruth(
                 name=plan.id,
                 duration=clip.duration,
                 events=table_events(clip.events),
@@ -88,12 +88,12 @@ def fill_cell(path: Path, condition: Condition, extract_features: Listener) -> N
                 polyphony=plan.polyphony,
                 lost=plan.unplaced + clip.erased,
             )
-            truth.append(known)
+            truth.append(own)
             yield Clip(clip.audio, clip.sample_rate, supervision="none")
 
-    heard = list(extract_features(unlabelled()))
-    scores = {known.name: own for known, (_, own) in zip(truth, heard, strict=True) if own is not None}
+    answers = list(predict(condition, unlabelled()))
+    scores = {each.name: own for each, (_, own) in zip(truth, answers, strict=True) if own is not None}
     if scores:
-        require_names((known.name for known in truth), f"clips of {condition.file_name}", scores, "scores")
+        require_names((each.name for each in truth), f"clips of {condition.file_name}", scores, "scores")
         score_classes(scores)
-    _write_cell(path, Cell(truth, [events for events, _ in heard], list(scores.values())))
+    _write_cell(path, Cell(truth, [events for events, _ in answers], list(scores.values())))

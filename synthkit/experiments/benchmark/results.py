@@ -1,38 +1,81 @@
-"""A benchmark's results as data, and as files."""
+"""A benchmark's results, as data and as files: scores with 95% intervals, and paired differences.
 
+All conditions are weighed by the same resamples of clips and source recordings, so what they have in common
+drops out of a difference. Each resample also moves by the standard error between seeds, times a draw from
+Student's t: there are too few seeds to resample.
+"""
+
+import math
 import platform
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import metadata
+from itertools import groupby
 from pathlib import Path
+from statistics import fmean
+from typing import TypedDict
 
+import numpy as np
 import orjson
 
 from synthkit import __version__
 from synthkit.errors import some_of
 from synthkit.experiments.benchmark.cells import Cell
-from synthkit.experiments.benchmark.comparison import METRICS, compare
 from synthkit.experiments.benchmark.grid import Condition, settings_of
 from synthkit.experiments.benchmark.systems import Run
 from synthkit.formats.tables import write_csv
-from synthkit.metrics.intervals import RESAMPLES, Json
+from synthkit.metrics import Provenance, count_events, count_intersections, count_segments
+from synthkit.metrics.counts import DCASE, psds_presets, rates, ratio, resampled_totals
+from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, interval, number, sources_by_class
+from synthkit.metrics.psd_roc import PsdRoc
+from synthkit.metrics.segments import always_on_f1, on_grid, segments_until
+from synthkit.metrics.spans import Floats, Spans
+from synthkit.metrics.sweep import Detections
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain
 from synthkit.runtime.files import write_json, write_whole
 from synthkit.store.recipes import write_recipe
 
-RESULTS, TABLE, PAGE = "results.json", "results.csv", "report.html"
+METRICS = {
+    "segment_f1": "Segment F1",
+    "event_f1": "Event F1",
+    "intersection_f1": "Intersection F1",
+    "psds1": "PSDS1",
+    "psds2": "PSDS2",
+    "segment_precision": "Segment precision",
+    "segment_recall": "Segment recall",
+    "segment_error_rate": "Segment error rate",
+}
+Runs = Mapping[Condition, Sequence[Run]]
 _LIBRARIES = ("numpy", "scipy", "numba", "soundfile", "soxr", "pyroomacoustics", "torch", "lightning")
 _FACTS = ("clips", "paired_share", "mean_polyphony", "lost_events", "always_on_segment_f1")
 
-Scored = tuple[Condition, Sequence[Run], Sequence[Cell]]
+
+class BenchmarkResults(TypedDict):
+    """The content of a benchmark's `results.json`.
+
+    Each of the `factors` has its `baseline`, `notes` and `conditions`. A condition has its `name`, and for each of
+    the `metrics` its `scores` and its `differences` from the baseline, each with a `value` and an `interval`.
+    """
+
+    name: str
+    system: str
+    audio: str
+    split: str
+    seeds: list[int]
+    metrics: dict[str, str]
+    resampling: dict[str, float]
+    factors: dict[str, Json]
+    notes: list[str]
+    bank_fingerprints: dict[str, str]
+    versions: dict[str, str]
+    recipe: Json
 
 
-def factor_results(recipe: Recipe, scored: Sequence[Scored]) -> Json:
-    """Of one factor's conditions."""
-    conditions, settings = [condition for condition, _, _ in scored], settings_of(recipe)
-    name, baseline = conditions[0].factor, [each.is_baseline for each in conditions].index(True)
-    parts = list(settings.parts_of(name))
+def _factor_results(recipe: Recipe, name: str, cells: dict[Condition, list[Cell]], runs: Runs) -> Json:
+    conditions, settings = list(cells), settings_of(recipe)
+    baseline = [each.is_baseline for each in conditions].index(True)
     rows = [
         {
             "name": condition.name,
@@ -40,23 +83,21 @@ def factor_results(recipe: Recipe, scored: Sequence[Scored]) -> Json:
             "overrides": plain(condition.overrides),
             "clips_name": condition.file_name,
             "bank_fingerprints": condition.clips.catalog.fingerprints,
-            "models": [run.model for run in runs if run.model],
+            "models": [run.model for run in runs[condition] if run.model],
         }
         | row
-        for (condition, runs, _), row in zip(
-            scored, compare([own for *_, own in scored], baseline), strict=True
-        )
+        for condition, row in zip(conditions, compare(list(cells.values()), baseline), strict=True)
     ]
     return {
-        "changes": sorted({part.changes for part in parts}),
+        "changes": sorted({part.changes for part in settings.parts_of(name)}),
         "crosses": list(settings.factors[name].cross or ()),
         "baseline": conditions[baseline].name,
         "conditions": rows,
-        "notes": list(_notes(scored, rows)),
+        "notes": list(_notes(cells, rows)),
     }
 
 
-def _notes(scored: Sequence[Scored], rows: Sequence[Json]) -> Iterator[str]:
+def _notes(cells: dict[Condition, list[Cell]], rows: Sequence[Json]) -> Iterator[str]:
     if unpaired := [f"{row['name']} ({row['paired_share']:.0%})" for row in rows if row["paired_share"] < 1]:
         yield f"Not every clip has the baseline's excerpts in {some_of(unpaired, 6)}, so more than the factor differs."
     if lone := sorted({label for row in rows for label, count in row["recordings"].items() if count == 1}):
@@ -64,8 +105,8 @@ def _notes(scored: Sequence[Scored], rows: Sequence[Json]) -> Iterator[str]:
             f"Only one recording stands for {some_of(map(repr, lone), 6)}, "
             "so the intervals leave out how much recordings differ."
         )
-    classes = {label for condition, _, _ in scored for label in condition.clips.classes}
-    found = {event.label for *_, cells in scored for cell in cells for clip in cell.found for event in clip}
+    classes = {label for condition in cells for label in condition.clips.classes}
+    found = {event.label for own in cells.values() for cell in own for clip in cell.found for event in clip}
     if strangers := sorted(found - classes):
         yield (
             f"The system reports {some_of(map(repr, strangers), 6)}, which count as false alarms: "
@@ -73,7 +114,16 @@ def _notes(scored: Sequence[Scored], rows: Sequence[Json]) -> Iterator[str]:
         )
 
 
-def whole_results(recipe: Recipe, system: str, seeds: Sequence[int], factors: Mapping[str, Json]) -> Json:
+def results_of(
+    recipe: Recipe, system: str, seeds: Sequence[int], runs: Runs, read: Callable[[Condition, Run], Cell]
+) -> BenchmarkResults:
+    """Cells are `read` one factor at a time."""
+    factors = {
+        name: _factor_results(
+            recipe, name, {each: [read(each, run) for run in runs[each]] for each in own}, runs
+        )
+        for name, own in groupby(runs, lambda condition: condition.factor)
+    }
     versions = {"synthkit": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -96,7 +146,7 @@ def whole_results(recipe: Recipe, system: str, seeds: Sequence[int], factors: Ma
         "seeds": list(seeds),
         "metrics": {name: title for name, title in METRICS.items() if has_psds or "psds" not in name},
         "resampling": {"resamples": RESAMPLES, "level": 0.95},
-        "factors": dict(factors),
+        "factors": factors,
         "notes": notes,
         "bank_fingerprints": dict(reversed(banks)),
         "versions": versions,
@@ -104,14 +154,14 @@ def whole_results(recipe: Recipe, system: str, seeds: Sequence[int], factors: Ma
     }
 
 
-def write_results(folder: Path, recipe: Recipe, results: Json) -> None:
+def write_results(folder: Path, recipe: Recipe, results: BenchmarkResults) -> None:
     from synthkit.report.benchmark_page import benchmark_page
 
     header = ["factor", "condition", "baseline", "metric", "mean", "low", "high"]
     header += ("difference", "difference_low", "difference_high", *_FACTS)
     rows = [
         (
-            *(name, _cell(row["name"]), _cell(factor["baseline"]), metric),
+            *(name, _as_number(row["name"]), _as_number(factor["baseline"]), metric),
             *_columns(row["scores"][metric]),
             *_columns(row["differences"] and row["differences"][metric]),
             *(row[fact] for fact in _FACTS),
@@ -120,13 +170,13 @@ def write_results(folder: Path, recipe: Recipe, results: Json) -> None:
         for row in factor["conditions"]
         for metric in results["metrics"]
     ]
-    write_csv(folder / TABLE, header, rows)
+    write_csv(folder / "results.csv", header, rows)
     write_recipe(folder, recipe)
-    write_json(folder / RESULTS, results)
-    write_whole(folder / PAGE, benchmark_page(results, recipe.to_yaml()).encode())
+    write_json(folder / "results.json", results)
+    write_whole(folder / "report.html", benchmark_page(results, recipe.to_yaml()).encode())
 
 
-def _cell(name: str) -> object:
+def _as_number(name: str) -> object:
     """A condition named -6 is a number, which a spreadsheet need not be kept from running."""
     with suppress(orjson.JSONDecodeError):
         if type(value := orjson.loads(name)) in (int, float):
@@ -136,3 +186,106 @@ def _cell(name: str) -> object:
 
 def _columns(estimate: Json | None) -> tuple[float | None, ...]:
     return (estimate["value"], *(estimate["interval"] or (None, None))) if estimate else (None,) * 3
+
+
+def compare(conditions: Sequence[Sequence[Cell]], baseline: int) -> list[Json]:
+    """The scores of one factor's conditions. Each has one cell for each seed, in the same order."""
+    cells = [cell for own in conditions for cell in own]
+    uses: dict[str, list[tuple[str, str]]] = {}
+    for each in (each for own in conditions for each in own[0].truth):
+        uses.setdefault(each.name, []).extend(each.recordings)
+    sources = {name: sources_by_class(own) for name, own in uses.items()}
+    labels = {
+        e.label for cell in cells for clip in (*cell.found, *(k.events for k in cell.truth)) for e in clip
+    }
+    classes = sorted(labels.union(*sources.values())) or ["event"]
+    # Names come in the order of their index, also if one condition has more clips than another.
+    resampler = Resampler(list(sources), classes, Provenance("synthetic", sources=sources), RESAMPLES)
+    scores = [_replicates(own, classes, resampler) for own in conditions]
+    return [
+        _facts(own[0], conditions[baseline][0], classes)
+        | {
+            "scores": {name: _estimate(score[name], 0, _most(name)) for name in METRICS},
+            "differences": None
+            if number == baseline
+            else {
+                name: _estimate(score[name] - scores[baseline][name], -_most(name), _most(name))
+                for name in METRICS
+            },
+        }
+        for number, (own, score) in enumerate(zip(conditions, scores, strict=True))
+    ]
+
+
+def _most(metric: str) -> float:
+    return math.inf if metric.endswith("error_rate") else 1.0
+
+
+def _replicates(cells: Sequence[Cell], classes: Sequence[str], resampler: Resampler) -> Mapping[str, Floats]:
+    """Each metric, shaped (seeds, 1 + resamples)."""
+    reference, durations = _reference(cells[0], classes)
+    counts = []
+    for cell in cells:
+        estimate = Spans.of(cell.found, classes)
+        counts += [
+            count_segments(reference, estimate, DCASE, durations),
+            count_events(reference, estimate, DCASE),
+            count_intersections(reference, estimate, DCASE),
+        ]
+    pooled = rates(resampled_totals(counts, len(classes), resampler).sum(axis=2))
+    kinds = ("segment", "event", "intersection")
+    found = {
+        f"{kind}_{rate}": pooled[rate][at :: len(kinds)] for at, kind in enumerate(kinds) for rate in pooled
+    }
+    for name, settings in psds_presets(DCASE).items():
+        found[name] = np.full_like(found["segment_f1"], np.nan)
+        for row, cell in zip(found[name], cells, strict=True):
+            if cell.scores:
+                detections = partial(_detections, cell, classes)
+                roc = PsdRoc(reference, durations, len(classes), resampler, detections, settings)
+                row[:] = resampler.replicate(roc.areas)[:, 0]
+    return found
+
+
+def _reference(cell: Cell, classes: Sequence[str]) -> tuple[Spans, Floats]:
+    durations = np.array([each.duration for each in cell.truth])
+    return Spans.of((each.events for each in cell.truth), classes), durations
+
+
+def _detections(cell: Cell, classes: Sequence[str], label: int) -> Detections:
+    """A class that the system does not score is never found."""
+    if classes[label] in (scored := cell.scores[0].classes):
+        return Detections.from_scores(cell.scores, label, scored.index(classes[label]))
+    return Detections.from_operating_points([Spans.of([], classes)], label)
+
+
+def _estimate(values: Floats, least: float, most: float) -> Json:
+    seeds, mean = values[:, 0], values.mean(axis=0)
+    if len(seeds) > 1:
+        error = seeds.std(ddof=1) / math.sqrt(len(seeds))
+        mean[1:] += error * np.random.default_rng(0).standard_t(len(seeds) - 1, len(mean) - 1)
+    return {
+        "value": number(mean[0]),
+        "interval": interval(mean.clip(least, most), units=2),
+        "per_seed": [number(each) for each in seeds],
+    }
+
+
+def _facts(cell: Cell, baseline: Cell, classes: Sequence[str]) -> Json:
+    """What the condition's clips turned out to be."""
+    same = sum(one.sounds == other.sounds for one, other in zip(cell.truth, baseline.truth, strict=False))
+    reference, durations = _reference(cell, classes)
+    active = on_grid(reference, DCASE.segment, durations)
+    mean_active = ratio(active.duration.sum(), len(np.unique(active.label)))
+    sources = sources_by_class(use for each in cell.truth for use in each.recordings)
+    return {
+        "clips": len(cell.truth),
+        "recordings": {label: len(sources[label]) for label in sorted(sources)},
+        "always_on_segment_f1": number(
+            always_on_f1(mean_active, segments_until(durations, DCASE.segment).sum())
+        ),
+        "labels": sum(len(each.events) for each in cell.truth),
+        "lost_events": sum(each.lost for each in cell.truth),
+        "mean_polyphony": fmean(each.polyphony for each in cell.truth),
+        "paired_share": same / max(len(cell.truth), len(baseline.truth)),
+    }

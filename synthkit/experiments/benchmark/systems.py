@@ -1,11 +1,9 @@
 """What a benchmark scores. Those here need no torch."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 from synthkit.banks.manifest import checksum
 from synthkit.clip import END_TOLERANCE, Clip, Event
@@ -22,16 +20,20 @@ from synthkit.store.layout import INDEX
 
 
 class Answer(NamedTuple):
-    """What a system finds in one clip. PSDS needs its `scores`."""
+    """What a detector finds in one clip.
+
+    Args:
+        events: `Event`s, or tuples of label, onset and offset in seconds.
+        scores: Its frame scores, which PSDS needs.
+    """
 
     events: Iterable[Event | tuple[str, float, float]]
     scores: FrameScores | None = None
 
 
-Predictions = tuple[list[Event], FrameScores | None]
-"""An `Answer` that has been checked."""
-Listener = Callable[[Iterator[Clip]], Iterable[Predictions]]
-"""Hears each clip, in order."""
+CheckedAnswer = tuple[list[Event], FrameScores | None]
+Predictor = Callable[[Condition, Iterator[Clip]], Iterable[CheckedAnswer]]
+"""Answers for each of a condition's clips, in order."""
 Detect = Callable[[Clip], Answer | Iterable[Event | tuple[str, float, float]]]
 
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", "")
@@ -39,11 +41,11 @@ _TABLE_ENDINGS = (".tsv", ".csv", ".txt", "")
 
 @dataclass(frozen=True)
 class Run:
-    """One way in which a system meets a condition."""
+    """A system as it is scored on a condition. One that is trained has a run for each seed."""
 
     digest: str | None
     """Of all that decides its answers. None if that is not known, so that nothing can be kept."""
-    prepare: Callable[[], Listener]
+    prepare: Callable[[], Predictor]
     seed: int | None = None
     model: str | None = None
     """The folder of the model that it trains."""
@@ -62,7 +64,11 @@ class Function:
     """A detector in Python: from a `Clip` with no labels to `Event`s, or tuples of label, onset and offset.
 
     To be scored by PSDS too, it gives an `Answer` of those and its frame scores.
-    Its cells are kept only if it has a `version`, which must change whenever its answers would.
+
+    Args:
+        detect: The function.
+        name: What the report calls it.
+        version: Text that you change whenever its answers would change. Only with it is finished work kept.
     """
 
     detect: Detect
@@ -70,16 +76,19 @@ class Function:
     version: str | None = None
 
     @classmethod
-    def from_file(cls, text: str) -> Self:
-        """`FILE.py:NAME`. The file is run, and its content is the version."""
-        named = Defined.parse(text)
-        return cls(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
+    def of(cls, detector: "Detect | Function | str") -> "Function":
+        """From any form that `benchmark` takes. For `FILE.py:NAME`, the file's content is the version."""
+        if isinstance(detector, str):
+            named = Defined.parse(detector)
+            return cls(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
+        if not (callable(detector) or isinstance(detector, Function)):
+            raise SynthkitError(f"a detector is a function or FILE.py:NAME, not {detector!r:.60}")
+        return detector if isinstance(detector, Function) else cls(detector)
 
     def runs(self, condition: Condition) -> list[Run]:
-        extract_features = partial(self._listen, condition)
-        return [Run(digest(self.name, self.version) if self.version else None, lambda: extract_features)]
+        return [Run(digest(self.name, self.version) if self.version else None, lambda: self._predict)]
 
-    def _listen(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[Predictions]:
+    def _predict(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[CheckedAnswer]:
         for index, clip in enumerate(clips):
             where = f"{self.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
             answer = self.detect(clip)
@@ -112,14 +121,14 @@ def _event(given: Any, clip: Clip, where: str) -> Event:
         ) from None
 
 
-class Tables:
+class Estimates:
     """An outside system's events for exported clips: a table, or a folder of label files, for each condition.
 
     A folder `NAME.scores` beside it may hold the clips' frame scores. `columns` says what the tables' columns hold.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], columns: ColumnChoice = None) -> None:
-        self.folder, self._columns = Path(folder), columns
+    def __init__(self, folder: Path, columns: ColumnChoice) -> None:
+        self.folder, self._columns = folder, columns
         self.name = f"the tables in {self.folder.resolve().name}"
         if not self.folder.is_dir():
             raise SynthkitError(f"{folder}: no such folder of tables")
@@ -141,15 +150,15 @@ class Tables:
         rows = [detections(named.get(file, [])) for file in files]
         scores_folder = self.folder / f"{condition.file_name}.scores"
 
-        def extract_features(heard: Iterator[Clip]) -> Iterator[Predictions]:
+        def predict(_: Condition, audio: Iterator[Clip]) -> Iterator[CheckedAnswer]:
             scores = _scores_in(scores_folder, files) if scores_folder.exists() else {}
-            for clip, file, own in zip(heard, files, rows, strict=True):
+            for clip, file, own in zip(audio, files, rows, strict=True):
                 checked = _checked_scores(scores.get(file), clip, f"{scores_folder}, for {file},")
                 yield events_within(own, clip.duration), checked
 
         events = [[(e.label, e.onset, e.offset) for e in own] for own in rows]
         frames = [(path.name, checksum(path)) for path in sorted(scores_folder.rglob("*.tsv"))]
-        return [Run(digest(events, frames), lambda: extract_features)]
+        return [Run(digest(events, frames), lambda: predict)]
 
 
 def _scores_in(folder: Path, files: Sequence[str]) -> dict[str, FrameScores]:
