@@ -12,7 +12,7 @@ import pytest
 
 import synthkit as sk
 from synthkit.errors import SynthkitError
-from synthkit.runtime.cluster import connected
+from synthkit.runtime.workers import connected
 from tests.small_runs import contents, stamps, start, tiny_recipe, wait_for
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

@@ -2,12 +2,12 @@
 
 import re
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+import synthkit as sk
 from synthkit.cli.options import (
     ColumnOption,
     JobsOption,
@@ -22,9 +22,6 @@ from synthkit.cli.options import (
     recipe_from,
 )
 from synthkit.errors import SynthkitError
-
-if TYPE_CHECKING:
-    from synthkit.datasets import Summary
 
 
 def generate(
@@ -45,10 +42,8 @@ def generate(
     as_json: JsonOption = False,
 ) -> None:
     """Render a recipe's clips and labels into a dataset. Run it again to resume, or to add clips."""
-    from synthkit import datasets
-
     share, loaded = None if shard is None else _shard(shard), recipe_from(recipe, assignments)
-    summary = datasets.generate(
+    summary = sk.generate(
         loaded, out, jobs=jobs, overwrite=overwrite, progress=True, shard=share, scheduler=scheduler
     )
     complete = summary.clips == sum(map(loaded.clips_in, loaded.splits))
@@ -68,7 +63,7 @@ def _shard(text: str) -> tuple[int, int]:
     return int(found[1]), int(found[2])
 
 
-def print_summary(summary: "Summary", folder: Path) -> None:
+def print_summary(summary: "sk.datasets.Summary", folder: Path) -> None:
     print(f"{summary.clips:,} clips, {summary.hours:.2f} hours, in {folder}")
     if summary.events:
         print("Events per class:")
@@ -84,17 +79,6 @@ def print_summary(summary: "Summary", folder: Path) -> None:
         print(f"  {name}: {cause}")
 
 
-class Unlisted(StrEnum):
-    ERROR = "error"
-    EMPTY = "empty"
-    SKIP = "skip"
-
-
-class PastEnd(StrEnum):
-    ERROR = "error"
-    CUT = "cut"
-
-
 def augment(
     recipe: RecipeArgument,
     audio: Annotated[Path, typer.Option(metavar="PATH", help="A recording, or a folder of them.")],
@@ -103,11 +87,13 @@ def augment(
     ],
     out: OutOption,
     unlisted: Annotated[
-        Unlisted, typer.Option(help="What a recording is that the labels never name.")
-    ] = Unlisted.ERROR,
+        Literal["error", "empty", "skip"],
+        typer.Option(help="What a recording is that the labels never name."),
+    ] = "error",
     past_end: Annotated[
-        PastEnd, typer.Option(help="What to do with labels that run past the end of their audio.")
-    ] = PastEnd.ERROR,
+        Literal["error", "cut"],
+        typer.Option(help="What to do with labels that run past the end of their audio."),
+    ] = "error",
     columns: ColumnOption = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
@@ -115,15 +101,13 @@ def augment(
     as_json: JsonOption = False,
 ) -> None:
     """Augment your own recordings, and keep their labels true. The steps are the recipe's `augment`."""
-    from synthkit.datasets.augment_files import augment_files
-
-    done = augment_files(
+    done = sk.augment_files(
         recipe_from(recipe, assignments),
         audio,
         labels,
         out,
-        unlisted=unlisted.value,
-        past_end=past_end.value,
+        unlisted=unlisted,
+        past_end=past_end,
         columns=columns_from(columns),
         jobs=jobs,
         overwrite=overwrite,
@@ -166,9 +150,7 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Render JAMS files to audio and labels. They may be Scaper's, URBAN-SED's, DESED's or synthkit's."""
-    from synthkit.datasets.replay import replay
-
-    done = replay(
+    done = sk.replay(
         jams,
         out,
         foreground=foreground or (),
@@ -202,10 +184,8 @@ def to_scaper(
     as_json: JsonOption = False,
 ) -> None:
     """Write a dataset's scenes for Scaper to render. Generated noise goes with them."""
-    from synthkit.datasets.replay.to_scaper import to_scaper
-
     overrides = overrides_from(assignments)
-    done = to_scaper(dataset, out, overrides=overrides, jobs=jobs, overwrite=overwrite, progress=True)
+    done = sk.to_scaper(dataset, out, overrides=overrides, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json({"clips": done.clips, **done.not_reproduced})
         return
@@ -226,10 +206,8 @@ def audit(
     as_json: JsonOption = False,
 ) -> None:
     """Check a dataset's files, levels, labels and splits. Exits 1 on a breach, 3 if a check cannot be made."""
-    from synthkit.datasets import audit as auditing
-
     overrides = overrides_from(assignments)
-    result = auditing.audit(folder, sample=sample, overrides=overrides, jobs=jobs, progress=True)
+    result = sk.audit(folder, sample=sample, overrides=overrides, jobs=jobs, progress=True)
     if as_json:
         print_json(result.to_data())
     else:

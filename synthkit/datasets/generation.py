@@ -21,11 +21,10 @@ from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.audio import encoded_audio
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
-from synthkit.runtime.cluster import Mapper, connected
 from synthkit.runtime.files import checked_path, sizes_of
 from synthkit.runtime.output import explaining_a_full_disk
 from synthkit.runtime.progress import progress_bar
-from synthkit.runtime.workers import Workers, in_parallel, worker_count
+from synthkit.runtime.workers import Mapper, Workers, connected, in_parallel, worker_count
 from synthkit.store.clip_files import write_clips, write_tar
 from synthkit.store.index import CREDIT_COLUMNS, DatasetDir, Index
 from synthkit.store.layout import FORMAT_VERSION, INDEX, read_index, stem_names

@@ -78,24 +78,6 @@ _END = 1024
 _written: deque[Path] = deque(maxlen=64)
 
 
-def refuse_replacing(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuse to write or remove a file that the command also reads, under whatever name or link."""
-    read = {identity: path for path in inputs if (identity := _identity(path))}
-    for path in outputs if read else ():
-        if given := read.get(_identity(path)):
-            raise SynthkitError(
-                f"{given} is an input of this command, and its output would replace it; choose another output"
-            )
-
-
-def _identity(path: Path) -> Any:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
-
-
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write, which becomes `path` if the block succeeds."""

@@ -1,20 +1,22 @@
-"""Work on several cores."""
+"""Work on several cores, or on a Dask cluster. Both go through joblib."""
 
 import atexit
 import gc
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, Future
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
+from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from synthkit.errors import SynthkitError
 from synthkit.runtime.progress import progress_bar
@@ -22,11 +24,13 @@ from synthkit.runtime.progress import progress_bar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_LEAST_SAMPLES_PER_BATCH = 50_000_000
-"""About as much work as starting a process."""
-_BATCHES_PER_WORKER = 16
+BATCHES_PER_WORKER = 16
 _MOST_PER_BUNDLE = 64
 _MOST_WORKERS = 4096
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
+"""Like `map`, with the work done elsewhere."""
+_QUEUED_TASKS = 8192
+"""Enough for thousands of workers, also those that join late."""
 
 
 def worker_count(jobs: int | None) -> int:
@@ -167,7 +171,7 @@ class Workers:
         """One result per task, in order. Many tasks go in bundles, since handing one out takes 0.1 ms."""
         if not tasks:
             return
-        size = min(max(len(tasks) // (worker_count(self.jobs) * _BATCHES_PER_WORKER), 1), _MOST_PER_BUNDLE)
+        size = min(max(len(tasks) // (worker_count(self.jobs) * BATCHES_PER_WORKER), 1), _MOST_PER_BUNDLE)
         bundles = (tasks[start : start + size] for start in range(0, len(tasks), size))
         with progress_bar(title, len(tasks), self.progress) as advance:
             for results in in_parallel(partial(_each, work), bundles, self.jobs, threads=threads):
@@ -179,25 +183,55 @@ def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]
     return list(map(work, tasks))
 
 
-def in_batches(
-    title: str,
-    work: Callable[[Sequence[Task]], Sequence[Result]],
-    tasks: Sequence[Task],
-    samples: Sequence[float],
-    workers: Workers,
-) -> Iterator[Result]:
-    """One result per task, in order. Batches are few, so `work` may carry much and be slow to begin."""
-    jobs = worker_count(workers.jobs)
-    size = max(sum(samples) / (jobs * _BATCHES_PER_WORKER), _LEAST_SAMPLES_PER_BATCH)
-    batches: list[list[Task]] = []
-    filled = size
-    for task, amount in zip(tasks, samples, strict=True):
-        if filled >= size:
-            batches.append([])
-            filled = 0
-        batches[-1].append(task)
-        filled += amount
-    with progress_bar(title, len(tasks), workers.progress) as advance:
-        for results in in_parallel(work, batches, min(jobs, len(batches)) or 1):
-            advance(len(results))
-            yield from results
+def _on_cluster(client: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) -> Generator[Any, None, None]:
+    """Yield results as they come. The scheduler hands a dead worker's tasks to another."""
+    from distributed import KilledWorker
+    from joblib import Parallel, delayed
+
+    if not client.nthreads():
+        print("The scheduler has no workers yet; waiting for them.", file=sys.stderr)
+    run = Parallel(
+        backend=_backend(client),
+        return_as="generator_unordered",
+        batch_size=1,
+        pre_dispatch=_QUEUED_TASKS,
+    )
+    try:
+        yield from run(delayed(work)(task) for task in tasks)
+    except KilledWorker:
+        raise SynthkitError(
+            "Dask workers keep dying on one task, perhaps for lack of memory; their logs have the cause"
+        ) from None
+    except CancelledError:
+        raise SynthkitError("the Dask scheduler went away; the same command will finish the rest") from None
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Mapper]:
+    if not find_spec("distributed"):
+        raise SynthkitError("--scheduler needs the `cluster` extra: pip install 'synthkit-sed[cluster]'")
+    from distributed import Client
+
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise SynthkitError(f"no Dask scheduler answers at {address} ({error})") from None
+    with client:
+        yield partial(_on_cluster, client)
+
+
+def _backend(client: Any) -> Any:
+    from joblib._dask import DaskDistributedBackend
+
+    class Backend(DaskDistributedBackend):  # type: ignore[misc]
+        def effective_n_jobs(self, n_jobs: int) -> int:
+            # Told of one worker, joblib would do all the work here.
+            return 2
+
+        def submit(self, func: Any, callback: Any = None) -> Any:
+            # joblib is not told when the scheduler gives a task up, and would wait for ever.
+            future: Future[Any] = super().submit(func, callback)
+            future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+            return future
+
+    return Backend(client=client)

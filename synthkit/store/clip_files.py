@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from synthkit.clip import Clip, Event, table_events
+from synthkit.clip import Clip, table_events
 from synthkit.formats.audio import encoded_audio, write_audio
 from synthkit.formats.jams import jams_bytes
 from synthkit.formats.labels.writing import label_lines, strong_rows, tsv_row, weak_row
@@ -32,19 +32,19 @@ def write_clips(
     The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
     """
     files, written = [] if files is None else files, []
-    for clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
-        plan = clip.plan
-        assert plan
-        record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
-        for suffix, content in ((".txt", label_lines(events).encode()), (".jams", jams_bytes(clip, record))):
+    for plan, clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
+        text, jams, rows = _labels(clip, plan, layout, recordings_in(plan), names)
+        for suffix, content in (".txt", text), (".jams", jams):
             write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
             files.append(path)
-        written.append((clip, _rows(f"{plan.id}.{layout.audio_format}", clip, events, record)))
+        written.append((clip, rows))
     return written
 
 
-def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> tuple[Clip, list[str] | None]:
-    """Give the clip without its sound, and the names of its stems if they are written."""
+def _write_sound(
+    clip: Clip, layout: Layout, stems: bool, files: list[Path]
+) -> tuple[Plan, Clip, list[str] | None]:
+    """Give the plan, the clip without its sound, and the names of its stems if they are written."""
     assert clip.plan
     place, names = (clip.plan.split, clip.plan.index), None
     if stems:
@@ -56,7 +56,7 @@ def _write_sound(clip: Clip, layout: Layout, stems: bool, files: list[Path]) -> 
             files.append(path)
     write_audio(path := layout.audio(*place), clip.audio, clip.sample_rate, layout.bit_depth)
     files.append(path)
-    return _without_sound(clip), names
+    return clip.plan, _without_sound(clip), names
 
 
 def _without_sound(clip: Clip) -> Clip:
@@ -83,15 +83,13 @@ def write_tar(
             plan = clip.plan
             assert plan
             names = stem_names(clip.stems) if stems else None
-            record, events = _record(clip, plan, recordings_in(plan), names), table_events(clip.events)
-            name = f"{plan.id}.{layout.audio_format}"
-            rows = _rows(name, clip, events, record)
+            text, jams, rows = _labels(clip, plan, layout, recordings_in(plan), names)
             audio = encoded_audio(clip.audio, clip.sample_rate, layout.audio_format, layout.bit_depth)
-            add(name, audio)
+            add(name := f"{plan.id}.{layout.audio_format}", audio)
             offset = file.tell() - len(audio) - -len(audio) % tarfile.BLOCKSIZE
-            add(f"{plan.id}.txt", label_lines(events).encode())
+            add(f"{plan.id}.txt", text)
             add(f"{plan.id}.json", rows[PLANS])
-            add(f"{plan.id}.jams", jams_bytes(clip, record))
+            add(f"{plan.id}.jams", jams)
             for ending, stem in zip(names or (), clip.stems, strict=False):
                 alone = stem.padded(clip.samples)
                 add(f"{plan.id}.{ending}", encoded_audio(alone, clip.sample_rate, "wav", "float"))
@@ -100,18 +98,10 @@ def write_tar(
     return written
 
 
-def _rows(name: str, clip: Clip, events: list[Event], record: bytes) -> Rows:
-    return {
-        ".tsv": strong_rows(name, events).encode(),
-        "_weak.tsv": weak_row(name, sorted({event.label for event in events})).encode(),
-        "_durations.tsv": tsv_row(name, clip.duration).encode(),
-        "_scenes.tsv": tsv_row(name, clip.scene).encode(),
-        PLANS: record + b"\n",
-    }
-
-
-def _record(clip: Clip, plan: Plan, recordings: list[tuple[str, str]], stems: list[str] | None) -> bytes:
-    """The plan, and what rendering it gave, as JSON."""
+def _labels(
+    clip: Clip, plan: Plan, layout: Layout, recordings: list[tuple[str, str]], stems: list[str] | None
+) -> tuple[bytes, bytes, Rows]:
+    """A clip's label file, its JAMS and its rows. Its record is the plan, and what rendering that gave."""
     record = {
         "format_version": FORMAT_VERSION,
         "id": plan.id,
@@ -123,4 +113,12 @@ def _record(clip: Clip, plan: Plan, recordings: list[tuple[str, str]], stems: li
         "scene_label": clip.scene,
         **({} if stems is None else {"stems": stems}),
     }
-    return orjson.dumps(record)
+    name, events, line = f"{plan.id}.{layout.audio_format}", table_events(clip.events), orjson.dumps(record)
+    rows = {
+        ".tsv": strong_rows(name, events).encode(),
+        "_weak.tsv": weak_row(name, sorted({event.label for event in events})).encode(),
+        "_durations.tsv": tsv_row(name, clip.duration).encode(),
+        "_scenes.tsv": tsv_row(name, clip.scene).encode(),
+        PLANS: line + b"\n",
+    }
+    return label_lines(events).encode(), jams_bytes(clip, line), rows

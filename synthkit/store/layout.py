@@ -31,6 +31,7 @@ TABLE_HEADERS = {
     PLANS: "",
 }
 STEM_NAME = re.compile(r"(background|foreground|residual)(\d+)_[\w-]{0,48}\.wav")
+_UNSAFE = re.compile(r"[^\w-]")
 _STEM_HEADER = re.compile(rb"RIFF....WAVEfmt \x12\0\0\0\x03\0.{16}fact|\0*\Z", re.DOTALL)
 """Of a float WAV as synthkit writes it, or as a power cut leaves it."""
 
@@ -130,14 +131,11 @@ def _stems_by_their_look(folder: Path) -> list[Path]:
 
 
 def stem_names(stems: Iterable[Stem]) -> list[str]:
+    """A label is cut down to what any file system takes; the JAMS has it whole."""
     numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
-    return [_stem_name(stem, next(numbers[stem.role])) for stem in stems]
-
-
-def _stem_name(stem: Stem, number: int) -> str:
-    """The label is cut down to what any file system takes; the JAMS has it whole."""
-    label = re.sub(r"[^\w-]", "_", stem.label)[:48]
-    return f"{stem.role}{number}_{label}.wav"
+    return [
+        f"{stem.role}{next(numbers[stem.role])}_{_UNSAFE.sub('_', stem.label)[:48]}.wav" for stem in stems
+    ]
 
 
 def refuse_newer(place: object, version: Any) -> None:

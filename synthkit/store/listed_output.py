@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -20,7 +20,8 @@ from synthkit.errors import SynthkitError
 from synthkit.recipe import Recipe
 from synthkit.runtime.files import are_unchanged, is_damaged, sizes_of, write_whole
 from synthkit.runtime.output import UNFINISHED, Marker, OutputDir
-from synthkit.runtime.workers import Workers, in_batches
+from synthkit.runtime.progress import progress_bar
+from synthkit.runtime.workers import BATCHES_PER_WORKER, Workers, in_parallel, worker_count
 from synthkit.store.layout import RECIPE
 from synthkit.store.recipes import own_recipe_file, write_recipe
 
@@ -31,6 +32,8 @@ Work = Callable[[Sequence[Item]], Iterator[Outcome]]
 """Writes all the files of each item, whether they are there or not."""
 
 _OUTCOMES_PER_NOTE = 32
+_LEAST_SAMPLES_PER_BATCH = 50_000_000
+"""About as much work as starting a process."""
 
 
 @dataclass(frozen=True)
@@ -127,22 +130,27 @@ def _outcomes(folder: Path, tasks: Sequence[Task[Item]], work: Work[Item], worke
         parent.mkdir(parents=True, exist_ok=True)
     known = _noted(folder)
     left = {number: task for number, task in enumerate(tasks) if number not in known}
-    samples = [task.samples for task in left.values()]
-    outcomes = in_batches("Writing", partial(_noting, folder, work), list(left.items()), samples, workers)
-    known.update(zip(left, outcomes, strict=True))
+    # Batches are few and of about equal work, since `work` may carry much and be slow to begin.
+    samples, jobs = [task.samples for task in left.values()], worker_count(workers.jobs)
+    size = max(sum(samples) / (jobs * BATCHES_PER_WORKER), _LEAST_SAMPLES_PER_BATCH)
+    starts = dict(zip(left, accumulate(samples, initial=0.0), strict=False))
+    batches = [list(batch) for _, batch in groupby(left.items(), lambda pair: starts[pair[0]] // size)]
+    with progress_bar("Writing", len(left), workers.progress) as advance:
+        for done in in_parallel(partial(_noting, folder, work), batches, min(jobs, len(batches)) or 1):
+            known |= done
+            advance(len(done))
     return [known[number] for number in range(len(tasks))]
 
 
-def _noting(folder: Path, work: Work[Item], tasks: Sequence[tuple[int, Task[Item]]]) -> list[Outcome]:
-    """In a worker."""
-    done = zip(tasks, work([task.item for _, task in tasks]), strict=True)
-    outcomes = []
+def _noting(folder: Path, work: Work[Item], tasks: Sequence[tuple[int, Task[Item]]]) -> dict[int, Outcome]:
+    """In a worker: do numbered tasks, and note their outcomes on disk."""
+    done, outcomes = zip(tasks, work([task.item for _, task in tasks]), strict=True), dict[int, Outcome]()
     while some := list(islice(done, _OUTCOMES_PER_NOTE)):
         note = [(number, outcome, sizes_of(folder, task.files)) for (number, task), outcome in some]
         path = folder / UNFINISHED / f"{note[0][0]}-{note[-1][0]}.json"
         path.unlink(missing_ok=True)  # its time must be later than that of any mended file
         write_whole(path, orjson.dumps(note))
-        outcomes += [outcome for _, outcome in some]
+        outcomes |= {number: outcome for number, outcome, _ in note}
     return outcomes
 
 

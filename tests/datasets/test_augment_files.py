@@ -9,7 +9,6 @@ import soundfile
 import synthkit as sk
 from synthkit.datasets.augment_files import augment_files
 from synthkit.formats.labels import read_labels
-from synthkit.runtime import workers
 from tests.tone_recordings import RATE, TONES, write
 
 EVENTS = {"a": [("low", 0.5, 1.0), ("high", 2.4, 3.0)], "site/b": [("high", 1.0, 1.5)], "quiet": []}
@@ -86,7 +85,7 @@ def test_copies_follow_the_original_and_mix_other_forms_in(inputs, tmp_path):
 
 
 def test_the_seed_decides_and_the_workers_do_not(inputs, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_LEAST_SAMPLES_PER_BATCH", 1)
+    monkeypatch.setattr("synthkit.store.listed_output._LEAST_SAMPLES_PER_BATCH", 1)
     steps = ("pitch_shift", "mixup", {"reverb": {"rt60": 0.2}})
     for name, jobs, seed in (("one", 1, 0), ("two", 2, 0), ("other", 1, 1)):
         augment_files(recipe_of(*steps, seed=seed), *inputs, tmp_path / name, jobs=jobs)

@@ -8,7 +8,6 @@ import synthkit as sk
 from synthkit.cli import app
 from synthkit.datasets.augment_files import augment_files
 from synthkit.datasets.replay import replay
-from synthkit.runtime import workers
 from testkit.workshop import WARPED, bank, hiss, recipe, tone
 
 RATE = 8000
@@ -56,7 +55,7 @@ def test_the_same_bytes_with_rooms_and_augmentations(tmp_path, room, form):
 
 
 def test_moved_banks_on_two_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_LEAST_SAMPLES_PER_BATCH", 1)
+    monkeypatch.setattr("synthkit.store.listed_output._LEAST_SAMPLES_PER_BATCH", 1)
     data = generated(tmp_path)
     moved = {
         role: (tmp_path / old).rename(tmp_path / role)

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from synthkit import SynthkitError
 from synthkit.datasets.replay import replay
-from synthkit.runtime import workers
 from testkit.migration import error_level, label_error, label_rows, loudness_errors
 from testkit.peer_tools import run_peer
 from testkit.workshop import bank, hiss, tone
@@ -142,7 +141,7 @@ def test_desed_endings_and_clean_up(made, tmp_path):
 
 
 def test_folders_keep_their_shape_on_any_number_of_workers(made, tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "_LEAST_SAMPLES_PER_BATCH", 1)
+    monkeypatch.setattr("synthkit.store.listed_output._LEAST_SAMPLES_PER_BATCH", 1)
     for case in ("plain", "warped"):
         shutil.copytree(made / case, tmp_path / "in" / case)
     for jobs in (1, 2):

@@ -11,9 +11,9 @@ from synthkit import Clip, Dataset, Event, Soundscapes, SynthkitError, generate,
 from synthkit.cli import app
 from synthkit.clip import table_events
 from synthkit.experiments.benchmark import Answer, Function, benchmark
-from synthkit.experiments.benchmark.cells import Cell, ClipTruth
 from synthkit.experiments.benchmark.grid import conditions_of
 from synthkit.experiments.benchmark.results import compare
+from synthkit.experiments.benchmark.systems import Cell, ClipTruth
 from synthkit.formats.scores import write_scores
 from synthkit.learn import train
 from synthkit.metrics import FrameScores, evaluate

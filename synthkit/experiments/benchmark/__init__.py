@@ -11,10 +11,18 @@ from typing import TYPE_CHECKING
 
 from synthkit.datasets import generate
 from synthkit.errors import SettingError, SynthkitError
-from synthkit.experiments.benchmark.cells import fill_cell, read_cell
 from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
 from synthkit.experiments.benchmark.results import BenchmarkResults, results_of, write_results
-from synthkit.experiments.benchmark.systems import Answer, Detect, Estimates, Function, Run, System
+from synthkit.experiments.benchmark.systems import (
+    Answer,
+    Detect,
+    Estimates,
+    Function,
+    Run,
+    System,
+    fill_cell,
+    read_cell,
+)
 from synthkit.formats.columns import ColumnChoice
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path

@@ -21,9 +21,8 @@ import orjson
 
 from synthkit import __version__
 from synthkit.errors import some_of
-from synthkit.experiments.benchmark.cells import Cell
 from synthkit.experiments.benchmark.grid import Condition, settings_of
-from synthkit.experiments.benchmark.systems import Run
+from synthkit.experiments.benchmark.systems import Cell, Run
 from synthkit.formats.tables import write_csv
 from synthkit.metrics import Provenance, count_events, count_intersections, count_segments
 from synthkit.metrics.counts import DCASE, psds_presets, rates, ratio, resampled_totals
