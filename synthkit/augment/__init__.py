@@ -8,7 +8,7 @@ import synthkit
 from synthkit.augment.base import TRANSFORMS, Transform, register
 from synthkit.augment.chain import Context
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
-from synthkit.augment.editing import Crop, Pad, Shift, Silence
+from synthkit.augment.editing import BlockMix, Crop, Mixup, Pad, Shift, Silence, Splice
 from synthkit.augment.environment import Microphone, Noise, RecordedNoise, Reverb
 from synthkit.augment.filters import (
     BandPass,
@@ -21,7 +21,6 @@ from synthkit.augment.filters import (
     Peak,
 )
 from synthkit.augment.levels import Clipping, Compress, Gain
-from synthkit.augment.mixing import BlockMix, Mixup, Splice
 from synthkit.augment.warping import PitchShift, Speed, TimeStretch
 
 __all__ = [

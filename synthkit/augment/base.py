@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import GetPydanticSchema, TypeAdapter
-from pydantic_core import CoreSchema, core_schema
+from pydantic_core import core_schema
 
 from synthkit.augment.chain import NO_CONTEXT, Chain, Context
 from synthkit.augment.checked import processed
@@ -40,6 +40,8 @@ class Transform(Settings):
     """Its name in a recipe, which is the class's name in snake case."""
     linear: ClassVar[bool] = False
     """Whether `process` of a sum is the sum of `process`, so that stems can follow it."""
+    sets_duration: ClassVar[bool] = False
+    """Whether a new duration is the step's purpose, as in a crop, so that a recipe must not restore its own."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -101,16 +103,8 @@ class Transform(Settings):
         """The seconds that `apply` makes of a clip of `duration` seconds."""
         return duration
 
-    @property
-    def sets_duration(self) -> bool:
-        """Whether the new duration is the step's purpose, as in a crop, so that a recipe must not restore its own."""
-        return False
-
     # The rest is for `Chain`, and only built-in transforms override it.
-
-    @property
-    def _needs_partners(self) -> bool:
-        return False
+    _needs_partners: ClassVar[bool] = False
 
     @property
     def _changes_duration(self) -> bool:
@@ -184,17 +178,13 @@ def _as_transform(step: Any) -> Transform:
     return _under_its_name(TRANSFORMS[name]).validate_python({name: settings})[name]
 
 
-class _ByName:
-    def __get_pydantic_core_schema__(self, *_: Any) -> CoreSchema:
-        as_written = core_schema.plain_serializer_function_ser_schema(
-            lambda step: {step.name: step.model_dump(mode="json", exclude_none=True)}
-        )
-        return core_schema.no_info_plain_validator_function(_as_transform, serialization=as_written)
-
-    def __get_pydantic_json_schema__(self, *_: Any) -> dict[str, Any]:
-        return {"x-ref": "Step"}
-
-
-_Stored = tuple[Annotated[Transform, _ByName()], ...]
+_AS_WRITTEN = core_schema.plain_serializer_function_ser_schema(
+    lambda step: {step.name: step.model_dump(mode="json", exclude_none=True)}
+)
+_BY_NAME = GetPydanticSchema(
+    lambda *_: core_schema.no_info_plain_validator_function(_as_transform, serialization=_AS_WRITTEN),
+    lambda *_: {"x-ref": "Step"},
+)
+_Stored = tuple[Annotated[Transform, _BY_NAME], ...]
 Steps = Annotated[Sequence[Transform], GetPydanticSchema(lambda _, handler: handler(_Stored))]
 """A setting that takes a list of transforms, and keeps them as a tuple."""

@@ -66,13 +66,13 @@ NO_CONTEXT = Context()
 class Combining:
     """Mixed into a transform that does nothing but choose among its `steps`."""
 
-    picks: ClassVar[Literal["all", "one", "some"]]
+    picks: ClassVar[Literal["all", "one", "some"]] = "all"
     if TYPE_CHECKING:
-        steps: tuple["Transform", ...]
+        steps: Sequence["Transform"]
 
-    @abstractmethod
     def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         """The indices of the steps to apply, in order."""
+        return range(len(self.steps))
 
 
 class UsingBanks:

@@ -31,12 +31,8 @@ class Compose(_Combination):
         ['gain', 'shift']
     """
 
-    picks: ClassVar = "all"
     steps: Steps = Field(kw_only=False)
     """The transforms."""
-
-    def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
-        return range(len(self.steps))
 
 
 class OneOf(_Combination):

@@ -30,7 +30,7 @@ from synthkit.runtime.workers import Workers
 from synthkit.settings import Weights, as_text
 
 
-def as_json(part_of_plan: object) -> Any:
+def _as_json(part_of_plan: object) -> Any:
     """As it will be read back from a stored plan."""
     return orjson.loads(orjson.dumps(part_of_plan))
 
@@ -78,13 +78,9 @@ class FromBank(Transform, Selection, UsingBanks):
     def _open(self, bank: str, split: str) -> Catalog:
         path = Path(bank).expanduser()
         place = {"path": path.parent, "include": path.name} if path.is_file() else {"path": path}
+        banks = {bank: BankSettings.model_validate(place | {"split": "shared"})}
         try:
-            catalog = Catalog(
-                {bank: BankSettings.model_validate(place | {"split": "shared"})},
-                self.uses(()),
-                [split],
-                Workers(),
-            )
+            catalog = Catalog(banks, self.uses(()), [split], Workers())
         except SettingError as error:
             raise SynthkitError(f"{self.name}: {error.cause}") from None
         catalog.refuse_unusable()
@@ -155,7 +151,7 @@ class RecordedNoise(FromBank):
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         which = rng.random()
-        source = as_json(self._sources(context).pick(which).ref)
+        source = _as_json(self._sources(context).pick(which).ref)
         snr, place = self.snr.draw(rng), rng.random()
         return {"snr": snr, "source": source, "which": which, "place": place, "least_sound": MOSTLY}
 
@@ -204,15 +200,12 @@ class Reverb(FromBank, RoomSettings):
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         room, positions = self._pool(context).draw(rng)
-        drawn = {name: value for name, value in as_json(room).items() if value not in (None, [])}
-        return (
-            drawn | {"position": list(positions[int(rng.random() * len(positions))])} if positions else drawn
-        )
+        drawn = {name: value for name, value in _as_json(room).items() if value not in (None, [])}
+        if positions:
+            drawn["position"] = list(positions[int(rng.random() * len(positions))])
+        return drawn
 
-    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return self.convolved(clip, drawn, context, may_erase=False)
-
-    def convolved(self, clip: Clip, drawn: Drawn, context: Context, may_erase: bool) -> Clip:
+    def apply(self, clip: Clip, drawn: Drawn, context: Context, may_erase: bool = False) -> Clip:
         room, position = _ROOM_PLANS.validate_python(drawn), drawn.get("position")
         # A bank is only known to have as many channels as its pool asked for.
         channels = len(room.microphones) or (
@@ -222,11 +215,8 @@ class Reverb(FromBank, RoomSettings):
             raise SynthkitError(
                 f"{self.name}: the room has {channels} channels, and the clip {clip.channels}"
             )
-        response = ROOMS.named(room.kind).response(
-            room,
-            position and tuple(position),
-            RenderContext(clip.sample_rate, channels, self.catalog(context)),
-        )
+        rendering = RenderContext(clip.sample_rate, channels, self.catalog(context))
+        response = ROOMS.named(room.kind).response(room, position and tuple(position), rendering)
 
         def process(audio: Audio) -> Audio:
             wet = response.convolve(audio, audio.shape[1])
@@ -278,7 +268,7 @@ class Microphone(FromBank):
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         if self.bank:
-            return self._measured.convolved(clip, drawn, context, may_erase=True)
+            return self._measured.apply(clip, drawn, context, may_erase=True)
         low, high, rate = drawn["low_cut"], drawn["high_cut"], clip.sample_rate
         ripples = band_controls(drawn["ripple"], (low, max(min(high, rate / 2), 2 * low)), rate)
         return through(clip, np.concatenate([butterworth((low, high), rate, order=2), ripples]))

@@ -117,10 +117,10 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
     if after.supervision != "strong":
         return after
     follower, rests = Follower(before, after, _sounding(before)), []
-    # After a residual, a stem is no longer what is heard of its source.
-    is_heard = not any(stem.role == "residual" for stem in before.stems)
+    # After a residual, a stem no longer holds what is left of its source.
+    are_true = not any(stem.role == "residual" for stem in before.stems)
     stems: dict[int | None, Stem] = {
-        stem.origin: stem for stem in before.stems if is_heard and stem.origin is not None
+        stem.origin: stem for stem in before.stems if are_true and stem.origin is not None
     }
     frames = _frames(after.events, math.ceil(after.duration * FRAME_RATE))
     for old, event, (start, end) in zip(origins, after.events, frames, strict=True):
@@ -154,7 +154,7 @@ def _sounding(clip: Clip) -> Counts:
 
 
 def _allowance(fall: float) -> float:
-    """A sound that fell no further than its background did is heard as well as before."""
+    """A sound that fell no further than its background did is as audible as before."""
     return min(max(_KEPT_POWER / (0.1 * fall + 1e-12), 1), _KEPT_POWER / _INAUDIBLE)
 
 
@@ -265,8 +265,8 @@ def _losses(
     old = new = count = 0.0
     gone = np.zeros(max(end - start, 0), np.bool_)
     for frame in range(start, end):
-        heard = before[frame] > max(4 * old_floor, 1e-3 * loudest)
-        gone[frame - start] = heard and after[frame] < min(least, _KEPT_POWER) * before[frame]
+        audible = before[frame] > max(4 * old_floor, 1e-3 * loudest)
+        gone[frame - start] = audible and after[frame] < min(least, _KEPT_POWER) * before[frame]
         if start + margin <= frame < end - margin and (alone < 4 * _DRIFT or sounding[frame] == 1):
             old, new, count = old + before[frame] - old_floor, new + after[frame] - new_floor, count + 1
     cuts = [(start + first, start + last) for first, last in runs(gone, 1.0) if last - first >= _SHORTEST_CUT]

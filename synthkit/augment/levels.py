@@ -6,7 +6,7 @@ import numpy as np
 
 from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
-from synthkit.augment.stems import about_offset, scaled, shaped, with_residual
+from synthkit.augment.stems import about_offset, each_stem, scaled, with_residual
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between, fixed
 from synthkit.dsp.mix import compressor_gains, peak
@@ -50,7 +50,14 @@ class Compress(Transform):
     """Seconds: the time constant with which the gain recovers."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return about_offset(clip, lambda c: shaped(c, compressor_gains(c.audio, c.sample_rate, **drawn)))
+        return about_offset(clip, lambda sound: self._compressed(sound, drawn))
+
+    def _compressed(self, clip: Clip, drawn: Drawn) -> Clip:
+        gains = compressor_gains(clip.audio, clip.sample_rate, **drawn)
+        stems = each_stem(clip.stems, lambda stem: (stem.audio * gains[stem.start : stem.end], stem.start))
+        # A mono result takes over the array of the gains.
+        audio = np.multiply(clip.audio, gains, gains[None] if clip.channels == 1 else None)
+        return clip.changed(audio=audio, stems=stems)
 
 
 class Clipping(Transform):

@@ -161,14 +161,14 @@ def _shares(
             min(spread, 3 * level), level * math.sqrt(4 / 3 * edges[1] / (edges[band + 1] - edges[band]))
         )
         # A codec's upper edge opens for moments, and then not far above the band under it.
-        may_flicker, heard = _CODEC_EDGE[0] < edges[band + 1] < _CODEC_EDGE[1], 0
+        may_flicker, active = _CODEC_EDGE[0] < edges[band + 1] < _CODEC_EDGE[1], 0
         for frame in range(count if low <= band < high else 0):
             excess = (own[frame] - level) / spread - _SPREADS
             if alone[frame] and excess > 0 and not (may_flicker and own[frame] < 3 * mix[frame, band - 1]):
                 shares[frame, band] = 1 - level / own[frame]
                 prominence[band] += excess
-                heard += 1
-        if may_flicker and heard < count / 10:
+                active += 1
+        if may_flicker and active < count / 10:
             prominence[band] = 0
         most = max(most, prominence[band])
     enough = 1 + math.sqrt(count) / 2

@@ -25,14 +25,6 @@ def scaled(clip: Clip, gain: float) -> Clip:
     return clip.changed(audio=clip.audio * gain, stems=stems)
 
 
-def shaped(clip: Clip, gains: Audio) -> Clip:
-    """Multiplied by one factor per sample. A mono result takes over their array."""
-    stems = each_stem(clip.stems, lambda stem: (stem.audio * gains[stem.start : stem.end], stem.start))
-    return clip.changed(
-        audio=np.multiply(clip.audio, gains, gains[None] if clip.channels == 1 else None), stems=stems
-    )
-
-
 def below_full_scale(clip: Clip) -> Clip:
     """Scaled down, if it would clip, with the factor recorded."""
     highest = peak(clip.audio)

@@ -45,10 +45,10 @@ def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
                 unreviewed.append((max(onset, first) + shift, min(offset, last) + shift))
 
     def follow(stem: Stem) -> tuple[Audio, int]:
-        heard = [piece for piece in pieces if piece.start < stem.end and stem.start < piece.end]
-        low = min((max(piece.start, stem.start) - piece.start + piece.to for piece in heard), default=0)
-        high = max((min(piece.end, stem.end) - piece.start + piece.to for piece in heard), default=0)
-        return _assembled(stem.audio, stem.start, heard, low, high), low
+        inside = [piece for piece in pieces if piece.start < stem.end and stem.start < piece.end]
+        low = min((max(piece.start, stem.start) - piece.start + piece.to for piece in inside), default=0)
+        high = max((min(piece.end, stem.end) - piece.start + piece.to for piece in inside), default=0)
+        return _assembled(stem.audio, stem.start, inside, low, high), low
 
     audio = _assembled(clip.audio, 0, pieces, 0, samples)
     stems = clip.stems and each_stem(clip.stems, follow)
@@ -102,9 +102,14 @@ def window(clip: Clip, start: int, samples: int) -> Clip:
     """`samples` of the clip from `start`, with silence wherever that lies outside it."""
     if start == 0 and samples == clip.samples:
         return clip
-    return rearranged(
-        clip, [Piece(max(start, 0), min(start + samples, clip.samples), max(-start, 0))], samples
-    )
+    piece = Piece(max(start, 0), min(start + samples, clip.samples), max(-start, 0))
+    return rearranged(clip, [piece], samples)
+
+
+def rotated(clip: Clip, shift: int) -> Clip:
+    """Later by `shift` samples. What leaves one end enters at the other."""
+    cut = clip.samples - shift % clip.samples
+    return rearranged(clip, [Piece(cut, clip.samples, 0), Piece(0, cut, clip.samples - cut)], clip.samples)
 
 
 def without_span(clip: Clip, start: int, end: int, fade: int) -> Clip:

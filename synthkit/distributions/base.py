@@ -8,7 +8,7 @@ import math
 import reprlib
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import model_serializer
@@ -274,7 +274,7 @@ if TYPE_CHECKING and not MYPY:
         def __set__(self, settings: object, value: DistributionLike | None) -> None: ...
 
 else:
-    OrNone = Setting | None
+    OrNone: TypeAlias = Setting | None
 
 
 def fixed(value: float) -> Distribution:

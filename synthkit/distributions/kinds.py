@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cached_property
 from itertools import accumulate
 from statistics import NormalDist
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -28,16 +28,13 @@ class Integers(Distribution):
     """
 
     gapless = False
+    whole_numbers: ClassVar[bool] = True
     integers: Annotated[tuple[_Exact, _Exact], Ordered]
     """`(low, high)`."""
 
     @property
     def support(self) -> tuple[float, float]:
         return self.integers
-
-    @property
-    def whole_numbers(self) -> bool:
-        return True
 
     def cdf(self, value: float) -> float:
         low, high = self.integers
@@ -152,12 +149,9 @@ class Beta(Distribution):
         0.5
     """
 
+    support: ClassVar[tuple[float, float]] = (0.0, 1.0)
     beta: tuple[Positive, Positive]
     """`(a, b)`, both above 0. The mean is `a / (a + b)`."""
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return 0.0, 1.0
 
     def cdf(self, value: float) -> float:
         from scipy.special import betainc
@@ -250,6 +244,7 @@ class Poisson(_Listed):
         (1, 8)
     """
 
+    whole_numbers: ClassVar[bool] = True
     poisson: PoissonShape
     """A mapping with `mean`, and optionally `min` and `max`."""
 
@@ -260,10 +255,6 @@ class Poisson(_Listed):
     def support(self) -> tuple[float, float]:
         counts = self.poisson.counts()
         return counts[0], counts[-1]
-
-    @property
-    def whole_numbers(self) -> bool:
-        return True
 
     def _weights(self) -> dict[float, float]:
         mean = self.poisson.mean
@@ -292,9 +283,8 @@ class Mixture(Distribution):
 
     def with_tails_cut(self, low: float, high: float) -> Self:
         # Validating the parts again would double the work at each level of nesting.
-        return self.model_copy(
-            update={"mixture": tuple(part.with_tails_cut(low, high) for part in self.mixture)}
-        )
+        parts = tuple(part.with_tails_cut(low, high) for part in self.mixture)
+        return self.model_copy(update={"mixture": parts})
 
     def cdf(self, value: float) -> float:
         return self.mass(-math.inf, value)

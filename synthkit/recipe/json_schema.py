@@ -4,6 +4,7 @@ Any file may extend another, and so leave keys out or remove them with `null`. T
 wrong keys and values, and leaves missing ones to the loader. A step is never merged, so it must be whole.
 """
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -89,8 +90,9 @@ def schema() -> Schema:
             mergeable["x-required"] = required  # for the reference page
         _allow_removals(mergeable)
     definitions |= {"Value": _value(kinds), "Step": _step(transforms)}
-    resolved: Schema = _resolved({"$schema": _Generator.schema_dialect, **recipe, "$defs": definitions})
-    return resolved
+    text = json.dumps({"$schema": _Generator.schema_dialect, **recipe, "$defs": definitions})
+    # Settings leave markers, since Pydantic refuses a reference to a definition that it did not make.
+    return dict(json.loads(text.replace('"x-ref": "', '"$ref": "#/$defs/')))
 
 
 def _one_key(properties: dict[str, Schema]) -> Schema:
@@ -137,15 +139,3 @@ def _allow_removals(mapping: Schema) -> None:
             _allow_removals(form)
         if _NULL not in value["anyOf"]:
             value["anyOf"].append(_NULL)
-
-
-def _resolved(node: Any) -> Any:
-    """With a reference for each marker that a setting left, since it could not know the definitions."""
-    if isinstance(node, list):
-        return list(map(_resolved, node))
-    if not isinstance(node, dict):
-        return node
-    return dict(
-        ("$ref", f"#/$defs/{value}") if key == "x-ref" else (key, _resolved(value))
-        for key, value in node.items()
-    )

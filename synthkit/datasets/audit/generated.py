@@ -14,8 +14,7 @@ from typing import Any
 
 import orjson
 
-from synthkit.augment.checked import SMEAR
-from synthkit.augment.timing import find_move
+from synthkit.augment.checked import SMEAR, find_move
 from synthkit.banks.copies import fingerprinted_files
 from synthkit.clip import Clip, Event, table_events, to_samples
 from synthkit.datasets.audit.checks import SAME_TIME, Findings, read_label_file, read_shaped
