@@ -6,11 +6,11 @@ leaves the batch's "audio" as it was. Draws are made on the CPU, so a seed gives
 """
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -18,38 +18,46 @@ from synthkit.distributions import Distribution
 from synthkit.learn.batches import Batch, check_batch
 from synthkit.recipe import training
 
+Augmented = tuple[Tensor, Batch]
 NATURAL_LOG_POWER = math.log(10) / 10
 """How much the natural logarithm of a power rises for each dB."""
 
 
 class BatchTransform(training.BatchStep):
+    """The base of the batch augmentations. Their parameters are written once, as the recipe's settings."""
+
     moves_targets: ClassVar[bool] = False
     """If so, a teacher model must get the same draw as its student."""
     needs: ClassVar[tuple[str, ...]] = ()
     """The keys of the batch that it cannot do without."""
 
-    def __call__(
-        self, features: Tensor, batch: Batch, generator: torch.Generator | None = None
-    ) -> tuple[Tensor, Batch]:
-        """Raises `SynthkitError` if the batch lacks a key that the transform needs, or the shapes disagree."""
+    def __call__(self, features: Tensor, batch: Batch, generator: torch.Generator | None = None) -> Augmented:
+        """Augment a batch.
+
+        Args:
+            features: Shaped (batch, channels, bands, frames).
+            batch: The targets, as `collate` gives them.
+            generator: The source of the draws. By default, torch's global one.
+
+        Returns:
+            The new features and the new batch.
+
+        Raises:
+            SynthkitError: If the batch lacks a key that the transform needs, or the shapes disagree.
+        """
         check_batch(type(self).__name__, features, batch, self.needs)
         device = None if generator is None else generator.device
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=device)))
         return self.apply(features, batch, (rng.random(len(features)) < self.p).tolist(), rng)
 
-    def apply(
-        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
-    ) -> tuple[Tensor, Batch]:
+    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         raise NotImplementedError
 
 
-def _beside(values: ArrayLike, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+def _tensor_on(values: ArrayLike, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The values as a tensor on the device of `tensor`."""
     # Only a copy to CUDA may be left to finish by itself. On Apple's MPS it would read freed memory.
     return torch.as_tensor(np.asarray(values)).to(dtype).to(tensor.device, non_blocking=tensor.is_cuda)
-
-
-def _per_item(values: Tensor, like: Tensor) -> Tensor:
-    return values.view(-1, *[1] * (like.ndim - 1))
 
 
 def _filled_frames(batch: Batch) -> Tensor:
@@ -58,18 +66,31 @@ def _filled_frames(batch: Batch) -> Tensor:
 
 
 class BatchMixup(training.BatchMixupSettings, BatchTransform):
-    """A frame of the blend is known where it is known in both items, and so is the scene if they share it."""
+    """Blend each item, and its targets, with another that has the same kind of labels.
 
-    moves_targets: ClassVar[bool] = True
-    needs: ClassVar[tuple[str, ...]] = ("targets", "weak", "strong_known", "weak_known", "scene")
+    A frame of the blend is known where it is known in both items, and so is the scene if they share it.
 
-    def apply(
-        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
-    ) -> tuple[Tensor, Batch]:
-        weights = _beside([self.weight.draw(rng) if mixed else 1 for mixed in chosen], features)
+    Args:
+        p: The probability that an item is changed.
+        weight: The item's own weight from 0 to 1, as a number or a distribution.
+
+    Example:
+        >>> import torch
+        >>> weak, known = torch.eye(2), torch.ones(2, 1, dtype=torch.bool)
+        >>> batch = {"targets": weak[:, None], "weak": weak, "scene": torch.zeros(2)}
+        >>> batch |= {"strong_known": known, "weak_known": known[:, 0]}
+        >>> BatchMixup(p=1, weight=0.75)(torch.zeros(2, 1, 4, 1), batch)[1]["weak"].tolist()
+        [[0.75, 0.25], [0.25, 0.75]]
+    """
+
+    moves_targets = True
+    needs = ("targets", "weak", "strong_known", "weak_known", "scene")
+
+    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+        weights = _tensor_on([self.weight.draw(rng) if mixed else 1 for mixed in chosen], features)
         # Mixing labelled with unlabelled audio would throw the labels away.
         kinds = 2 * batch["strong_known"].any(1) + batch["weak_known"]
-        order = (kinds * len(kinds) + _beside(rng.permutation(len(kinds)), kinds, torch.int64)).argsort()
+        order = (kinds * len(kinds) + _tensor_on(rng.permutation(len(kinds)), kinds, torch.int64)).argsort()
         ranked = kinds[order]
         following = torch.arange(1, len(kinds) + 1, device=kinds.device)
         ends_its_kind = following == torch.searchsorted(ranked, ranked, right=True)
@@ -78,7 +99,9 @@ class BatchMixup(training.BatchMixupSettings, BatchTransform):
         partners = torch.where(weights < 1, partners, torch.arange(len(kinds), device=kinds.device))
 
         def blended(values: Tensor) -> Tensor:
-            return values.lerp(values[partners], _per_item(1 - weights, values).to(values.dtype))
+            return values.lerp(
+                values[partners], (1 - weights).view(-1, *[1] * (values.ndim - 1)).to(values.dtype)
+            )
 
         changes = {
             "targets": blended(batch["targets"]),
@@ -92,16 +115,27 @@ class BatchMixup(training.BatchMixupSettings, BatchTransform):
 
 
 class FrameShift(training.FrameShiftSettings, BatchTransform):
-    """Features may have more frames than targets, as before a model pools time. Padding stays at the end."""
+    """Rotate each item and its targets in time, by whole target frames.
 
-    moves_targets: ClassVar[bool] = True
-    needs: ClassVar[tuple[str, ...]] = ("targets", "strong_known")
+    Features may have more frames than targets, as before a model pools time. Padding stays at the end.
 
-    def apply(
-        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
-    ) -> tuple[Tensor, Batch]:
+    Args:
+        p: The probability that an item is changed.
+        shift: A share of the item's length from -1 to 1, as a number or a distribution. Positive is later.
+
+    Example:
+        >>> import torch
+        >>> batch = {"targets": torch.zeros(1, 4, 1), "strong_known": torch.ones(1, 4, dtype=torch.bool)}
+        >>> FrameShift(shift=0.25)(torch.arange(4).view(1, 1, 1, 4), batch)[0].flatten().tolist()
+        [3, 0, 1, 2]
+    """
+
+    moves_targets = True
+    needs = ("targets", "strong_known")
+
+    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         filled = _filled_frames(batch)[:, None]
-        shares = _beside([self.shift.draw(rng) if shifted else 0 for shifted in chosen], features)
+        shares = _tensor_on([self.shift.draw(rng) if shifted else 0 for shifted in chosen], features)
         shifts = (shares[:, None] * filled).round().long()
 
         def origins(frames: int, scale: float) -> Tensor:
@@ -122,28 +156,38 @@ class FrameShift(training.FrameShiftSettings, BatchTransform):
 
 
 class BandWarp(training.BandWarpSettings, BatchTransform):
-    """Bands are interpolated, and the first and the last are held beyond the ends."""
+    """Move the two ends of the frequency axis, and all between them in proportion.
 
-    def apply(
-        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
-    ) -> tuple[Tensor, Batch]:
+    Bands are interpolated, and the first and the last are held beyond the ends.
+
+    Args:
+        p: The probability that an item is changed.
+        bottom: How far above itself the lowest band is read from, as a share of the bands from -0.4 to 0.4.
+        top: The same for the highest band.
+
+    Example:
+        >>> import torch
+        >>> BandWarp(bottom=0.25, top=0.25)(torch.arange(5.0).view(1, 1, 5, 1), {})[0].flatten().tolist()
+        [1.0, 2.0, 3.0, 4.0, 4.0]
+    """
+
+    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         last = features.shape[2] - 1
         moves = np.array(
             [[self.bottom.draw(rng), self.top.draw(rng)] if warped else [0, 0] for warped in chosen]
         )
-        places = (np.arange(last + 1) + last * np.linspace(moves[:, 0], moves[:, 1], last + 1, axis=1)).clip(
-            0, last
-        )
+        offsets = last * np.linspace(moves[:, 0], moves[:, 1], last + 1, axis=1)
+        places = (np.arange(last + 1) + offsets).clip(0, last)
         items, rows = torch.arange(len(features), device=features.device)[:, None], features.transpose(1, 2)
         below, above = (
-            rows[items, _beside(end(places), features, torch.int64)] for end in (np.floor, np.ceil)
+            rows[items, _tensor_on(end(places), features, torch.int64)] for end in (np.floor, np.ceil)
         )
-        weights = _beside(places % 1, features, features.dtype)[..., None, None]
+        weights = _tensor_on(places % 1, features, features.dtype)[..., None, None]
         return below.lerp(above, weights).transpose(1, 2), batch
 
 
 def _runs(
-    count: Distribution, width: Distribution, chosen: Sequence[bool], rng: np.random.Generator, places: Tensor
+    count: Distribution, width: Distribution, chosen: list[bool], rng: Generator, places: Tensor
 ) -> Tensor:
     """Which `places`, given from 0 to 1 along each item, fall in a random run."""
     bounds = np.zeros((2, len(chosen), int(count.support[1]), 1))
@@ -152,18 +196,31 @@ def _runs(
             share = width.draw(rng)
             start = rng.random() * (1 - share)
             bounds[:, item, run, 0] = start, start + share
-    starts, stops = _beside(bounds[0], places), _beside(bounds[1], places)
+    starts, stops = _tensor_on(bounds[0], places), _tensor_on(bounds[1], places)
     return ((places[:, None] >= starts) & (places[:, None] < stops)).any(1)
 
 
 class SpecAugment(training.SpecAugmentSettings, BatchTransform):
-    """Padding is neither masked nor counted in the mean."""
+    """Replace runs of bands and of frames by the item's mean. Padding is neither masked nor counted in the mean.
 
-    needs: ClassVar[tuple[str, ...]] = ("targets", "strong_known")
+    Args:
+        p: The probability that an item is changed.
+        band_masks: How many runs of bands are masked.
+        band_width: The width of each, as a share of the bands.
+        time_masks: How many runs of frames are masked.
+        time_width: The length of each, as a share of the item's length.
 
-    def apply(
-        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
-    ) -> tuple[Tensor, Batch]:
+    Example:
+        >>> import torch
+        >>> batch = {"targets": torch.zeros(1, 1, 1), "strong_known": torch.ones(1, 1, dtype=torch.bool)}
+        >>> mask = SpecAugment(band_masks=1, band_width=0.25, time_masks=0)
+        >>> int((mask(torch.arange(8.0).view(1, 1, 8, 1), batch)[0] == 3.5).sum())
+        2
+    """
+
+    needs = ("targets", "strong_known")
+
+    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         bands, frames = (
             (torch.arange(n, device=features.device)[None] + 0.5) / n for n in features.shape[2:]
         )
@@ -177,14 +234,25 @@ class SpecAugment(training.SpecAugmentSettings, BatchTransform):
 
 
 class FilterAugment(training.FilterAugmentSettings, BatchTransform):
-    """For logarithmic features, before they are standardised."""
+    """Give each item a random frequency response. It is for logarithmic features, before they are standardised.
+
+    Args:
+        p: The probability that an item is changed.
+        bands: How many ranges the frequency axis is cut into.
+        gain: The gain of each range, or at each edge, in dB.
+        shape: "linear" slopes from edge to edge, and "step" is flat within each range.
+        per_decibel: How much a feature rises for each dB.
+
+    Example:
+        >>> import torch
+        >>> FilterAugment(gain=3)(torch.zeros(1, 1, 2, 1), {})[0].flatten().tolist()
+        [3.0, 3.0]
+    """
 
     per_decibel: float = 1.0
     """How much a feature rises for each dB: 1 for features in dB, or `NATURAL_LOG_POWER`."""
 
-    def apply(
-        self, features: Tensor, batch: Batch, chosen: Sequence[bool], rng: np.random.Generator
-    ) -> tuple[Tensor, Batch]:
+    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         places = np.linspace(0, 1, features.shape[2])
         responses = np.zeros((len(features), len(places)))
         for item in np.flatnonzero(chosen):
@@ -194,17 +262,12 @@ class FilterAugment(training.FilterAugmentSettings, BatchTransform):
                 responses[item] = gains[np.searchsorted(inner_edges, places)]
             else:
                 responses[item] = np.interp(places, [0, *inner_edges, 1], gains)
-        offsets = _beside(responses * self.per_decibel, features, features.dtype)
+        offsets = _tensor_on(responses * self.per_decibel, features, features.dtype)
         return features + offsets[:, None, :, None], batch
 
 
 def batch_transforms(steps: training.BatchSteps) -> list[BatchTransform]:
     """The transforms that a recipe asks for, in order, for features in dB."""
-    kinds: list[tuple[type[BatchTransform], training.BatchStep | None]] = [
-        (BatchMixup, steps.mixup),
-        (FrameShift, steps.frame_shift),
-        (BandWarp, steps.band_warp),
-        (FilterAugment, steps.filter_augment),
-        (SpecAugment, steps.spec_augment),
-    ]
-    return [kind.model_validate(dict(settings)) for kind, settings in kinds if settings]
+    given = (settings for _, settings in steps if settings)
+    kinds = BatchMixup, FrameShift, BandWarp, FilterAugment, SpecAugment
+    return [kind(**dict(each)) for each in given for kind in kinds if issubclass(kind, type(each))]

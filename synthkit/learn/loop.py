@@ -162,8 +162,7 @@ class _Loop:
             collate_fn=partial(_with_features, model.frontend, model.pool) if on_cpu else collate,
         )
         batches = iter(loader)
-        with progress_bar("Training", settings.steps, progress) as advance:
-            advance(self.step)
+        with progress_bar("Training", settings.steps, progress, self.step) as advance:
             while not self.is_finished():
                 self.log.append(self.train_and_validate(batches, examples, advance))
                 if best_row(self.log) is self.log[-1]:
@@ -244,30 +243,22 @@ class _Loop:
         """The checkpoint is one safetensors file, which is replaced whole."""
         parts = {"student": self.model.state_dict(), "average": self.average.state_dict(), "best": self.best}
         parts |= {str(number): moments for number, moments in self.optimiser.state_dict()["state"].items()}
-        loss_scale = self.fabric.strategy.precision.state_dict()
-        parts["json"] = {"log": _as_bytes(self.log), "loss_scale": _as_bytes(loss_scale)}
+        state = orjson.dumps([self.log, self.fabric.strategy.precision.state_dict()])
+        parts["json"] = {"state": torch.frombuffer(bytearray(state), dtype=torch.uint8)}
         flat = {f"{part}/{name}": value for part, tensors in parts.items() for name, value in tensors.items()}
         write_tensors(folder / CHECKPOINT, flat)
         write_log(folder, self.log)
 
     def resume(self, folder: Path) -> None:
-        parts, self.log = read_checkpoint(folder)
+        parts, self.log, loss_scale = read_checkpoint(folder)
         self.model.load_state_dict(parts.pop("student"))
         self.average.load_state_dict(parts.pop("average"))
         self.best = parts.pop("best")
         # There is none if the training began on a device that took another precision.
-        if loss_scale := _from_bytes(parts.pop("json")["loss_scale"]):
+        if loss_scale:
             self.fabric.strategy.precision.load_state_dict(loss_scale)
         moments = {int(number): tensors for number, tensors in parts.items()}
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": moments})
-
-
-def _as_bytes(data: object) -> Tensor:
-    return torch.frombuffer(bytearray(orjson.dumps(data)), dtype=torch.uint8)
-
-
-def _from_bytes(encoded: Tensor) -> Any:
-    return orjson.loads(encoded.numpy().tobytes())
 
 
 def best_row(log: list[Row]) -> Row:
@@ -284,12 +275,14 @@ def read_log(folder: Path) -> list[Row]:
     return [{name: float(cell) for name, cell in row.items()} for row in rows]
 
 
-def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Row]]:
+def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Row], dict[str, Any]]:
+    """The tensors of each part, the log, and float16's loss scale."""
     parts: dict[str, dict[str, Tensor]] = {}
     for key, value in read_tensors(folder / CHECKPOINT).items():
         part, _, name = key.partition("/")
         parts.setdefault(part, {})[name] = value
-    return parts, _from_bytes(parts["json"]["log"])
+    log, loss_scale = orjson.loads(parts.pop("json")["state"].numpy().tobytes())
+    return parts, log, loss_scale
 
 
 def _mean_where(values: Tensor, known: Tensor) -> Tensor:

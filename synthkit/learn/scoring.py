@@ -5,7 +5,7 @@ Hits and false alarms are those of the `intersection` scores, event by event.
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from operator import attrgetter
 
@@ -21,7 +21,7 @@ from synthkit.metrics.ranking import rank_segments
 from synthkit.metrics.spans import Flags, Floats, Integers
 from synthkit.metrics.truth import GroundTruth
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.inference import AudioReader, Prediction, predict_frames
+from synthkit.models.inference import AudioReader, Detection, postprocessed, predict_frames
 from synthkit.models.postprocessing import postprocess
 from synthkit.plan import Decibels, Seconds
 from synthkit.runtime.progress import progress_bar
@@ -29,8 +29,6 @@ from synthkit.runtime.progress import progress_bar
 _VALIDATED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
 _VALIDATED_PIECE: Seconds = 60
-
-
 Example = tuple[Labelled, AudioReader]
 
 
@@ -39,21 +37,7 @@ class Predictions:
     """Labels and predictions, clip by clip."""
 
     labels: list[Labelled]
-    predictions: list[Prediction]
-
-    @classmethod
-    def of(
-        cls, model: Detector, examples: Iterable[Example], advance: Callable[[int], None]
-    ) -> "Predictions":
-        labels = []
-
-        def readers() -> Iterator[AudioReader]:
-            for known, reader in examples:
-                labels.append(known)
-                yield reader
-                advance(1)
-
-        return cls(labels, list(predict_frames(model, readers())))
+    predictions: list[Detection]
 
     @property
     def scores(self) -> list[FrameScores]:
@@ -66,10 +50,21 @@ class Predictions:
         return [(known, found.scene) for known, found in pairs if known.scene]
 
 
+def _predictions(model: Detector, examples: Iterable[Example], advance: Callable[[int], None]) -> Predictions:
+    labels = []
+
+    def readers() -> Iterator[AudioReader]:
+        for known, reader in examples:
+            labels.append(known)
+            yield reader
+            advance(1)
+
+    return Predictions(labels, list(predict_frames(model, readers())))
+
+
 def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Predictions:
     with progress_bar(title, len(held_out), progress) as advance:
-        examples = (held_out.example(index, model.config) for index in range(len(held_out)))
-        return Predictions.of(model, examples, advance)
+        return _predictions(model, (held_out.example(i, model.config) for i in range(len(held_out))), advance)
 
 
 def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:
@@ -82,7 +77,7 @@ def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]
 
 def validation_metric(model: Detector, examples: Iterable[Example]) -> float:
     """What checkpoints are compared by: segment mAP, scene accuracy or their mean. It needs no threshold."""
-    predicted, parts = Predictions.of(model, examples, lambda _: None), []
+    predicted, parts = _predictions(model, examples, lambda _: None), []
     if model.config.classes:
         references = {known.name: known.events for known in predicted.labels}
         scores = dict(zip(references, predicted.scores, strict=True))
@@ -140,25 +135,21 @@ _LEAD_IN: Seconds = 1
 _SNR_STEP: Decibels = 3
 _MOST_SNR_BINS = 12
 _ROUNDING: Seconds = 1e-6
+Judged = list[tuple[Event, bool]]
+"""Events, each with whether it is a miss or a false alarm."""
 
 
 def outcomes_of(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
-    found, _ = postprocess(predicted.scores, model.postprocessing)
-    durations = [each.duration for each in predicted.predictions]
-    return outcomes(
-        predicted.labels, found, durations, model.config.classes, provenance_of(held_out, predicted)
-    )
+    found = postprocessed(model, predicted.predictions)
+    return outcomes(predicted.labels, found, model.config.classes, provenance_of(held_out, predicted))
 
 
 def outcomes(
-    labels: Sequence[Labelled],
-    found: Sequence[Sequence[Event]],
-    durations: Sequence[Seconds],
-    classes: Sequence[str],
-    provenance: Provenance,
+    labels: list[Labelled], found: list[Detection], classes: list[str], provenance: Provenance
 ) -> Json:
+    """Recall by SNR and by polyphony, and the worst clips."""
     reference = Spans.of((known.events for known in labels), classes).merged()
-    detected = Spans.of(found, classes).merged()
+    detected = Spans.of((each.events for each in found), classes).merged()
     table = count_intersections(reference, detected).table
     missed, false = table[: len(reference), MISSES] > 0, table[len(reference) :, FALSE_ALARMS] > 0
     references, detections = (spans.events(len(labels), classes) for spans in (reference, detected))
@@ -167,16 +158,16 @@ def outcomes(
     polyphony = np.array([most for events in references for most in _polyphonies(events)], float)
     resampler = Resampler([known.name for known in labels], classes, provenance, RESAMPLES)
 
-    judged = zip(_judged(references, missed), _judged(detections, false), durations, strict=True)
-    excerpts = {index: _worst_excerpt(*clip) for index, clip in enumerate(judged)}
-    worst = sorted(excerpts, key=lambda index: [-excerpts[index][key] for key in ("errors", "seconds")])
+    judged = zip(_judged(references, missed), _judged(detections, false), strict=True)
+    excerpts = [_worst_excerpt(*clip, each.duration) for clip, each in zip(judged, found, strict=True)]
+    worst = sorted(enumerate(excerpts), key=lambda pair: (-pair[1]["errors"], -pair[1]["seconds"]))
     return {
         "recall_by_snr": _recall_by(snr, _snr_bins(snr), ~missed, reference, resampler),
         "recall_by_polyphony": _recall_by(polyphony, polyphony, ~missed, reference, resampler),
         "worst": [
-            {"index": index, "name": labels[index].name, **excerpts[index]}
-            for index in worst[:_WORST_CLIPS]
-            if excerpts[index]["errors"]
+            {"index": index, "name": labels[index].name, **excerpt}
+            for index, excerpt in worst[:_WORST_CLIPS]
+            if excerpt["errors"]
         ],
     }
 
@@ -189,7 +180,7 @@ def excerpt_of(held_out: HeldOut, config: ModelConfig, worst: Json) -> Clip:
     return Clip(audio, config.sample_rate, scene=known.scene, plan=known.plan)
 
 
-def _judged(clips: list[list[Event]], wrong: Flags) -> list[list[tuple[Event, bool]]]:
+def _judged(clips: list[list[Event]], wrong: Flags) -> list[Judged]:
     verdicts = iter(wrong.tolist())
     return [[(event, next(verdicts)) for event in events] for events in clips]
 
@@ -255,10 +246,7 @@ def _recall_by(
     return rows
 
 
-def _worst_excerpt(
-    references: list[tuple[Event, bool]], detections: list[tuple[Event, bool]], duration: Seconds
-) -> Json:
-    """Its `references` and `detections` are pairs of an event and whether it is a miss or a false alarm."""
+def _worst_excerpt(references: Judged, detections: Judged, duration: Seconds) -> Json:
     onsets = sorted(event.onset for event, wrong in references + detections if wrong)
     starts = (max(min(onset - _LEAD_IN, duration - _EXCERPT), 0.0) for onset in onsets)
     start = max(

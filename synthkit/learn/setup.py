@@ -41,6 +41,10 @@ from synthkit.store.recipes import user_code
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 _MOST_WORKERS = 16
+_ULTRASONIC = 96_000
+"""Hz. Nobody records above this rate except to capture ultrasound, so it is kept."""
+_WIDE_PITCH = 3
+"""Semitones, over the middle 80% of draws. Shifting every class so widely says that pitch does not separate them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,14 +83,6 @@ def torch_threads(count: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-_ULTRASONIC = 96_000
-"""Hz. Nobody records above this rate except to capture ultrasound, so it is kept."""
-_WIDE_PITCH = 3
-"""Semitones, over the middle 80% of draws. A recipe that shifts every class so widely says
-that pitch does not tell them apart.
-"""
 
 
 @dataclass(frozen=True)

@@ -148,7 +148,7 @@ def run_training(
 
 def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
     settings = setup.recipe.train
-    parts, log = read_checkpoint(folder)
+    parts, log, _ = read_checkpoint(folder)
     write_log(folder, log)  # a kill may have come between the last checkpoint and its line
     model = setup.new_model()
     model.load_state_dict(parts["best"])
@@ -180,4 +180,4 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
         "tuned_for": settings.tune.model_dump(),
         "hardware": asdict(hardware),
     }
-    save_model(model, folder, training)
+    save_model(model, folder, training=training, overwrite=True)

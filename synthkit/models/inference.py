@@ -1,13 +1,13 @@
 """Frame scores and events for audio of any length, from overlapping windows.
 
-Windows start on the grid of output frames and are blended into one row of scores before anything is decided,
+Windows start on the grid of output frames and are blended into one row of scores before post-processing,
 so an event that crosses a window's edge stays whole. Only one batch of audio is in memory at a time.
 """
 
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
 
@@ -67,16 +67,7 @@ class AudioReader:
 
 
 @dataclass(frozen=True, slots=True)
-class Prediction:
-    duration: Seconds
-    scores: FrameScores | None
-    """None from a model of scenes alone."""
-    scene: str | None
-    """The scene that most frames vote for. None if the vote is tied, or the model knows no scenes."""
-
-
-@dataclass(frozen=True, slots=True)
-class Detection(Prediction):
+class Detection:
     """What a model finds in one recording.
 
     Attributes:
@@ -86,7 +77,10 @@ class Detection(Prediction):
         events: In order of onset.
     """
 
-    events: list[Event]
+    duration: Seconds
+    scores: FrameScores | None
+    scene: str | None
+    events: list[Event] = field(default_factory=list)
 
     def peak(self, event: Event) -> float:
         """The highest score within one of the events."""
@@ -150,28 +144,30 @@ def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
 def detect_each(
     model: Detector, readers: Sequence[AudioReader], advance: Callable[[Seconds], None] = lambda seconds: None
 ) -> Iterator[Detection]:
-    """As `predict_frames`, and with the events."""
+    """As `predict_frames`, and post-processed."""
     group, seconds = [], 0.0
     for number, prediction in enumerate(predict_frames(model, readers, advance), 1):
         group.append(prediction)
         seconds += prediction.duration
         if seconds >= _POSTPROCESSED_TOGETHER or number == len(readers):
-            yield from detections(model, group)
+            yield from postprocessed(model, group)
             group, seconds = [], 0.0
 
 
-def detections(model: Detector, predictions: Sequence[Prediction]) -> list[Detection]:
-    """Apply the model's post-processing."""
-    if not (raw := [each.scores for each in predictions if each.scores is not None]):
-        return [Detection(each.duration, None, each.scene, []) for each in predictions]
-    found = zip(predictions, *postprocess(raw, model.postprocessing), strict=True)
-    return [Detection(each.duration, scores, each.scene, events) for each, events, scores in found]
+def postprocessed(model: Detector, raw: list[Detection]) -> list[Detection]:
+    """With the scores filtered, and the events filled in."""
+    if not model.config.classes:
+        return raw
+    found = postprocess([each.scores for each in raw if each.scores], model.postprocessing)
+    return [
+        replace(each, events=events, scores=scores) for each, events, scores in zip(raw, *found, strict=True)
+    ]
 
 
 def predict_frames(
     model: Detector, readers: Iterable[AudioReader], advance: Callable[[Seconds], None] = lambda seconds: None
-) -> Iterator[Prediction]:
-    """One prediction for each recording, in order. `advance` is given the seconds of audio as they are scored."""
+) -> Iterator[Detection]:
+    """Each recording's raw scores and scene, without events. `advance` is given the seconds as they are scored."""
     classes, scenes = model.config.classes, model.config.scenes
     for _, scored in groupby(_scored(model, _windows(model, readers)), key=lambda pair: pair[0].recording):
         done = 0
@@ -189,7 +185,7 @@ def predict_frames(
             done = end
         total /= weights
         edges = np.append(np.arange(window.frames) * model.hop, window.duration)
-        yield Prediction(
+        yield Detection(
             window.duration,
             FrameScores(total[:, : len(classes)].clip(0, 1), edges, classes) if classes else None,
             majority(total[:, len(classes) :], scenes) if scenes else None,
@@ -251,7 +247,6 @@ def _scored(model: Detector, windows: Iterator[_Window]) -> Iterator[tuple[_Wind
 def probabilities(model: Detector, audio: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Of events and of scenes. A constant signal has no level to be relative to, and holds no event."""
     logits = model(audio)
-    sounding = (
-        (audio.amax(dim=2, keepdim=True) - audio.amin(dim=2, keepdim=True)).amax(dim=1, keepdim=True) > 0
-    ).float()
+    ranges = audio.amax(dim=2, keepdim=True) - audio.amin(dim=2, keepdim=True)
+    sounding = (ranges.amax(dim=1, keepdim=True) > 0).float()
     return logits.events.sigmoid() * sounding, logits.scenes.softmax(dim=2)

@@ -6,7 +6,6 @@ A saved model is a folder with `model.json` and `model.safetensors`. Loading one
 import io
 import os
 import warnings
-from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict
@@ -29,8 +28,6 @@ from synthkit.runtime.output import check_output_files
 
 FORMAT_VERSION = 1
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
-
-
 _OPSET = 17
 """The first version of ONNX that has an STFT."""
 
@@ -70,14 +67,18 @@ def describe(model: Detector) -> dict[str, Any]:
 
 
 def save_model(
-    model: Detector, path: str | os.PathLike[str], training: Mapping[str, Any] | None = None
+    model: Detector, path: str | os.PathLike[str], *, training: object = None, overwrite: bool = False
 ) -> None:
-    """Save a model, for example after changing its post-processing. A model that is there is replaced.
+    """Save a model, for example after changing its post-processing.
 
     Args:
         model: The model.
         path: The folder to write.
         training: A summary of the training, which is stored as JSON.
+        overwrite: Whether to replace a model that is there.
+
+    Raises:
+        SynthkitError: If the folder holds a model already.
 
     Example:
         >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000))
@@ -86,7 +87,9 @@ def save_model(
         >>> sk.models.load_model("model").postprocessing["dog"].threshold
         0.8
     """
-    (folder := path_argument(path, "path")).mkdir(parents=True, exist_ok=True)
+    folder = path_argument(path, "path")
+    check_output_files([folder / DESCRIPTION, folder / WEIGHTS], overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
     # The description comes last: a folder that has it is whole.
     write_tensors(folder / WEIGHTS, model.state_dict())
     write_json(folder / DESCRIPTION, describe(model) | {"training": training})
@@ -103,12 +106,8 @@ def model_folder(path: str | os.PathLike[str]) -> Path:
 
 def model_files(path: str | os.PathLike[str], module: EncoderFactory | str | None) -> list[Path]:
     """The files that loading a model reads."""
-    folder, module = model_folder(path), encoder_factory(module)
-    return [
-        folder / DESCRIPTION,
-        folder / WEIGHTS,
-        *([module.file] if isinstance(module, ModuleFile) else []),
-    ]
+    files = [model_folder(path) / name for name in (DESCRIPTION, WEIGHTS)]
+    return [*files, factory.file] if isinstance(factory := encoder_factory(module), ModuleFile) else files
 
 
 def encoder_factory(module: EncoderFactory | str | None) -> EncoderFactory | None:
@@ -211,7 +210,8 @@ def export(
     """
     if find_spec("onnx") is None:
         raise SynthkitError("exporting needs the `export` extra: pip install 'synthkit-sed[export]'")
-    path, beside = path_argument(out, "out"), Path(f"{os.fspath(out)}.json")
+    path = path_argument(out, "out")
+    beside = Path(f"{path}.json")
     check_output_files([path, beside], overwrite, inputs=model_files(model, module))
     detector = load_model(model, module)
     graph, config = _Graph(detector).eval(), detector.config

@@ -4,7 +4,12 @@ from synthkit.clip import Event, merge_overlaps
 from synthkit.learn.held_out import Labelled
 from synthkit.learn.scoring import outcomes
 from synthkit.metrics import Provenance
+from synthkit.models.inference import Detection
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, SourceRef
+
+
+def detections(found):
+    return [Detection(10, None, None, events) for events in found]
 
 
 def labelled(name, *sounds, level_by="loudness"):
@@ -30,7 +35,7 @@ def test_a_case_worked_out_on_paper():
         labelled("c"),
     ]
     found = [[Event("dog", 1, 4), Event("cat", 4, 5)], [Event("cat", 0, 1)], [Event("dog", 5, 9)]]
-    result = outcomes(labels, found, [10] * 3, ["dog", "cat"], Provenance())
+    result = outcomes(labels, detections(found), ["dog", "cat"], Provenance())
     assert summed(result["recall_by_snr"]) == [(1, 2, 0.5), (19.5, 2, 1)]
     assert summed(result["recall_by_polyphony"]) == [(1, 2, 1), (2, 2, 0.5)]
     assert [(clip["name"], clip["errors"]) for clip in result["worst"]] == [("c", 1), ("a", 1)]
@@ -44,7 +49,7 @@ def test_intervals_follow_the_recordings_and_not_the_clips():
 
     def interval(recordings):
         sources = {known.name: {"dog": {f"{number % recordings}"}} for number, known in enumerate(labels)}
-        [row] = outcomes(labels, found, [10] * 100, ["dog"], Provenance("synthetic", {}, sources))[
+        [row] = outcomes(labels, detections(found), ["dog"], Provenance("synthetic", {}, sources))[
             "recall_by_snr"
         ]
         return row["interval"]
@@ -54,5 +59,5 @@ def test_intervals_follow_the_recordings_and_not_the_clips():
 
 
 def test_nothing_to_find_and_nothing_found():
-    result = outcomes([labelled("a")], [[]], [10], ["dog"], Provenance())
+    result = outcomes([labelled("a")], detections([[]]), ["dog"], Provenance())
     assert result == {"recall_by_snr": [], "recall_by_polyphony": [], "worst": []}

@@ -324,7 +324,7 @@ def test_a_finished_model_that_lost_a_file_is_not_trained_over(trained, tmp_path
     trained({"train.steps": 1})
     (tmp_path / "model/scores.json").unlink()
     (mine := tmp_path / "model/.notes.partial").write_text("mine")
-    with pytest.raises(SynthkitError, match=r"lost some of its files or parts of them \(scores.json\)"):
+    with pytest.raises(SynthkitError, match=r"lost some of its files \(scores.json\)"):
         trained({"train.steps": 1})
     assert "test" in trained({"train.steps": 1}, overwrite=True).scores
     assert mine.read_text() == "mine"
