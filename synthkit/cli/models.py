@@ -35,21 +35,15 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Render a dataset, train a detector and report its scores. Run it again to resume."""
-    loaded = recipe_from(recipe, assignments)
-    from synthkit.datasets import Summary
-    from synthkit.experiments import run as experiment
-
-    results = experiment.run(loaded, out, jobs=jobs, overwrite=overwrite, progress=True)
+    results = sk.run(recipe_from(recipe, assignments), out, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(results)
         return
-    about = results.pop(experiment.ABOUT)
-    print_summary(Summary.from_data(about["dataset"]), out / "data")
+    about = results.pop("run")
+    print_summary(sk.datasets.Summary.from_data(about["dataset"]), out / "data")
     print_trained(results, about["training"], out / "model")
     if about["starter_bank"]:
-        print(
-            "The starter bank's sounds are synthesised, so scores on its clips say nothing about real audio."
-        )
+        print("The starter bank's sounds are synthesised, so scores on its clips say nothing about real audio.")
     print(f"\nReport: {out / 'report.html'}")
     print(f"Next: synthkit detect {shlex.quote(str(out / 'model'))} RECORDING")
 
@@ -67,10 +61,8 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a detector, then tune and score it. Run it again to resume."""
-    from synthkit import learn
-
     loaded = recipe_from(recipe, assignments)
-    trained = learn.train(loaded, out, data=data, jobs=jobs, overwrite=overwrite, progress=True)
+    trained = sk.train(loaded, out, data=data, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(trained.scores)
     else:
@@ -97,7 +89,6 @@ def detect(
     as_json: JsonOption = False,
 ) -> None:
     """Find events in recordings of any length."""
-
     results = sk.detect(
         model,
         audio,
@@ -126,7 +117,5 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a model as ONNX. Its features are inside, and its thresholds beside it."""
-    from synthkit import models
-
-    files = models.export(model, out, module=module, overwrite=overwrite)
+    files = sk.export(model, out, module=module, overwrite=overwrite)
     print_result(files, f"Wrote {files['onnx']} and {files['json']}", as_json)

@@ -13,10 +13,10 @@ from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.labels.writing import STRONG_HEADER, label_lines, strong_rows, tsv_row
 from synthkit.formats.scores import write_scores
 from synthkit.models.detector import Detector, EncoderFactory
-from synthkit.models.inference import AudioReader, Detection, detect_each, device_named, path_argument
+from synthkit.models.inference import AudioReader, Detection, detect_each, device_named
 from synthkit.models.store import load_model, model_files
 from synthkit.plan import Seconds
-from synthkit.runtime.files import replacing, write_whole
+from synthkit.runtime.files import checked_path, replacing, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.progress import progress_bar
 
@@ -96,7 +96,7 @@ def detect(
     if threshold is not None:
         _set_threshold(detector, threshold)
     stream = cast(TextIO, out) if hasattr(out, "write") else None
-    path = None if stream or out is None else path_argument(out, "out")
+    path = None if stream or out is None else checked_path(out)
     if format not in get_args(Format):
         raise SynthkitError(unknown("format", format, get_args(Format)))
     if format == "scenes" and not detector.config.scenes:
@@ -108,7 +108,7 @@ def detect(
             f"--format {format} has a table for each recording; name a folder for them with -o"
         )
     own_tables = _files_for(files, path, _ENDINGS[format]) if path and format in _ENDINGS else {}
-    score_files = _files_for(files, path_argument(scores, "scores"), ".tsv") if scores else {}
+    score_files = _files_for(files, checked_path(scores), ".tsv") if scores else {}
     one_table = [path] if path and not own_tables else []
     written = [*one_table, *own_tables.values(), *score_files.values()]
     check_output_files(written, overwrite, inputs=[*files.values(), *model_files(model, module)])
@@ -154,7 +154,7 @@ def _named_files(audio: object) -> dict[str, Path]:
     """A file goes by its name, and one found in a folder by its path within that folder."""
     files: dict[str, Path] = {}
     for given in audio if isinstance(audio, Iterable) and not isinstance(audio, str) else [audio]:
-        if not (path := path_argument(given, "audio")).exists():
+        if not (path := checked_path(given)).exists():
             raise SynthkitError(f"{path}: no such recording or folder")
         found = {path.name: path}
         if path.is_dir():

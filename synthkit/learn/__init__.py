@@ -4,15 +4,17 @@ import synthkit.models  # noqa: F401 - first, since it explains a missing `train
 from synthkit.learn.batches import Batch, collate
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.loaders import endless_batches, make_loader
-from synthkit.learn.training import Trained, train
+from synthkit.learn.training import Scores, Trained, TrainingSummary, train
 from synthkit.models.inference import Detection, detect
 from synthkit.models.store import load_model
 
 __all__ = [
     "Batch",
     "Detection",
+    "Scores",
     "SoundscapeDataset",
     "Trained",
+    "TrainingSummary",
     "collate",
     "detect",
     "endless_batches",

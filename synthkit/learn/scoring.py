@@ -13,7 +13,7 @@ import numpy as np
 
 from synthkit.clip import Clip, Event, to_samples
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.held_out import HeldOut, Labelled, RealSet
+from synthkit.learn.held_out import HeldOut, Labelled
 from synthkit.metrics import Provenance, Spans, count_intersections, evaluate, evaluate_scenes, evaluate_tags
 from synthkit.metrics.counts import FALSE_ALARMS, MISSES, ratio
 from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, estimate
@@ -69,7 +69,7 @@ def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool 
 
 def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:
     """An evenly spread part of a set, small enough to score often."""
-    if isinstance(held_out, RealSet) and held_out.seconds > _VALIDATED:
+    if held_out.seconds > _VALIDATED:
         held_out = held_out.in_pieces(_VALIDATED_PIECE)
     count = min(max(round(len(held_out) * _VALIDATED / held_out.seconds), 1), len(held_out))
     return [held_out.example(number * len(held_out) // count, config) for number in range(count)]
@@ -107,9 +107,9 @@ def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
             shifts = np.array([0.5 - model.postprocessing[name].threshold for name in classes])
             peaks = [dict(zip(classes, each.values.max(axis=0) + shifts, strict=True)) for each in scores]
             tags = {known.name: [event.label for event in known.events] for known in labels}
-            result = evaluate_tags(tags, dict(zip(names, peaks, strict=True)), provenance=provenance)
+            result |= evaluate_tags(tags, dict(zip(names, peaks, strict=True)), provenance=provenance)
         else:
-            result = evaluate(
+            result |= evaluate(
                 {known.name: known.events for known in labels},
                 dict(zip(names, events, strict=True)),
                 {name: each.duration for name, each in zip(names, predicted.predictions, strict=True)},

@@ -18,15 +18,7 @@ from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
-from synthkit.learn.held_out import (
-    TRAIN,
-    VALIDATE,
-    HeldOut,
-    RealSet,
-    held_out_sets,
-    synthetic_splits,
-    usual_duration,
-)
+from synthkit.learn.held_out import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.frontends import Frontend
 from synthkit.models.inference import device_named
@@ -58,7 +50,7 @@ class Hardware:
     threads: int
 
     @classmethod
-    def choose(cls, settings: TrainSettings, jobs: int | None = None) -> "Hardware":
+    def choose(cls, settings: TrainSettings, jobs: int | None) -> "Hardware":
         cuda = device_named(settings.accelerator).type == "cuda"
         cores = max(worker_count(jobs) // settings.devices, 1)
         usual = min(cores - 1 if cuda else cores // 2, _MOST_WORKERS)
@@ -119,25 +111,15 @@ def prepare_training(
     with recipe.locating_errors():
         if settings.module and module is None:
             module = ModuleFile(settings.module.file, settings.module.name)
-        _check_device(recipe)
+        _check_device(settings)
         _check_splits(recipe, data)
         named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
         config = _model_config(recipe, named.classes, named.scenes, module)
         model = _new_model(recipe, config, module)
         held_out = held_out_sets(recipe, named.classes, data)
-        _check_budget(recipe, held_out[VALIDATE])
-        if config.classes:
-            _check_events(held_out[VALIDATE])
-        pairs = recipe_datasets(
-            recipe,
-            TRAIN,
-            data=data,
-            sample_rate=config.sample_rate,
-            channels=config.channels,
-            hop=model.hop,
-            classes=named.classes,
-            scenes=named.scenes,
-        )
+        _check_validate(recipe, config, held_out[VALIDATE])
+        audio = {"sample_rate": config.sample_rate, "channels": config.channels, "hop": model.hop}
+        pairs = recipe_datasets(recipe, TRAIN, data=data, classes=named.classes, scenes=named.scenes, **audio)
         sources, has_teacher = _with_supervision(recipe, pairs, data)
     frontend = type(model.frontend)
     identity: dict[str, Any] = recipe.to_data() | {
@@ -171,8 +153,8 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type)
     return found
 
 
-def _check_device(recipe: Recipe) -> None:
-    settings, gpus = recipe.train, torch.cuda.device_count()
+def _check_device(settings: TrainSettings) -> None:
+    gpus = torch.cuda.device_count()
     wants_cuda = settings.accelerator == "cuda" or (settings.accelerator == "auto" and gpus)
     if wants_cuda and gpus < settings.devices:
         key = "devices" if gpus else "accelerator"
@@ -189,18 +171,7 @@ def _check_splits(recipe: Recipe, data: Path | None) -> None:
             raise SettingError(("splits",), cause) if data is None else SynthkitError(f"{data}: {cause}")
 
 
-def _check_events(validate: HeldOut) -> None:
-    if isinstance(validate, RealSet):
-        found = any(file.events for _, file, _, _ in validate.spans)
-    else:
-        plans = map(validate.clips.plan, range(len(validate)))
-        found = any(event.labelling != "none" for plan in plans for event in plan.events)
-    if not found:
-        cause = f"the split {VALIDATE!r} has no labelled event, so no checkpoint could be chosen on it"
-        raise SettingError(("recordings" if isinstance(validate, RealSet) else "splits",), cause)
-
-
-def _check_budget(recipe: Recipe, validate: HeldOut) -> None:
+def _check_validate(recipe: Recipe, config: ModelConfig, validate: HeldOut) -> None:
     per_hour, hours = recipe.train.tune.false_alarms_per_hour, validate.seconds / 3600
     if per_hour is not None and per_hour * hours < 1 - 1e-9:
         raise SettingError(
@@ -208,6 +179,9 @@ def _check_budget(recipe: Recipe, validate: HeldOut) -> None:
             f"{hours:.3g} hours of validation cannot show a rate of {per_hour:g} an hour; "
             f"give the validate split at least {1 / per_hour:.3g} hours, or allow more false alarms",
         )
+    if config.classes and not validate.has_events:
+        cause = f"the split {VALIDATE!r} has no labelled event, so no checkpoint could be chosen on it"
+        raise SettingError(("recordings" if validate.audio == "real" else "splits",), cause)
 
 
 def _model_config(

@@ -1,27 +1,40 @@
 """From a recipe to a saved model: train, keep the best checkpoint, tune on validate, and score."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from synthkit.errors import SynthkitError
 from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_checkpoint, write_log
 from synthkit.learn.scoring import OUTCOMES, outcomes_of, predict, score
 from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
+from synthkit.metrics import Evaluation, SceneResult
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
-from synthkit.models.inference import path_argument
 from synthkit.models.postprocessing import tune
 from synthkit.models.store import DESCRIPTION, WEIGHTS, encoder_factory, load_model, model_folder, save_model
 from synthkit.recipe import RecipeLike, load_recipe
-from synthkit.runtime.files import read_json, write_json
+from synthkit.runtime.files import checked_path, read_json, write_json
 from synthkit.runtime.output import Marker, OutputDir
 from synthkit.runtime.workers import worker_count
 
 SETTINGS, SCORES = "training.json", "scores.json"
+
+
+class Scores(Evaluation):
+    """One split's scores: the result of `synthkit.metrics.evaluate`, and two more keys.
+
+    Of the event scores, a split with weak labels has only `tagging`, and a model of scenes alone has none.
+
+    Attributes:
+        tuned_here: Whether the checkpoint and the thresholds were chosen on this split.
+        scenes: The result of `evaluate_scenes`, if the model knows scenes.
+    """
+
+    tuned_here: bool
+    scenes: NotRequired[SceneResult]
 
 
 class TrainingSummary(TypedDict):
@@ -61,7 +74,7 @@ class Trained:
     """
 
     model: Detector
-    scores: dict[str, Json]
+    scores: dict[str, Scores]
     training: TrainingSummary
 
 
@@ -100,7 +113,7 @@ def train(
         >>> trained.training["steps"], list(trained.scores)
         (2, ['validate'])
     """
-    folder, dataset = path_argument(out, "out"), None if data is None else path_argument(data, "data")
+    folder, dataset = checked_path(out), None if data is None else checked_path(data)
     setup = prepare_training(load_recipe(recipe), dataset, encoder_factory(module))
     return run_training(setup, folder, jobs=jobs, overwrite=overwrite, progress=progress)
 
@@ -114,8 +127,8 @@ class _ModelDir(OutputDir):
     def identity(self, marker: Marker) -> Marker:
         return marker
 
-    def files(self, marker: Marker) -> Iterable[Path]:
-        return (self.path / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG))
+    def files(self, marker: Marker) -> list[Path]:
+        return [self.path / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG)]
 
 
 def check_model_dir(setup: TrainingSetup, folder: Path, overwrite: bool) -> OutputDir:
@@ -164,9 +177,8 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
         scores[name] = score(model, held_out, predicted) | {"tuned_here": name == VALIDATE}
         if model.config.classes and not held_out.weak:
             outcomes[name] = outcomes_of(model, held_out, predicted)
-    scores[VALIDATE].setdefault("notes", []).append(
-        "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
-    )
+    note = "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
+    scores[VALIDATE].setdefault("notes", []).append(note)
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, outcomes)
     training: TrainingSummary = {

@@ -24,6 +24,7 @@ from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.dropouts import BACKGROUND, without_dropouts
 from synthkit.models.postprocessing import postprocess
 from synthkit.plan import Seconds
+from synthkit.runtime.files import checked_path
 
 OVERLAP = 0.25
 """The share of a window that overlaps the next one."""
@@ -109,12 +110,6 @@ def device_named(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def path_argument(value: object, name: str) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise SynthkitError(f"`{name}` must be a path, not {value!r:.60}")
-    return Path(value)
-
-
 def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
     """Find the events in one recording. To write tables for many, use `sk.detect`.
 
@@ -138,7 +133,7 @@ def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
         raise SynthkitError(f"the model must be one from load_model or train, not {model!r:.60}")
     if isinstance(audio, Clip):
         return next(detect_each(model, [AudioReader.of_clip(audio, model.config)]))
-    return next(detect_each(model, [AudioReader.of_file(path_argument(audio, "audio"), model.config)]))
+    return next(detect_each(model, [AudioReader.of_file(checked_path(audio), model.config)]))
 
 
 def detect_each(

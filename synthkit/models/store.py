@@ -21,9 +21,9 @@ from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError, first_problem
 from synthkit.formats.python_file import Defined
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig, explaining_failure
-from synthkit.models.inference import OVERLAP, path_argument, probabilities
+from synthkit.models.inference import OVERLAP, probabilities
 from synthkit.models.postprocessing import PostProcessing
-from synthkit.runtime.files import read_json, write_json, write_whole
+from synthkit.runtime.files import checked_path, read_json, write_json, write_whole
 from synthkit.runtime.output import check_output_files
 
 FORMAT_VERSION = 1
@@ -87,7 +87,7 @@ def save_model(
         >>> sk.models.load_model("model").postprocessing["dog"].threshold
         0.8
     """
-    folder = path_argument(path, "path")
+    folder = checked_path(path)
     check_output_files([folder / DESCRIPTION, folder / WEIGHTS], overwrite)
     folder.mkdir(parents=True, exist_ok=True)
     # The description comes last: a folder that has it is whole.
@@ -97,7 +97,7 @@ def save_model(
 
 def model_folder(path: str | os.PathLike[str]) -> Path:
     """Accepts the folder of a model, one of its two files, or the folder of a whole run."""
-    path = path_argument(path, "model")
+    path = checked_path(path)
     for folder in (path.parent,) if path.name in (DESCRIPTION, WEIGHTS) else (path, path / "model"):
         if (folder / DESCRIPTION).is_file():
             return folder
@@ -210,7 +210,7 @@ def export(
     """
     if find_spec("onnx") is None:
         raise SynthkitError("exporting needs the `export` extra: pip install 'synthkit-sed[export]'")
-    path = path_argument(out, "out")
+    path = checked_path(out)
     beside = Path(f"{path}.json")
     check_output_files([path, beside], overwrite, inputs=model_files(model, module))
     detector = load_model(model, module)

@@ -137,9 +137,18 @@ def test_the_function_takes_text_for_paths_and_has_written_when_it_returns(run, 
     found = sk.detect(str(run), str(path), str(tmp_path / "out.tsv"))
     assert_found(read_labels(tmp_path / "out.tsv")["a.wav"])
     assert found == json.loads(synthkit("detect", run, path, "--json"))
-    for wrong in {"format": "csv"}, {"device": "tpu"}, {"threshold": "high"}, {"out": 3}, {"audio": [None]}:
-        with pytest.raises(SynthkitError, match=next(iter(wrong))):
+    for wrong in {"format": "csv"}, {"device": "tpu"}, {"threshold": "high"}, {"out": 3.5}, {"audio": None}:
+        with pytest.raises(SynthkitError, match=str(*wrong.values())):
             sk.detect(run, **{"audio": path} | wrong)
+
+
+@pytest.mark.parametrize(
+    "call", ["train('demo', 'out')", "detect('model', 'a.wav')", "export('model', 'out')"]
+)
+def test_without_the_extra_a_function_says_what_to_install(call):
+    program = f"import sys; sys.modules['torch'] = None; import synthkit as sk\ntry: sk.{call}\n"
+    program += "except sk.SynthkitError as error: print(error)"
+    assert b"synthkit-sed[train]" in subprocess.check_output([sys.executable, "-c", program])
 
 
 def test_a_tied_vote_names_no_scene():

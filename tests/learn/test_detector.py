@@ -106,6 +106,8 @@ def test_a_saved_model_comes_back_the_same(tmp_path):
     save_model(model, tmp_path)
     loaded = load_model(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "model.safetensors"]
+    with pytest.raises(SynthkitError, match="already exists"):
+        save_model(model, tmp_path)
     assert loaded.postprocessing == model.postprocessing
     torch.testing.assert_close(loaded(bursts()), model(bursts()), rtol=0, atol=0)
     assert json.loads((tmp_path / "model.json").read_text())["design"]["network"]["recurrent"] == "lstm"
