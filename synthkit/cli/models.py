@@ -43,7 +43,9 @@ def run(
     print_summary(sk.datasets.Summary.from_data(about["dataset"]), out / "data")
     print_trained(results, about["training"], out / "model")
     if about["starter_bank"]:
-        print("The starter bank's sounds are synthesised, so scores on its clips say nothing about real audio.")
+        print(
+            "The starter bank's sounds are synthesised, so scores on its clips say nothing about real audio."
+        )
     print(f"\nReport: {out / 'report.html'}")
     print(f"Next: synthkit detect {shlex.quote(str(out / 'model'))} RECORDING")
 

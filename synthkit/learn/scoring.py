@@ -5,9 +5,10 @@ Hits and false alarms are those of the `intersection` scores, event by event.
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -99,7 +100,7 @@ def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
     labels, classes = predicted.labels, model.config.classes
     names = [known.name for known in labels]
     provenance = provenance_of(held_out, predicted)
-    result: Json = {"audio": held_out.audio, "clips": len(labels)}
+    result: Mapping[str, Any] = {"audio": held_out.audio, "clips": len(labels)}
     if classes:
         events, scores = postprocess(predicted.scores, model.postprocessing)
         if held_out.weak:
@@ -107,9 +108,9 @@ def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
             shifts = np.array([0.5 - model.postprocessing[name].threshold for name in classes])
             peaks = [dict(zip(classes, each.values.max(axis=0) + shifts, strict=True)) for each in scores]
             tags = {known.name: [event.label for event in known.events] for known in labels}
-            result |= evaluate_tags(tags, dict(zip(names, peaks, strict=True)), provenance=provenance)
+            result = evaluate_tags(tags, dict(zip(names, peaks, strict=True)), provenance=provenance)
         else:
-            result |= evaluate(
+            result = evaluate(
                 {known.name: known.events for known in labels},
                 dict(zip(names, events, strict=True)),
                 {name: each.duration for name, each in zip(names, predicted.predictions, strict=True)},
@@ -119,12 +120,13 @@ def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
                 provenance=provenance,
             )
     if model.config.scenes and predicted.scenes:
-        result["scenes"] = evaluate_scenes(
+        scenes = evaluate_scenes(
             {known.name: known.scene or "" for known, _ in predicted.scenes},
             {known.name: found for known, found in predicted.scenes},
             provenance=Provenance(held_out.audio, {known.name: known.recording for known in labels}),
         )
-    return result
+        return {**result, "scenes": scenes}
+    return dict(result)
 
 
 OUTCOMES = "outcomes.json"

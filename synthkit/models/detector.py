@@ -91,15 +91,21 @@ class ModelConfig(Settings):
     """All that is needed to build a detector again. `model.json` stores it as "design"."""
 
     classes: list[str]
+    """The names of the events, in the order of the outputs."""
     scenes: list[str] = Field([])
+    """The names of the scenes."""
     sample_rate: int = Field(gt=0)
+    """Hz."""
     channels: int = Field(1, ge=1, le=64)
+    """Audio channels."""
     window: Seconds = Field(10.0, gt=0)
-    """The length of audio that the model takes at a time."""
+    """Seconds of audio that the model takes at a time."""
     features: FeatureSettings = FeatureSettings()
+    """The front end and its settings."""
     network: NetworkSettings | None = NetworkSettings()
-    """None stands for the user's own module."""
+    """The CRNN. None stands for an encoder of your own."""
     pooling: Literal["attention", "linear_softmax"] = "attention"
+    """How frames are pooled to meet a weak label."""
 
 
 class Logits(NamedTuple):

@@ -16,6 +16,7 @@ from torch.nn import functional
 from synthkit.clip import to_samples
 from synthkit.errors import SettingError
 from synthkit.recipe.training import FRONTENDS, FeatureSettings
+from synthkit.runtime.registry import Class
 
 RANGE_DB = 80.0
 """Levels are clipped this far below the window's highest."""
@@ -23,9 +24,6 @@ RANGE_DB = 80.0
 _BANDS_AT_ONCE = 32
 _LINEAR_HZ_PER_MEL, _BREAK_HZ, _LOG_STEP = 200 / 3, 1000.0, math.log(6.4) / 27
 _PCEN_GAIN, _PCEN_BIAS, _PCEN_POWER, _PCEN_SECONDS, _PCEN_FLOOR = 0.98, 2.0, 0.5, 0.4, 1e-6
-
-
-register = FRONTENDS.register
 
 
 class Frontend(nn.Module):
@@ -97,6 +95,32 @@ class Frontend(nn.Module):
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that a pretrained model's dropout and batch norm do not change it."""
         return super().train(False)
+
+
+def register(kind: Class) -> Class:
+    """Add a front end, so that `train.features.kind` can name it. Use it as a decorator.
+
+    An installed package can name the class in the entry-point group `synthkit.frontends` instead.
+
+    Args:
+        kind: A subclass of `Frontend` with a `name`.
+
+    Returns:
+        The same class.
+
+    Raises:
+        SynthkitError: If it has no `name`, or the name of a built-in front end.
+
+    Example:
+        >>> @sk.models.register
+        ... class Peak(sk.models.Frontend):
+        ...     name = "peak"
+        ...     def forward(self, audio):
+        ...         return audio.unflatten(2, (-1, self.hop)).abs().amax(3)[:, :, None]
+        >>> sk.load_recipe("demo", {"train.features": {"kind": "peak", "bands": 1}}).train.features.kind
+        'peak'
+    """
+    return FRONTENDS.register(kind)
 
 
 def _filtered(features: Tensor, taps: Tensor, before: int) -> Tensor:
