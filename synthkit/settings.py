@@ -1,7 +1,6 @@
 """The base of everything that a recipe can say, and the words for mistakes in it."""
 
 import ast
-import inspect
 import os
 import re
 import unicodedata
@@ -9,11 +8,12 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from inspect import Parameter, Signature, cleandoc, getsource
+from itertools import pairwise, starmap
 from pathlib import Path
 from textwrap import dedent
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, dataclass_transform, get_args, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar, get_args, get_type_hints
 
 from pydantic import (
     AfterValidator,
@@ -22,13 +22,12 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
-    PrivateAttr,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic._internal._model_construction import ModelMetaclass
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from synthkit.errors import Key, SynthkitError, nearest, unknown
@@ -74,66 +73,57 @@ def field_descriptions(model: type) -> dict[str, str]:
     found = {}
     for owner in (owner for owner in reversed(model.__mro__) if issubclass(owner, Settings)):
         with suppress(OSError, TypeError):  # a class typed at a prompt has no source
-            for pair in pairwise(ast.iter_child_nodes(ast.parse(dedent(inspect.getsource(owner))).body[0])):
+            for pair in pairwise(ast.iter_child_nodes(ast.parse(dedent(getsource(owner))).body[0])):
                 match pair:
                     case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        found[name] = inspect.cleandoc(text)
+                        found[name] = cleandoc(text)
     return found
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(Field, PrivateAttr))
-class _SettingsType(ModelMetaclass):
-    """Makes a class of settings look and fail like a plain class. Its help is only worked out when it is asked for.
+def _parameter(name: str, field: FieldInfo) -> Parameter:
+    kind = Parameter.POSITIONAL_OR_KEYWORD if field.kw_only is False else Parameter.KEYWORD_ONLY
+    default = Parameter.empty if field.is_required() else field.get_default(call_default_factory=True)
+    # This drops the validators from the type.
+    types = get_type_hints(SimpleNamespace(__annotations__={name: field.annotation}))
+    return Parameter(name, kind, default=default, annotation=types[name])
 
-    A field with `kw_only=False` may be given by position.
-    """
 
-    # Type checkers take the parameters from the fields, and must not see these.
-    if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    # Type checkers and editors take the parameters from the fields, if they see Pydantic's own metaclass.
+    from pydantic._internal._model_construction import ModelMetaclass as _SettingsType
+else:
+
+    class _SettingsType(type(BaseModel)):
+        """Makes a class of settings look and fail like a plain class. Its help is worked out only on demand.
+
+        A field with `kw_only=False` may be given by position.
+        """
 
         def __call__(cls, *values, **settings):
-            if values:
-                names = [name for name, field in cls.model_fields.items() if field.kw_only is False]
+            if values and cls.__init__ is BaseModel.__init__:
+                fields = cls.model_fields
+                names = [name for name, field in fields.items() if field.kw_only is False]
                 if len(values) > len(names) or names[0] in settings:
-                    raise SynthkitError(
-                        f"{cls.__name__}: give settings by name, from {', '.join(cls.model_fields)}"
-                    )
-                settings.update(zip(names, values, strict=False))
+                    raise SynthkitError(f"{cls.__name__}: give settings by name, from {', '.join(fields)}")
+                values, settings = (), settings | dict(zip(names, values, strict=False))
             try:
-                return super().__call__(**settings)
+                return super().__call__(*values, **settings)
             except ValidationError as error:
                 key, cause = next(mistakes_in(error.errors()))
                 place = ".".join(map(str, [cls.__name__, *key]))
                 raise SynthkitError(f"{place}: {cause}") from None
 
         def _signature(cls):
-            fields, kinds = cls.model_fields, inspect.Parameter
-            # This drops the validators from the types.
-            types = get_type_hints(
-                SimpleNamespace(__annotations__={k: f.annotation for k, f in fields.items()})
-            )
-            parameters = [
-                inspect.Parameter(
-                    name,
-                    kinds.POSITIONAL_OR_KEYWORD if field.kw_only is False else kinds.KEYWORD_ONLY,
-                    default=kinds.empty
-                    if field.is_required()
-                    else field.get_default(call_default_factory=True),
-                    annotation=types[name],
-                )
-                for name, field in fields.items()
-            ]
-            return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+            parameters = starmap(_parameter, cls.model_fields.items())
+            return Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
         # Pydantic assigns a signature too, but not before the class is first used.
         __signature__ = property(_signature, lambda cls, signature: None)
 
         @property
         def __doc__(cls):
-            text, descriptions = inspect.cleandoc(vars(cls)["__doc__"] or ""), field_descriptions(cls)
-            lines = [
-                f"    {name}: {' '.join(descriptions.get(name, '').split())}" for name in cls.model_fields
-            ]
+            text, about = cleandoc(vars(cls)["__doc__"] or ""), field_descriptions(cls)
+            lines = [f"    {name}: {' '.join(about.get(name, '').split())}" for name in cls.model_fields]
             if not lines or "Args:" in text:
                 return text
             summary, *sections = re.split(r"\n\n(?=Raises:|Example:)", text)
@@ -141,9 +131,8 @@ class _SettingsType(ModelMetaclass):
 
         def __dir__(cls):
             """Without Pydantic's many methods, which would bury the class's own in `help`."""
-            return [
-                name for name in super().__dir__() if name not in vars(BaseModel) and "pydantic" not in name
-            ]
+            inherited = vars(BaseModel)
+            return [name for name in super().__dir__() if name not in inherited and "pydantic" not in name]
 
 
 class Settings(BaseModel, metaclass=_SettingsType):

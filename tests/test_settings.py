@@ -44,6 +44,16 @@ def test_a_bad_argument_is_put_in_plain_words(make, message):
         make()
 
 
+def test_a_class_may_have_a_constructor_of_its_own():
+    class Boost(a.Gain):
+        def __init__(self, most):
+            super().__init__(db=(0, most))
+
+    assert Boost(6).db.support == (0, 6)
+    with pytest.raises(sk.SynthkitError, match="from low to high"):
+        Boost(-6)
+
+
 def test_a_mistake_in_nested_steps_keeps_its_line(tmp_path):
     (path := tmp_path / "r.yaml").write_text(
         "augment:\n  steps:\n    - one_of:\n        - gain\n        - pitch_shift: {semitones: x}\n"

@@ -265,16 +265,15 @@ Value = Annotated[Distribution, Within()]
 """A setting that takes any number or distribution."""
 Setting = TypeVar("Setting")
 
-if TYPE_CHECKING and not MYPY:
+if MYPY or not TYPE_CHECKING:
+    OrNone: TypeAlias = Setting | None
+else:
 
     class OrNone(Generic[Setting]):
         """`Setting | None`, for which an editor would not see that a number or a tuple is accepted too."""
 
         def __get__(self, settings: object, owner: object) -> Setting | None: ...
         def __set__(self, settings: object, value: DistributionLike | None) -> None: ...
-
-else:
-    OrNone: TypeAlias = Setting | None
 
 
 def fixed(value: float) -> Distribution:
