@@ -7,7 +7,9 @@ from . import metrics as metrics
 from . import models as models
 from . import recipe as recipe
 from . import rooms as rooms
+from .banks.cache import cache as cache
 from .banks.fetch import fetch as fetch
+from .banks.manifest import manifest as manifest
 from .clip import Clip as Clip
 from .clip import Event as Event
 from .datasets import Dataset as Dataset

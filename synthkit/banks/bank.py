@@ -67,13 +67,12 @@ class Bank:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with any source's audio, name, label or columns, but not with the bank's location."""
-        return entry_name(
-            [
-                (role, composed(s.ref.file), s.ref.region, s.ref.band, s.label, s.scan.checksum, _cells(s))
-                for role, sources in self.sources.items()
-                for s in sources
-            ]
-        )
+        facts = [
+            (role, composed(s.ref.file), s.ref.region, s.ref.band, s.label, s.scan.checksum, _cells(s))
+            for role, sources in self.sources.items()
+            for s in sources
+        ]
+        return entry_name(facts)
 
     def reviewed(self, recording: BankFile) -> list[Interval]:
         """The spans of a usable recording in which every target is known to be annotated."""
@@ -154,10 +153,8 @@ class Bank:
             elif role == "events" and recording.other_labels:
                 sources += [self._source(recording, each, probe.whole) for each in self._labels(recording)]
             else:
-                ref, label, end = SourceRef(self.name, recording.file), recording.label, probe.info.duration
-                sources.append(
-                    Source(ref, label, recording, recording.columns, Span(probe), probe.whole, 0.0, end)
-                )
+                whole = SourceRef(self.name, recording.file), recording.label, recording, recording.columns
+                sources.append(Source(*whole, Span(probe), probe.whole, 0.0, probe.info.duration))
         return sources
 
     def _labels(self, recording: BankFile) -> Iterator[_Region]:
@@ -197,9 +194,7 @@ class Bank:
             if others and (self.settings.overlaps == "skip" or not all(n.is_sure for n, _ in neighbours)):
                 self.overlapped += 1
             else:
-                co_labels = tuple(
-                    (self.index.label_of(row), each.onset, each.offset) for each, row in neighbours
-                )
+                co_labels = tuple((self.index.label_of(row), n.onset, n.offset) for n, row in neighbours)
                 span = Span(probe, (own.onset, min(own.offset, duration)), own.band)
                 label, name = self.index.label_of(columns), _name_of(own, recording)
                 yield _Region(span, label, columns, name, co_labels)

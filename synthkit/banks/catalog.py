@@ -17,9 +17,6 @@ from synthkit.errors import SettingError, SynthkitError, some_of, unknown
 from synthkit.plan import SourceRef
 from synthkit.runtime.workers import Workers
 
-_WAYS_OUT = (
-    "Add recordings, or set `split: time` (divide each file) or `split: shared` (let splits share files)"
-)
 UNREVIEWED = (
     "audio far from the labels, or with no label file, may hold targets, so no background or decoy is cut from "
     "it. If every target is labelled, set the bank's `reviewed: all`; `reviewed` also takes a table of spans"
@@ -83,12 +80,8 @@ class Catalog:
         division = Division(list(self.banks.values()), self.splits, workers)
         self.units, self.left_out, self._shares = division.units, division.left_out, division.shares
         self._selected: dict[str, dict[str, list[Source]]] = {}
-        self._by_ref = {
-            source.ref: source
-            for bank in self.banks.values()
-            for sources in bank.sources.values()
-            for source in sources
-        }
+        pools = (sources for bank in self.banks.values() for sources in bank.sources.values())
+        self._by_ref = {source.ref: source for sources in pools for source in sources}
 
     @property
     def fingerprints(self) -> dict[str, str]:
@@ -108,18 +101,20 @@ class Catalog:
 
     def source(self, ref: SourceRef) -> Source:
         """A plan names its sounds by file and time, so it can be served even if no new plan would draw them."""
-        if not (source := self._by_ref.get(ref)):
-            if not (source := self.banks[ref.bank].cut(ref) if ref.bank in self.banks else None):
-                raise SynthkitError(
-                    f"the plan needs {ref.file} from bank {ref.bank!r}, which no longer has it"
-                )
-            self._by_ref[ref] = source
-        return source
+        if source := self._by_ref.get(ref):
+            return source
+        if ref.bank in self.banks and (source := self.banks[ref.bank].cut(ref)):
+            return self._by_ref.setdefault(ref, source)
+        raise SynthkitError(f"the plan needs {ref.file} from bank {ref.bank!r}, which no longer has it")
 
     def recording_of(self, ref: SourceRef) -> str:
         """The name of a source's independent recording. One that no split uses goes by its own audio."""
         source = self.source(ref)
         return unit.name if (unit := self.units.get(source.recording)) else source.span.probe.identity
+
+    def count_recordings(self, sources: Iterable[Source]) -> int:
+        """How many independent recordings they come from."""
+        return len({self.units[source.recording] for source in sources if source.recording in self.units})
 
     def in_split(self, sources: Iterable[Source], split: str) -> list[Source]:
         """Those of one bank's sources, or the parts of them, that a split may use."""
@@ -146,9 +141,8 @@ class Catalog:
         selection, role, key = use
         bank = self.banks[selection.bank or ""]
         if role == "decoys" and not bank.index.annotated:
-            raise SettingError(
-                (*key, "decoys"), f"decoys are cut between annotations, and {bank.name!r} has none"
-            )
+            cause = f"decoys are cut between annotations, and {bank.name!r} has none"
+            raise SettingError((*key, "decoys"), cause)
         if role == "rooms" and bank.settings.split.by == "time":
             raise SettingError((*bank.index.key, "split"), "a room's response cannot be divided by time")
         by_label = self._by_label(bank, use)
@@ -196,14 +190,15 @@ class Catalog:
 
     def _missing(self, use: BankUse, what: str, sources: Sequence[Source], split: str) -> SettingError:
         bank = self.banks[use.selection.bank or ""]
-        count = len({self.units[s.recording] for s in sources if s.recording in self.units})
-        cause = f"{what} has no recording in the split {split!r}"
-        losses = _losses(bank, use.role)
+        cause, losses = f"{what} has no recording in the split {split!r}", _losses(bank, use.role)
         if bank.settings.split.by == "time":
             cause += f": that split's part of each file holds no sound, or no whole region{losses}"
         else:
-            cause += f": it has {count} independent recording(s) for {len(self.splits)} splits"
-            cause += f"{self._grouping(sources)}{losses}. {_WAYS_OUT}"
+            cause += f": it has {self.count_recordings(sources)} independent recording(s) for {len(self.splits)} splits"
+            cause += (
+                f"{self._grouping(sources)}{losses}. Add recordings, or set `split: time` (divide each file) "
+            )
+            cause += "or `split: shared` (let splits share files)"
         return SettingError((*bank.index.key, "split"), cause)
 
     def _grouping(self, sources: Sequence[Source]) -> str:
@@ -211,7 +206,7 @@ class Catalog:
         for source in sources:
             if cause := self.left_out.get(source.recording):
                 return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrules that)"
-        kinds = " and ".join(sorted({link.kind for source in sources for link in source.recording.links}))
+        kinds = " and ".join(sorted({kind for source in sources for kind, _ in source.recording.links}))
         return f" (files were grouped by their {kinds}; `ungroup` overrules that)" if kinds else ""
 
 

@@ -17,6 +17,7 @@ from synthkit.banks.index import BankFile, BankIndex, Link, names_recordings, sa
 from synthkit.banks.listing import AUDIO_SUFFIXES, composed
 from synthkit.banks.settings import GroupSettings
 from synthkit.errors import SettingError, SynthkitError
+from synthkit.formats.tables import Table
 
 _GAP = r"[\s_.,#@()\[\]-]"
 _GAPS = rf"(?<!{_GAP}){_GAP}+"
@@ -39,6 +40,7 @@ _ENDS_IN_RATE = re.compile(rf"{_GAP}(?:(?:8|16|24|32|48|96|192|250|384)000|11025
 _STOCK_WORDS = r"new|untitled|recording|rec|audio|sound|sample|voice|memo|file|clip|track|take|event|call"
 _STOCK_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*")
 _COMMON_NAME = re.compile(rf"(?:{_STOCK_WORDS}|{_GAP})*(?:[a-z]?\d{{1,3}})?")
+"""Unrelated recordings often have such a name, as with `7` or `rec01`."""
 _ANY_GAP = re.compile(_GAP)
 _ZEROS = str.maketrans("123456789", "0" * 9)
 
@@ -62,10 +64,6 @@ class _Family(NamedTuple):
     """Whether its name is just the class, or a word such as `recording`."""
     fills_class: bool
     """Whether a class has no other files, and no other family is named in this way."""
-
-
-def _always(_: _Family) -> bool:
-    return True
 
 
 def _not_a_date(family: _Family) -> bool:
@@ -106,50 +104,42 @@ def _holds_times(family: _Family) -> bool:
     )
 
 
-def _rule(mark: str, holds: Callable[[_Family], bool]) -> tuple[re.Pattern[str], Callable[[_Family], bool]]:
-    return re.compile(mark), holds
-
-
+# Each rule is a mark and, if the mark alone is no proof, what its family must show.
 # A mark may tell digits from letters, but not one digit from another: see `_next_rule`.
-_RULES = (
+_RULES: tuple[tuple[str, Callable[[_Family], bool] | None], ...] = (
     # ESC-50, UrbanSound8K and Freesound's downloads, which all hold Freesound's number
-    _rule(r"^\d-(?P<base>\d{3,})-[a-z](?:-\d+)?$", _always),
-    _rule(r"^(?P<base>\d{3,})-\d-\d+-\d+$", _not_a_date),
-    _rule(r"^(?P<base>\d{3,})__.+__.+$", _not_a_date),
+    (r"^\d-(?P<base>\d{3,})-[a-z](?:-\d+)?$", None),
+    (r"^(?P<base>\d{3,})-\d-\d+-\d+$", _not_a_date),
+    (r"^(?P<base>\d{3,})__.+__.+$", _not_a_date),
     # The TAU scenes: scene, city, location, segment and device
-    _rule(r"^(?P<base>[a-z_]+-[a-z]+-\d+)-\d+(?:-\d)?-(?:[a-z]|s\d+)$", _always),
+    (r"^(?P<base>[a-z_]+-[a-z]+-\d+)-\d+(?:-\d)?-(?:[a-z]|s\d+)$", None),
     # BirdNET's segments start with a confidence and a rank
-    _rule(rf"^\d\.\d{{3}}_\d+_(?P<base>.+)_{_NUMBER}s_{_NUMBER}s$", _always),
-    _rule(r"^copy (?:\(\d+\) )?of (?P<base>.+)$", _always),
-    _rule(rf"(?:{_GAPS}(?:{_CHANGES})(?:{_GAP}*\d{{1,3}})?)+\)?$", lambda family: not family.is_class),
-    _rule(r"\s?\(\d{1,3}\)$", _has_own_name),
-    _rule(
+    (rf"^\d\.\d{{3}}_\d+_(?P<base>.+)_{_NUMBER}s_{_NUMBER}s$", None),
+    (r"^copy (?:\(\d+\) )?of (?P<base>.+)$", None),
+    (rf"(?:{_GAPS}(?:{_CHANGES})(?:{_GAP}*\d{{1,3}})?)+\)?$", lambda family: not family.is_class),
+    (r"\s?\(\d{1,3}\)$", _has_own_name),
+    (
         rf"{_GAPS}(?:start|from)?{_GAP}?(?:\d+\.\d+{_UNIT}?|\d+{_UNIT})(?:{_GAP}|to|end)+{_NUMBER}{_UNIT}?[)\]]?$"
         rf"|{_GAPS}(?:start|from)?{_GAP}?\d+(?:{_GAP}+\d+(?:\.\d+{_UNIT}?|{_UNIT})|{_GAP}*(?:to|end){_GAP}*\d+)[)\]]?$"
         rf"|(?:{_GAPS}(?:\d+h)?\d+m\d+s?){{2}}$",
-        _always,
+        None,
     ),
-    _rule(rf"{_WORD_START}(?:{_NAME_PIECES})(?:{_GAP}?\d+(?:{_GAP}?of{_GAP}?\d+)?\D*|{_GAP}[a-z])$", _always),
-    _rule(rf"^(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?P<base>.+)$", _has_own_name),
+    (rf"{_WORD_START}(?:{_NAME_PIECES})(?:{_GAP}?\d+(?:{_GAP}?of{_GAP}?\d+)?\D*|{_GAP}[a-z])$", None),
+    (rf"^(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?P<base>.+)$", _has_own_name),
     # More numbers may follow a slice's. After a part's, a bare one counts the files of a collection.
-    _rule(rf"{_WORD_START}(?:{_SLICES}){_GAP}?\d.*$", _has_own_name),
-    _rule(rf"{_WORD_START}(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?:{_MAYBE_PIECES}){_GAP}?\d+$", _has_own_name),
-    _rule(rf"{_WORD_START}(?:(?:{_MAYBE_PIECES}){_GAP}?\d+|\d+{_GAP}?of{_GAP}?\d+)\)?$", _has_own_name),
-    _rule(rf"{_GAPS}{_NUMBER}{_UNIT}$", _has_own_name),
-    _rule(r"[\s_-](?P<start>\d{1,12})[_-](?P<end>\d{1,12})$", _holds_times),
-    _rule(r"(?<=\d)[\s_.-]?(?P<count>(?<!\d)\d{1,4}|[a-z])$", _counts_slices),
+    (rf"{_WORD_START}(?:{_SLICES}){_GAP}?\d.*$", _has_own_name),
+    (rf"{_WORD_START}(?:{_NAME_PIECES}){_GAP}?\d+{_GAP}+(?:{_MAYBE_PIECES}){_GAP}?\d+$", _has_own_name),
+    (rf"{_WORD_START}(?:(?:{_MAYBE_PIECES}){_GAP}?\d+|\d+{_GAP}?of{_GAP}?\d+)\)?$", _has_own_name),
+    (rf"{_GAPS}{_NUMBER}{_UNIT}$", _has_own_name),
+    (r"[\s_-](?P<start>\d{1,12})[_-](?P<end>\d{1,12})$", _holds_times),
+    (r"(?<=\d)[\s_.-]?(?P<count>(?<!\d)\d{1,4}|[a-z])$", _counts_slices),
 )
-
-
-def common_name(name: str) -> bool:
-    """Whether unrelated recordings often have this name, as with `7` or `rec01`."""
-    return bool(_COMMON_NAME.fullmatch(name))
+_MARKS = [re.compile(mark) for mark, _ in _RULES]
 
 
 def recording_names(files: Sequence[FileName]) -> dict[int, str]:
     """By place in `files`, the recording of each file that shares one with another file."""
-    bases = _bases(files)
-    if not bases:
+    if not (bases := _bases(files)):
         return {}
     members: dict[str, list[int]] = {}
     for at, base in bases.items():
@@ -163,7 +153,7 @@ def recording_names(files: Sequence[FileName]) -> dict[int, str]:
         own += originals.get(base, ())
         # Where folders repeat each other's numbers, `dog/01_part1` and `cat/01_part1` are two recordings.
         repeats = len({files[at].stem for at in own}) < len(own)
-        by_folder = not base or len(originals.get(base, ())) > 1 or (repeats and common_name(base))
+        by_folder = not base or len(originals.get(base, ())) > 1 or (repeats and _COMMON_NAME.fullmatch(base))
         for at in own:
             if base or files[at].place.rpartition("/")[2].casefold() != files[at].label.casefold():
                 names[at] = f"{files[at].place}/{base}" if by_folder else base
@@ -179,12 +169,12 @@ def _bases(files: Sequence[FileName]) -> dict[int, str]:
         if (rule := next_rule(file.stem.translate(_ZEROS), 0)) is not None:
             waiting[rule].append(at)
     class_sizes, bases = Counter(file.label for file in files), dict[int, str]()
-    for rule, (pattern, holds) in enumerate(_RULES):
+    for rule, (_, holds) in enumerate(_RULES):
         found: dict[str, dict[int, re.Match[str]]] = {}
         for at in waiting[rule]:
-            mark = pattern.search(name := bases.get(at, files[at].stem))
+            mark = _MARKS[rule].search(name := bases.get(at, files[at].stem))
             assert mark
-            base = mark["base"] if "base" in pattern.groupindex else name[: mark.start()]
+            base = mark["base"] if "base" in mark.re.groupindex else name[: mark.start()]
             found.setdefault(base, {})[at] = mark
         no_ids = _days_and_rates(found) if holds is _counts_slices else ()
         for base, marks in found.items():
@@ -192,7 +182,7 @@ def _bases(files: Sequence[FileName]) -> dict[int, str]:
             words = _ANY_GAP.sub("", base).replace(_ANY_GAP.sub("", label.casefold()), "", 1)
             fills = len(found) == 1 and len(marks) >= max(class_sizes[label], 6)
             family = _Family(base, list(marks.values()), bool(_STOCK_NAME.fullmatch(words)), fills)
-            if holds(family) and base not in no_ids:
+            if (holds is None or holds(family)) and base not in no_ids:
                 bases.update(dict.fromkeys(marks, base))
         for at in waiting[rule]:
             if (later := next_rule(bases.get(at, files[at].stem).translate(_ZEROS), rule + 1)) is not None:
@@ -215,7 +205,7 @@ def _last_digits(name: str) -> int:
 
 def _next_rule(shape: str, first: int) -> int | None:
     """The next rule that fits a name. A bank's names have few shapes once all digits are 0, so this is cached."""
-    return next((rule for rule in range(first, len(_RULES)) if _RULES[rule][0].search(shape)), None)
+    return next((rule for rule in range(first, len(_RULES)) if _MARKS[rule].search(shape)), None)
 
 
 _DEFAULT_GROUPS = ("group", "recording")
@@ -240,7 +230,8 @@ def add_groups(indexes: Sequence[BankIndex]) -> None:
     _unify_spellings([recording for index in indexes for recording in index.recordings if recording.group])
     inferring = [index for index in indexes if not _stand_alone(index)]
     for index in inferring:
-        _add_columns(index)
+        if index.table:
+            _add_columns(index, index.table)
     _add_names(inferring)
 
 
@@ -253,17 +244,13 @@ def _default_column(index: BankIndex) -> str | None:
     return next((name for name in _DEFAULT_GROUPS if name in index.recordings[0].columns), None)
 
 
-def _table_name(index: BankIndex) -> str:
-    return index.table.path.name if index.table else ""
-
-
 def _add_stated(index: BankIndex) -> None:
     key, scope, group = (*index.key, "group"), "", index.settings.group
     if group is None:
         if (column := _default_column(index)) is None:
             return
         # Nobody said that these numbers mean the same in another table.
-        group, scope = GroupSettings(column=column), f"{_table_name(index)}:"
+        group, scope = GroupSettings(column=column), f"{index.table.path.name if index.table else ''}:"
     kind, advice = "name", ""
     if group.pattern:
         pattern = re.compile(group.pattern)
@@ -280,9 +267,8 @@ def _add_stated(index: BankIndex) -> None:
 
 def _found(pattern: re.Pattern[str], recording: BankFile, index: BankIndex) -> str | None:
     if not (found := pattern.search(composed(basename(recording.file)))):
-        raise SettingError(
-            (*index.key, "group"), f"the pattern finds nothing in the name of {recording.path}"
-        )
+        cause = f"the pattern finds nothing in the name of {recording.path}"
+        raise SettingError((*index.key, "group"), cause)
     return found[1 if found.groups() else 0]
 
 
@@ -336,27 +322,21 @@ def _unify_spellings(grouped: list[BankFile]) -> None:
         recording.group = spelled[recording.group or ""]
 
 
-def _add_columns(index: BankIndex) -> None:
-    if not (table := index.table):
-        return
-    stated = (
-        table.column(index.settings.group.column or "") if index.settings.group else _default_column(index)
-    )
-    apart = index.ungrouped("columns")
-    for column in table.columns:
-        if not names_recordings(column):
-            continue
+def _add_columns(index: BankIndex, table: Table) -> None:
+    group, apart = index.settings.group, index.ungrouped("columns")
+    stated = table.column(group.column or "") if group else _default_column(index)
+    for column in filter(names_recordings, table.columns):
         if column == stated and all(recording.group for recording in index.recordings):
             continue
         cells = _filled_down({row.line: row.cells[column] for row in table.rows})
-        kin_of = {cell: _kin(cell, column, _table_name(index)) for cell in set(cells.values())}
+        link_of = {cell: _column_link(cell, column, table) for cell in set(cells.values())}
         for recording in index.recordings:
             if recording.file not in apart:
-                own = dict.fromkeys(links for row in recording.rows if (links := kin_of[cells[row.line]]))
+                own = dict.fromkeys(link for row in recording.rows if (link := link_of[cells[row.line]]))
                 recording.links = (*recording.links, *own)
 
 
-def _kin(cell: str, column: str, table: str) -> Link | None:
+def _column_link(cell: str, column: str, table: Table) -> Link | None:
     text = cell.casefold()
     if text.endswith(AUDIO_SUFFIXES):
         text = text.rpartition(".")[0].replace("\\", "/")
@@ -364,7 +344,8 @@ def _kin(cell: str, column: str, table: str) -> Link | None:
         return None
     value = group_value(text)
     # A short number means nothing outside its own column.
-    return Link("columns", f"{table}:{column}={value}" if common_name(value) else f"recording={value}")
+    scope = f"{table.path.name}:{column}" if _COMMON_NAME.fullmatch(value) else "recording"
+    return "columns", f"{scope}={value}"
 
 
 def _add_names(indexes: Sequence[BankIndex]) -> None:
@@ -383,4 +364,4 @@ def _add_names(indexes: Sequence[BankIndex]) -> None:
     in_order = list(users.values())
     for at, name in recording_names(files).items():
         for recording in in_order[at]:
-            recording.links = (*recording.links, Link("names", f"recording={name}"))
+            recording.links = (*recording.links, ("names", f"recording={name}"))

@@ -4,9 +4,8 @@ import os
 import re
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
-from typing import NamedTuple
 
 from synthkit.banks.listing import audio_files, composed, folder_labels, matching, rows_by_file
 from synthkit.banks.settings import BankSettings, Evidence, Where
@@ -24,19 +23,14 @@ from synthkit.formats.labels.rows import annotations_in
 from synthkit.formats.tables import Row, Table, read_table
 
 Columns = dict[str, str]
+Link = tuple[Evidence, str]
+"""A sign that a file comes from a longer recording, and a key that all the files of that recording share."""
 _WHOLE_AS_FLOAT = re.compile(r"\d{1,15}\.0+|\d(\.\d+)?[eE]\+\d\d?")
 _RECORDING_COLUMN = re.compile(
     r"(group|recording|rec|fs|freesound|yt|youtube|video|xc|xenocanto)(id|name|no|nr|number)|group|recording"
     r"|recording(file|filename|path)"
     r"|(src|source|orig|original|parent|raw)((recording|audio|sound|wav|clip|video)?(file)?(id|name|path)?)"
 )
-
-
-class Link(NamedTuple):
-    """A sign that a file comes from a longer recording, which all files with the same key share."""
-
-    kind: Evidence
-    key: str
 
 
 @dataclass(slots=True, eq=False)
@@ -125,8 +119,13 @@ class BankIndex:
             self.recordings = self._recordings()
             if self.annotated:
                 self._add_annotations()
-            if isinstance(settings.reviewed, Path):
-                self._add_reviewed(settings.reviewed)
+            if isinstance(path := settings.reviewed, Path):
+                if not os.path.exists(path):  # noqa: PTH110 - never raises
+                    raise SettingError(
+                        (*self.key, "reviewed"), f"{path} does not exist; give a path, or `all`"
+                    )
+                for recording, spans in self._labelled(path):
+                    recording.reviewed = spans
         self._files = [recording.file for recording in self.recordings]
         if settings.rename:
             self._rename()
@@ -216,31 +215,19 @@ class BankIndex:
                     )
 
     def _add_annotations(self) -> None:
-        by_file = {recording.file: recording for recording in self.recordings}
-        found: list[tuple[BankFile, Annotation, Columns]] = []
+        found: dict[BankFile, list[tuple[Annotation, Columns]]] = {}
         if self.table and self._has_region_rows:
-            found += self._regions(self.table, by_file)
-            for recording in self.recordings:
-                recording.has_label_file = True
+            found = self._regions(self.table)
         if path := self.settings.annotations:
             for recording, annotations in self._labelled(path, besides=self.settings.reviewed):
-                recording.has_label_file = True
-                found += [(recording, each, {}) for each in annotations]
-        found.sort(key=lambda each: (each[1].onset, each[1].offset, each[1].label))
-        own: dict[BankFile, list[tuple[Annotation, Columns]]] = {}
-        for recording, annotation, cells in found:
-            own.setdefault(recording, []).append(
-                (annotation, recording.columns | cells | {"label": annotation.label})
-            )
-        for recording, pairs in own.items():
-            recording.annotations = pairs
-            recording.unwanted = {annotation for annotation, _ in pairs if not annotation.is_sure}
-
-    def _add_reviewed(self, path: Path) -> None:
-        if not os.path.exists(path):  # noqa: PTH110 - never raises
-            raise SettingError((*self.key, "reviewed"), f"{path} does not exist; give a path, or `all`")
-        for recording, spans in self._labelled(path):
-            recording.reviewed = spans
+                found.setdefault(recording, []).extend((each, {}) for each in annotations)
+        for recording, pairs in found.items():
+            pairs.sort(key=lambda pair: (pair[0].onset, pair[0].offset, pair[0].label))
+            recording.annotations = [
+                (each, recording.columns | row | {"label": each.label}) for each, row in pairs
+            ]
+            recording.unwanted = {each for each, _ in pairs if not each.is_sure}
+            recording.has_label_file = True
 
     def _labelled(self, path: Path, besides: object = None) -> list[tuple[BankFile, list[Annotation]]]:
         """The recordings that a label table or folder names. It may hold `besides`, which is something else."""
@@ -254,9 +241,8 @@ class BankIndex:
         found = read_label_files(path, self._mapping, read)
         labels, spellings = found.labels, Spellings(files if found.unread else ())
         if path == self.settings.reviewed and len(files) == 1 and [*labels] == [recording_name(path.name)]:
-            labels = {
-                files[0]: labels.popitem()[1]
-            }  # the spans of the only recording, whatever their file is called
+            # The spans of the only recording, whatever their file is called.
+            labels = {files[0]: labels.popitem()[1]}
         labels = match_recordings(labels, files, path)
         for name in found.unread:
             for file in spellings.files_for(recording_name(name)):
@@ -264,52 +250,39 @@ class BankIndex:
                     self.unread[file] = path / name
         return [(by_file[file], annotations) for file, annotations in labels.items() if file in by_file]
 
-    def _regions(
-        self, table: Table, by_file: dict[str, BankFile]
-    ) -> Iterable[tuple[BankFile, Annotation, Columns]]:
+    def _regions(self, table: Table) -> dict[BankFile, list[tuple[Annotation, Columns]]]:
         column = self._label_column
         rows = [
-            Row(row.line, row.cells | {"path": file, "label": (recording.columns | row.cells)[column]})
+            Row(
+                row.line,
+                row.cells | {"path": recording.file, "label": (recording.columns | row.cells)[column]},
+            )
             if column != "label" and row.cells["onset"]
-            else Row(row.line, row.cells | {"path": file})
-            for file, recording in by_file.items()
+            else Row(row.line, row.cells | {"path": recording.file})
+            for recording in self.recordings
             for row in recording.rows
         ]
         columns = table.columns if column == "label" else [*table.columns, "label"]
         cells = {table.where(row): row.cells for row in rows}
-        settings = self.settings
-        named = (
-            *settings.where,
-            *self._selected_by,
-            settings.split.by,
-            settings.group.column if settings.group else None,
-        )
-        understood = [column, *filter(names_recordings, columns), *map(table.column, filter(None, named))]
-        regions = replace(table, columns=columns, rows=rows)
-        for file, annotations in annotations_in(regions, "", understood).items():
-            yield from ((by_file[file], each, cells[each.where]) for each in annotations)
+        group = self.settings.group.column if self.settings.group else None
+        named = filter(None, (*self.settings.where, *self._selected_by, self.settings.split.by, group))
+        understood = [column, *filter(names_recordings, columns), *map(table.column, named)]
+        found = annotations_in(replace(table, columns=columns, rows=rows), "", understood)
+        return {r: [(each, cells[each.where]) for each in found.get(r.file, ())] for r in self.recordings}
 
     def _keep_wanted_rows(self) -> None:
         """An annotated recording has a row per annotation, and stays if any of them does."""
         rows: list[tuple[BankFile, Annotation | None, Columns]] = []
         for recording in self.recordings:
-            rows += [(recording, *each) for each in recording.annotations]
-            if not recording.annotations:
-                rows.append((recording, None, recording.columns))
+            rows += [(recording, *each) for each in recording.annotations or [(None, recording.columns)]]
             if recording.other_labels and self.table:
                 listed = self.table.labels(recording.rows[0], self._label_column)
                 rows += [(recording, None, recording.columns | {self._label_column: each}) for each in listed]
         passes = self.filter(self.settings.where, (columns for *_, columns in rows), self.key)
-        kept: dict[BankFile, None] = {}
-        unwanted: dict[BankFile, set[Annotation]] = {}
         for (recording, annotation, _), wanted in zip(rows, passes, strict=True):
-            if wanted:
-                kept[recording] = None
-            elif annotation:
-                unwanted.setdefault(recording, set()).add(annotation)
-        for recording, annotations in unwanted.items():
-            recording.unwanted = recording.unwanted | annotations
-        self.recordings = list(kept)
+            if annotation and not wanted:
+                recording.unwanted |= {annotation}
+        self.recordings = list(dict.fromkeys(recording for recording, *_ in compress(rows, passes)))
 
     def label_of(self, columns: Columns) -> str:
         """A region's label, as the recipe knows it."""

@@ -63,7 +63,7 @@ def _units(
             if (joined.join(key, identity) and not is_new) or key == identity:
                 bonds.append((identity, kind))
 
-    join(_certain_links(banks))
+    join(_certain_links(banks, identities))
     by_root = joined.sets(identities)
     certain = [recordings for recordings in by_root.values() if len(recordings) > 1]
     if inferred := list(_inferred_links(banks, copies, identities)):
@@ -79,19 +79,15 @@ def _units(
     return units, certain
 
 
-def _certain_links(banks: Sequence[Bank]) -> Iterator[_Edge]:
+def _certain_links(banks: Sequence[Bank], identities: dict[BankFile, str]) -> Iterator[_Edge]:
     first_with: dict[str, Probe] = {}
-    for bank in banks:
-        for probe in bank.probes.values():
-            twin = first_with.setdefault(
-                probe.whole.content if isinstance(probe.whole, Scan) else probe.identity, probe
-            )
-            if twin.location != probe.location:
-                yield "identical", twin.identity, probe.identity
-    for bank in banks:
-        for recording, probe in bank.probes.items():
-            if recording.group:
-                yield "group", _GROUP + recording.group, probe.identity
+    for probe in (probe for bank in banks for probe in bank.probes.values()):
+        content = probe.whole.content if isinstance(probe.whole, Scan) else probe.identity
+        if (twin := first_with.setdefault(content, probe)).location != probe.location:
+            yield "identical", twin.identity, probe.identity
+    for recording, identity in identities.items():
+        if recording.group:
+            yield "group", _GROUP + recording.group, identity
 
 
 def _inferred_links(
@@ -276,9 +272,8 @@ class Division:
 
 def _leak(first: BankFile, second: BankFile, cause: str) -> SettingError:
     bond = f"of one group ({first.group})" if first.group and first.group == second.group else "one recording"
-    return SettingError(
-        ("banks", second.bank, "split"), f"{first.path} and {second.path} are {bond}, but {cause}"
-    )
+    message = f"{first.path} and {second.path} are {bond}, but {cause}"
+    return SettingError(("banks", second.bank, "split"), message)
 
 
 def _split_at(position: float, parts: dict[str, tuple[float, float]]) -> str:
@@ -314,9 +309,8 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[BankFile
         if value not in present:
             raise SettingError((*key, split), unknown(settings.by, value, present))
         if value in split_of:
-            raise SettingError(
-                (*key, split), f"{settings.by} {value} is listed twice; splits may not share it"
-            )
+            cause = f"{settings.by} {value} is listed twice; splits may not share it"
+            raise SettingError((*key, split), cause)
         split_of[value] = places[(place - settings.rotate) % len(places)][1]
     numbered = all(value.isascii() and value.isdigit() for value in split_of)
     for recording in by_file.values():

@@ -1,7 +1,8 @@
 """A small synthetic bank, so that the demo needs no download. Scores on it say nothing about real audio."""
 
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,6 @@ from synthkit.runtime.files import replacing, write_whole
 
 RATE = 22050
 Signal = NDArray[np.float64]
-Maker = Callable[[Generator], Signal]
 Response = Callable[[Signal], Signal]
 """A filter's gain at each frequency."""
 _HIGHEST = 0.47 * RATE
@@ -131,12 +131,10 @@ def bell(rng: Generator) -> Signal:
         for beat in (0, rng.uniform(1, 4))
     ]
     time = timeline(4.5 * ring)
-    stroke = arranged(
-        [(0, struck(time, modes) * swell(time, 0.001, 0.4)), (0, 0.5 * burst(rng, 3000, 1, 0.004))]
-    )
-    return arranged(
-        (start, stroke) for start in rhythm(rng, int(rng.integers(1, 4)), rng.uniform(0.4, 0.6), 0.05)
-    )
+    ringing = struck(time, modes) * swell(time, 0.001, 0.4)
+    stroke = arranged([(0, ringing), (0, 0.5 * burst(rng, 3000, 1, 0.004))])
+    starts = rhythm(rng, int(rng.integers(1, 4)), rng.uniform(0.4, 0.6), 0.05)
+    return arranged((start, stroke) for start in starts)
 
 
 def birdsong(rng: Generator) -> Signal:
@@ -164,9 +162,8 @@ def dog_bark(rng: Generator) -> Signal:
         time = timeline(length * rng.uniform(0.85, 1.15))
         pitch = voice * rng.normal(1, 0.04) * glide(time, [0.75, 1.15, 1.0, 0.65])
         throat = tone(pitch * (1 + 0.05 * drift(rng, time, 300)), [order**-0.5 for order in range(1, 30)])
-        throat = throat * (1 + 0.4 * drift(rng, time, 150)) + rng.uniform(0.4, 0.9) * rng.normal(
-            size=len(time)
-        )
+        throat *= 1 + 0.4 * drift(rng, time, 150)
+        throat += rng.uniform(0.4, 0.9) * rng.normal(size=len(time))
         bark = filtered(throat, lambda hz: formants[0](hz) + 0.6 * formants[1](hz) + 0.2 * formants[2](hz))
         barks.append((start, rng.uniform(0.7, 1) * bark * swell(time, 0.015, 0.7 * length)))
     return arranged(barks)
@@ -202,10 +199,8 @@ def footsteps(rng: Generator) -> Signal:
 def glass(rng: Generator) -> Signal:
     """A crash, then shards that tinkle ever more rarely."""
     scatter, lowest = rng.uniform(0.5, 1.5), rng.uniform(1800, 3500)
-    parts = [
-        (0.0, burst(rng, rng.uniform(3500, 6500), 1, rng.uniform(0.05, 0.1))),
-        (0, burst(rng, 700, 1, 0.01)),
-    ]
+    crash = burst(rng, rng.uniform(3500, 6500), 1, rng.uniform(0.05, 0.1))
+    parts = [(0.0, crash), (0, burst(rng, 700, 1, 0.01))]
     for moment in rng.random(rng.integers(25, 60)) ** 2:
         modes = [
             (rng.uniform(lowest, 10000), rng.uniform(0.3, 1), rng.uniform(0.008, 0.045)) for _ in range(3)
@@ -222,10 +217,8 @@ def knock(rng: Generator) -> Signal:
     for start in rhythm(rng, int(rng.integers(2, 8)), rng.uniform(0.15, 0.28), 0.08):
         modes = [(panel * ratio, rng.uniform(0.6, 1) / ratio**0.4, damping / ratio**0.5) for ratio in ratios]
         force = rng.uniform(0.65, 1)
-        raps += [
-            (start, force * faded(struck(timeline(0.18), modes))),
-            (start, 0.3 * burst(rng, 1800, 1, 0.002)),
-        ]
+        raps.append((start, force * faded(struck(timeline(0.18), modes))))
+        raps.append((start, 0.3 * burst(rng, 1800, 1, 0.002)))
     return arranged(raps)
 
 
@@ -254,12 +247,6 @@ def whistle(rng: Generator) -> Signal:
         notes.append((start, rng.uniform(0.6, 1) * note * swell(time, 0.04, 0.07)))
         start += time[-1] + rng.uniform(0, 0.08)
     return arranged(notes)
-
-
-EVENTS: dict[str, Maker] = {
-    make.__name__: make
-    for make in (alarm, bell, birdsong, dog_bark, engine, footsteps, glass, knock, siren, whistle)
-}
 
 
 _DURATION: Seconds = 12.0
@@ -303,9 +290,11 @@ def wind(rng: Generator) -> Signal:
     return sound
 
 
-AMBIENCES: dict[str, Maker] = {make.__name__: make for make in (rain, room, traffic, wind)}
-
-
+_PARTS = {
+    "events": ((alarm, bell, birdsong, dog_bark, engine, footsteps, glass, knock, siren, whistle), 20),
+    "ambiences": ((rain, room, traffic, wind), 5),
+}
+"""The functions that make each part's labels, and how many files each label has."""
 STARTER_VERSION = 1
 """Raise it when any sound changes, so that cached copies are made again."""
 _FOLDS = 5
@@ -314,24 +303,20 @@ _PEAK = 0.7 * 32767
 
 def write_starter_bank(folder: Path) -> None:
     """Write `events/` and `ambiences/`, with a folder per label, and a table beside each."""
-    _write_part(folder / "events", EVENTS, files_per_label=20)
-    _write_part(folder / "ambiences", AMBIENCES, files_per_label=5)
-
-
-def _write_part(folder: Path, makers: Mapping[str, Maker], files_per_label: int) -> None:
     import soundfile
 
-    rows = []
-    for label, make in makers.items():
-        (folder / label).mkdir(parents=True, exist_ok=True)
-        for number in range(files_per_label):
+    for part, (makers, files_per_label) in _PARTS.items():
+        rows = []
+        for make, number in product(makers, range(files_per_label)):
+            label = make.__name__
             sound = faded(make(np.random.default_rng([zlib.crc32(label.encode()), number])))
             samples = np.rint(sound * (_PEAK / np.abs(sound).max())).astype(np.int16)
             name = f"{label}/{label}_{number:02d}.wav"
-            with replacing(folder / name) as partial:
+            (folder / part / label).mkdir(parents=True, exist_ok=True)
+            with replacing(folder / part / name) as partial:
                 soundfile.write(partial, samples, RATE, format="WAV")
             rows.append((name, label, number % _FOLDS + 1, "synthkit", "CC0"))
-    write_csv(folder.with_suffix(".csv"), ("path", "label", "fold", "author", "licence"), rows)
+        write_csv(folder / f"{part}.csv", ("path", "label", "fold", "author", "licence"), rows)
 
 
 def starter_folder() -> Path:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import synthkit as sk
 from synthkit.cli.options import JsonOption, print_result
 
 
@@ -19,12 +20,11 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Download a sound bank and verify its checksums."""
-    from synthkit.banks.fetch import fetch as fetch_bank
     from synthkit.banks.manifest import load_manifest
 
     bank = load_manifest(name)
     typer.echo(f"Licence: {bank.licence or 'not stated'}\nCredit: {bank.credit or 'not stated'}", err=True)
-    fetched = fetch_bank(bank, source, progress=True)
+    fetched = sk.fetch(bank, source, progress=True)
     text = f"{bank.name} is in {fetched.folder}\nIn a recipe's bank, write: manifest: {name}"
     print_result({key: str(value) for key, value in asdict(fetched).items()}, text, as_json)
 
@@ -41,10 +41,10 @@ def manifest(
     as_json: JsonOption = False,
 ) -> None:
     """Write a bank's manifest, or verify the bank against one."""
-    from synthkit.banks import manifest as manifests
+    from synthkit.banks.manifest import WrittenManifest
 
-    result = manifests.manifest(folder, out, verify=verify, table=table, licence=licence, credit=credit)
-    if isinstance(result, manifests.WrittenManifest):
+    result = sk.manifest(folder, out, verify=verify, table=table, licence=licence, credit=credit)
+    if isinstance(result, WrittenManifest):
         print_result(result, f"Listed {result.files} files in {out}", as_json)
     else:
         print_result(result, str(result) or f"{folder} matches {verify}", as_json)
@@ -65,9 +65,7 @@ def cache(
     as_json: JsonOption = False,
 ) -> None:
     """Show the cache's place and size. SYNTHKIT_CACHE sets the place, and SYNTHKIT_CACHE_GB the limit."""
-    from synthkit.banks.cache import cache as measure_cache
-
-    usage = measure_cache(clear=clear)
+    usage = sk.cache(clear=clear)
     lines = [
         f"{'Cleared' if clear else 'The cache is in'} {usage.folder}",
         *(f"  {_TITLES[kind]:<14}  {size / 1e6:>10,.1f} MB" for kind, size in usage.bytes.items()),

@@ -2,8 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -25,15 +23,19 @@ from synthkit.cli.options import (
 )
 from synthkit.errors import some_of
 
+if TYPE_CHECKING:
+    from synthkit.datasets.check.forecast import Forecast
+    from synthkit.datasets.check.listing import BankListing
+
+_RecipeOut = Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The recipe to write.")]
+
 
 def init(
     folder: Annotated[
         Path,
         typer.Argument(metavar="FOLDER", help="Sounds in folders by label, or with a table or label files."),
     ],
-    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The recipe to write.")] = Path(
-        "recipe.yaml"
-    ),
+    out: _RecipeOut = Path("recipe.yaml"),
     backgrounds: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Recordings without the events, to place them in.")
     ] = None,
@@ -47,9 +49,7 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write a first recipe for a folder of sounds."""
-    from synthkit.datasets.init import init as draft_recipe
-
-    draft = draft_recipe(
+    draft = sk.init(
         folder,
         out,
         backgrounds=backgrounds,
@@ -60,7 +60,7 @@ def init(
         progress=True,
     )
     if as_json:
-        print_json(asdict(draft))
+        print_json(draft)
         return
     classes = some_of(map(repr, draft.classes))
     print(f"Wrote {out}: {draft.files:,} file(s) in {len(draft.classes)} class(es): {classes}")
@@ -71,11 +71,6 @@ def init(
     print(f"Next: synthkit check {shlex.quote(str(out))}")
 
 
-if TYPE_CHECKING:
-    from synthkit.datasets.check.forecast import Forecast
-    from synthkit.datasets.check.listing import BankListing
-
-
 def check(
     recipe: RecipeArgument,
     assignments: SetOption = None,
@@ -83,11 +78,9 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Find a recipe's mistakes, and forecast its dataset. It also lists the banks, and warns of shortcuts."""
-    from synthkit.experiments.check import check as check_recipe
-
-    report = check_recipe(recipe_from(recipe, assignments), jobs=jobs, progress=True)
+    report = sk.check(recipe_from(recipe, assignments), jobs=jobs, progress=True)
     if as_json:
-        print_json(asdict(report))
+        print_json(report)
     else:
         for name, bank in report.banks.items():
             _print_bank(name, bank)
@@ -107,8 +100,7 @@ def check(
         raise typer.Exit(2)
 
 
-def _print_table(rows: Iterable[Sequence[str]]) -> None:
-    rows = list(rows)
+def _print_table(rows: list[list[str]]) -> None:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
         print(f"  {name:<{first}}", *map(str.rjust, cells, widths), sep="   ")
@@ -138,25 +130,20 @@ def _print_forecast(forecast: "Forecast") -> None:
     splits = list(forecast.splits.values())
     planned, rendered = sum(each.planned for each in splits), sum(each.rendered for each in splits)
     print(f"Forecast, from {planned:,} planned and {rendered:,} rendered clips")
-    polyphonies = sorted({most for each in splits for most in each.polyphony}, key=int)
-    _print_table(
-        [
-            ["", *forecast.splits],
-            ["clips", *(f"{each.clips:,}" for each in splits)],
-            ["hours", *(f"{each.hours:,.2f}" for each in splits)],
-            *(
-                [f"events of {name}", *(f"{each.events[name]:,}" for each in splits)]
-                for name in splits[0].events
-            ),
-            ["events that will not fit", *(f"{each.unplaced:,}" for each in splits)],
-            ["events erased", *(f"{each.erased:,}" for each in splits)],
-            ["clips with no label", *(f"{each.unlabelled:.0%}" for each in splits)],
-            *(
-                [f"clips of polyphony {most}", *(f"{each.polyphony.get(most, 0):.0%}" for each in splits)]
-                for most in polyphonies
-            ),
-        ]
-    )
+    rows = [
+        ["", *forecast.splits],
+        ["clips", *(f"{each.clips:,}" for each in splits)],
+        ["hours", *(f"{each.hours:,.2f}" for each in splits)],
+        *([f"events of {name}", *(f"{each.events[name]:,}" for each in splits)] for name in splits[0].events),
+        ["events that will not fit", *(f"{each.unplaced:,}" for each in splits)],
+        ["events erased", *(f"{each.erased:,}" for each in splits)],
+        ["clips with no label", *(f"{each.unlabelled:.0%}" for each in splits)],
+    ]
+    for most in sorted({most for each in splits for most in each.polyphony}, key=int):
+        rows.append(
+            [f"clips of polyphony {most}", *(f"{each.polyphony.get(most, 0):.0%}" for each in splits)]
+        )
+    _print_table(rows)
     time = timedelta(seconds=max(round(forecast.seconds), 1))
     print(f"  About {decimal(forecast.bytes)} on disk, and {time} with {forecast.jobs} worker(s).")
     print("  A first run also decodes its sources into the cache.\n")
@@ -175,10 +162,8 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """See and hear a recipe's first clips. They go into preview.html, with a forecast of the rest."""
-    from synthkit.report.preview import preview as write_preview
-
     loaded = recipe_from(recipe, assignments)
-    page = write_preview(loaded, out, split=split, clips=clips, jobs=jobs, overwrite=overwrite, progress=True)
+    page = sk.preview(loaded, out, split=split, clips=clips, jobs=jobs, overwrite=overwrite, progress=True)
     print_result({"page": str(page)}, f"Preview: {page}", as_json)
 
 

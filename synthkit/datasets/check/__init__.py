@@ -25,6 +25,8 @@ from synthkit.scenes.classes import Ambiences
 
 __all__ = ["Finding", "Report", "check"]
 
+_Classes = dict[str, list[Source]]
+"""The sources of each class."""
 _SOURCES_PER_CLASS = 12
 _EXCERPT: Seconds = 1.0
 _FRAME, _BANDS_PER_OCTAVE, _LOWEST_BIN = 2048, 12, 24
@@ -47,16 +49,14 @@ def _class_findings(recipe: Recipe, catalog: Catalog, workers: Workers) -> Itera
     yield from _mostly_ambience(sources_of, recipe, catalog)
 
 
-def _narrow_classes(classes: dict[str, list[Source]], rate: int, workers: Workers) -> Iterator[Finding]:
+def _narrow_classes(classes: _Classes, rate: int, workers: Workers) -> Iterator[Finding]:
     if len(classes) < 2:
         return
-    sample = [(name, s) for name, own in classes.items() for s in own[:: -(-len(own) // _SOURCES_PER_CLASS)]]
-    measured = workers.map(
-        "Measuring bandwidth", partial(bandwidth, rate), [s for _, s in sample], threads=True
-    )
-    edges: dict[str, list[Hertz]] = {}
-    for (name, _), edge in zip(sample, measured, strict=True):
-        edges.setdefault(name, []).append(edge)
+    samples = {name: own[:: -(-len(own) // _SOURCES_PER_CLASS)] for name, own in classes.items()}
+    sources = [source for own in samples.values() for source in own]
+    measured = workers.map("Measuring bandwidth", partial(_bandwidth, rate), sources, threads=True)
+    edge_of = dict(zip(sources, measured, strict=True))
+    edges = {name: [edge_of[source] for source in own] for name, own in samples.items()}
     lows = {name: np.quantile(own, 0.25, method="lower") for name, own in edges.items()}
     for name, own in edges.items():
         top = float(np.quantile(own, 0.85, method="higher"))
@@ -71,15 +71,13 @@ def _narrow_classes(classes: dict[str, list[Source]], rate: int, workers: Worker
             )
 
 
-def bandwidth(sample_rate: int, source: Source) -> Hertz:
+def _bandwidth(sample_rate: int, source: Source) -> Hertz:
     """Where a source's spectrum falls off a cliff for good, or else the Nyquist limit of its file or the clips."""
     rate = min(sample_rate, source.span.probe.info.sample_rate)
     length = min(_EXCERPT, source.duration)
     # From the file, since a region's box is meant to limit its band.
-    audio = fitted(
-        read_span(source.recording.path, source.excerpt_start(length, 0.5), length, rate),
-        max(round(length * rate), _FRAME),
-    )
+    audio = read_span(source.recording.path, source.excerpt_start(length, 0.5), length, rate)
+    audio = fitted(audio, max(round(length * rate), _FRAME))
     frames = sliding_window_view(audio, _FRAME, axis=1)[:, :: _FRAME // 4] * np.blackman(_FRAME)
     power = (np.abs(np.fft.rfft(frames)) ** 2).mean(axis=(0, 1))
     steps = np.arange(0, np.log2(_FRAME / 2 / _LOWEST_BIN), 1 / _BANDS_PER_OCTAVE)
@@ -94,9 +92,7 @@ def bandwidth(sample_rate: int, source: Source) -> Hertz:
     return rate / 2
 
 
-def _hidden_in_backgrounds(
-    classes: dict[str, list[Source]], recipe: Recipe, catalog: Catalog
-) -> Iterator[Finding]:
+def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
     by_name = {name.casefold(): name for name in classes}
     by_audio = {source.scan.content: name for name, sources in classes.items() for source in sources}
     found: dict[str, str | None] = {}
@@ -115,11 +111,10 @@ def _hidden_in_backgrounds(
         )
 
 
-def _mostly_ambience(classes: dict[str, list[Source]], recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
+def _mostly_ambience(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
     """Classes that may be steady sounds, but have too few steady files to be taken for that."""
-    ambiences = {
-        name: Ambiences(bank.sources.get("events", ()), recipe.labels) for name, bank in catalog.banks.items()
-    }
+    banks = catalog.banks.values()
+    ambiences = {bank.name: Ambiences(bank.sources.get("events", ()), recipe.labels) for bank in banks}
     for name, sources in classes.items():
         cut = [source for source in sources if ambiences[source.ref.bank].left_out(source, name)]
         ambience = sum(s.duration - sum(end - start for start, end, *_ in s.scan.calls or ()) for s in cut)

@@ -30,6 +30,8 @@ _NOTABLE_IMBALANCE = 10
 
 @dataclass(frozen=True)
 class SplitForecast:
+    """What one split will hold."""
+
     clips: int
     planned: int
     """How many original clips the counts rest on. If that is all of them, the counts but `erased` are exact."""
@@ -48,6 +50,8 @@ class SplitForecast:
 
 @dataclass(frozen=True)
 class Forecast:
+    """What `generate` will write, and how long it will take."""
+
     splits: dict[str, SplitForecast]
     bytes: int
     seconds: Seconds
@@ -55,34 +59,37 @@ class Forecast:
     jobs: int
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """What rendering and writing a few clips showed."""
-
-    seconds: Seconds
-    startup: Seconds
-    bytes: int
-    plans: list[Plan]
-    made: Summary
-
-
 def forecast(splits: Mapping[str, Soundscapes], jobs: int | None) -> tuple[Forecast, list[Finding]]:
     forecasts, busy, startup = {}, 0.0, 0.0
-    placed: Counter[str] = Counter()
-    heard: Counter[str] = Counter()
+    placed, labelled = Counter[str](), Counter[str]()
     for split, clips in splits.items():
         planned, rendered = _sample_sizes(clips.recipe, split)
         # A clip's copies place the same events, so only the originals need planning.
         originals = [clips.planner.plan(index, 0) for index in range(planned)]
-        trial = _try_out(clips, [clips.plan(index) for index in range(rendered)])
-        forecasts[split] = _scaled_up(clips, originals, trial)
-        busy, startup = busy + trial.seconds * len(clips) / rendered, max(startup, trial.startup)
-        placed += _labelled(trial.plans)
-        heard += trial.made.events
+        sample = [clips.plan(index) for index in range(rendered)]
+        made, size, first_seconds, seconds = _write_sample(clips, sample)
+        scale, events = len(clips) / planned, _placed_events(originals)
+        growth = scale * sum(plan.duration for plan in originals) / sum(plan.duration for plan in sample)
+        polyphony = Counter(plan.polyphony for plan in originals)
+        forecasts[split] = SplitForecast(
+            clips=len(clips),
+            planned=planned,
+            rendered=rendered,
+            hours=growth * made.hours,
+            events={name: round(scale * events[name]) for name in clips.classes},
+            polyphony={str(most): count / planned for most, count in sorted(polyphony.items())},
+            unlabelled=sum(not _placed_events([plan]) for plan in originals) / planned,
+            unplaced=round(scale * sum(plan.unplaced for plan in originals)),
+            erased=round(made.erased * len(clips) / rendered),
+            bytes=round(growth * size),
+        )
+        busy, startup = busy + seconds * len(clips) / rendered, max(startup, first_seconds)
+        placed += _placed_events(sample)
+        labelled += made.events
     cores = min(worker_count(jobs), worker_count(None))
     size = sum(each.bytes for each in forecasts.values())
     whole = Forecast(forecasts, size, round(_LAUNCH + startup + busy / cores, 1), cores)
-    return whole, list(_findings(whole, placed, heard))
+    return whole, list(_findings(whole, placed, labelled))
 
 
 def _sample_sizes(recipe: Recipe, split: str) -> tuple[int, int]:
@@ -95,7 +102,7 @@ def _sample_sizes(recipe: Recipe, split: str) -> tuple[int, int]:
     return planned, min(math.ceil(affordable / versions), originals) * versions
 
 
-def _labelled(plans: list[Plan]) -> Counter[str]:
+def _placed_events(plans: list[Plan]) -> Counter[str]:
     return Counter(
         label
         for plan in plans
@@ -105,7 +112,8 @@ def _labelled(plans: list[Plan]) -> Counter[str]:
     )
 
 
-def _try_out(clips: Soundscapes, plans: list[Plan]) -> _Trial:
+def _write_sample(clips: Soundscapes, plans: list[Plan]) -> tuple[Summary, int, Seconds, Seconds]:
+    """What the clips hold, their bytes, the time that a first clip takes, and the time for all of them."""
     # Decoding a source and loading the compiled loops happen once, so they are kept out of the clips' time.
     for plan in plans:
         parts: list[BackgroundPlan | EventPlan] = [*plan.backgrounds, *plan.events]
@@ -128,47 +136,27 @@ def _try_out(clips: Soundscapes, plans: list[Plan]) -> _Trial:
             size += sum(len(row) for row in rows.values())
         seconds = perf_counter() - warm
         size += sum(path.stat().st_size for path in layout.folder.rglob("*") if path.is_file())
-    return _Trial(seconds, warm - began, size, plans, summary)
+    return summary, size, warm - began, seconds
 
 
-def _scaled_up(clips: Soundscapes, plans: list[Plan], trial: _Trial) -> SplitForecast:
-    scale, events = len(clips) / len(plans), _labelled(plans)
-    growth = scale * sum(plan.duration for plan in plans) / sum(plan.duration for plan in trial.plans)
-    polyphony = Counter(plan.polyphony for plan in plans)
-    return SplitForecast(
-        clips=len(clips),
-        planned=len(plans),
-        rendered=len(trial.plans),
-        hours=growth * trial.made.hours,
-        events={name: round(scale * events[name]) for name in clips.classes},
-        polyphony={str(most): count / len(plans) for most, count in sorted(polyphony.items())},
-        unlabelled=sum(not _labelled([plan]) for plan in plans) / len(plans),
-        unplaced=round(scale * sum(plan.unplaced for plan in plans)),
-        erased=round(trial.made.erased * len(clips) / len(trial.plans)),
-        bytes=round(growth * trial.bytes),
-    )
-
-
-def _findings(whole: Forecast, placed: Counter[str], heard: Counter[str]) -> Iterator[Finding]:
-    events: Counter[str] = Counter()
+def _findings(whole: Forecast, placed: Counter[str], labelled: Counter[str]) -> Iterator[Finding]:
+    events = Counter[str]()
     for split in whole.splits.values():
         events.update(split.events)
     commonest = max(events, key=events.__getitem__, default="")
     if rare := [name for name, count in events.items() if count * _NOTABLE_IMBALANCE < events[commonest]]:
         message = (
-            f"{commonest!r} has over {_NOTABLE_IMBALANCE} times the events of {some_of(map(repr, rare))}; "
-            "a pool's `labels` can weigh them"
+            f"{commonest!r} has over {_NOTABLE_IMBALANCE} times the events of {some_of(map(repr, rare))}"
         )
-        yield Finding("imbalance", message, rare)
+        yield Finding("imbalance", f"{message}; a pool's `labels` can weigh them", rare)
     unplaced = sum(split.unplaced for split in whole.splits.values())
     if unplaced > _NOTABLE_LOSS * events.total():
-        message = (
-            f"about {unplaced:,} events will not fit, beside {events.total():,} labelled ones that will; "
-            "lower `count` or `duration`, or loosen the limits"
-        )
-        yield Finding("unplaced", message, [])
-    lost = [name for name, count in sorted(placed.items()) if count - heard[name] > _NOTABLE_LOSS * count + 1]
+        message = f"about {unplaced:,} events will not fit, beside {events.total():,} labelled ones that will"
+        yield Finding("unplaced", f"{message}; lower `count` or `duration`, or loosen the limits", [])
+    lost = [
+        name for name, count in sorted(placed.items()) if count - labelled[name] > _NOTABLE_LOSS * count + 1
+    ]
     if lost and any(split.erased for split in whole.splits.values()):
-        shares = some_of(f"{name!r} ({placed[name] - heard[name]} of {placed[name]})" for name in lost)
+        shares = some_of(f"{name!r} ({placed[name] - labelled[name]} of {placed[name]})" for name in lost)
         message = f"in the rendered sample, pitch, the sample rate or a step erased events of {shares}"
         yield Finding("erased", message, lost)

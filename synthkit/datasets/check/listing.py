@@ -1,6 +1,6 @@
 """What each bank offers a recipe, by class and split, and what of it goes unused."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -99,20 +99,17 @@ def list_bank(bank: Bank, catalog: Catalog, recipe: Recipe) -> BankListing:
         selected = [source for own in drawn_from(catalog, use).values() for source in own]
         for source in selected or bank.sources[use.role]:
             offered[use.role].setdefault(source.label, {})[source] = None
-    holdings = {
-        role: {
-            label: {split: _count(catalog, catalog.in_split(own, split)) for split in catalog.splits}
-            for label, own in sorted(labels.items())
-        }
-        for role, labels in offered.items()
-    }
+
+    def by_split(sources: Collection[Source]) -> dict[str, SourceCount]:
+        return {split: _count(catalog, catalog.in_split(sources, split)) for split in catalog.splits}
+
     usable = [source for sources in bank.sources.values() for source in sources]
     return BankListing(
         str(bank.index.folder),
         bank.settings.split.by,
         len(bank.index.recordings),
-        _count(catalog, usable).recordings,
-        holdings,
+        catalog.count_recordings(usable),
+        {role: {label: by_split(own[label]) for label in sorted(own)} for role, own in offered.items()},
         dict(sorted(bank.problems.items())),
         grouped_files(bank, catalog),
     )
@@ -167,8 +164,8 @@ def unused_data(bank: Bank, catalog: Catalog, negatives: bool) -> Iterator[Findi
 
 
 def _count(catalog: Catalog, sources: list[Source]) -> SourceCount:
-    units = {catalog.units[source.recording] for source in sources if source.recording in catalog.units}
-    return SourceCount(len(sources), len(units), round(sum(source.duration for source in sources), 3))
+    seconds = round(sum(source.duration for source in sources), 3)
+    return SourceCount(len(sources), catalog.count_recordings(sources), seconds)
 
 
 def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Recipe) -> Iterator[Finding]:

@@ -73,21 +73,14 @@ def stated_split(index: BankIndex) -> BankData | None:
         if all(named.values()) and splits["train"] and (splits["validate"] or splits["test"]):
             if column == "folder" and not splits["validate"]:
                 fractions = {"train": 0.8, "validate": 0.2, "test": 0}
-                return {
-                    "by": "auto",
-                    "fractions": fractions,
-                    "pin": {"test": [f"{v}/*" for v in splits["test"]]},
-                }
+                pin = {"test": [f"{value}/*" for value in splits["test"]]}
+                return {"by": "auto", "fractions": fractions, "pin": pin}
             return {"by": column} | {split: own for split, own in splits.items() if own}
     if len(folds := values("fold")) < 3 or not all(folds):
         return None
     held = max(len(folds) // 5, 1)
-    return {
-        "by": "fold",
-        "train": folds[: -2 * held],
-        "validate": folds[-2 * held : -held],
-        "test": folds[-held:],
-    }
+    train, validate, test = folds[: -2 * held], folds[-2 * held : -held], folds[-held:]
+    return {"by": "fold", "train": train, "validate": validate, "test": test}
 
 
 _NEVER_LABELS = re.compile(
@@ -125,9 +118,8 @@ def label_settings(
     if tables := found.facts if used else found.tables or found.facts:
         best = max(tables, key=lambda table: (table.path in regions, len(table.rows)))
         used, settings["table"] = [*used, best.path], best.path
-    spare = [table.path for table in (*found.tables, *found.facts) if table.path not in used]
-    if spare:
-        notes.append(f"A bank has one table, and these are not used: {some_of(path.name for path in spare)}.")
+    if spare := [table.path.name for table in (*found.tables, *found.facts) if table.path not in used]:
+        notes.append(f"A bank has one table, and these are not used: {some_of(spare)}.")
     if found.empty and "annotations" not in settings:
         notes.append(f"Not used, since they label no event: {some_of((p.name for p in found.empty), 5)}.")
     if found.unread:
@@ -192,9 +184,8 @@ def _table_of_files(path: Path, columns: ColumnMap) -> Table | None:
 
 def _has_loose_regions(table: Table) -> bool:
     """`start` and `end` may say where a file was cut from, but not if the file has several such rows."""
-    return bool(unused_time_columns(table)) and len({row.cells["path"] for row in table.rows}) < len(
-        table.rows
-    )
+    files = {row.cells["path"] for row in table.rows}
+    return bool(unused_time_columns(table)) and len(files) < len(table.rows)
 
 
 def _tells_of_splits(table: Table, files: list[str]) -> bool:
@@ -207,7 +198,5 @@ def _tells_of_splits(table: Table, files: list[str]) -> bool:
 
 def columns_used(given: Mapping[str, Sequence[str]], mapping: ColumnMap) -> dict[str, list[str]]:
     """Those of the user's columns that the tables read with `mapping` have."""
-    kept = {
-        role: [n for n in names if n.strip().lower() not in mapping.unused] for role, names in given.items()
-    }
+    kept = {role: [n for n in own if n.strip().lower() not in mapping.unused] for role, own in given.items()}
     return {role: names for role, names in kept.items() if names}
