@@ -17,6 +17,9 @@ from synthkit.errors import SettingError, SynthkitError, some_of, unknown
 from synthkit.plan import SourceRef
 from synthkit.runtime.workers import Workers
 
+_ADVICE = (
+    "Add recordings, or set `split: time` (divide each file) or `split: shared` (let splits share files)"
+)
 UNREVIEWED = (
     "audio far from the labels, or with no label file, may hold targets, so no background or decoy is cut from "
     "it. If every target is labelled, set the bank's `reviewed: all`; `reviewed` also takes a table of spans"
@@ -190,15 +193,13 @@ class Catalog:
 
     def _missing(self, use: BankUse, what: str, sources: Sequence[Source], split: str) -> SettingError:
         bank = self.banks[use.selection.bank or ""]
-        cause, losses = f"{what} has no recording in the split {split!r}", _losses(bank, use.role)
         if bank.settings.split.by == "time":
-            cause += f": that split's part of each file holds no sound, or no whole region{losses}"
+            why, advice = "that split's part of each file holds no sound, or no whole region", ""
         else:
-            cause += f": it has {self.count_recordings(sources)} independent recording(s) for {len(self.splits)} splits"
-            cause += (
-                f"{self._grouping(sources)}{losses}. Add recordings, or set `split: time` (divide each file) "
-            )
-            cause += "or `split: shared` (let splits share files)"
+            count = self.count_recordings(sources)
+            why = f"it has {count} independent recording(s) for {len(self.splits)} splits{self._grouping(sources)}"
+            advice = f". {_ADVICE}"
+        cause = f"{what} has no recording in the split {split!r}: {why}{_losses(bank, use.role)}{advice}"
         return SettingError((*bank.index.key, "split"), cause)
 
     def _grouping(self, sources: Sequence[Source]) -> str:
@@ -212,10 +213,8 @@ class Catalog:
 
 def _losses(bank: Bank, role: Role) -> str:
     """What the bank's settings withhold from a role."""
-    if role == "events" and bank.overlapped:
-        return (
-            f" ({bank.overlapped} sources were left out for overlapping others; `overlaps: label` keeps them)"
-        )
+    if role == "events" and (count := bank.overlapped):
+        return f" ({count} sources were left out for overlapping others; `overlaps: label` keeps them)"
     if role in ("backgrounds", "decoys") and bank.unreviewed():
         return f" ({UNREVIEWED})"
     return ""

@@ -18,7 +18,6 @@ import requests
 from filelock import FileLock
 
 from synthkit import __version__
-from synthkit.banks.listing import given_path
 from synthkit.banks.manifest import (
     FOLDER_NOTE,
     TABLE,
@@ -33,7 +32,7 @@ from synthkit.banks.manifest import (
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import read_table
-from synthkit.runtime.files import PARTIAL_SUFFIX, write_whole
+from synthkit.runtime.files import PARTIAL_SUFFIX, checked_path, write_whole
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import in_parallel
 
@@ -79,7 +78,7 @@ def fetch(
         'CC0'
     """
     manifest = manifest if isinstance(manifest, Manifest) else load_manifest(manifest)
-    copy = given_path(source).absolute() if source else None
+    copy = checked_path(source).absolute() if source else None
     if copy and not copy.exists():
         raise SynthkitError(f"{source}: no such file or folder")
     try:

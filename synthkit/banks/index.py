@@ -78,6 +78,8 @@ def names_recordings(column: str) -> bool:
 
 def _locate(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
     """A bank's folder and its table."""
+    if isinstance(spans := settings.reviewed, Path) and not os.path.exists(spans):  # noqa: PTH110 - never raises
+        raise SettingError((*key, "reviewed"), f"{spans} does not exist; give a path, or `all`")
     if settings.starter:
         from synthkit.banks.starter import starter_folder
 
@@ -105,8 +107,7 @@ def _locate(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
 class BankIndex:
     def __init__(self, name: str, settings: BankSettings, selected_by: Collection[str] = ()) -> None:
         """`selected_by` has the columns that pools and backgrounds name in their `where`."""
-        self.name, self._selected_by = name, selected_by
-        self.settings = settings
+        self.name, self.settings, self._selected_by = name, settings, selected_by
         self.key: Key = ("banks", name)
         self.folder, table_path = _locate(settings, self.key)
         self.unread: dict[str, Path] = {}
@@ -119,12 +120,8 @@ class BankIndex:
             self.recordings = self._recordings()
             if self.annotated:
                 self._add_annotations()
-            if isinstance(path := settings.reviewed, Path):
-                if not os.path.exists(path):  # noqa: PTH110 - never raises
-                    raise SettingError(
-                        (*self.key, "reviewed"), f"{path} does not exist; give a path, or `all`"
-                    )
-                for recording, spans in self._labelled(path):
+            if isinstance(settings.reviewed, Path):
+                for recording, spans in self._labelled(settings.reviewed):
                     recording.reviewed = spans
         self._files = [recording.file for recording in self.recordings]
         if settings.rename:
@@ -215,9 +212,7 @@ class BankIndex:
                     )
 
     def _add_annotations(self) -> None:
-        found: dict[BankFile, list[tuple[Annotation, Columns]]] = {}
-        if self.table and self._has_region_rows:
-            found = self._regions(self.table)
+        found = self._regions(self.table) if self.table and self._has_region_rows else {}
         if path := self.settings.annotations:
             for recording, annotations in self._labelled(path, besides=self.settings.reviewed):
                 found.setdefault(recording, []).extend((each, {}) for each in annotations)
@@ -251,17 +246,12 @@ class BankIndex:
         return [(by_file[file], annotations) for file, annotations in labels.items() if file in by_file]
 
     def _regions(self, table: Table) -> dict[BankFile, list[tuple[Annotation, Columns]]]:
-        column = self._label_column
-        rows = [
-            Row(
-                row.line,
-                row.cells | {"path": recording.file, "label": (recording.columns | row.cells)[column]},
-            )
-            if column != "label" and row.cells["onset"]
-            else Row(row.line, row.cells | {"path": recording.file})
-            for recording in self.recordings
-            for row in recording.rows
-        ]
+        column, rows = self._label_column, []
+        for recording in self.recordings:
+            for row in recording.rows:
+                rows.append(own := Row(row.line, row.cells | {"path": recording.file}))
+                if column != "label" and row.cells["onset"]:
+                    own.cells["label"] = (recording.columns | row.cells)[column]
         columns = table.columns if column == "label" else [*table.columns, "label"]
         cells = {table.where(row): row.cells for row in rows}
         group = self.settings.group.column if self.settings.group else None

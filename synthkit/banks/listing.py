@@ -14,7 +14,6 @@ from synthkit.errors import Key, SettingError, SynthkitError, nearest, some_of, 
 from synthkit.formats.labels import Spellings, in_other_folder
 from synthkit.formats.tables import Row, Table
 from synthkit.runtime.files import read_json
-from synthkit.settings import at_home
 
 _READABLE = "wav wave bwf rf64 w64 flac ogg oga opus mp3 mp2 aif aiff aifc au snd caf sph nist voc"
 _UNREADABLE = "m4a aac wma mp4 webm ape wv amr 3gp wac w4v"
@@ -22,13 +21,6 @@ AUDIO_SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READABLE} {_UNREADABLE}".s
 """Formats that libsndfile cannot read are listed too, so that they are reported and not passed over."""
 _WORD_GAP = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d_])|^\s+|\s+$")
 _OUTPUT_INDEXES = ("dataset.json", "augment.json", "replay.json", "to-scaper.json")
-
-
-def given_path(path: str | os.PathLike[str]) -> Path:
-    """A public function's argument, with `~` expanded."""
-    if not isinstance(path, str | os.PathLike):
-        raise SynthkitError(f"a file or a folder is given as text or as a Path, not {path!r:.60}")
-    return at_home(Path(path))
 
 
 def audio_files(folder: Path, *, outputs: bool = False) -> list[str]:

@@ -14,12 +14,12 @@ from typing import Annotated, Self
 from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
-from synthkit.banks.listing import audio_files, composed, folder_labels, given_path
+from synthkit.banks.listing import audio_files, composed, folder_labels
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
 from synthkit.formats.bundled import bundled
 from synthkit.formats.labels import match_recordings
 from synthkit.formats.tables import MEASURES, read_table
-from synthkit.runtime.files import read_json, read_text, write_whole
+from synthkit.runtime.files import checked_path, read_json, read_text, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import in_parallel
 from synthkit.settings import Settings, as_text
@@ -134,7 +134,7 @@ def built_in_manifests() -> dict[str, Path]:
 def load_manifest(name_or_path: str | os.PathLike[str]) -> Manifest:
     """Read a built-in manifest by its name, or any other by its path."""
     built_in = built_in_manifests()
-    path = built_in.get(str(name_or_path)) or given_path(name_or_path)
+    path = built_in.get(str(name_or_path)) or checked_path(name_or_path)
     if not path.suffix and not path.is_file():
         raise SynthkitError(unknown("manifest", name_or_path, built_in))
     data = read_json(path)
@@ -244,12 +244,12 @@ def manifest(
         >>> sk.manifest("sounds", verify="sounds.json").same
         True
     """
-    folder, table = given_path(folder), given_path(table) if table else None
+    folder, table = checked_path(folder), checked_path(table) if table else None
     if verify and not out:
         return verify_bank(load_manifest(verify), folder, table)
     if verify or not out:
         raise SynthkitError("give either -o FILE, to write a manifest, or --verify MANIFEST")
-    check_output_files([out := given_path(out)], None)
+    check_output_files([out := checked_path(out)], None)
     save_manifest(described := describe_bank(folder, table, licence, credit), out)
     return WrittenManifest(str(out), len(described.files))
 

@@ -53,9 +53,8 @@ class SplitSettings(Settings):
     def _keys_suit_the_method(self) -> Self:
         if self.by in _METHODS:
             for key in self.folds:
-                raise BadKeyError(
-                    key, f"{unknown('key', key, type(self).model_fields)} (or set `by: COLUMN`)"
-                )
+                cause = unknown("key", key, type(self).model_fields)
+                raise BadKeyError(key, f"{cause} (or set `by: COLUMN`)")
         elif not self.folds:
             raise ValueError(f"list each split's values of {self.by!r}, as in `train: [1, 2], test: [3]`")
         suited = {"auto": {"rotate", "fractions", "pin", "official"}, "time": {"fractions"}, "shared": set()}
@@ -96,6 +95,10 @@ class GroupSettings(Settings):
         return self
 
 
+def _group_column(value: Any) -> Any:
+    return {"column": value} if isinstance(value, str) else value
+
+
 def _manifest(value: Any) -> Any:
     return str(as_path(value)) if isinstance(value, str) and value.endswith(".json") else value
 
@@ -134,14 +137,7 @@ class BankSettings(Settings):
     """What to do about empty, damaged or silent files. Skipped ones are counted and named."""
     overlaps: Literal["skip", "label"] = "skip"
     """For a region that another overlaps, or a file with several labels: leave it out, or label both sounds."""
-    group: (
-        Annotated[
-            GroupSettings,
-            BeforeValidator(lambda value: {"column": value} if isinstance(value, str) else value),
-            also_as({"type": "string"}),
-        ]
-        | None
-    ) = None
+    group: Annotated[GroupSettings, BeforeValidator(_group_column), also_as({"type": "string"})] | None = None
     """A column, or `{pattern: ...}`. By default the column `group` or `recording`, if there is one."""
     ungroup: dict[Evidence, OneOrMore[FilePattern]] = Field(default_factory=dict)
     """Files that are separate recordings though their `names`, `columns` or `audio` suggest one; "*" is all."""

@@ -103,13 +103,7 @@ def _sample_sizes(recipe: Recipe, split: str) -> tuple[int, int]:
 
 
 def _placed_events(plans: list[Plan]) -> Counter[str]:
-    return Counter(
-        label
-        for plan in plans
-        for event in plan.events
-        if event.labelling != "none"
-        for label in {event.label, *(other for other, _, _ in event.co_labels)}
-    )
+    return Counter(label for plan in plans for event in plan.events for label in event.classes)
 
 
 def _write_sample(clips: Soundscapes, plans: list[Plan]) -> tuple[Summary, int, Seconds, Seconds]:

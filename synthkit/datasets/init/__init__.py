@@ -13,15 +13,10 @@ import numpy as np
 
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.index import BankIndex
-from synthkit.banks.listing import audio_files, composed, files_in, given_path
+from synthkit.banks.listing import audio_files, composed, files_in
 from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.banks.sources import Source
-from synthkit.datasets.check.listing import (
-    borrowed_files,
-    grouped_files,
-    grouping_lines,
-    unused_data,
-)
+from synthkit.datasets.check.listing import borrowed_files, grouped_files, grouping_lines, unused_data
 from synthkit.datasets.init.survey import (
     BankData,
     background_folder,
@@ -39,7 +34,7 @@ from synthkit.formats.columns import ColumnMap
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
-from synthkit.runtime.files import write_whole
+from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import Workers
 from synthkit.settings import as_list
@@ -47,6 +42,7 @@ from synthkit.settings import as_list
 __all__ = ["Draft", "init"]
 
 _CLIPS = {"train": 1200, "validate": 300, "test": 300}
+_RECIPES = (".yaml", ".yml")
 _CLIP: Seconds = 10
 _LONGEST_CLIP: Seconds = 60
 _LONGEST_EVENT: Seconds = 6
@@ -55,7 +51,7 @@ _MOST_EVENTS = 4
 _ULTRASONIC_RATE = 96_000
 _LONG_RECORDING: Seconds = 20
 """From here on, the parts of a file make sources of their own."""
-_WAYS_OUT = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
+_ADVICE = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
 
 
 class _Trial:
@@ -96,16 +92,13 @@ def _divided(first: _Trial, stated: BankData | None, notes: list[str]) -> _Trial
         except SettingError as error:
             cause = error.cause
         notes.append(f"The folder's own division is not used: {cause}.")
-    trials = [first]
-    if median(source.span.probe.info.duration for source in first.sources("events")) >= _LONG_RECORDING:
+    sources, trials = first.sources("events"), [first]
+    if median(source.span.probe.info.duration for source in sources) >= _LONG_RECORDING:
         trials.append(first.changed(split="time"))
     best = max(trials, key=lambda trial: len(trial.labels_everywhere("events")))
-    classes = len({source.label for source in first.sources("events")})
-    if 2 * len(best.labels_everywhere("events")) >= classes:
+    if 2 * len(best.labels_everywhere("events")) >= len({source.label for source in sources}):
         return best
-    notes.append(
-        f"Most classes have too few recordings to split, so there is only a train split. {_WAYS_OUT}"
-    )
+    notes.append(f"Most classes have too few recordings to split, so there is only a train split. {_ADVICE}")
     return first.changed(["train"], split="auto")
 
 
@@ -163,18 +156,14 @@ def init(
         >>> draft.classes, draft.sample_rate
         (['dog'], 8000)
     """
-    out, workers, notes = given_path(out), Workers(jobs, progress), list[str]()
+    out, workers, notes = checked_path(out), Workers(jobs, progress), list[str]()
     folder, files = _audio_in(folder)
-    spans = given_path(reviewed).resolve() if reviewed and reviewed != "all" else None
+    spans = checked_path(reviewed).expanduser().resolve() if reviewed and reviewed != "all" else None
     given = [folder, _audio_in(backgrounds)[0]] if backgrounds else [folder]
-    inputs = (
-        each / name for each in given for name in files_in(each) if not name.endswith((".yaml", ".yml"))
-    )
+    inputs = (each / name for each in given for name in files_in(each) if not name.endswith(_RECIPES))
     check_output_files([out], overwrite, inputs=chain(inputs, [spans] if spans else []))
     if not isinstance(columns or {}, Mapping):
-        raise SynthkitError(
-            f"columns must be a mapping, such as {{'path': 'recording'}}, not {columns!r:.60}"
-        )
+        raise SynthkitError(f"`columns` must be a mapping of names to columns, not {columns!r:.60}")
     mapped = {role: [str(name) for name in as_list(own)] for role, own in (columns or {}).items()}
     beside = background_folder(files)
     settings: BankData = {"path": folder}
@@ -210,7 +199,7 @@ def init(
 
 
 def _audio_in(folder: str | Path) -> tuple[Path, list[str]]:
-    if not (path := given_path(folder)).is_dir():
+    if not (path := checked_path(folder).expanduser()).is_dir():
         cause = "is a file; give its folder" if path.exists() else "no such folder"
         raise SynthkitError(f"{folder}: {cause}")
     if not (files := audio_files(path)):
@@ -305,7 +294,7 @@ def _recipe(name: str, events: _Trial, places: _Trial | None, notes: list[str]) 
     pools = [YamlBlock(bank="sounds", count={"integers": [1, _MOST_EVENTS]}, **shape)]
     divisible = events.labels_everywhere("events")
     if scarce := sorted({source.label for source in sources} - divisible):
-        notes.append(f"Left out, with too few recordings to split: {some_of(map(repr, scarce))}. {_WAYS_OUT}")
+        notes.append(f"Left out, with too few recordings to split: {some_of(map(repr, scarce))}. {_ADVICE}")
         pools[0]["labels"] = sorted(divisible)
 
     background = {"noise": "white" if rate > _ULTRASONIC_RATE else "pink"}
