@@ -264,7 +264,9 @@ class BankIndex:
         """An annotated recording has a row per annotation, and stays if any of them does."""
         rows: list[tuple[BankFile, Annotation | None, Columns]] = []
         for recording in self.recordings:
-            rows += [(recording, *each) for each in recording.annotations or [(None, recording.columns)]]
+            rows += [(recording, *each) for each in recording.annotations]
+            if not recording.annotations:
+                rows.append((recording, None, recording.columns))
             if recording.other_labels and self.table:
                 listed = self.table.labels(recording.rows[0], self._label_column)
                 rows += [(recording, None, recording.columns | {self._label_column: each}) for each in listed]

@@ -246,8 +246,8 @@ class Division:
         members: dict[Stratum, dict[Unit, None]] = {}
         for pool, sources in pools.items():
             for source in sources:
-                for stratum in ((*pool, source.label), pool) if source.recording in self.units else ():
-                    members.setdefault(stratum, {})[self.units[source.recording]] = None
+                for key in ((*pool, source.label), pool) if source.recording in self.units else ():
+                    members.setdefault(key, {})[self.units[source.recording]] = None
         members = {stratum: units for stratum, units in members.items() if len(units) >= len(splits)}
         strata_of: dict[Unit, list[Stratum]] = {}
         for stratum, units in members.items():

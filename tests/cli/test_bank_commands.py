@@ -6,6 +6,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
+import synthkit as sk
 from synthkit.banks.manifest import locate
 from synthkit.cli import banks
 from synthkit.errors import SynthkitError
@@ -48,6 +49,25 @@ def test_a_colleague_verifies_a_copy():
         run("fetch m.json --from theirs")
     with pytest.raises(SynthkitError, match="already exists"):
         run("manifest theirs -o m.json")
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: sk.manifest("mine"), "give either"),
+        (lambda: sk.manifest("mine", "m.json", verify="m.json"), "give either"),
+        (lambda: sk.manifest(5, "m.json"), "a str or a Path"),
+        (lambda: sk.manifest("mine", "m.json", licence=["CC0"]), "licence"),
+        (lambda: sk.fetch(None), "a str or a Path"),
+        (lambda: sk.fetch("esc10", "nowhere"), "no such file or folder"),
+        (lambda: sk.init("mine", columns=["path"]), "must be a mapping"),
+        (lambda: sk.init("mine", backgrounds=3), "a str or a Path"),
+        (lambda: sk.check(3), "a recipe is a file"),
+    ],
+)
+def test_the_functions_refuse_bad_arguments(call, cause):
+    with pytest.raises(SynthkitError, match=cause):
+        call()
 
 
 def test_regions_travel_with_the_manifest():
