@@ -165,7 +165,7 @@ class WithPartner(Transform):
         return {"partner": partner + (own is not None and partner >= own), **super().draw(rng, context)}
 
     def partner(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        """Cropped or padded at its end to the clip's length."""
+        """The clip that was drawn, cropped or padded at its end to the length of `clip`."""
         return fit((self.partners or context.partners)[drawn["partner"]], clip.samples)
 
 

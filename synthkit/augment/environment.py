@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, TypeAdapter
 
 from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context, UsingBanks
-from synthkit.augment.filters import Boost, Frequency, band_controls, octaves, through
+from synthkit.augment.filters import Boost, Frequency, apply_filters, band_controls, octaves
 from synthkit.augment.stems import filtered, with_noise
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
@@ -271,4 +271,4 @@ class Microphone(FromBank):
             return self._measured.apply(clip, drawn, context, may_erase=True)
         low, high, rate = drawn["low_cut"], drawn["high_cut"], clip.sample_rate
         ripples = band_controls(drawn["ripple"], (low, max(min(high, rate / 2), 2 * low)), rate)
-        return through(clip, np.concatenate([butterworth((low, high), rate, order=2), ripples]))
+        return apply_filters(clip, np.concatenate([butterworth((low, high), rate, order=2), ripples]))

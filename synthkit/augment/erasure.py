@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.augment.standing_out import Followed, Follower
+from synthkit.augment.tracking import BandTracker, EventPowers
 from synthkit.clip import ERASED, Clip, Event, Stem
 from synthkit.dsp.activity import FRAME_RATE, Envelope, Values, band_edges, envelope, runs
 from synthkit.dsp.jit import inlined, kernel
@@ -27,7 +27,7 @@ _INAUDIBLE = 1e-5
 """A sound with less of its power left is gone, whatever has become of its background."""
 _SHORTEST_CUT = 15
 """Frames. Shorter gaps are closed in labels anyway."""
-_SHORTEST_REST = 3
+_SHORTEST_REMAINDER = 3
 """Frames. A tone's edges click, and a click passes any filter."""
 _DRIFT = 2
 """Frames by which a stretch may move a sound."""
@@ -56,7 +56,7 @@ def without_erased(
     )
     sounding, *floors = _occupancy(*mix, np.array(frames))
     allowance = _allowance(floors[1] / floors[0] if floors[0] else 1.0)
-    rests, follower, cut = [], None, None
+    remainders, tracker, cut = [], None, None
     judged: dict[int | None, tuple[Envelope, Envelope]] = {}
     for event, (start, end) in zip(after.events, frames, strict=True):
         least = _KEPT_POWER / event.remaining / allowance
@@ -65,22 +65,22 @@ def without_erased(
                 old, new = (_stem_envelope(stem, rate) for stem in stems[event.origin])
                 judged[event.origin] = _aligned(old, new, count, stretch or 0.0)
             kept, cuts = _losses(*judged[event.origin], sounding[:0], 0.0, 0.0, start, end, least)
-            rests.append(_rest(event, kept * allowance, cuts))
+            remainders.append(_remainder(event, kept * allowance, cuts))
             continue
         box = event.band and (event.band[0] / ratio, event.band[1] / ratio)
         if by_bands := box or not (before.isolated or _is_clear(*mix, sounding, start, end)):
             cut = _cut_frequencies(before.sample_rate, gains) if cut is None else cut
             by_bands = _may_lie_in(cut, box, before.sample_rate)
         if by_bands:
-            follower = follower or Follower(before, after, _sounding(before), ratio)
+            tracker = tracker or BandTracker(before, after, _sounding(before), ratio)
             was = Event(event.label, event.onset / (stretch or 1), event.offset / (stretch or 1), band=box)
-            kept, cuts = _band_losses(follower.follow(was, event), start, end, least, False)
+            kept, cuts = _band_losses(tracker.track(was, event), start, end, least, False)
         elif box:
             kept, cuts = 1 / allowance, []
         else:
             kept, cuts = _losses(*mix, sounding, floors[0], floors[1], start, end, least)
-        rests.append(_rest(event, kept * allowance, cuts))
-    return _with_rests(after, rests)
+        remainders.append(_remainder(event, kept * allowance, cuts))
+    return _with_remainders(after, remainders)
 
 
 def _cut_frequencies(sample_rate: int, gains: Gains | None) -> list[Hertz]:
@@ -95,7 +95,10 @@ def _probes(sample_rate: int) -> Values:
 
 
 def _may_lie_in(cut: list[Hertz], box: Band | None, sample_rate: int) -> bool:
-    """Without a box, it is not sought in the lowest bands, where ambience is loudest, or at the edge of hearing."""
+    """Whether an event may have sound at a cut frequency.
+
+    Without a box, the lowest bands do not count, since ambience is loudest there. Nor does the edge of hearing.
+    """
     if box:
         return any(box[0] / 1.13 <= frequency <= box[1] * 1.13 for frequency in cut)
     lowest = band_edges(sample_rate)[2]
@@ -116,7 +119,7 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
     """
     if after.supervision != "strong":
         return after
-    follower, rests = Follower(before, after, _sounding(before)), []
+    tracker, remainders = BandTracker(before, after, _sounding(before)), []
     # After a residual, a stem no longer holds what is left of its source.
     are_true = not any(stem.role == "residual" for stem in before.stems)
     stems: dict[int | None, Stem] = {
@@ -125,21 +128,21 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
     frames = _frames(after.events, math.ceil(after.duration * FRAME_RATE))
     for old, event, (start, end) in zip(origins, after.events, frames, strict=True):
         if old is None or old.remaining != event.remaining:
-            rests.append([event])
+            remainders.append([event])
             continue
-        followed = follower.follow(old, event, stems.get(old.origin))
+        powers = tracker.track(old, event, stems.get(old.origin))
         # What every band has lost is the step's gain, which erases nothing.
-        allowance = _allowance(min(followed.fall, followed.best * _KEPT_POWER * 10))
-        kept, cuts = _band_losses(followed, start, end, _KEPT_POWER / event.remaining / allowance, True)
-        if event.band and followed.elsewhere.sum() > followed.new.sum():
+        allowance = _allowance(min(powers.fall, powers.best * _KEPT_POWER * 10))
+        kept, cuts = _band_losses(powers, start, end, _KEPT_POWER / event.remaining / allowance, True)
+        if event.band and powers.elsewhere.sum() > powers.new.sum():
             event = replace(event, band=None)
-        rests.append(_rest(event, min(kept * allowance, 1.0), cuts))
-    return _with_rests(after, rests)
+        remainders.append(_remainder(event, min(kept * allowance, 1.0), cuts))
+    return _with_remainders(after, remainders)
 
 
-def _with_rests(clip: Clip, rests: list[list[Event]]) -> Clip:
-    events = [event for rest in rests for event in rest]
-    return clip.changed(events=events, erased=clip.erased + rests.count([]))
+def _with_remainders(clip: Clip, remainders: list[list[Event]]) -> Clip:
+    events = [event for parts in remainders for event in parts]
+    return clip.changed(events=events, erased=clip.erased + remainders.count([]))
 
 
 def _frames(events: Sequence[Event], count: int) -> list[tuple[int, int]]:
@@ -159,18 +162,18 @@ def _allowance(fall: float) -> float:
 
 
 def _band_losses(
-    followed: Followed, start: int, end: int, least: float, may_move: bool
+    powers: EventPowers, start: int, end: int, least: float, may_move: bool
 ) -> tuple[float, list[tuple[int, int]]]:
     """As `_losses`. With `may_move`, sound that has appeared in other bands counts as the event's."""
-    old, new = followed.old, followed.new + followed.elsewhere if may_move else followed.new
+    old, new = powers.old, powers.new + powers.elsewhere if may_move else powers.new
     had, has = old.sum(), new.sum()
     if not had:
         return 1.0, []
-    # Noise that the step added is no rest of the event.
-    if has < least * had or has < min(2 * followed.ambience, 0.01 * min(followed.fall, 1) * had):
+    # Noise that the step added must not pass for what is left of the event.
+    if has < least * had or has < min(2 * powers.ambience, 0.01 * min(powers.fall, 1) * had):
         return 0.0, []
     least, scale = min(least, _KEPT_POWER), (end - start) / len(old)
-    gone = ((old > 1e-3 * old.max()) & (new < least * old)) | (followed.overall < _INAUDIBLE**2)
+    gone = ((old > 1e-3 * old.max()) & (new < least * old)) | (powers.overall < _INAUDIBLE**2)
     cuts = [(start + round(first * scale), start + round(last * scale)) for first, last in runs(gone, 1.0)]
     return has / had, [(first, last) for first, last in cuts if last - first >= _SHORTEST_CUT]
 
@@ -180,7 +183,7 @@ def _stem_envelope(stem: Stem, sample_rate: int) -> Envelope:
     return np.concatenate([lead, envelope(stem.audio, sample_rate)])
 
 
-def _rest(event: Event, kept: float, cuts: list[tuple[int, int]]) -> list[Event]:
+def _remainder(event: Event, kept: float, cuts: list[tuple[int, int]]) -> list[Event]:
     """What is left of an event that has kept this share of its power."""
     if not kept:
         return []
@@ -190,7 +193,7 @@ def _rest(event: Event, kept: float, cuts: list[tuple[int, int]]) -> list[Event]
         return [event]
     edges = [event.onset, *(frame / FRAME_RATE for cut in cuts for frame in cut), event.offset]
     parts = zip(edges[::2], edges[1::2], strict=True)
-    return [event.moved(a, b) for a, b in parts if (b - a) * FRAME_RATE >= _SHORTEST_REST]
+    return [event.moved(a, b) for a, b in parts if (b - a) * FRAME_RATE >= _SHORTEST_REMAINDER]
 
 
 @kernel
@@ -272,7 +275,7 @@ def _losses(
     cuts = [(start + first, start + last) for first, last in runs(gone, 1.0) if last - first >= _SHORTEST_CUT]
     if old <= 3 * count * old_floor:
         return 1.0, cuts
-    # The floor is only an estimate, so a rest that is small beside both it and the event is none.
+    # The floor is only an estimate, so a remainder that is small beside both it and the event counts as 0.
     return 0.0 if new < least * old + min(0.5 * count * new_floor, 0.03 * old) else new / old, cuts
 
 

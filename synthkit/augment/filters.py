@@ -35,7 +35,7 @@ def tone_control(shape: Shape, frequency: Hertz, sample_rate: int, q: float, gai
     return biquad(shape, frequency, sample_rate, q, gain / 2)
 
 
-def through(clip: Clip, *branches: Sections) -> Clip:
+def apply_filters(clip: Clip, *branches: Sections) -> Clip:
     """The sum of the clip through each cascade."""
 
     def process(audio: Audio) -> Audio:
@@ -71,7 +71,7 @@ class _Filter(Transform):
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]: ...
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return through(clip, *self.branches(drawn, clip.sample_rate))
+        return apply_filters(clip, *self.branches(drawn, clip.sample_rate))
 
 
 class _Pass(_Filter):

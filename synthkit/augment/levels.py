@@ -6,7 +6,7 @@ import numpy as np
 
 from synthkit.augment.base import Transform
 from synthkit.augment.chain import Context
-from synthkit.augment.stems import about_offset, each_stem, scaled, with_residual
+from synthkit.augment.stems import each_stem, ignoring_offset, scaled, with_residual
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between, fixed
 from synthkit.dsp.mix import compressor_gains, peak
@@ -50,7 +50,7 @@ class Compress(Transform):
     """Seconds: the time constant with which the gain recovers."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return about_offset(clip, lambda sound: self._compressed(sound, drawn))
+        return ignoring_offset(clip, lambda sound: self._compressed(sound, drawn))
 
     def _compressed(self, clip: Clip, drawn: Drawn) -> Clip:
         gains = compressor_gains(clip.audio, clip.sample_rate, **drawn)
@@ -76,7 +76,7 @@ class Clipping(Transform):
     """Bend the waveform towards that level along a tanh."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return about_offset(clip, lambda sound: self._clipped(sound, drawn))
+        return ignoring_offset(clip, lambda sound: self._clipped(sound, drawn))
 
     def _clipped(self, clip: Clip, drawn: Drawn) -> Clip:
         ceiling = np.float32(peak(clip.audio) * to_gain(drawn["level"]))

@@ -34,9 +34,9 @@ def below_full_scale(clip: Clip) -> Clip:
     return scaled(clip, gain).changed(gain=clip.gain * gain)
 
 
-def centred(clip: Clip) -> Audio:
+def without_offset(clip: Clip) -> Audio:
     """The audio without its DC offset, which is no sound and must not count in a level. Mostly the audio itself."""
-    if clip.plan or clip.isolated or not _may_lean(clip.audio):
+    if clip.plan or clip.isolated or not _may_have_offset(clip.audio):
         return clip.audio
     blocks = clip.audio[:, : clip.samples - clip.samples % _BLOCKS].reshape(clip.channels, _BLOCKS, -1)
     means = blocks.mean(axis=2, dtype=np.float64)
@@ -47,7 +47,7 @@ def centred(clip: Clip) -> Audio:
 
 
 @kernel
-def _may_lean(audio: Audio) -> bool:
+def _may_have_offset(audio: Audio) -> bool:
     """Whether, by a few samples from all over it, a channel's mean is a hundredth of its power or more."""
     for channel in audio:
         total = energy = 0.0
@@ -59,9 +59,9 @@ def _may_lean(audio: Audio) -> bool:
     return False
 
 
-def about_offset(clip: Clip, change: Callable[[Clip], Clip]) -> Clip:
+def ignoring_offset(clip: Clip, change: Callable[[Clip], Clip]) -> Clip:
     """After a change that depends on level, made to the sound without its DC offset, which is then put back."""
-    if (audio := centred(clip)) is clip.audio:
+    if (audio := without_offset(clip)) is clip.audio:
         return change(clip)
     changed = change(with_residual(clip, audio, "offset"))
     return with_residual(changed, changed.audio + (clip.audio - audio), "offset")
@@ -70,7 +70,7 @@ def about_offset(clip: Clip, change: Callable[[Clip], Clip]) -> Clip:
 def with_noise(clip: Clip, noise: Audio, snr: Decibels, label: str) -> Clip:
     """With more background, whose RMS is `snr` below the clip's. Mono noise goes to every channel."""
     level = rms(noise, clip.sample_rate)
-    gain = level and to_gain(-snr) * rms(centred(clip), clip.sample_rate) / level
+    gain = level and to_gain(-snr) * rms(without_offset(clip), clip.sample_rate) / level
     audio = gain * (noise if len(noise) == clip.channels else noise.repeat(clip.channels, axis=0))
     stems = [*clip.stems, Stem("background", label, 0, audio.copy())] if clip.stems else []
     audio += clip.audio

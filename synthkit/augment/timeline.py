@@ -154,11 +154,11 @@ def rescaled(clip: Clip, audio: Audio, stems: Sequence[Stem], ratio: float = 1.0
     return clip.changed(audio=audio, events=events, stems=stems, unreviewed=unreviewed, marks=marks)
 
 
-_BY_KNOWLEDGE: tuple[Supervision, ...] = ("none", "weak", "strong")
+_WEAKEST_FIRST: tuple[Supervision, ...] = ("none", "weak", "strong")
 
 
 def summed(clip: Clip, other: Clip, *, weights_add: bool = False) -> Clip:
-    """Two clips of one length, added. The result knows only as much of its labels as both do.
+    """Two clips of one length, added. The result has the weaker supervision of the two.
 
     Its labels are the union. With `weights_add`, the soft targets of a class that is in both are summed.
     """
@@ -187,6 +187,6 @@ def summed(clip: Clip, other: Clip, *, weights_add: bool = False) -> Clip:
         events=sorted([*clip.events, *joining], key=lambda event: event.onset),
         unreviewed=[*clip.unreviewed, *other.unreviewed],
         marks=[*clip.marks, *other.marks],
-        supervision=min(clip.supervision, other.supervision, key=_BY_KNOWLEDGE.index),
+        supervision=min(clip.supervision, other.supervision, key=_WEAKEST_FIRST.index),
         stems=stems,
     )

@@ -164,7 +164,7 @@ class Beta(Distribution):
         return float(betaincinv(*self.beta, probability))
 
 
-class _Listed(Distribution):
+class _Discrete(Distribution):
     gapless = False
 
     @abstractmethod
@@ -194,7 +194,7 @@ class _Listed(Distribution):
         return values[bisect_right(probabilities, probability)]
 
 
-class Choice(_Listed):
+class Choice(_Discrete):
     """One of a list of values, or of a mapping from values to weights.
 
     Example:
@@ -236,7 +236,7 @@ class PoissonShape(Bounds):
         return self
 
 
-class Poisson(_Listed):
+class Poisson(_Discrete):
     """A count of things that happen independently, truncated at `min` and `max`.
 
     Example:

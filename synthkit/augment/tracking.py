@@ -29,7 +29,7 @@ _CHANCE, _CERTAIN = 0.25, 20
 """A band with less than this share of the greatest prominence is a gust, unless it has so many times enough."""
 
 
-class Followed(NamedTuple):
+class EventPowers(NamedTuple):
     """An event's power in each of its frames, which divide it evenly."""
 
     old: Values
@@ -46,7 +46,7 @@ class Followed(NamedTuple):
     """The gain of the band that lost least."""
 
 
-class Follower:
+class BandTracker:
     """`sounding` counts the events in each 10 ms frame of `before`. The step multiplied frequencies by `ratio`."""
 
     def __init__(self, before: Clip, after: Clip, sounding: NDArray[np.int64], ratio: float = 1.0) -> None:
@@ -54,7 +54,7 @@ class Follower:
         self._edges = band_edges(before.sample_rate)
         self._free = _free_frames(sounding)
 
-    def follow(self, old: Event, new: Event, stem: Stem | None = None) -> Followed:
+    def track(self, old: Event, new: Event, stem: Stem | None = None) -> EventPowers:
         """`old` is the event before the step, and `stem` its sound then, if that is known."""
         before, after, rate = self._before, self._after, self._before.sample_rate
         length = old.offset - old.onset
@@ -68,7 +68,7 @@ class Follower:
             shares = np.minimum(own / (mix[:count] + 1e-300), 1)
         else:
             shares = _shares(mix, count, left, alone | bool(old.band), self._edges, *self._bands_in(old.band))
-        return Followed(*_compared(mix, result, shares))
+        return EventPowers(*_compared(mix, result, shares))
 
     def _bands_in(self, box: Band | None) -> tuple[int, int]:
         """Those that lie wholly inside, or else the one around its middle."""
