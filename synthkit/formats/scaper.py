@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -13,7 +13,6 @@ from synthkit.runtime.files import taking_apart
 _NAMESPACES = ("scaper", "sound_event")
 """The second is Scaper 0.1's."""
 _LONGEST: Seconds = 24 * 3600
-_Model = TypeVar("_Model", bound=BaseModel)
 _Time = Annotated[float, Field(ge=0, le=_LONGEST)]
 _Length = Annotated[float, Field(gt=0, le=_LONGEST)]
 _Level = Annotated[float, Field(ge=-200, le=200)]
@@ -23,18 +22,13 @@ class _Lenient(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class ScaperEvent(_Lenient):
-    """What a label needs of an observation. Its times are those after any trim."""
+class ScaperSound(_Lenient):
+    """An observation. `time` and `duration` are those after any trim, and the other times those before."""
 
     role: Literal["foreground", "background"]
     label: str
     time: Seconds
     duration: Seconds
-
-
-class ScaperSound(ScaperEvent):
-    """With all that is needed to render it. These times are those before any trim."""
-
     source_file: str
     source_time: _Time = 0.0
     event_time: _Time
@@ -48,10 +42,6 @@ class ScaperSound(ScaperEvent):
 class Trim(_Lenient):
     slice_start: _Time
     slice_end: _Length
-
-
-class _Events(_Lenient):
-    placed: list[ScaperEvent]
 
 
 class ScaperScene(_Lenient):
@@ -118,12 +108,6 @@ def scaper_sounds(layer: Any) -> list[dict[str, Any]]:
     return [each["value"] | {"time": each["time"], "duration": each["duration"]} for each in layer["data"]]
 
 
-def scaper_events(path: Path, layer: Any) -> dict[int, ScaperEvent]:
-    """The foreground events, by their number among the observations. These need no settings in the file."""
-    placed = _validated(_Events, path, {"placed": scaper_sounds(layer)}).placed
-    return {number: each for number, each in enumerate(placed, 1) if each.role == "foreground"}
-
-
 def scaper_scene(path: Path, document: Any) -> ScaperScene:
     with taking_apart(path, "a JAMS file from Scaper"):
         if not (layer := scaper_layer(document)):
@@ -137,12 +121,8 @@ def scaper_scene(path: Path, document: Any) -> ScaperScene:
             # A trim overwrote the duration, but a background still lasts as long as the whole did.
             ends = (each["event_duration"] for each in placed if each["role"] == "background")
             duration = max(ends, default=trims[0]["slice_end"])
-    return _validated(ScaperScene, path, settings | {"placed": placed, "trims": trims, "duration": duration})
-
-
-def _validated(model: type[_Model], path: Path, data: dict[str, Any]) -> _Model:
     try:
-        return model.model_validate(data)
+        return ScaperScene.model_validate(settings | {"placed": placed, "trims": trims, "duration": duration})
     except ValidationError as error:
         problem = error.errors()[0]
         place = [str(part) for part in problem["loc"]]

@@ -1,8 +1,8 @@
 """Events of many clips as four arrays, the form that all counting works on."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from numbers import Number
 from typing import Self
 
 import numpy as np
@@ -64,10 +64,12 @@ class Spans:
     def of(cls, clips: Iterable[Sequence[Event]], classes: Sequence[str]) -> Self:
         """Number the clips and the classes in the order given."""
         per_clip = list(clips)
-        events = events_in(per_clip)
+        events = [event for clip in per_clip for event in clip]
+        with reading_events():
+            labels = [event.label for event in events]
         return cls(
             np.repeat(np.arange(len(per_clip)), [len(clip) for clip in per_clip]),
-            class_numbers([event.label for event in events], classes),
+            class_numbers(labels, classes),
             np.array([event.onset for event in events]),
             np.array([event.offset for event in events]),
         )
@@ -121,12 +123,13 @@ class Spans:
         return Spans(spans.clip[opens], spans.label[opens], spans.onset[opens], offset[opens])
 
 
-def events_in(clips: Iterable[Sequence[Event]]) -> list[Event]:
-    events = [event for clip in clips for event in clip]
-    for kind in set(map(type, events)):
-        if issubclass(kind, Collection | Number) and not hasattr(kind, "onset"):
-            raise SynthkitError(f"each event must be an Event(label, onset, offset), not a {kind.__name__}")
-    return events
+@contextmanager
+def reading_events() -> Iterator[None]:
+    """Report what is no `Event`. Checking each one beforehand would cost a tenth of the scoring."""
+    try:
+        yield
+    except AttributeError as error:
+        raise SynthkitError(f"each event must be an Event(label, onset, offset), not {error.obj!r}") from None
 
 
 def class_numbers(labels: Iterable[str], classes: Sequence[str]) -> Integers:

@@ -13,7 +13,7 @@ from synthkit.clip import Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler, estimate
-from synthkit.metrics.spans import Floats, Spans, events_in, require_type
+from synthkit.metrics.spans import Floats, Spans, reading_events, require_type
 from synthkit.plan import Seconds
 
 Labels = Mapping[str, Sequence[Event]]
@@ -45,7 +45,8 @@ def require_names(names: Iterable[str], where: str, among: Collection[str], amon
 
 
 def labels_in(*sides: Labels) -> set[str]:
-    return {event.label for side in sides for event in events_in(side.values())}
+    with reading_events():
+        return {event.label for side in sides for events in side.values() for event in events}
 
 
 def score_classes(scores: Scores) -> list[str]:

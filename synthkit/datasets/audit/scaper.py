@@ -32,10 +32,6 @@ _RULES = LabelTolerances(silent_below=50, longest_silence=0.5, labelled_within=3
 _SPLIT = re.compile(r"(?<![a-z])(train|val|dev|test|eval)(?:ing|id|idate|idation|elopment|uation)?(?![a-z])")
 
 
-class _FromSynthkitError(Exception):
-    pass
-
-
 class _Tree:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -74,20 +70,16 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
     audit.not_applicable.add("replay")
     note = audit.notes.append
     splits, reverberant, files = [], 0, dict[str, FingerprintedFile]()
-    try:
-        checked = workers.map("Auditing", partial(_check_clip, tree), tree.jams, threads=True)
-        for jams, (found, scene) in zip(tree.jams, checked, strict=True):
-            found.add_to(audit)
-            reverberant += bool(scene and scene.reverb is not None and "snr" in found.checked)
-            if scene and (split := tree.split_of(jams)):
-                splits.append(split)
-                for source in (each.source_file for each in scene.placed):
-                    uses.add(key := identity(source), source, split, found.clip)
-                    if key not in files and key != source:
-                        files[key] = FingerprintedFile.of(os.path.realpath(source))
-    except _FromSynthkitError:
-        cause = f"{folder} holds synthkit's clips; name the folder that has their {INDEX}"
-        raise SynthkitError(cause) from None
+    checked = workers.map("Auditing", partial(_check_clip, tree), tree.jams, threads=True)
+    for jams, (found, scene) in zip(tree.jams, checked, strict=True):
+        found.add_to(audit)
+        reverberant += bool(scene and scene.reverb is not None and "snr" in found.checked)
+        if scene and (split := tree.split_of(jams)):
+            splits.append(split)
+            for source in (each.source_file for each in scene.placed):
+                uses.add(key := identity(source), source, split, found.clip)
+                if key not in files and key != source:
+                    files[key] = FingerprintedFile.of(os.path.realpath(source))
     audit.breaches += uses.breaches()
     if len(set(splits)) > 1:
         audit.checked["splits"] = len(splits)
@@ -113,12 +105,13 @@ def _identity(source: str) -> str:
 
 
 def _check_clip(tree: _Tree, jams: Path) -> tuple[Findings, ScaperScene | None]:
-    found, scene = Findings(jams.relative_to(tree.folder).with_suffix("").as_posix()), None
+    found, scene, is_ours = Findings(jams.relative_to(tree.folder).with_suffix("").as_posix()), None, False
     with found.reading(), taking_apart(jams, "a JAMS file from Scaper"):
-        if "synthkit" in (document := read_json(jams)).get("sandbox", ()):
-            raise _FromSynthkitError
+        is_ours = "synthkit" in (document := read_json(jams)).get("sandbox", ())
         parsed = scaper_scene(jams, document)
         scene, labels = parsed, [_event(each) for each in parsed.of("foreground")]
+    if is_ours:
+        raise SynthkitError(f"{tree.folder} holds synthkit's clips; name the folder that has their {INDEX}")
     if not scene:
         return found, None
     duration = scene.kept[1] - scene.kept[0]

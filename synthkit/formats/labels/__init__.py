@@ -69,9 +69,9 @@ def read_annotations(path: Path, recording: str, columns: ColumnChoice = None) -
 
 
 def _format_of(file: LabelFile) -> LabelFormat:
-    formats = label_formats()
+    formats, suffix = label_formats(), file.path.suffix.lower()
     # A suffix that only other packages' formats have, such as .json, is never taken for a table's.
-    owners = [each for each in formats if file.path.suffix.lower() in each.suffixes]
+    owners = [each for each in formats if suffix in each.suffixes]
     for each in owners if owners and not any(map(is_built_in, owners)) else formats:
         if each.claims(file):
             return each

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar
 
@@ -124,4 +124,9 @@ def _checked(kind: Class) -> Class:
 
 def label_formats() -> list[LabelFormat]:
     """In the order in which they are asked: other packages' first, since our plain table claims any file."""
-    return [_checked(kind)() for kind in sorted(FORMATS.values(), key=is_built_in)]
+    return _in_order(*FORMATS.values())
+
+
+@cache
+def _in_order(*kinds: type[LabelFormat]) -> list[LabelFormat]:
+    return [_checked(kind)() for kind in sorted(kinds, key=is_built_in)]

@@ -13,16 +13,8 @@ from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import CANONICAL, advice
 from synthkit.formats.labels.base import LabelFile, LabelFormat, register
 from synthkit.formats.labels.other_columns import NUMBER
-from synthkit.formats.labels.rows import (
-    UNKNOWN,
-    UNNAMED_CLASS,
-    Annotation,
-    Annotations,
-    annotations_in,
-    checked_times,
-)
+from synthkit.formats.labels.rows import UNKNOWN, UNNAMED_CLASS, Annotation, Annotations, annotations_in
 from synthkit.formats.tables import Row, Table, is_raven, table_under
-from synthkit.plan import Seconds
 from synthkit.runtime.files import read_json, read_text, taking_apart
 
 TAG_NAMESPACES = ("tag_", "segment_")
@@ -46,14 +38,14 @@ class Jams(LabelFormat):
 
 def jams_events(path: Path, document: Any) -> list[Annotation]:
     """Scaper's foreground events, or else the first annotation of tags."""
-    from synthkit.formats.scaper import scaper_events, scaper_layer  # reading a table needs no Pydantic
+    from synthkit.formats.scaper import scaper_layer, scaper_sounds  # reading a table needs no Pydantic
 
     with taking_apart(path, "a JAMS file of events"):
         record = (document.get("sandbox") or {}).get("synthkit")
         # Our own `scaper` annotation has the events as they were before augmentation, with the distractors.
         if record is None and (layer := scaper_layer(document)):
-            events = scaper_events(path, layer)
-            return [_jams_event(f"{path}:{n}", e.label, e.time, e.duration) for n, e in events.items()]
+            sounds = enumerate(scaper_sounds(layer), 1)
+            return [_jams_event(f"{path}:{n}", e["label"], e) for n, e in sounds if e["role"] == "foreground"]
         for layer in document["annotations"]:
             if layer["namespace"].startswith(TAG_NAMESPACES):
                 return list(_tagged_events(path, layer, record))
@@ -74,13 +66,13 @@ def _tagged_events(path: Path, layer: Any, record: Any) -> Iterator[Annotation]:
         given = each.get("confidence")
         share = float(given) if isinstance(given, int | float) and 0 <= given <= 1 else 1.0
         if share > faintest:
-            event = _jams_event(f"{path}:{number}", each["value"], each["time"], each["duration"])
+            event = _jams_event(f"{path}:{number}", each["value"], each)
             yield replace(event, weight=share if is_soft else 1.0, unknown=given == UNKNOWN)
 
 
-def _jams_event(where: str, value: str, time: Seconds, duration: Seconds) -> Annotation:
-    label = unicodedata.normalize("NFC", value).strip() or UNNAMED_CLASS
-    return Annotation(label, *checked_times(where, float(time), float(time) + float(duration)), where=where)
+def _jams_event(where: str, value: str, observation: Any) -> Annotation:
+    label, onset = unicodedata.normalize("NFC", value).strip() or UNNAMED_CLASS, float(observation["time"])
+    return Annotation(label, onset, onset + float(observation["duration"]), where=where).checked()
 
 
 @register
