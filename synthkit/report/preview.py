@@ -14,7 +14,7 @@ from synthkit.recipe import RecipeLike, load_recipe
 from synthkit.report.page import render
 from synthkit.report.player import Player, setting_of
 from synthkit.report.statistics import Statistics
-from synthkit.runtime.files import write_whole
+from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import Workers, worker_count
 
@@ -57,7 +57,7 @@ def preview(
         >>> preview(recipe, "look", clips=1).name
         'preview.html'
     """
-    recipe, path = load_recipe(recipe), Path(out) / "preview.html"
+    recipe, path = load_recipe(recipe), checked_path(out) / "preview.html"
     if clips not in range(1, MOST_CLIPS + 1):
         raise SynthkitError(f"a preview shows from 1 to {MOST_CLIPS} clips, not {clips!r}")
     check_output_files([path], overwrite, signature=_SIGNATURE)
