@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import ConfigDict, TypeAdapter, model_validator
 
 from synthkit.banks.settings import BankUse, Selection
-from synthkit.distributions import Distribution, Within
+from synthkit.distributions import Distribution, OrNone, Within
 from synthkit.errors import Key, unknown
 from synthkit.rooms.base import ROOMS, Room
 from synthkit.rooms.measured import Measured
@@ -21,7 +21,8 @@ def _outside_kinds() -> list[str]:
 
 def _list_outside_kinds(schema: dict[str, Any]) -> None:
     for name in _outside_kinds():
-        schema["properties"][name] = {"type": "object", "description": ROOMS[name].__doc__ or ""}
+        summary = (ROOMS[name].__doc__ or "").partition("\n\n")[0]
+        schema["properties"][name] = {"type": "object", "description": summary}
     schema["additionalProperties"] = False
 
 
@@ -30,9 +31,9 @@ class RoomSettings(Selection):
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_list_outside_kinds)
 
-    rt60: Reverberation | None = None
+    rt60: OrNone[Reverberation] = None
     """A statistical room: seconds for the sound to fall by 60 dB."""
-    drr: Annotated[Distribution, Within(-30, 40)] | None = None
+    drr: OrNone[Annotated[Distribution, Within(-30, 40)]] = None
     """For `rt60`: decibels of direct sound over reverberation. By default 5."""
     shoebox: Shoebox | None = None
     """A simulated room."""
