@@ -83,7 +83,15 @@ class OutputSettings(Settings):
 
 
 class Recipe(Settings):
-    """Everything that decides a dataset, and the detector trained on it."""
+    """Everything that decides a dataset, and the detector trained on it. `load_recipe` makes one.
+
+    It is immutable, and each key of a recipe file is an attribute. docs/reference.md describes them all.
+
+    Example:
+        >>> recipe = sk.load_recipe("demo").with_overrides({"audio.sample_rate": 8000})
+        >>> recipe.audio.sample_rate
+        8000
+    """
 
     name: Name = "recipe"
     """Titles the pages. By default the file's name."""
@@ -149,6 +157,7 @@ class Recipe(Settings):
         return recipe
 
     def with_overrides(self, overrides: Mapping[str, Any]) -> Self:
+        """A copy with new values at dotted keys such as `splits.train`. Raises `SynthkitError` for a bad one."""
         return self.from_document(self._present_document(), self._origin, overrides, self._files)
 
     def refuse_mistakes(self) -> None:
@@ -193,6 +202,7 @@ class Recipe(Settings):
         return isinstance(other, Recipe) and json.dumps(self.to_data()) == json.dumps(other.to_data())
 
     def to_data(self) -> dict[str, Any]:
+        """As JSON's types, which `load_recipe` takes back."""
         return self.model_dump(mode="json", exclude_none=True)
 
     def to_yaml(self) -> str:
