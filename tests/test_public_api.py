@@ -66,6 +66,7 @@ def test_parameters_and_results_are_documented(value):
 @public()
 def test_an_example_runs(value, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SYNTHKIT_DATA", str(tmp_path / "data"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
     for example in doctest.DocTestFinder().find(value, globs={"sk": sk, "np": np}):
         assert runner.run(example).failed == 0

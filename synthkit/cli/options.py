@@ -1,16 +1,13 @@
 """What several commands share: their options, and the reading of them."""
 
 import sys
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from synthkit.errors import SynthkitError, some_of
-
-if TYPE_CHECKING:
-    from synthkit.recipe import Recipe
+import synthkit as sk
+from synthkit.errors import SynthkitError
 
 RecipeArgument = Annotated[
     str, typer.Argument(metavar="RECIPE", help="A YAML file, or a built-in recipe's name.")
@@ -45,19 +42,8 @@ ModuleOption = Annotated[
 ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 
 
-def require_training_extra() -> None:
-    if missing := [
-        name for name in ("torch", "lightning", "safetensors", "threadpoolctl") if not find_spec(name)
-    ]:
-        raise SynthkitError(
-            f"this command needs {some_of(missing)}; install the `train` extra: pip install 'synthkit-sed[train]'"
-        )
-
-
-def recipe_from(name: str, assignments: list[str] | None) -> "Recipe":
-    from synthkit.recipe import load_recipe
-
-    return load_recipe(name, overrides_from(assignments))
+def recipe_from(name: str, assignments: list[str] | None) -> "sk.Recipe":
+    return sk.load_recipe(name, overrides_from(assignments))
 
 
 def overrides_from(assignments: list[str] | None) -> dict[str, Any]:

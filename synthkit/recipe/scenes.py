@@ -17,7 +17,6 @@ from synthkit.banks.settings import BankUse, CooccurringSelection, Selection
 from synthkit.distributions import Distribution, Within, fixed
 from synthkit.dsp.noise import Colour
 from synthkit.errors import Key
-from synthkit.recipe.mistakes import described
 from synthkit.rooms.settings import RoomSettings
 from synthkit.runtime.files import read_json
 from synthkit.settings import (
@@ -33,6 +32,7 @@ from synthkit.settings import (
     as_list,
     as_path,
     as_text,
+    described,
 )
 
 MOST_EVENTS = 100_000

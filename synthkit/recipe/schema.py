@@ -24,12 +24,11 @@ from synthkit.formats.audio import AudioFormat, BitDepth, why_unwritable
 from synthkit.recipe.benchmark import BenchmarkSettings
 from synthkit.recipe.document import place_of
 from synthkit.recipe.labels import LabelSettings
-from synthkit.recipe.mistakes import mistakes_in
 from synthkit.recipe.overrides import overridden, replaced
 from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.training import TrainSettings
-from synthkit.settings import ALL_MISTAKES, BadKeyError, Name, OneOrMore, Settings
+from synthkit.settings import ALL_MISTAKES, BadKeyError, Name, OneOrMore, Settings, mistakes_in
 
 MOST_CLIPS = 100_000_000
 _MISTAKES_SHOWN = 20
