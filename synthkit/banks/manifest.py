@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path, PureWindowsPath
 from posixpath import dirname
 from typing import Annotated, Self
@@ -103,9 +104,8 @@ class Manifest(Settings):
         """Where a fetched copy is kept. Banks that share a name but not their contents do not meet."""
         contents = self.model_dump_json(include={"files": True, "archive": True}, exclude_defaults=True)
         data = Path(os.environ.get("SYNTHKIT_DATA") or user_data_path("synthkit", False))
-        return (
-            data.expanduser().absolute() / f"{self.name}-{hashlib.sha256(contents.encode()).hexdigest()[:8]}"
-        )
+        digest = hashlib.sha256(contents.encode()).hexdigest()[:8]
+        return data.expanduser().absolute() / f"{self.name}-{digest}"
 
     def fetched(self) -> "FetchedBank | None":
         home = self.home
@@ -178,10 +178,6 @@ def locate(name_or_path: str) -> FetchedBank:
     raise SynthkitError(
         f"the bank {manifest.name!r} {state}: {download}point to a copy with `{command} --from PATH`"
     )
-
-
-Rows = dict[str, list[dict[str, str]]]
-"""A table's rows by audio file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -272,9 +268,9 @@ def _listing(folder: Path) -> dict[str, Path]:
     return {composed(name): folder / name for name in audio_files(folder)}
 
 
-def _table_rows(path: Path, files: list[str]) -> Rows:
+def _table_rows(path: Path, files: list[str]) -> dict[str, list[dict[str, str]]]:
     table = read_table(path, ["path"])
-    rows: Rows = {}
+    rows: dict[str, list[dict[str, str]]] = {}
     for row in table.rows:
         cells = {
             name: repr(table.number(row, name)) if name in MEASURES else text
@@ -298,17 +294,10 @@ def describe_bank(folder: Path, table: Path | None = None, licence: str = "", cr
     else:
         labels = folder_labels(map(dirname, files), folder.resolve())
         rows = {name: [{"label": labels[dirname(name)].label}] for name in files}
-    checksums = in_parallel(checksum, files.values(), None, threads=True)
-    return Manifest(
-        format=MANIFEST_FORMAT,
-        name=re.sub(r"\W+", "_", folder.resolve().name)[:100] or "bank",
-        licence=licence,
-        credit=credit,
-        files=tuple(
-            ManifestFile(path=name, checksum=digest, rows=tuple(rows.get(name, ())))
-            for name, digest in zip(files, checksums, strict=True)
-        ),
-    )
+    checksums = zip(files, in_parallel(checksum, files.values(), None, threads=True), strict=True)
+    listed = tuple(ManifestFile(path=n, checksum=own, rows=tuple(rows.get(n, ()))) for n, own in checksums)
+    name = re.sub(r"\W+", "_", folder.resolve().name)[:100] or "bank"
+    return Manifest(format=MANIFEST_FORMAT, name=name, licence=licence, credit=credit, files=listed)
 
 
 def verify_bank(manifest: Manifest, folder: Path, table: Path | None = None) -> Comparison:
@@ -320,16 +309,15 @@ def verify_bank(manifest: Manifest, folder: Path, table: Path | None = None) -> 
     files = _listing(folder)
     expected = {composed(file.path): file for file in manifest.files}
     present = [name for name in expected if name in files]
-    found = in_parallel(
-        lambda name: checksum(files[name], expected[name].checksum), present, None, threads=True
-    )
-    changed = [name for name, digest in zip(present, found, strict=True) if digest != expected[name].checksum]
-    rows = _table_rows(table, list({**files, **expected})) if table else {}
-    relabelled = [
-        name
-        for name, file in expected.items()
-        if table and _ordered(rows.get(name, ())) != _ordered(file.rows)
-    ]
+
+    def is_changed(name: str) -> bool:
+        return checksum(files[name], expected[name].checksum) != expected[name].checksum
+
+    changed = list(compress(present, in_parallel(is_changed, present, None, threads=True)))
+    relabelled = []
+    if table:
+        rows = _table_rows(table, list({**files, **expected}))
+        relabelled = [n for n, file in expected.items() if _ordered(rows.get(n, ())) != _ordered(file.rows)]
     missing, extra = sorted(expected.keys() - files.keys()), sorted(files.keys() - expected.keys())
     return Comparison(not (missing or changed or extra or relabelled), missing, changed, extra, relabelled)
 
