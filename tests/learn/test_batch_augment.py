@@ -1,7 +1,10 @@
+import doctest
+
 import pytest
 import torch
 
 from synthkit.errors import SynthkitError
+from synthkit.learn import batch_augment
 from synthkit.learn.batch_augment import (
     NATURAL_LOG_POWER,
     BandWarp,
@@ -126,6 +129,11 @@ def test_filter_augment_adds_a_steady_response_in_decibels():
     assert (response[..., 0].diff().abs() > 1e-4).sum(2).max() == 3
     doubled, _ = FilterAugment(gain=3.0103, per_decibel=NATURAL_LOG_POWER)(features, batch, seeded())
     torch.testing.assert_close(doubled.exp(), 2 * features.exp())
+
+
+def test_the_examples_run():
+    failed, attempted = doctest.testmod(batch_augment)
+    assert attempted and not failed
 
 
 def test_a_recipes_settings_become_transforms():
