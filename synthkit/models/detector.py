@@ -92,13 +92,13 @@ class ModelConfig(Settings):
 
     classes: list[str]
     """The names of the events, in the order of the outputs."""
-    scenes: list[str] = Field([])
+    scenes: list[str] = Field(default=[])
     """The names of the scenes."""
     sample_rate: int = Field(gt=0)
     """Hz."""
-    channels: int = Field(1, ge=1, le=64)
+    channels: int = Field(default=1, ge=1, le=64)
     """Audio channels."""
-    window: Seconds = Field(10.0, gt=0)
+    window: Seconds = Field(default=10.0, gt=0)
     """Seconds of audio that the model takes at a time."""
     features: FeatureSettings = FeatureSettings()
     """The front end and its settings."""

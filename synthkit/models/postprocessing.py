@@ -22,13 +22,13 @@ _ROUNDING: Seconds = 1e-6
 class PostProcessing(Settings):
     """How one class's scores become events. The keys apply in this order."""
 
-    median: int = Field(1, ge=1, le=1001)
+    median: int = Field(default=1, ge=1, le=1001)
     """Frames in the median filter; odd."""
-    threshold: float = Field(0.5, ge=0, le=1)
+    threshold: float = Field(default=0.5, ge=0, le=1)
     """A frame is active if its score is above this."""
-    gap: Seconds = Field(0.0, ge=0)
+    gap: Seconds = Field(default=0.0, ge=0)
     """Seconds. Shorter gaps between events are filled."""
-    shortest: Seconds = Field(0.0, ge=0)
+    shortest: Seconds = Field(default=0.0, ge=0)
     """Seconds. Shorter events are dropped."""
 
 

@@ -131,21 +131,21 @@ class FeatureSettings(Changes):
 
     kind: FrontendName = "logmel"
     """Log-mel, per-channel energy normalisation, cepstral coefficients, or the name of another front end."""
-    sample_rate: int | None = Field(None, ge=1000, le=1_000_000)
+    sample_rate: int | None = Field(default=None, ge=1000, le=1_000_000)
     """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
-    bands: int = Field(128, ge=1, le=512)
+    bands: int = Field(default=128, ge=1, le=512)
     """Mel bands. If it is left out, fewer where the window cannot fill so many from `low` to `high`."""
-    window: float = Field(0.046, gt=0, le=1)
+    window: float = Field(default=0.046, gt=0, le=1)
     """Seconds in each Hann window."""
-    hop: float = Field(0.02, ge=0.0001, le=1)
+    hop: float = Field(default=0.02, ge=0.0001, le=1)
     """Seconds between feature frames."""
-    low: float = Field(0, ge=0)
+    low: float = Field(default=0, ge=0)
     """Hz at which the lowest band starts."""
-    high: float | None = Field(None, gt=0)
+    high: float | None = Field(default=None, gt=0)
     """Hz at which the highest band ends. Default: half the sample rate."""
-    coefficients: int = Field(20, ge=1, le=512)
+    coefficients: int = Field(default=20, ge=1, le=512)
     """How many MFCCs are kept."""
-    smoothing: int = Field(0, ge=0, le=1000)
+    smoothing: int = Field(default=0, ge=0, le=1000)
     """Frames. Above 0, a copy of the features averaged over this many is a further input channel."""
 
 
@@ -166,7 +166,7 @@ class NetworkSettings(Changes):
     """The CRNN."""
 
     blocks: list[ConvSettings] = Field(
-        [
+        default=[
             ConvSettings(filters=48, kernel=(8, 6), stride=(4, 4)),
             ConvSettings(filters=48, stride=(2, 1)),
             ConvSettings(filters=64, stride=(2, 1)),
@@ -186,13 +186,13 @@ class NetworkSettings(Changes):
     """
     recurrent: Literal["gru", "lstm"] = "lstm"
     """The kind of recurrent layer. On a CPU, an LSTM is the faster."""
-    layers: int = Field(1, ge=0, le=16)
+    layers: int = Field(default=1, ge=0, le=16)
     """Recurrent layers."""
     units: Width = 96
     """Units in each recurrent layer and direction."""
     bidirectional: bool = True
     """Whether the recurrent layers also run backwards."""
-    dense: list[Width] = Field([], max_length=16)
+    dense: list[Width] = Field(default=[], max_length=16)
     """The widths of dense layers before the output layer."""
     dropout: Dropout = 0.0
     """The dropout before the recurrent layers and before the output layer."""
@@ -290,7 +290,7 @@ class TuneSettings(Settings):
 
     f1: Literal["segment", "event", "intersection"] = "segment"
     """The kind of F1 to raise."""
-    false_alarms_per_hour: float | None = Field(None, gt=0)
+    false_alarms_per_hour: float | None = Field(default=None, gt=0)
     """If given, recall is raised instead, within this many false alarms an hour for each class."""
 
 
@@ -309,19 +309,19 @@ class TrainSettings(Settings):
     """Whether to learn events, scenes or both. Default: the preset's."""
     start_from: PathSetting | None = None
     """An earlier model, whose features, network and weights are taken. The classes may differ."""
-    steps: int = Field(1500, ge=1, le=100_000_000)
+    steps: int = Field(default=1500, ge=1, le=100_000_000)
     """Optimiser steps."""
     seed: int = 0
     """Another seed gives other first weights, order and batch augmentations, from the same clips."""
-    batch_size: int = Field(16, ge=1, le=4096)
+    batch_size: int = Field(default=16, ge=1, le=4096)
     """Clips in a step, on each device."""
     optimiser: OptimiserName | None = None
     """AdamW, or Muon for the encoder's weight matrices and AdamW for the rest. Default: the preset's."""
-    learning_rate: float | None = Field(None, gt=0, le=1)
+    learning_rate: float | None = Field(default=None, gt=0, le=1)
     """The peak rate, reached after 5% of the steps and then lowered to 0. Default: the preset's."""
-    weight_decay: float = Field(0.1, ge=0, le=1)
+    weight_decay: float = Field(default=0.1, ge=0, le=1)
     """The decay of weight matrices, as in AdamW."""
-    averaging: float = Field(0.999, ge=0, lt=1)
+    averaging: float = Field(default=0.999, ge=0, lt=1)
     """The decay per step of the moving average of the weights, which is the teacher and the saved model."""
     augment: BatchSteps | None = None
     """Augmentations of each batch of features; `{}` is none. Default: the preset's.
@@ -330,27 +330,27 @@ class TrainSettings(Settings):
     """
     fresh: bool = True
     """Whether each pass draws new clips. If false, the train split's own clips are repeated."""
-    supervision: dict[Supervision, Annotated[float, Field(gt=0, le=1)]] = Field({"strong": 1.0})
+    supervision: dict[Supervision, Annotated[float, Field(gt=0, le=1)]] = Field(default={"strong": 1.0})
     """The shares of the synthetic train clips that keep `strong` labels, only `weak` ones, or `none`."""
     pooling: Literal["attention", "linear_softmax"] = "attention"
     """How frames are pooled to meet a weak label."""
-    mean_teacher: float = Field(2.0, ge=0)
+    mean_teacher: float = Field(default=2.0, ge=0)
     """The weight that the consistency loss rises to if any audio is unlabelled; 0 leaves such audio out."""
-    scene_weight: float = Field(0.05, gt=0)
+    scene_weight: float = Field(default=0.05, gt=0)
     """The weight of the scene loss beside the event loss, when both are learnt."""
     tune: TuneSettings = TuneSettings()
     """How scores become events; chosen on the validate split."""
-    check_every: int | None = Field(None, ge=1)
+    check_every: int | None = Field(default=None, ge=1)
     """Steps between validations and checkpoints. Default: an eighth of the steps, from 50 to 1,000."""
-    patience: int = Field(6, ge=0)
+    patience: int = Field(default=6, ge=0)
     """Training stops after this many validations without a better score; 0 never stops early."""
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
     """Where to train; `auto` takes CUDA if there is any."""
-    devices: int = Field(1, ge=1, le=64)
+    devices: int = Field(default=1, ge=1, le=64)
     """GPUs, or CPU processes, that train together by DDP."""
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"] = "auto"
     """`auto` is mixed on CUDA and on CPUs with bfloat16 instructions, and 32 bits elsewhere."""
-    workers: int | None = Field(None, ge=0, le=256)
+    workers: int | None = Field(default=None, ge=0, le=256)
     """Processes that make clips, for each device. Default: half its cores on a CPU, all but one on CUDA."""
 
     @model_validator(mode="after")
