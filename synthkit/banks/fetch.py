@@ -7,12 +7,12 @@ import tarfile
 import time
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http import HTTPStatus
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import requests
 from filelock import FileLock
@@ -162,34 +162,36 @@ def _archive_rows(archive: ManifestArchive, folder: Path) -> list[dict[str, str]
     return rows
 
 
+def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
+    """Each file's name and size, and its contents unless it is a link or a device."""
+    if tarfile.is_tarfile(archive):
+        with tarfile.open(archive) as tarred:
+            for member in (each for each in tarred if not each.isdir()):
+                yield member.name, member.size, tarred.extractfile(member) if member.isfile() else None
+        return
+    with zipfile.ZipFile(archive) as zipped:
+        for entry in (each for each in zipped.infolist() if not each.is_dir()):
+            is_link = stat.S_ISLNK(entry.external_attr >> 16)
+            yield entry.filename, entry.file_size, None if is_link else zipped.open(entry)
+
+
 def _unpack(archive: Path, folder: Path) -> None:
     """Replace `folder` with the archive's plain files, all or none."""
-    allowance = _MAX_GROWTH * archive.stat().st_size
-
-    # The standard library would allow links within the folder, mend absolute names, and unpack any size.
-    def admit(name: str, size: int, is_plain: bool) -> None:
-        nonlocal allowance
-        if not (is_plain and stays_inside(name)):
-            cause = "points outside the folder" if is_plain else "is a link or a device"
-            raise SynthkitError(f"{archive}: refused, since its member {name!r} {cause}")
-        if (allowance := allowance - size) < 0:
-            raise SynthkitError(f"{archive}: refused, since it unpacks to over {_MAX_GROWTH} times its size")
-
-    def tar_filter(member: tarfile.TarInfo, path: str) -> tarfile.TarInfo:
-        admit(member.name, member.size, member.isfile() or member.isdir())
-        return tarfile.data_filter(member, path)
-
+    # tarfile's `data` filter needs Python 3.11.4, allows inner links and any size, and does not cover zip files.
+    allowance, refusal = _MAX_GROWTH * archive.stat().st_size, f"{archive}: refused, since"
     with TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:
         (staged := Path(scratch, "files")).mkdir()
         try:
-            if tarfile.is_tarfile(archive):
-                with tarfile.open(archive) as tarred:
-                    tarred.extractall(staged, filter=tar_filter)
-            else:
-                with zipfile.ZipFile(archive) as zipped:
-                    for entry in zipped.infolist():
-                        admit(entry.filename, entry.file_size, not stat.S_ISLNK(entry.external_attr >> 16))
-                    zipped.extractall(staged)
+            for name, size, contents in _members(archive):
+                if not stays_inside(name):
+                    raise SynthkitError(f"{refusal} its member {name!r} points outside the folder")
+                if contents is None:
+                    raise SynthkitError(f"{refusal} its member {name!r} is a link or a device")
+                if (allowance := allowance - size) < 0:
+                    raise SynthkitError(f"{refusal} it unpacks to over {_MAX_GROWTH} times its size")
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                with contents, (staged / name).open("wb") as file:
+                    shutil.copyfileobj(contents, file)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise SynthkitError(f"{archive}: not a whole tar or zip file: {error}") from None
         shutil.rmtree(folder, ignore_errors=True)
