@@ -214,7 +214,7 @@ def connected(address: str) -> Iterator[Mapper]:
 
     try:
         client = Client(address, set_as_default=False)
-    except (OSError, ValueError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise SynthkitError(f"no Dask scheduler answers at {address} ({error})") from None
     with client:
         yield partial(_on_cluster, client)

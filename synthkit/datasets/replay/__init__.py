@@ -104,7 +104,7 @@ def replay(
 
     Example:
         >>> _ = sk.generate(sk.load_recipe("demo", {"splits": {"train": 2}, "audio.duration": 2}), "data", jobs=1)
-        >>> replay("data/annotations", "again", jobs=1).clips
+        >>> sk.replay("data/annotations", "again", jobs=1).clips
         2
     """
     roots = {"foreground": _paths(foreground), "background": _paths(background)}
@@ -112,6 +112,8 @@ def replay(
         if not root.is_dir():
             raise SynthkitError(f"{root}: no such folder")
     workers, named = Workers(jobs, progress), list(_jams_files(_paths(jams)))
+    if not named:
+        raise SynthkitError("give at least one JAMS file, or a folder of them")
     refuse_clashes(named)
     labels = LabelSettings.model_validate({"clean_up": "desed" if desed_labels else None})
     folder, origins, scenes = checked_path(out).absolute(), dict[Path, Origin](), list[_Scene]()

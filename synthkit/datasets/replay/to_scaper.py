@@ -59,7 +59,7 @@ def to_scaper(
 
     Example:
         >>> _ = sk.generate(sk.load_recipe("demo", {"splits": {"train": 2}, "audio.duration": 2}), "data", jobs=1)
-        >>> to_scaper("data", "scenes", jobs=1).clips
+        >>> sk.to_scaper("data", "scenes", jobs=1).clips
         2
     """
     data, folder, workers = (

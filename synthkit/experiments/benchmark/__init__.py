@@ -11,18 +11,10 @@ from typing import TYPE_CHECKING
 
 from synthkit.datasets import generate
 from synthkit.errors import SettingError, SynthkitError
+from synthkit.experiments.benchmark import systems
 from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
 from synthkit.experiments.benchmark.results import BenchmarkResults, results_of, write_results
-from synthkit.experiments.benchmark.systems import (
-    Answer,
-    Detect,
-    Estimates,
-    Function,
-    Run,
-    System,
-    fill_cell,
-    read_cell,
-)
+from synthkit.experiments.benchmark.systems import Answer, Detect, Function, Run, fill_cell, read_cell
 from synthkit.formats.columns import ColumnChoice
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path
@@ -100,15 +92,18 @@ def benchmark(
             for place, own in recipes.items():
                 generate(own, place, jobs=jobs, overwrite=overwrite, progress=progress)
         return list(recipes)
-    system: System
     if estimates:
-        system = Estimates(checked_path(estimates), columns)
+        system = systems.outside_system(checked_path(estimates), columns)
     elif detector:
-        system = Function.of(detector)
+        system = systems.function_system(detector)
     else:
-        from synthkit.experiments.benchmark.models import SavedModel, Trainer
+        from synthkit.experiments.benchmark.models import saved_model, trained_models
 
-        system = SavedModel(model, module, jobs) if model else Trainer(folder, seeds, overwrite, workers)
+        system = (
+            saved_model(model, module, jobs)
+            if model
+            else trained_models(folder, seeds, overwrite, jobs, progress)
+        )
     runs: dict[Condition, Sequence[Run]] = {}
     for condition in conditions:
         with recipe.locating_errors(), blaming(condition.factor, condition.name):

@@ -10,8 +10,8 @@ from synthkit.clip import Clip
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
-from synthkit.experiments.benchmark.systems import CheckedAnswer, Predictor, Run
-from synthkit.learn.setup import prepare_training, torch_threads
+from synthkit.experiments.benchmark.systems import CheckedAnswer, Predictor, Run, System
+from synthkit.learn.setup import TrainingSetup, prepare_training, torch_threads
 from synthkit.learn.training import run_training
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.inference import AudioReader, predict_frames
@@ -19,7 +19,7 @@ from synthkit.models.postprocessing import postprocess
 from synthkit.models.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
 from synthkit.runtime.fingerprint import fingerprint
-from synthkit.runtime.workers import Workers, worker_count
+from synthkit.runtime.workers import worker_count
 
 
 def _predict(
@@ -36,57 +36,46 @@ def _require_events(config: ModelConfig) -> None:
         raise SynthkitError("a benchmark scores events, and this model knows only scenes")
 
 
-class SavedModel:
-    def __init__(self, path: str | Path, module: EncoderFactory | str | None, jobs: int | None) -> None:
-        module = ModuleFile.parse(module) if isinstance(module, str) else module
-        folder, model = model_folder(path), load_model(path, module)
-        _require_events(model.config)
-        self.name = f"the model in {folder}"
-        parts = [checksum(folder / name) for name in (DESCRIPTION, WEIGHTS)]
-        if module:
-            parts += (
-                [checksum(module.file), module.name]
-                if isinstance(module, ModuleFile)
-                else [fingerprint(module)]
-            )
-        self._run = Run(digest(parts), lambda: partial(_predict, model, jobs))
-
-    def runs(self, condition: Condition) -> list[Run]:
-        return [self._run]
+def saved_model(path: str | Path, module: EncoderFactory | str | None, jobs: int | None) -> System:
+    module = ModuleFile.parse(module) if isinstance(module, str) else module
+    folder, model = model_folder(path), load_model(path, module)
+    _require_events(model.config)
+    parts = [checksum(folder / name) for name in (DESCRIPTION, WEIGHTS)]
+    if isinstance(module, ModuleFile):
+        parts += [checksum(module.file), module.name]
+    elif module:
+        parts.append(fingerprint(module))
+    run = Run(digest(parts), lambda: partial(_predict, model, jobs))
+    return System(f"the model in {folder}", lambda _: [run])
 
 
-class Trainer:
+def trained_models(
+    folder: Path, seeds: Sequence[int], overwrite: bool, jobs: int | None, progress: bool
+) -> System:
     """Conditions that differ only in their test clips share their models."""
+    planned: dict[str, tuple[Catalog, list[Run]]] = {}
 
-    name = "a model trained on the recipe"
+    def train(setup: TrainingSetup, model: str) -> Predictor:
+        trained = run_training(setup, folder / model, jobs=jobs, overwrite=overwrite, progress=progress)
+        return partial(_predict, trained.model, jobs)
 
-    def __init__(self, folder: Path, seeds: Sequence[int], overwrite: bool, workers: Workers) -> None:
-        self._folder, self._seeds, self._overwrite, self._workers = folder, seeds, overwrite, workers
-        self._planned: dict[str, tuple[Catalog, list[Run]]] = {}
-
-    def runs(self, condition: Condition) -> list[Run]:
-        recipe = condition.training
-        if condition.clips.split in TRAINING_SPLITS:
-            raise SynthkitError(
-                f"training uses the split {condition.clips.split!r}; set `benchmark.split` to another"
-            )
-        if (key := digest(recipe.to_data())) not in self._planned:
-            self._planned[key] = open_catalog(recipe), [self._run(recipe, seed) for seed in self._seeds]
-        catalog, runs = self._planned[key]
-        _refuse_leaks(catalog, condition.clips.catalog, condition.clips.split)
-        return runs
-
-    def _run(self, recipe: Recipe, seed: int) -> Run:
+    def run(recipe: Recipe, seed: int) -> Run:
         setup = prepare_training(recipe.with_overrides({"seed": recipe.seed + seed}))
         _require_events(setup.config)
-        name, jobs, progress = digest(setup.identity), self._workers.jobs, self._workers.progress
+        name = digest(setup.identity)
+        return Run(name, partial(train, setup, f"models/{name}"), seed, f"models/{name}")
 
-        def train() -> Predictor:
-            folder = self._folder / "models" / name
-            trained = run_training(setup, folder, jobs=jobs, overwrite=self._overwrite, progress=progress)
-            return partial(_predict, trained.model, jobs)
+    def runs(condition: Condition) -> list[Run]:
+        recipe, split = condition.training, condition.clips.split
+        if split in TRAINING_SPLITS:
+            raise SynthkitError(f"training uses the split {split!r}; set `benchmark.split` to another")
+        if (key := digest(recipe.to_data())) not in planned:
+            planned[key] = open_catalog(recipe), [run(recipe, seed) for seed in seeds]
+        catalog, own = planned[key]
+        _refuse_leaks(catalog, condition.clips.catalog, split)
+        return own
 
-        return Run(name, train, seed, f"models/{name}")
+    return System("a model trained on the recipe", runs)
 
 
 def _refuse_leaks(training: Catalog, testing: Catalog, split: str) -> None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
@@ -56,12 +57,10 @@ class Run:
     """The folder of the model that it trains."""
 
 
-class System(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def runs(self, condition: Condition) -> Sequence[Run]:
-        """Checks all that can be checked before any work starts."""
+class System(NamedTuple):
+    name: str
+    runs: Callable[[Condition], Sequence[Run]]
+    """It checks all that can be checked before any work starts."""
 
 
 @dataclass(frozen=True)
@@ -80,19 +79,6 @@ class Function:
     name: str = "your function"
     version: str | None = None
 
-    @classmethod
-    def of(cls, detector: "Detect | Function | str") -> "Function":
-        """From any form that `benchmark` takes. For `FILE.py:NAME`, the file's content is the version."""
-        if isinstance(detector, str):
-            named = Defined.parse(detector)
-            return cls(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
-        if not (callable(detector) or isinstance(detector, Function)):
-            raise SynthkitError(f"a detector is a function or FILE.py:NAME, not {detector!r:.60}")
-        return detector if isinstance(detector, Function) else cls(detector)
-
-    def runs(self, condition: Condition) -> list[Run]:
-        return [Run(digest(self.name, self.version) if self.version else None, lambda: self._predict)]
-
     def _predict(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[CheckedAnswer]:
         for index, clip in enumerate(clips):
             where = f"{self.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
@@ -101,6 +87,20 @@ class Function:
             if not isinstance(events, Iterable):
                 raise SynthkitError(f"{where} gave {type(events).__name__}; it must give a list of events")
             yield [_event(each, clip, where) for each in events], _checked_scores(scores, clip, where)
+
+
+def function_system(detector: Detect | Function | str) -> System:
+    """For `FILE.py:NAME`, the file's content is the version."""
+    if isinstance(detector, str):
+        named = Defined.parse(detector)
+        detector = Function(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
+    function = detector if isinstance(detector, Function) else Function(detector)
+    if not callable(function.detect):
+        raise SynthkitError(f"a detector is a function or FILE.py:NAME, not {function.detect!r:.60}")
+    run = Run(
+        digest(function.name, function.version) if function.version else None, lambda: function._predict
+    )
+    return System(function.name, lambda _: [run])
 
 
 def _checked_scores(scores: object, clip: Clip, where: str) -> FrameScores | None:
@@ -126,44 +126,42 @@ def _event(given: Any, clip: Clip, where: str) -> Event:
         ) from None
 
 
-class Estimates:
+def outside_system(folder: Path, columns: ColumnChoice) -> System:
     """An outside system's events for exported clips: a table, or a folder of label files, for each condition.
 
     A folder `NAME.scores` beside it may hold the clips' frame scores. `columns` says what the tables' columns hold.
     """
+    if not folder.is_dir():
+        raise SynthkitError(f"{folder}: no such folder of tables")
+    return System(f"the tables in {folder.resolve().name}", partial(_runs_of_tables, folder, columns))
 
-    def __init__(self, folder: Path, columns: ColumnChoice) -> None:
-        self.folder, self._columns = folder, columns
-        self.name = f"the tables in {self.folder.resolve().name}"
-        if not self.folder.is_dir():
-            raise SynthkitError(f"{folder}: no such folder of tables")
 
-    def runs(self, condition: Condition) -> list[Run]:
-        paths = [self.folder / (condition.file_name + ending) for ending in _TABLE_ENDINGS]
-        if not (there := [path for path in paths if path.exists()]):
-            raise SynthkitError(
-                f"{paths[0]} is missing; it needs the events of the exported clips of that name. "
-                "If the recipe has changed, export the clips again"
-            )
-        if len(there) > 1:
-            raise SynthkitError(f"{some_of(there)} are for one condition; keep only one")
-        if (there[0] / INDEX).exists():
-            raise SynthkitError(f"{there[0]} holds the exported clips and their true labels, not a system's")
-        clips, labels = condition.clips, read_labels(there[0], columns=self._columns)
-        files = [f"{clip_id(clips.split, index)}.{clips.recipe.output.format}" for index in range(len(clips))]
-        named = match_recordings(labels, files, there[0]) if any(labels.values()) else {}
-        rows = [detections(named.get(file, [])) for file in files]
-        scores_folder = self.folder / f"{condition.file_name}.scores"
+def _runs_of_tables(folder: Path, columns: ColumnChoice, condition: Condition) -> list[Run]:
+    paths = [folder / (condition.file_name + ending) for ending in _TABLE_ENDINGS]
+    if not (there := [path for path in paths if path.exists()]):
+        raise SynthkitError(
+            f"{paths[0]} is missing; it needs the events of the exported clips of that name. "
+            "If the recipe has changed, export the clips again"
+        )
+    if len(there) > 1:
+        raise SynthkitError(f"{some_of(there)} are for one condition; keep only one")
+    if (there[0] / INDEX).exists():
+        raise SynthkitError(f"{there[0]} holds the exported clips and their true labels, not a system's")
+    clips, labels = condition.clips, read_labels(there[0], columns=columns)
+    files = [f"{clip_id(clips.split, index)}.{clips.recipe.output.format}" for index in range(len(clips))]
+    named = match_recordings(labels, files, there[0]) if any(labels.values()) else {}
+    rows = [detections(named.get(file, [])) for file in files]
+    scores_folder = folder / f"{condition.file_name}.scores"
 
-        def predict(_: Condition, audio: Iterator[Clip]) -> Iterator[CheckedAnswer]:
-            scores = _scores_in(scores_folder, files) if scores_folder.exists() else {}
-            for clip, file, own in zip(audio, files, rows, strict=True):
-                checked = _checked_scores(scores.get(file), clip, f"{scores_folder}, for {file},")
-                yield events_within(own, clip.duration), checked
+    def predict(_: Condition, audio: Iterator[Clip]) -> Iterator[CheckedAnswer]:
+        scores = _scores_in(scores_folder, files) if scores_folder.exists() else {}
+        for clip, file, own in zip(audio, files, rows, strict=True):
+            checked = _checked_scores(scores.get(file), clip, f"{scores_folder}, for {file},")
+            yield events_within(own, clip.duration), checked
 
-        events = [[(e.label, e.onset, e.offset) for e in own] for own in rows]
-        frames = [(path.name, checksum(path)) for path in sorted(scores_folder.rglob("*.tsv"))]
-        return [Run(digest(events, frames), lambda: predict)]
+    events = [[(e.label, e.onset, e.offset) for e in own] for own in rows]
+    frames = [(path.name, checksum(path)) for path in sorted(scores_folder.rglob("*.tsv"))]
+    return [Run(digest(events, frames), lambda: predict)]
 
 
 def _scores_in(folder: Path, files: Sequence[str]) -> dict[str, FrameScores]:
