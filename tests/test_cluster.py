@@ -12,7 +12,7 @@ import pytest
 
 import synthkit as sk
 from synthkit.errors import SynthkitError
-from synthkit.runtime.workers import connected
+from synthkit.runtime.workers import connected, on_cluster
 from tests.small_runs import contents, stamps, start, tiny_recipe, wait_for
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -33,8 +33,8 @@ def cluster(tmp_path):
         address = json.loads(wait_for(lambda: found.exists() and found.read_text()))["address"]
         for _ in range(2):
             launch("worker", address, "--nthreads", "1", "--no-nanny")
-        with connected(address) as own:
-            own.client.wait_for_workers(2, timeout=120)
+        with connected(address) as client:
+            client.wait_for_workers(2, timeout=120)
         sockets = [each for process in processes for each in psutil.Process(process.pid).net_connections()]
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
         yield address, processes[1:]
@@ -56,14 +56,14 @@ def test_a_cluster_that_loses_a_worker_gives_the_bytes_of_a_local_run(cluster, t
     sk.generate(settings, tmp_path / "local", jobs=1)
     assert contents(out) == contents(tmp_path / "local")
 
-    with connected(address) as own:
+    with connected(address) as client:
         # One worker is left. It does the work itself, its errors come back, and its death does not hang the run.
-        assert list(own.map(lambda _: os.getpid(), [0])) == [workers[1].pid]
+        assert list(on_cluster(client, lambda _: os.getpid(), [0])) == [workers[1].pid]
         with pytest.raises(ZeroDivisionError):
-            list(own.map(lambda number: 1 / number, [0]))
-        own.client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
+            list(on_cluster(client, lambda number: 1 / number, [0]))
+        client.run_on_scheduler(lambda dask_scheduler: setattr(dask_scheduler, "allowed_failures", 0))
         with pytest.raises(SynthkitError, match="keep dying"):
-            list(own.map(os._exit, [1]))
+            list(on_cluster(client, os._exit, [1]))
 
 
 def test_an_address_without_a_scheduler(tmp_path):

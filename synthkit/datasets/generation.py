@@ -24,7 +24,7 @@ from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path, sizes_of
 from synthkit.runtime.output import explaining_a_full_disk
 from synthkit.runtime.progress import progress_bar
-from synthkit.runtime.workers import Mapper, Workers, connected, in_parallel, worker_count
+from synthkit.runtime.workers import Workers, connected, in_parallel, on_cluster, worker_count
 from synthkit.store.clip_files import write_clips, write_tar
 from synthkit.store.index import CREDIT_COLUMNS, DatasetDir, Index
 from synthkit.store.layout import FORMAT_VERSION, INDEX, read_index, stem_names
@@ -81,7 +81,7 @@ def generate(
     )
     refuse_mistakes(recipe, shard, overwrite)
     with ExitStack() as stack:
-        cluster = stack.enter_context(connected(scheduler)) if scheduler else None
+        client = stack.enter_context(connected(scheduler)) if scheduler else None
         catalog = open_catalog(recipe, workers)
         splits = {
             split: Soundscapes(recipe, split, catalog=catalog, workers=workers)
@@ -121,13 +121,13 @@ def generate(
             run = _Generation(uuid4().hex, recipe, parts, catalog.fingerprints, __version__)
             _open_splits[run.id] = splits
             rendering.callback(_open_splits.pop, run.id, None)
-            _render(run, own, workers, cluster)
+            _render(run, own, workers, client)
             if shard:
                 turn.enter_context(output.lock(wait=True))
             noted = set(parts.noted(chunks))
             if shard and len(noted) == len(chunks) and parts.is_open:
                 # Whoever completes the dataset answers for the files of shards that ended long ago.
-                _render(run, [*noted.difference(own)], Workers(jobs), cluster)
+                _render(run, [*noted.difference(own)], Workers(jobs), client)
         if not parts.is_open:
             output.refuse_another(found := read_index(folder), index)
         if found["complete"]:
@@ -242,14 +242,14 @@ _open_splits: dict[str, dict[str, Soundscapes]] = {}
 _opening = Lock()
 
 
-def _render(run: _Generation, chunks: Sequence[Chunk], workers: Workers, cluster: Mapper | None) -> None:
+def _render(run: _Generation, chunks: Sequence[Chunk], workers: Workers, client: object) -> None:
     whole = set(filter(run.parts.is_whole, run.parts.noted(chunks)))
     left = [chunk for chunk in chunks if chunk not in whole]
     total, to_do = (sum(chunk.stop - chunk.first_new for chunk in each) for each in (chunks, left))
-    each = cluster or partial(in_parallel, jobs=min(worker_count(workers.jobs), len(left)) or 1)
+    work, jobs = partial(write_chunk, run), min(worker_count(workers.jobs), len(left)) or 1
     with (
         progress_bar("Rendering", total, workers.progress, total - to_do) as advance,
-        closing(each(partial(write_chunk, run), left)) as counts,
+        closing(on_cluster(client, work, left) if client else in_parallel(work, left, jobs)) as counts,
     ):
         for count in counts:
             advance(count)

@@ -27,8 +27,6 @@ Result = TypeVar("Result")
 BATCHES_PER_WORKER = 16
 _MOST_PER_BUNDLE = 64
 _MOST_WORKERS = 4096
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Generator[Any, None, None]]
-"""Like `map`, with the work done elsewhere."""
 _QUEUED_TASKS = 8192
 """Enough for thousands of workers, also those that join late."""
 
@@ -183,7 +181,9 @@ def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]
     return list(map(work, tasks))
 
 
-def _on_cluster(client: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) -> Generator[Any, None, None]:
+def on_cluster(
+    client: Any, work: Callable[[Task], Result], tasks: Iterable[Task]
+) -> Generator[Result, None, None]:
     """Yield results as they come. The scheduler hands a dead worker's tasks to another."""
     from distributed import KilledWorker
     from joblib import Parallel, delayed
@@ -207,7 +207,8 @@ def _on_cluster(client: Any, work: Callable[[Any], Any], tasks: Iterable[Any]) -
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Mapper]:
+def connected(address: str) -> Iterator[Any]:
+    """A Dask client, for `on_cluster`."""
     if not find_spec("distributed"):
         raise SynthkitError("--scheduler needs the `cluster` extra: pip install 'synthkit-sed[cluster]'")
     from distributed import Client
@@ -217,7 +218,7 @@ def connected(address: str) -> Iterator[Mapper]:
     except (OSError, TypeError, ValueError) as error:
         raise SynthkitError(f"no Dask scheduler answers at {address} ({error})") from None
     with client:
-        yield partial(_on_cluster, client)
+        yield client
 
 
 def _backend(client: Any) -> Any:
