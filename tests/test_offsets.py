@@ -36,7 +36,7 @@ def test_windows_of_a_long_recording_share_one_offset_that_is_measured_once(tmp_
     sound[100 * RATE : 101 * RATE] = -0.2, 0.05
     soundfile.write(tmp_path / "a.wav", sound + np.array([0.2, -0.05]), RATE)
     sound[100 * RATE : 101 * RATE] = 0
-    (recording,), decoded, read_frames = load_recordings(tmp_path, supervision="none"), [], audio.read_frames
+    (recording,), decoded, read_frames = load_recordings(tmp_path).files, [], audio.read_frames
 
     def counting(file, start, stop):
         decoded.append(stop - start)

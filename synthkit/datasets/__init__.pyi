@@ -1,11 +1,12 @@
-from .augmenter import Augmented as Augmented
 from .generation import Summary as Summary
 from .generation import generate as generate
 from .leaks import check_splits as check_splits
 from .reader import Dataset as Dataset
 from .recordings import Recordings as Recordings
+from .recordings import RecordingWindows as RecordingWindows
 from .recordings import load_recordings as load_recordings
 from .soundscapes import Soundscapes as Soundscapes
+from .sources import Augmented as Augmented
 from .sources import ClipList as ClipList
 from .sources import ClipSource as ClipSource
 from .sources import Resampled as Resampled
@@ -14,4 +15,3 @@ from .targets import events_from_frames as events_from_frames
 from .targets import frame_targets as frame_targets
 from .targets import known_frames as known_frames
 from .targets import weak_targets as weak_targets
-from .windows import RecordingWindows as RecordingWindows

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from posixpath import splitext
 from typing import Any, Literal
@@ -13,8 +13,8 @@ from synthkit.augment.stems import below_full_scale
 from synthkit.banks.cache import entry_name
 from synthkit.banks.manifest import checksum
 from synthkit.clip import MOST_SAMPLES, Clip, Event, Mark, merge_overlaps, table_events
-from synthkit.datasets.augmenter import Augmenter, Partners
 from synthkit.datasets.recordings import Recording, Recordings, checked_settings
+from synthkit.datasets.sources import Augmenter, Partners
 from synthkit.distributions import random_stream
 from synthkit.dsp.mix import peak
 from synthkit.errors import SettingError, SynthkitError
@@ -49,64 +49,6 @@ class AugmentSummary:
     """How many events were dropped because a step left nothing of them."""
     scaled: int
     """How many files were scaled down so that they do not clip."""
-
-
-@dataclass(frozen=True)
-class _AugmentJob:
-    """All that the workers need to know: what is read, and what is written where."""
-
-    recipe: Recipe
-    folder: Path
-    recordings: list[Recording]
-    jams: dict[str, Path]
-
-    @cached_property
-    def is_soft(self) -> bool:
-        return any(event.weight < 1 for each in self.recordings for event in each.events)
-
-    @cached_property
-    def has_weight_column(self) -> bool:
-        return self.is_soft or any(each.unknown for each in self.recordings)
-
-    @property
-    def tables(self) -> dict[str, str]:
-        """With their headers."""
-        strong = TABLE_HEADERS[".tsv"]
-        return {
-            "metadata/labels.tsv": strong.replace("\n", "\tweight\n") if self.has_weight_column else strong,
-            "metadata/weak.tsv": TABLE_HEADERS["_weak.tsv"],
-            "metadata/durations.tsv": TABLE_HEADERS["_durations.tsv"],
-            "metadata/steps.jsonl": "",
-        }
-
-    def names(self, recording: Recording) -> list[str]:
-        """Of its outputs, without an ending."""
-        stem = splitext(recording.name)[0]
-        return [stem, *(f"{stem}_aug{copy + 1}" for copy in range(self.recipe.augment.copies))]
-
-    def files(self, name: str) -> tuple[str, str, str]:
-        ending = self.recipe.output.format
-        return f"audio/{name}.{ending}", f"annotations/{name}.txt", f"annotations/{name}.jams"
-
-    def augmenter(self, form: tuple[int, int], workers: Workers) -> Augmenter:
-        """For the recordings with this sample rate and channel count."""
-        shortest = min(each.duration for each in self.recordings)
-        longest = max(each.duration for each in self.recordings if _form(each) == form)
-        for_form = partial(Augmenter, self.recipe, _bank_split(self.recipe), durations=(shortest, longest))
-        try:
-            return for_form(form, workers=workers)
-        except SynthkitError:
-            # Where no room has enough channels, a mono one serves them all. Any other mistake is raised again.
-            return for_form((form[0], 1), workers=workers)
-
-    def partners(self, recording: Recording, duration: Seconds) -> Partners:
-        """The recordings in the form of the one that they are mixed into, read only as far as that lasts."""
-
-        def read(index: int) -> Clip:
-            clip = self.recordings[index].read(0, duration, *_form(recording))
-            return clip.changed(marks=_unknown_marks(self.recordings[index], clip.duration))
-
-        return Partners(len(self.recordings), read)
 
 
 def augment_files(
@@ -152,36 +94,25 @@ def augment_files(
         >>> sk.augment(recipe, "night.wav", "night.txt", "more", jobs=1).files
         3
     """
-    recipe, given = load_recipe(recipe), {"unlisted": unlisted, "past_end": past_end}
-    settings = checked_settings(audio=Path(audio), labels=Path(labels), columns=columns or {}, **given)
+    recipe, audio, labels = load_recipe(recipe), Path(audio), Path(labels)
+    given = {"unlisted": unlisted, "past_end": past_end, "columns": columns or {}}
+    settings = checked_settings(audio=audio, labels=labels, **given)
     folder, workers = Path(out).absolute(), Workers(jobs, progress)
-    _refuse_nesting(folder, [Path(audio), Path(labels)])
-    recordings = Recordings(settings, _events_if_any).files
-    if not recipe.scenes and "splits" not in recipe.model_fields_set:
-        # With no other splits, nothing of the banks is held back.
-        recipe = recipe.model_copy(update={"splits": {_bank_split(recipe): 0}})
-    job = _AugmentJob(recipe, folder, recordings, _jams_files(Path(labels), recordings))
-    _check(job)
-    tasks = []
-    for index, each in enumerate(recordings):
-        files = [file for name in job.names(each) for file in job.files(name)]
-        tasks.append(Task(index, files, each.info.frames * each.info.channels * (1 + recipe.augment.copies)))
-    work, inputs = partial(_augment_recordings, job), [*recipe.paths(), *(each.path for each in recordings)]
-    listing, identity = folder / "augment.json", _identity(job, workers)
-    counts = write_listed(
-        listing, identity, job.tables, tasks, work, overwrite, workers, inputs=inputs, recipe=recipe
-    )
-    return AugmentSummary(len(recordings), **counts)
-
-
-def _refuse_nesting(folder: Path, inputs: Sequence[Path]) -> None:
-    for given in inputs:
-        output, found = folder.resolve(), given.resolve()
-        if output.is_relative_to(found) or found.is_relative_to(output):
+    for path in audio, labels:
+        if folder.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(folder.resolve()):
             raise SynthkitError(
-                f"the output {folder} and the input {given} must not lie one in the other, "
+                f"the output {folder} and the input {path} must not lie one in the other, "
                 "or a second run would read or replace the first one's files"
             )
+    recordings = Recordings(settings, _events_if_any).files
+    job = _AugmentJob(recipe, folder, recordings, _jams_files(labels, recordings))
+    job.check()
+    listing, inputs = folder / "augment.json", [*recipe.paths(), *(each.path for each in recordings)]
+    identity, tasks = job.identity(workers), list(job.tasks())
+    counts = write_listed(
+        listing, identity, job.tables, tasks, job.run, overwrite, workers, inputs=inputs, recipe=job.recipe
+    )
+    return AugmentSummary(len(recordings), **counts)
 
 
 def _events_if_any(path: Path, recording: str, columns: ColumnChoice) -> dict[str, list[Annotation]]:
@@ -194,52 +125,14 @@ def _events_if_any(path: Path, recording: str, columns: ColumnChoice) -> dict[st
 
 def _jams_files(labels: Path, recordings: list[Recording]) -> dict[str, Path]:
     names = [recording.name for recording in recordings]
+    spellings = Spellings(names)
     if labels.is_file():
         # It labels one recording, so any others were left unlisted.
-        fits = names if len(names) == 1 else Spellings(names).files_for(labels.stem)
+        fits = names if len(names) == 1 else spellings.files_for(labels.stem)
         return dict.fromkeys(fits, labels) if labels.suffix.lower() == ".jams" else {}
-    spellings = Spellings(names)
     found = [path for path in sorted(labels.rglob("[!.]*")) if path.suffix.lower() == ".jams"]
     pairs = ((spellings.files_for(splitext(path.relative_to(labels).as_posix())[0]), path) for path in found)
     return {files[0]: path for files, path in pairs if len(files) == 1}
-
-
-def _check(job: _AugmentJob) -> None:
-    """Find what would stop the work halfway."""
-    recipe, recordings = job.recipe, job.recordings
-    with recipe.locating_errors():
-        if not recipe.augment.steps:
-            raise SettingError(("augment",), "needs `steps`, as in `augment: {steps: [pitch_shift]}`")
-        for _, key in recipe.augment.chain.needing_partners(("augment",)):
-            if len(recordings) == 1:
-                raise SettingError(key, "mixes in another recording, and only one was given")
-    refuse_clashes((name, each.path) for each in recordings for name in job.names(each))
-    for each in recordings:
-        if each.info.frames * each.info.channels > MOST_SAMPLES:
-            raise SynthkitError(f"{each.path}: has over {MOST_SAMPLES:,} samples; cut it into parts")
-        if cause := why_unwritable(recipe.output.format, *_form(each)):
-            raise SynthkitError(f"{each.path}: {cause}; set `output.format` to wav")
-        if each.name in job.jams:
-            read_marks(job.jams[each.name], each.duration)
-
-
-def _identity(job: _AugmentJob, workers: Workers) -> dict[str, Any]:
-    """All that decides the output. Opening the steps finds their mistakes, and fills the caches that workers share."""
-    augmenters = [job.augmenter(form, workers) for form in dict.fromkeys(map(_form, job.recordings))]
-    paths = [*(each.path for each in job.recordings), *job.jams.values()]
-    checksums = dict(zip(paths, workers.map("Reading", checksum, paths, threads=True), strict=True))
-    recordings = {}
-    for each in job.recordings:
-        jams = checksums[job.jams[each.name]] if each.name in job.jams else None
-        labels = entry_name(each.events, each.unreviewed, each.scene, jams, *each.unknown)
-        recordings[each.name] = {"audio": checksums[each.path], "labels": labels}
-    banks = catalog.fingerprints if (catalog := augmenters[-1].context.catalog) else {}
-    return deciding_settings(job.recipe) | {"bank_fingerprints": banks, "recordings": recordings}
-
-
-def _bank_split(recipe: Recipe) -> str:
-    """Whose part of the banks is used."""
-    return (recipe.augment.splits or ("train",))[0]
 
 
 def _form(recording: Recording) -> tuple[int, int]:
@@ -252,73 +145,152 @@ def _unknown_marks(recording: Recording, duration: Seconds) -> list[Mark]:
     return [Mark(each.onset, min(each.offset, duration), each.label) for each in inside]
 
 
-def _augment_recordings(job: _AugmentJob, indices: Sequence[int]) -> Iterator[Outcome]:
-    """In a worker."""
-    augmenter = cache(partial(job.augmenter, workers=Workers(1)))
-    for index in indices:
-        yield total_of(_augment_recording(job, augmenter(_form(job.recordings[index])), index))
+class _AugmentJob:
+    """What is read, and what is written where. Each worker gets a copy, and calls `run`."""
 
+    def __init__(self, recipe: Recipe, folder: Path, files: list[Recording], jams: dict[str, Path]) -> None:
+        self.split = (recipe.augment.splits or ("train",))[0]
+        """Whose part of the banks is used."""
+        if not recipe.scenes and "splits" not in recipe.model_fields_set:
+            # With no other splits, nothing of the banks is held back.
+            recipe = recipe.model_copy(update={"splits": {self.split: 0}})
+        self.recipe, self.folder, self.recordings, self.jams = recipe, folder, files, jams
+        self.is_soft = any(event.weight < 1 for each in files for event in each.events)
+        self.has_weight_column = self.is_soft or any(each.unknown for each in files)
+        strong = TABLE_HEADERS[".tsv"]
+        self.tables = {
+            "metadata/labels.tsv": strong.replace("\n", "\tweight\n") if self.has_weight_column else strong,
+            "metadata/weak.tsv": TABLE_HEADERS["_weak.tsv"],
+            "metadata/durations.tsv": TABLE_HEADERS["_durations.tsv"],
+            "metadata/steps.jsonl": "",
+        }
+        """With their headers."""
 
-def _augment_recording(job: _AugmentJob, augmenter: Augmenter, index: int) -> list[Outcome]:
-    recording = job.recordings[index]
-    path = job.jams.get(recording.name)
-    document, marks = read_marks(path, recording.duration) if path else ({}, [])
-    marks += _unknown_marks(recording, recording.duration)
-    original, names, outputs = recording.read().changed(marks=marks), job.names(recording), []
-    if job.recipe.augment.copies:
-        kept = below_full_scale(original) if peak(original.audio) > 1 else original
-        outputs.append(_write(job, names.pop(0), kept, recording, document))
-    for copy, name in enumerate(names):
-        # By name, so that adding a recording leaves the others' draws as they were.
-        rng = random_stream(job.recipe.seed, "augment", recording.name, copy)
-        steps = augmenter.plan(rng, job.partners(recording, recording.duration), index, copy)
-        after = partial(augmenter.chain.duration_after_steps, recording.duration)
-        longest = max(after(steps[:done]) for done in range(len(steps) + 1))
-        changed = augmenter.apply(original, steps, job.partners(recording, longest), None)
-        outputs.append(_write(job, name, changed, recording, document))
-    return outputs
+    def names(self, recording: Recording) -> list[str]:
+        """Of its outputs, without an ending."""
+        stem = splitext(recording.name)[0]
+        return [stem, *(f"{stem}_aug{copy + 1}" for copy in range(self.recipe.augment.copies))]
 
+    def files(self, name: str) -> tuple[str, str, str]:
+        ending = self.recipe.output.format
+        return f"audio/{name}.{ending}", f"annotations/{name}.txt", f"annotations/{name}.jams"
 
-def _rows_with_weights(filename: str, events: Sequence[Event], unknown: Sequence[Event]) -> tuple[str, str]:
-    """A recording's own label file and its rows of the table, with a last column of weights."""
-    pairs = [*((each, each.weight) for each in events), *((each, UNKNOWN) for each in unknown)]
-    pairs.sort(key=lambda pair: pair[0].onset)
-    rows = [(float(event.onset), float(event.offset), event.label, weight) for event, weight in pairs]
-    in_table = "".join(tsv_row(filename, *row) for row in rows) or tsv_row(filename, "", "", "", "")
-    return "".join(tsv_row(*row) for row in rows), in_table
+    def augmenter(self, form: tuple[int, int], workers: Workers) -> Augmenter:
+        """For the recordings with this sample rate and channel count."""
+        shortest = min(each.duration for each in self.recordings)
+        longest = max(each.duration for each in self.recordings if _form(each) == form)
+        for_form = partial(Augmenter, self.recipe, self.split, durations=(shortest, longest))
+        try:
+            return for_form(form=form, workers=workers)
+        except SynthkitError:
+            # Where no room has enough channels, a mono one serves them all. Any other mistake is raised again.
+            return for_form(form=(form[0], 1), workers=workers)
 
+    def partners(self, recording: Recording, duration: Seconds) -> Partners:
+        """The recordings in the form of the one that they are mixed into, read only as far as that lasts."""
 
-def _write(
-    job: _AugmentJob, name: str, clip: Clip, recording: Recording, document: dict[str, Any]
-) -> Outcome:
-    audio, text, jams = job.files(name)
-    filename, events = audio.removeprefix("audio/"), clip.events if job.is_soft else table_events(clip.events)
-    doubts = [mark for mark in clip.marks if isinstance(mark.note, str) and mark.onset < mark.offset]
-    unknown = merge_overlaps(Event(mark.note, mark.onset, mark.offset) for mark in doubts)
-    if job.has_weight_column:
-        lines, strong = _rows_with_weights(filename, events, unknown)
-    else:
-        lines, strong = label_lines(events), strong_rows(filename, events)
-    record = {
-        "filename": filename,
-        "recording": recording.name,
-        "scene": clip.scene,
-        "duration": clip.duration,
-        "steps": clip.steps,
-        "partners": [job.recordings[step.partner].name for step in clip.steps if step.partner is not None],
-        "gain": clip.gain,
-        "erased": clip.erased,
-        "labels": [event.to_data() for event in clip.events],
-    } | ({"soft": True} if job.is_soft else {})
-    own_labels = {event.label for event in recording.events}
-    write_audio(job.folder / audio, clip.audio, clip.sample_rate, job.recipe.output.bit_depth)
-    write_whole(job.folder / text, lines.encode())
-    write_whole(job.folder / jams, orjson.dumps(marked_document(document, clip, own_labels, record, unknown)))
-    rows = (
-        strong,
-        weak_row(filename, sorted({event.label for event in events if event.weight >= LIKELY})),
-        tsv_row(filename, clip.duration),
-        orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE).decode(),
-    )
-    counts = {"files": 1, "seconds": clip.duration, "events": len(clip.events), "erased": clip.erased}
-    return dict(zip(job.tables, rows, strict=True)), counts | {"scaled": int(clip.gain != 1)}
+        def read(index: int) -> Clip:
+            clip = self.recordings[index].read(0, duration, *_form(recording))
+            return clip.changed(marks=_unknown_marks(self.recordings[index], clip.duration))
+
+        return Partners(len(self.recordings), read)
+
+    def check(self) -> None:
+        """Find what would stop the work halfway."""
+        with self.recipe.locating_errors():
+            if not self.recipe.augment.steps:
+                raise SettingError(("augment",), "needs `steps`, as in `augment: {steps: [pitch_shift]}`")
+            for _, key in self.recipe.augment.chain.needing_partners(("augment",)):
+                if len(self.recordings) == 1:
+                    raise SettingError(key, "mixes in another recording, and only one was given")
+        refuse_clashes((name, each.path) for each in self.recordings for name in self.names(each))
+        for each in self.recordings:
+            if each.info.frames * each.info.channels > MOST_SAMPLES:
+                raise SynthkitError(f"{each.path}: has over {MOST_SAMPLES:,} samples; cut it into parts")
+            if cause := why_unwritable(self.recipe.output.format, *_form(each)):
+                raise SynthkitError(f"{each.path}: {cause}; set `output.format` to wav")
+            if each.name in self.jams:
+                read_marks(self.jams[each.name], each.duration)
+
+    def identity(self, workers: Workers) -> dict[str, Any]:
+        """All that decides the output. Opening the steps finds their mistakes, and fills the workers' caches."""
+        augmenters = [self.augmenter(form, workers) for form in dict.fromkeys(map(_form, self.recordings))]
+        paths = [*(each.path for each in self.recordings), *self.jams.values()]
+        checksums = dict(zip(paths, workers.map("Reading", checksum, paths, threads=True), strict=True))
+        recordings = {}
+        for each in self.recordings:
+            jams = checksums[self.jams[each.name]] if each.name in self.jams else None
+            labels = entry_name(each.events, each.unreviewed, each.scene, jams, *each.unknown)
+            recordings[each.name] = {"audio": checksums[each.path], "labels": labels}
+        banks = catalog.fingerprints if (catalog := augmenters[-1].context.catalog) else {}
+        return deciding_settings(self.recipe) | {"bank_fingerprints": banks, "recordings": recordings}
+
+    def tasks(self) -> Iterator[Task[int]]:
+        for index, each in enumerate(self.recordings):
+            files = [file for name in self.names(each) for file in self.files(name)]
+            yield Task(index, files, each.info.frames * each.info.channels * (1 + self.recipe.augment.copies))
+
+    def run(self, indices: Sequence[int]) -> Iterator[Outcome]:
+        augmenter = cache(partial(self.augmenter, workers=Workers(1)))
+        for index in indices:
+            yield total_of(self.augment(augmenter(_form(self.recordings[index])), index))
+
+    def augment(self, augmenter: Augmenter, index: int) -> list[Outcome]:
+        recording = self.recordings[index]
+        path = self.jams.get(recording.name)
+        document, marks = read_marks(path, recording.duration) if path else ({}, [])
+        marks += _unknown_marks(recording, recording.duration)
+        original, names, outputs = recording.read().changed(marks=marks), self.names(recording), []
+        if self.recipe.augment.copies:
+            kept = below_full_scale(original) if peak(original.audio) > 1 else original
+            outputs.append(self.write(names.pop(0), kept, recording, document))
+        for copy, name in enumerate(names):
+            # By name, so that adding a recording leaves the others' draws as they were.
+            rng = random_stream(self.recipe.seed, "augment", recording.name, copy)
+            steps = augmenter.plan(rng, self.partners(recording, recording.duration), index, copy)
+            after = partial(augmenter.chain.duration_after_steps, recording.duration)
+            longest = max(after(steps[:done]) for done in range(len(steps) + 1))
+            changed = augmenter.apply(original, steps, self.partners(recording, longest), None)
+            outputs.append(self.write(name, changed, recording, document))
+        return outputs
+
+    def label_texts(self, filename: str, events: Sequence[Event], unknown: list[Event]) -> tuple[str, str]:
+        """A recording's own label file, and its rows of the table."""
+        if not self.has_weight_column:
+            return label_lines(events), strong_rows(filename, events)
+        pairs = [*((each, each.weight) for each in events), *((each, UNKNOWN) for each in unknown)]
+        pairs.sort(key=lambda pair: pair[0].onset)
+        rows = [(float(event.onset), float(event.offset), event.label, weight) for event, weight in pairs]
+        in_table = "".join(tsv_row(filename, *row) for row in rows) or tsv_row(filename, "", "", "", "")
+        return "".join(tsv_row(*row) for row in rows), in_table
+
+    def write(self, name: str, clip: Clip, recording: Recording, document: dict[str, Any]) -> Outcome:
+        audio, text, jams = self.files(name)
+        filename = audio.removeprefix("audio/")
+        events = clip.events if self.is_soft else table_events(clip.events)
+        doubts = [mark for mark in clip.marks if isinstance(mark.note, str) and mark.onset < mark.offset]
+        unknown = merge_overlaps(Event(mark.note, mark.onset, mark.offset) for mark in doubts)
+        lines, strong = self.label_texts(filename, events, unknown)
+        record = {
+            "filename": filename,
+            "recording": recording.name,
+            "scene": clip.scene,
+            "duration": clip.duration,
+            "steps": clip.steps,
+            "partners": [self.recordings[s.partner].name for s in clip.steps if s.partner is not None],
+            "gain": clip.gain,
+            "erased": clip.erased,
+            "labels": [event.to_data() for event in clip.events],
+        } | ({"soft": True} if self.is_soft else {})
+        marked = marked_document(document, clip, {event.label for event in recording.events}, record, unknown)
+        write_audio(self.folder / audio, clip.audio, clip.sample_rate, self.recipe.output.bit_depth)
+        write_whole(self.folder / text, lines.encode())
+        write_whole(self.folder / jams, orjson.dumps(marked))
+        rows = (
+            strong,
+            weak_row(filename, sorted({event.label for event in events if event.weight >= LIKELY})),
+            tsv_row(filename, clip.duration),
+            orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE).decode(),
+        )
+        counts = {"files": 1, "seconds": clip.duration, "events": len(clip.events), "erased": clip.erased}
+        return dict(zip(self.tables, rows, strict=True)), counts | {"scaled": int(clip.gain != 1)}

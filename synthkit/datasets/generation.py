@@ -14,9 +14,9 @@ from uuid import uuid4
 
 from synthkit import __version__
 from synthkit.banks.catalog import Catalog
-from synthkit.datasets.augmenter import NEIGHBOURS
 from synthkit.datasets.reader import plan_in
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
+from synthkit.datasets.sources import NEIGHBOURS
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.audio import encoded_audio
 from synthkit.plan import Plan

@@ -75,15 +75,14 @@ class StoredClips(SyntheticClips):
         self.sample_rate, self.channels = dataset.sample_rate, dataset.channels
         self.augmented = dataset.augment.covers(split)
         self._layout, self._table = dataset.layout, dataset.layout.table(split, PLANS)
-        self._copies = dataset.splits[split] // dataset.originals[split] - 1 if dataset.splits[split] else 0
+        count = dataset.splits[split]
+        self._copies = count // dataset.originals[split] - 1 if count else 0
         self._line_starts = array("Q", [0])
-        if dataset.splits[split] and self._table.is_file():
+        if count and self._table.is_file():
             with self._table.open("rb") as lines:
                 self._line_starts.extend(accumulate(map(len, lines)))
-        if len(self) != dataset.splits[split]:
-            raise SynthkitError(
-                f"{self._table}: lists {len(self)} clips, and the dataset has {dataset.splits[split]}"
-            )
+        if len(self) != count:
+            raise SynthkitError(f"{self._table}: lists {len(self)} clips, and the dataset has {count}")
         self._places = array("Q")
         """The offset and the size of each clip's audio in its tar."""
         if self._layout.clips_per_tar and len(self):

@@ -9,10 +9,9 @@ from functools import cached_property
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import ERASED, Clip, to_gain, to_samples
-from synthkit.datasets.augmenter import Augmenter, Partners
-from synthkit.datasets.sources import ClipSource
+from synthkit.datasets.sources import Augmenter, ClipSource, Partners
 from synthkit.errors import SettingError, SynthkitError, unknown
-from synthkit.plan import Plan, Step
+from synthkit.plan import Plan
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import find_classes
@@ -20,14 +19,6 @@ from synthkit.scenes.planner import Planner
 from synthkit.scenes.render import KeptStems, Renderer, cleaned_up
 
 _PLANNED_AHEAD = 32
-
-
-def scene_giver(steps: Sequence[Step], own: int) -> int:
-    """The original clip that gives a mixed one its scene: its `own`, or the last partner that outweighed it."""
-    for step in reversed(steps):
-        if step.partner is not None and step.weights[1] > step.weights[0]:
-            return step.partner
-    return own
 
 
 class SyntheticClips(ClipSource):
@@ -53,10 +44,11 @@ class SyntheticClips(ClipSource):
         return [pair for clip in audible for pair in self._placed_recordings(clip * versions)]
 
     def scene_plan(self, plan: Plan) -> Plan:
-        """The plan that gives a clip of epoch 0 its scene: its own or, after mixup, a heavier partner's."""
-        own = plan.index // (1 + self._copies)
-        original = scene_giver(plan.steps, own)
-        return plan if original == own else self.plan(original * (1 + self._copies))
+        """The plan that gives a clip of epoch 0 its scene: its own, or that of the last partner that outweighed it."""
+        for step in reversed(plan.steps):
+            if step.partner is not None and step.weights[1] > step.weights[0]:
+                return self.plan(step.partner * (1 + self._copies))
+        return plan
 
 
 def open_catalog(recipe: Recipe, workers: Workers | None = None) -> Catalog:
@@ -124,9 +116,7 @@ class Soundscapes(SyntheticClips):
         if planning:
             _ = self.planner  # so that mistakes show before any work starts
         self._renderer = Renderer(recipe, self.catalog, self._context)
-        self._augmenter = None
-        if self.augmented:
-            self._augmenter = Augmenter(recipe, split, catalog=self.catalog, workers=workers)
+        self._augmenter = Augmenter(recipe, split, self.catalog, workers) if self.augmented else None
 
     @cached_property
     def planner(self) -> Planner:

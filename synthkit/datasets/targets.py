@@ -13,12 +13,24 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from synthkit.clip import Clip, Event
-from synthkit.datasets.sources import check_seconds, check_whole_numbers
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Seconds
 
 _ROUNDING = 1e-6
 """In frames: 0.14 s holds 7 frames of 0.02 s, though the quotient is a little more."""
+
+
+def check_whole_numbers(least: int, **values: object) -> None:
+    """Refuse an argument that is not None and not a whole number from `least` up."""
+    for name, value in values.items():
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise SynthkitError(f"{name} must be a whole number of at least {least}, not {value!r}")
+
+
+def check_seconds(**values: object) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, int | float | np.floating | np.integer) and 0 < value < math.inf):
+            raise SynthkitError(f"the {name} must be a positive number of seconds, not {value!r}")
 
 
 def frame_count(duration: Seconds, hop: Seconds) -> int:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from synthkit.distributions import Distribution
-from synthkit.learn.batches import Batch, check_batch
+from synthkit.learn.data import Batch, check_batch
 from synthkit.recipe import training
 
 Augmented = tuple[Tensor, Batch]

@@ -69,16 +69,12 @@ class SyntheticSet:
     def example(self, index: int, config: ModelConfig) -> tuple[Labelled, AudioReader]:
         clip, name = self.clips[index], clip_id(self.clips.split, index)
         sources = sources_by_class(self.clips.recordings(index))
-        recording = (clip.plan and _background_of(self.clips.scene_plan(clip.plan))) or name
+        layers = self.clips.scene_plan(clip.plan).backgrounds if clip.plan else ()
+        # Generated noise has no source, and is new in every clip.
+        recording = next((f"{each.source.bank}/{each.source.file}" for each in layers if each.source), name)
         events = table_events(clip.events)
         known = Labelled(name, events, clip.scene, recording, sources, clip.plan, clip.events)
         return known, AudioReader.of_clip(clip, config, name)
-
-
-def _background_of(plan: Plan) -> str | None:
-    """Generated noise is new in every clip."""
-    recorded = (layer.source for layer in plan.backgrounds if layer.source)
-    return next((f"{source.bank}/{source.file}" for source in recorded), None)
 
 
 @dataclass(frozen=True)

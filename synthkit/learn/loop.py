@@ -28,7 +28,7 @@ from synthkit.distributions import stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.formats.tables import write_csv
 from synthkit.learn.batch_augment import batch_transforms
-from synthkit.learn.batches import Batch, Item, collate
+from synthkit.learn.data import Batch, Item, collate
 from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.loaders import endless_batches
 from synthkit.learn.scoring import Example, validation_examples, validation_metric

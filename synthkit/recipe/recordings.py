@@ -22,7 +22,7 @@ class RecordingsSettings(Settings):
     """`strong` labels tell times, and `weak` ones only classes. By default `strong` with `labels`, else `none`."""
     split: Name = "train"
     """The split that they belong to."""
-    share: float = Field(0.25, ge=1e-6, le=1)
+    share: float = Field(default=0.25, ge=1e-6, le=1)
     """Their share of each training batch; synthetic clips fill the rest."""
     reviewed: Literal["all"] | PathSetting | None = None
     """The spans that were labelled, in any form of strong labels, or `all`; the rest is masked. By default
@@ -37,7 +37,7 @@ class RecordingsSettings(Settings):
     """From a label as written to its class; several labels may share a class."""
     ignore: tuple[Name, ...] = ()
     """Labels of sounds that are not targets, which count as background."""
-    on_events: float = Field(0, ge=0, le=1)
+    on_events: float = Field(default=0, ge=0, le=1)
     """The share of training windows that is moved onto an event; for rare events."""
     scene: Name | None = None
     """Their scene label. By default the one in the label table, if any."""

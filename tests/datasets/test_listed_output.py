@@ -87,7 +87,7 @@ def test_a_stop_at_every_rename(data, tmp_path, monkeypatch, run):
 
 
 def test_finished_recordings_are_not_augmented_again(data, tmp_path, monkeypatch):
-    done, augment = [], augment_job._augment_recording
+    done, augment = [], augment_job._AugmentJob.augment
 
     def counting(job, augmenter, index):
         done.append(index)
@@ -95,7 +95,7 @@ def test_finished_recordings_are_not_augmented_again(data, tmp_path, monkeypatch
             raise Killed
         return augment(job, augmenter, index)
 
-    monkeypatch.setattr(augment_job, "_augment_recording", counting)
+    monkeypatch.setattr(augment_job._AugmentJob, "augment", counting)
     with pytest.raises(Killed):
         augmenting(data, tmp_path / "out")
     (tmp_path / "out/audio/train_000000.wav").unlink()
