@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from synthkit.runtime.registry import Registry, is_built_in
+from testkit.data import MissingDataError
+
 ROOT = Path(__file__).parent.parent
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -20,16 +23,38 @@ def private_cache():
         yield Path(folder)
 
 
+@pytest.fixture
+def forgetting_extensions(monkeypatch):
+    """What an example registers is gone after its test."""
+    added, add = [], Registry.__setitem__
+
+    def noting(registry, name, kind):
+        if not is_built_in(kind):
+            added.append((registry, name))
+        add(registry, name, kind)
+
+    monkeypatch.setattr(Registry, "__setitem__", noting)
+    yield
+    for registry, name in added:
+        registry.pop(name, None)
+
+
 def _needed(path, reason):
     if not (path and Path(path).exists()):
         (pytest.fail if os.environ.get("SYNTHKIT_NO_SKIPS") else pytest.skip)(reason)
     return path
 
 
-@pytest.fixture(scope="session")
-def shared():
-    """The folder of real recordings and example recipes beside the checkout."""
-    return _needed(ROOT.parent / "shared", "needs the real recordings in ../shared")
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A test that lacks its real recordings is skipped, with the reason."""
+    try:
+        return (yield)
+    except MissingDataError as error:
+        _needed(None, str(error))
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ def benchmark(*arguments):
 
 
 @pytest.fixture(autouse=True)
-def _needs_the_environment(shared, peers_python):
+def _needs_the_environment(peers_python):
     pass
 
 

@@ -8,7 +8,6 @@ from textwrap import indent
 import pytest
 
 import synthkit as sk
-from synthkit.augment import TRANSFORMS
 from tests.manual import PAGES, README, ROOT, blocks, write_named_files
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
@@ -23,11 +22,9 @@ def pages_with(language):
 
 
 @pytest.fixture
-def here(tmp_path, monkeypatch):
+def here(tmp_path, monkeypatch, forgetting_extensions):
     monkeypatch.chdir(tmp_path)
     write_named_files()
-    yield
-    TRANSFORMS.pop("tremolo", None)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -49,7 +46,8 @@ def test_the_readme_names_every_page():
 def test_the_architecture_page_has_the_layers_in_their_enforced_order():
     (contract, *_) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     enforced = [set(layer.split(" : ")) for layer in reversed(contract["layers"])]
-    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.MULTILINE)
+    layers = (ROOT / "docs/architecture.md").read_text("utf-8").partition("## Seams")[0]
+    cells = re.findall(r"^\| (`.*?) \|", layers, re.MULTILINE)
     assert [set(re.findall(r"\w+", cell)) for cell in cells] == enforced
     modules = [
         *ROOT.glob("synthkit/[!_]*.py"),

@@ -10,6 +10,7 @@ from synthkit.datasets.recordings import load_recordings
 from synthkit.errors import SynthkitError
 from synthkit.formats import audio
 from synthkit.formats.audio import read_span
+from testkit.data import real_data
 
 RATE = 8000
 
@@ -22,8 +23,8 @@ def augmented(folder, recording, settings):
 
 
 @pytest.mark.parametrize("time", ["000000", "170000"], ids=["quiet", "windy"])
-def test_added_noise_is_relative_to_the_sound(shared, tmp_path, time):
-    path = shared / f"data/backgrounds/field_recorder/S4A03895_20190522_{time}.wav"
+def test_added_noise_is_relative_to_the_sound(tmp_path, time):
+    path = real_data(f"backgrounds/field_recorder/S4A03895_20190522_{time}.wav")
     original = soundfile.read(path)[0]
     assert original.mean() > 0.028
     noisy = augmented(tmp_path, path, "output: {bit_depth: float}\naugment: {steps: [{noise: {snr: 20}}]}")

@@ -64,7 +64,7 @@ def test_parameters_and_results_are_documented(value):
 
 
 @public()
-def test_an_example_runs(value, tmp_path, monkeypatch):
+def test_an_example_runs(value, tmp_path, monkeypatch, forgetting_extensions):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SYNTHKIT_DATA", str(tmp_path / "data"))
     runner = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)

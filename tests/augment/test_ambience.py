@@ -12,6 +12,7 @@ from synthkit.clip import merge_overlaps
 from synthkit.datasets.recordings import load_recordings
 from synthkit.formats.audio import resampled
 from synthkit.plan import Step
+from testkit.data import real_data
 from tests.augment.bursts import RATE, burst_clip, level, tone
 
 
@@ -134,8 +135,8 @@ def test_a_stored_step_keeps_its_excerpt(tmp_path):
     assert np.corrcoef(added, excerpt)[0, 1] > 0.999
 
 
-def test_a_low_pass_takes_the_labels_off_real_boxes(shared, rng):
-    folder = shared / "data/labelled/raven_birds"
+def test_a_low_pass_takes_the_labels_off_real_boxes(rng):
+    folder = real_data("labelled/raven_birds")
     (recording,) = load_recordings(
         next(folder.glob("*.wav")), next(folder.glob("*.txt")), past_end="cut"
     ).files

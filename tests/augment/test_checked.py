@@ -9,6 +9,7 @@ import synthkit as sk
 from synthkit import augment as a
 from synthkit.augment.timeline import window
 from synthkit.datasets.audit import audit
+from testkit.data import real_data
 from tests.augment.bursts import OWN, RATE, assert_labels_true, assert_well_formed, burst_clip, tone
 
 
@@ -121,8 +122,8 @@ def test_a_step_that_keeps_the_timing_keeps_the_labels(name):
 
 
 @pytest.mark.parametrize("name", HONEST)
-def test_so_it_does_on_real_sounds(name, shared, rng):
-    for path in sorted((shared / "data/esc10").glob("*/1-*-A.ogg"))[::8]:
+def test_so_it_does_on_real_sounds(name, rng):
+    for path in sorted(real_data("esc10").glob("*/1-*-A.ogg"))[::8]:
         audio, rate = soundfile.read(path, frames=66150, always_2d=True)
         before = sk.Clip(audio[:, 0], rate, [sk.Event("sound", 0.0, 1.2)])
         assert a.Wrap(HONEST[name])(before, rng).events == before.events, path

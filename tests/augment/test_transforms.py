@@ -13,6 +13,7 @@ from synthkit import augment as a
 from synthkit.augment.chain import Chain
 from synthkit.clip import table_events
 from synthkit.datasets.targets import frame_targets, weak_targets
+from testkit.data import real_data
 from tests.augment.bursts import (
     OWN,
     PARTNERS,
@@ -333,9 +334,9 @@ def test_the_erased_part_of_an_event_loses_its_label(rng):
     assert spans(result) == [("call", 0, pytest.approx(1, abs=0.02))]
 
 
-def test_labels_of_real_sounds_survive_mild_steps(shared, rng):
+def test_labels_of_real_sounds_survive_mild_steps(rng):
     chain = a.Compose([a.PitchShift(semitones=(-3, 3)), a.Equalizer(), a.Microphone(), a.HighPass(cutoff=40)])
-    for path in sorted((shared / "data/esc10").glob("*/1-*-A.ogg"))[::2]:
+    for path in sorted(real_data("esc10").glob("*/1-*-A.ogg"))[::2]:
         audio, rate = soundfile.read(path, always_2d=True)
         before = sk.Clip(audio.T, rate, [sk.Event("sound", 0.0, 4.5)])
         assert spans(chain(before, rng)) == [("sound", 0, 4.5)], path

@@ -16,6 +16,7 @@ from synthkit.datasets.recordings import load_recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.dsp.fingerprint import fingerprint, matches
 from synthkit.runtime.workers import Workers
+from testkit.data import real_data
 
 RATE = 44100
 
@@ -103,10 +104,10 @@ def test_the_starter_bank_has_no_copies(studio):
     assert joined(studio.catalog("split: shared", scene, more + "\n  a: {starter: ambiences}")) == []
 
 
-def test_real_clips_join_only_where_their_waveforms_agree(shared, studio):
+def test_real_clips_join_only_where_their_waveforms_agree(studio):
     from scipy.signal import correlate
 
-    folder = shared / "data/esc10"
+    folder = real_data("esc10")
     with (folder / "clips.csv").open() as table:
         files = [row["path"] for row in csv.DictReader(table) if row["label"] in ("baby_cry", "clock_tick")]
     sounds = [soundfile.read(folder / file, dtype="float32")[0] for file in files]
@@ -115,10 +116,10 @@ def test_real_clips_join_only_where_their_waveforms_agree(shared, studio):
     assert np.abs(correlate(a, b)).max() > 0.4 * np.linalg.norm(a) * np.linalg.norm(b)
 
 
-def test_the_last_bit_of_two_fading_sounds_does_not_join_them(shared):
+def test_the_last_bit_of_two_fading_sounds_does_not_join_them():
     sounds = []
     for name in ("2-118104-A.ogg", "5-221518-A.ogg"):
-        samples, rate = soundfile.read(next((shared / "data/esc10").glob(f"*/{name}")), dtype="float32")
+        samples, rate = soundfile.read(next(real_data("esc10").glob(f"*/{name}")), dtype="float32")
         soundfile.write(
             file := io.BytesIO(), soxr.resample(samples, rate, 8000).clip(-1, 1), 8000, format="WAV"
         )

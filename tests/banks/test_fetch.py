@@ -15,6 +15,7 @@ from synthkit.banks.fetch import fetch
 from synthkit.banks.manifest import Manifest, load_manifest, locate
 from synthkit.errors import SynthkitError
 from synthkit.formats.tables import read_table
+from testkit.data import real_data
 
 SOUND = random.Random(0).randbytes(400_000)
 URBAN_SOUND = {
@@ -209,8 +210,8 @@ def test_broken_and_swollen_archives(server):
         fetch(urban_sound(server, packed.getvalue()))
 
 
-def test_esc10_manifest_matches_the_real_files(shared):
-    location = fetch(load_manifest("esc10"), shared / "data/esc10")
+def test_esc10_manifest_matches_the_real_files():
+    location = fetch(load_manifest("esc10"), real_data("esc10"))
     assert location == locate("esc10")
     published = [row.cells for row in read_table(location.folder / "clips.csv", []).rows]
     assert len(published) == 400

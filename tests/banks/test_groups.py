@@ -6,6 +6,7 @@ import pytest
 from synthkit.banks.groups import FileName, add_groups, recording_names
 from synthkit.banks.index import BankIndex
 from synthkit.banks.settings import BankSettings
+from testkit.data import real_data
 
 TABLE = "table: bank/t.csv"
 
@@ -125,10 +126,10 @@ def test_folders_that_repeat_each_others_numbers_stay_apart():
     assert families(*parts[0], *parts[1]) == parts
 
 
-def test_esc10s_names_give_just_its_source_recordings(shared):
-    index = BankIndex("b", BankSettings(path=shared / "data/esc10"))
+def test_esc10s_names_give_just_its_source_recordings():
+    index = BankIndex("b", BankSettings(path=real_data("esc10")))
     add_groups([index])
-    with (shared / "data/esc10/clips.csv").open() as table:
+    with real_data("esc10/clips.csv").open() as table:
         sources = {row["path"]: row["source"] for row in csv.DictReader(table)}
     pairs = {(each.links or each.file, sources[each.file]) for each in index.recordings}
     assert len(pairs) == len({ours for ours, _ in pairs}) == len(set(sources.values())) == 304
@@ -137,8 +138,8 @@ def test_esc10s_names_give_just_its_source_recordings(shared):
 @pytest.mark.parametrize(
     "folder", ["short_events", "backgrounds", "field/birds/unlabelled", "field/finch/labelled"]
 )
-def test_real_independent_files_are_not_joined(shared, folder):
-    index = BankIndex("b", BankSettings(path=shared / "data" / folder))
+def test_real_independent_files_are_not_joined(folder):
+    index = BankIndex("b", BankSettings(path=real_data(folder)))
     add_groups([index])
     assert not any(each.links for each in index.recordings)
 

@@ -4,6 +4,7 @@ import soundfile
 
 import synthkit as sk
 from synthkit.formats.labels import read_labels
+from testkit.data import real_data
 
 TABLE = "table: bank/t.csv, split: shared"
 HEADER = "path,onset,offset,label,low_hz,high_hz,quality\n"
@@ -138,8 +139,8 @@ def test_regions_that_their_recording_cannot_hold_are_named_by_row(field):
     assert "t.csv:3" in field.mistake(TABLE, "background: {bank: b}")
 
 
-def test_a_real_raven_table(studio, shared):
-    birds = shared / "data/labelled/raven_birds"
+def test_a_real_raven_table(studio):
+    birds = real_data("labelled/raven_birds")
     studio.write("night.wav", next(birds.glob("*.wav")).read_bytes())
     studio.write("night.Table.1.selections.txt", next(birds.glob("*.txt")).read_bytes())
     bank = "annotations: bank, split: shared, overlaps: label"

@@ -7,6 +7,7 @@ import soundfile
 
 import synthkit as sk
 from synthkit.datasets.soundscapes import open_catalog
+from testkit.data import real_data
 
 SPLITS = ("train", "validate", "test")
 FOLDS = "table: bank/t.csv, split: {by: fold, train: [1, '2', 3], validate: 4, test: [5], rotate: %d}"
@@ -212,9 +213,11 @@ def test_a_moved_bank_gives_the_same_data(studio):
     assert np.array_equal(there[3].audio, audio)
 
 
-def test_the_real_folders_split_automatically(studio, shared):
-    data = shared / "data"
-    banks = f"e: {{table: {data}/esc10/clips.csv}}\n  s: {{path: {data}/short_events}}\n  r: {{path: {data}/rirs}}"
+def test_the_real_folders_split_automatically(studio):
+    table, short, rirs = map(real_data, ("esc10/clips.csv", "short_events", "rirs"))
+    banks = (
+        f"e: {{path: {real_data('esc10')}, table: {table}}}\n  s: {{path: {short}}}\n  r: {{path: {rirs}}}"
+    )
     catalog = studio.catalog("", "events: [{bank: e}, {bank: s}], room: {bank: r}", banks)
     for bank, classes in (("e", 10), ("s", 4)):
         assert (

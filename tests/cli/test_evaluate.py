@@ -10,6 +10,7 @@ from synthkit import generate, load_recipe
 from synthkit.cli.scoring import evaluate
 from synthkit.errors import SynthkitError
 from synthkit.formats.scores import FrameScores, write_scores
+from testkit.data import benchmark_recipe
 from tests.learn.tones import write_recipe
 
 HEADER = "filename\tonset\toffset\tevent_label\n"
@@ -116,9 +117,9 @@ def test_a_generated_dataset_is_marked_as_synthetic_and_its_recordings_are_resam
     assert "unstated origin" in run("ref.tsv ref.tsv", {"dataset.json": "{}"})
 
 
-def test_the_baby_cries_of_esc10s_last_fold_are_two_recordings(run, shared, tmp_path):
+def test_the_baby_cries_of_esc10s_last_fold_are_two_recordings(run, tmp_path):
     changes = {"audio.sample_rate": 16000, "splits": {"train": 0, "validate": 0, "test": 30}}
-    generate(load_recipe(shared / "recipes/esc10-sed.yaml", changes), tmp_path / "out", jobs=1)
+    generate(benchmark_recipe("esc10-sed", changes), tmp_path / "out", jobs=1)
     cries = run("out/metadata/test.tsv out/metadata/test.tsv --json", {})["classes"]["baby_cry"]
     assert cries["recordings"] == 2 < cries["clips"]
 

@@ -8,11 +8,12 @@ import pytest
 import soundfile
 from typer.testing import CliRunner
 
-from synthkit import Dataset, SynthkitError, generate, load_recipe
+from synthkit import Dataset, SynthkitError, generate
 from synthkit.cli import app
 from synthkit.datasets.audit import CHECKS, audit
 from synthkit.recipe import Recipe
 from synthkit.store.clip_files import write_clips
+from testkit.data import benchmark_recipe
 from testkit.workshop import bank, hiss, tone
 
 RATE = 8000
@@ -296,9 +297,9 @@ def test_the_command_exits_1_and_names_the_clip(folder):
     assert json.loads(CliRunner().invoke(app, ["audit", str(folder), "--json"]).stdout)["passed"] is False
 
 
-def test_real_recordings_in_rooms_and_augmented_audit_clean(shared, tmp_path):
+def test_real_recordings_in_rooms_and_augmented_audit_clean(tmp_path):
     overrides = {"audio.sample_rate": 16000, "splits": {"train": 8, "test": 8}, "augment.steps": STEPS}
-    generate(load_recipe(shared / "recipes/esc10-sed.yaml", overrides), tmp_path, jobs=1)
+    generate(benchmark_recipe("esc10-sed", overrides), tmp_path, jobs=1)
     result = audit(tmp_path, jobs=1)
     assert result.breaches == []
     assert result.checked["labels"] == 16

@@ -9,6 +9,7 @@ import soundfile
 import synthkit as sk
 from synthkit.datasets.augment_files import augment_files
 from synthkit.formats.labels import read_labels
+from testkit.data import real_data
 from tests.tone_recordings import RATE, TONES, write
 
 EVENTS = {"a": [("low", 0.5, 1.0), ("high", 2.4, 3.0)], "site/b": [("high", 1.0, 1.5)], "quiet": []}
@@ -143,8 +144,8 @@ def test_mistakes_come_before_any_output(inputs, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["raven_birds", "singapura", "urbansed"])
-def test_real_label_files_whose_audio_was_cut_short(shared, tmp_path, name):
-    folder, recipe = shared / "data/labelled" / name, recipe_of({"time_stretch": {"factor": 1.5}})
+def test_real_label_files_whose_audio_was_cut_short(tmp_path, name):
+    folder, recipe = real_data("labelled") / name, recipe_of({"time_stretch": {"factor": 1.5}})
     (audio,) = (path for path in folder.iterdir() if path.suffix in (".wav", ".flac"))
     labels = next(folder.glob("*.txt")) if name == "raven_birds" else folder
     with pytest.raises(sk.SynthkitError, match=r"past the end(.|\n)*:\d+: "):

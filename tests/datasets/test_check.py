@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from synthkit import Dataset, generate, load_recipe
 from synthkit.cli import app
 from synthkit.datasets.check import check
+from testkit.data import real_data
 from tests.stand_ins import write_bank, write_noise
 
 SOUNDS = Path("sounds")
@@ -206,16 +207,16 @@ def test_bandwidth_is_told_from_the_rate_and_from_the_audio(form):
     assert subjects(checked({"audio.sample_rate": 8000}), "bandwidth") == []
 
 
-def test_real_narrow_speech_is_found_even_if_resampled(shared):
+def test_real_narrow_speech_is_found_even_if_resampled():
     import soxr
 
-    for path in (shared / "data/short_events").rglob("*.*"):
+    for path in real_data("short_events").rglob("*.*"):
         audio, rate = soundfile.read(path)
         (SOUNDS / path.parent.name).mkdir(parents=True, exist_ok=True)
         soundfile.write(
             SOUNDS / path.parent.name / f"{path.name}.wav", 0.5 * soxr.resample(audio, rate, 44100), 44100
         )
-    for folder in (SOUNDS, shared / "data/short_events"):
+    for folder in (SOUNDS, real_data("short_events")):
         assert subjects(checked({"audio.sample_rate": 44100, "banks.sounds.path": folder}), "bandwidth") == [
             "speech"
         ]

@@ -12,6 +12,7 @@ from synthkit import Soundscapes, SynthkitError, load_recipe
 from synthkit.cli import app
 from synthkit.datasets.init import init
 from synthkit.datasets.soundscapes import open_catalog
+from testkit.data import real_data
 from tests.stand_ins import write_bank, write_noise
 
 SOUNDS = Path("sounds")
@@ -284,11 +285,11 @@ def test_a_damaged_file_is_skipped_and_mentioned():
         ("nowhere", "no such folder"),
     ],
 )
-def test_real_folders(shared, folder, outcome):
+def test_real_folders(folder, outcome):
     if isinstance(outcome, int):
-        assert len(init(shared / "data" / folder).classes) == outcome
+        assert len(init(real_data(folder)).classes) == outcome
         assert any(clip.events for clip in Soundscapes(load_recipe("recipe.yaml"), "train")[:3])
     else:
         with pytest.raises(SynthkitError, match=outcome):
-            init(shared / "data" / folder)
+            init(real_data(folder))
         assert not Path("recipe.yaml").exists()

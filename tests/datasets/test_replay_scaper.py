@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from synthkit import SynthkitError
 from synthkit.datasets.replay import replay
+from testkit.data import real_data
 from testkit.migration import error_level, label_error, label_rows, loudness_errors
 from testkit.peer_tools import run_peer
 from testkit.workshop import bank, hiss, tone
@@ -155,9 +156,9 @@ def test_folders_keep_their_shape_on_any_number_of_workers(made, tmp_path, monke
         replay(tmp_path / "in", tmp_path / "in", overwrite=True)
 
 
-def test_urban_sed(shared, tmp_path):
+def test_urban_sed(tmp_path):
     """Its sources are not at hand, so tones of the same names stand in."""
-    file = shared / "data/labelled/urbansed/soundscape_train_uniform1736.jams"
+    file = real_data("labelled/urbansed/soundscape_train_uniform1736.jams")
     values = [each["value"] for each in json.loads(file.read_text())["annotations"][0]["data"]]
     names = ["/".join(value["source_file"].removesuffix(".wav").split("/")[-2:]) for value in values]
     bank(tmp_path / "bg", 44100, {names[0]: hiss(10, 44100)})

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import synthkit as sk
+from testkit.data import benchmark_recipe
 from testkit.files import differing_files, digests, leaks, stems_against_mix
 from testkit.workshop import WARPED, bank, hiss, recipe, tone
 
@@ -32,10 +33,10 @@ def made(sounds, scene=SCENE, stems=None, **sections):
 
 
 @pytest.mark.parametrize("rate", [44100, 16000])
-def test_workers_and_order_do_not_change_a_byte(shared, tmp_path, rate):
+def test_workers_and_order_do_not_change_a_byte(tmp_path, rate):
     changes = {"audio.sample_rate": rate, "audio.duration": 4, "splits": {"train": 210}, "output.stems": True}
     changes["scenes.street.events.0.count"] = {"integers": [1, 2]}
-    found = differing_files(sk.load_recipe(shared / "recipes/esc10-sed.yaml", overrides=changes), tmp_path)
+    found = differing_files(benchmark_recipe("esc10-sed", changes), tmp_path)
     assert found["files_of_clip"] >= 5
     assert (found["by_workers"], found["alone"]) == (0, 0)
     assert stems_against_mix(tmp_path / "one") <= 1
@@ -66,11 +67,9 @@ def test_a_moved_bank_and_an_empty_cache_give_the_same_data(sounds, tmp_path, mo
     }
 
 
-def test_code_compiled_for_another_cpu_gives_the_same_plans_and_labels(shared, tmp_path):
+def test_code_compiled_for_another_cpu_gives_the_same_plans_and_labels(tmp_path):
     changes = {"audio.sample_rate": 16000, "splits": {"train": 60}}
-    sk.generate(
-        sk.load_recipe(shared / "recipes/esc10-sed.yaml", overrides=changes), tmp_path / "own", jobs=1
-    )
+    sk.generate(benchmark_recipe("esc10-sed", changes), tmp_path / "own", jobs=1)
     generic = {
         "NUMBA_CPU_NAME": "generic",
         "NUMBA_CPU_FEATURES": "",
@@ -125,9 +124,9 @@ def test_seeds_and_epochs_give_other_clips_and_a_pickle_the_same(sounds):
         clips[10]
 
 
-def test_real_scenes_share_no_background_or_recording_between_splits(shared, tmp_path):
+def test_real_scenes_share_no_background_or_recording_between_splits(tmp_path):
     changes = {"splits": {"train": 20, "validate": 20, "test": 20}, "audio.sample_rate": 4000, "augment": {}}
-    sk.generate(sk.load_recipe(shared / "recipes/esc10-scenes.yaml", overrides=changes), tmp_path, jobs=1)
+    sk.generate(benchmark_recipe("esc10-scenes", changes), tmp_path, jobs=1)
     found = leaks(tmp_path)
     assert found["recordings"] > 100
     assert found["shared_recordings"] == 0

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from synthkit.formats.audio import UnusableAudioError, audio_info, read_span, with_channels, write_audio
+from testkit.data import real_data
 
 RATE = 48000
 CONTAINERS = [
@@ -37,9 +38,9 @@ def test_a_span_is_that_part_of_the_whole_and_a_cut_file_is_noticed(tmp_path, ki
         read_span(path, 0, audio_info(path).duration, RATE)
 
 
-def test_seeking_in_real_recordings_is_exact(shared):
+def test_seeking_in_real_recordings_is_exact():
     names = ["beach/jtg_waves.mp3", "boat/blanket_boat.ogg", "farm/farm.ogg", "wind/muges_wind.ogg"]
-    for path in (shared / "data/backgrounds" / name for name in names):
+    for path in (real_data("backgrounds") / name for name in names):
         whole, rate = soundfile.read(path, dtype="float32", always_2d=True)
         for first in [
             *range(1, len(whole) - 2000, len(whole) // 9),

@@ -12,6 +12,7 @@ from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.formats import labels
 from synthkit.formats.labels import Annotation, events_within, match_recordings, read_labels, writing
+from testkit.data import real_data
 
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
 AWKWARD = [
@@ -137,8 +138,8 @@ def test_folder(saved, tmp_path):
         read_labels(tmp_path)
 
 
-def test_real_files(shared):
-    folder = shared / "data/labelled"
+def test_real_files():
+    folder = real_data("labelled")
     birds = read_labels(folder / "raven_birds")["Recording_1_Segment_07"]
     assert (len(birds), birds[1].label, birds[1].band) == (279, "WOTH", (1723.5, 4048.9))
     with pytest.raises(SynthkitError, match=r"selections\.txt:280: 'TUTI' runs from 299\.298"):
@@ -153,8 +154,8 @@ def test_real_files(shared):
     assert events_within(text, 10)[-1] == Event("dog_bark", 9.164048, 10)
 
 
-def test_desed_table_agrees_with_pandas(shared):
-    path = shared / "data/metrics/psds_eval/examples/dcase2019t4_gt.csv"
+def test_desed_table_agrees_with_pandas():
+    path = real_data("metrics/psds_eval/examples/dcase2019t4_gt.csv")
     frame, found = pd.read_csv(path, sep="\t"), plain(read_labels(path))
     assert set(found) == set(frame.filename)
     ours = [(name, *event) for name, events in found.items() for event in events]

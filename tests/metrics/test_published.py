@@ -9,11 +9,12 @@ from synthkit.clip import Event
 from synthkit.formats.labels import read_durations, read_labels
 from synthkit.metrics import Criteria, PsdsSettings, Spans, evaluate, psds_of_operating_points
 from synthkit.metrics.intersection import cross_trigger_cost, is_covered
+from testkit.data import real_data
 
 
 @pytest.fixture(scope="module")
-def expected(shared):
-    return json.loads((shared / "data/metrics/expected.json").read_text())
+def expected():
+    return json.loads(real_data("metrics/expected.json").read_text())
 
 
 def events_in(path):
@@ -22,8 +23,8 @@ def events_in(path):
 
 
 @pytest.mark.parametrize("index", range(4))
-def test_sed_eval_values(shared, expected, index):
-    case, folder = expected["sed_eval"]["cases"][index], shared / "data/metrics/sed_eval"
+def test_sed_eval_values(expected, index):
+    case, folder = expected["sed_eval"]["cases"][index], real_data("metrics/sed_eval")
     references, estimates = {}, {}
     for reference, estimate in case["pairs"]:
         references |= events_in(folder / reference)
@@ -37,8 +38,8 @@ def test_sed_eval_values(shared, expected, index):
 
 
 @pytest.mark.parametrize("index", range(7))
-def test_psds_eval_values(shared, expected, index):
-    case, folder = expected["psds_eval"]["cases"][index], shared / "data/metrics/psds_eval"
+def test_psds_eval_values(expected, index):
+    case, folder = expected["psds_eval"]["cases"][index], real_data("metrics/psds_eval")
     references, durations = (
         events_in(folder / case["ground_truth"]),
         read_durations(folder / case["durations"]),

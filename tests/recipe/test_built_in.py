@@ -13,6 +13,7 @@ from synthkit import Soundscapes, SynthkitError, generate, load_recipe
 from synthkit.banks.fetch import fetch
 from synthkit.banks.manifest import load_manifest
 from synthkit.datasets.check import check
+from testkit.data import real_data
 from tests.stand_ins import write_bank, write_noise
 
 DESED_CLASSES = [
@@ -192,10 +193,31 @@ def test_desed_keeps_its_official_validation_files_and_whole_sessions():
         assert event.source_time == 0 or event.source_time + event.duration == pytest.approx(12, abs=1e-3)
 
 
-def test_joint_scenes_has_the_published_table(shared):
-    table = re.findall(r"^\| ([a-z]+) \| (.*) \|$", (shared / "METHODS.md").read_text(), re.MULTILINE)
+def test_joint_scenes_has_the_published_table():
+    """Bear, Nolasco and Benetos, 2019."""
+    table = [
+        ("bus", "clear_throat cough keys laughter phone speech"),
+        (
+            "busystreet",
+            "bus_passby doorclose footsteps key_lock knock laughter motorbike speech running wind",
+        ),
+        ("office", "chairs_moving doorslam drawer keys knock laughter switch phone"),
+        (
+            "openairmarket",
+            "bag_rustle bus_passby cooking footsteps footsteps_on_grass light_rain money speech wind",
+        ),
+        (
+            "park",
+            "bus_passby birdsong footsteps_on_grass gate lake laughter light_rain phone pushbike speech wind",
+        ),
+        ("quietstreet", "birdsong footsteps key_lock light_rain pushbike wind"),
+        ("restaurant", "chairs_moving cooking doorclose footsteps laughter speech"),
+        ("supermarket", "bag_rustle checkout_beeps footsteps money switch trolley"),
+        ("tube", "announcement bag_rustle footsteps phone sliding_door_close speech train"),
+        ("tubestation", "announcement footsteps running sliding_door_close speech train"),
+    ]
     scenes = load_recipe("joint-scenes").scenes
-    assert [(name, ", ".join(scene.events[0].labels)) for name, scene in scenes.items()] == table
+    assert [(name, " ".join(scene.events[0].labels)) for name, scene in scenes.items()] == table
 
 
 def test_joint_scenes():
@@ -229,8 +251,8 @@ def test_paths_are_those_beside_the_recipe_that_extends_it():
     assert len(check(load_recipe("study/mine.yaml")).errors) == 2
 
 
-def test_esc10_on_the_real_clips(shared):
-    fetch(load_manifest("esc10"), shared / "data/esc10")
+def test_esc10_on_the_real_clips():
+    fetch(load_manifest("esc10"), real_data("esc10"))
     summary = generate(
         load_recipe("esc10", {"splits": {"train": 0, "validate": 0, "test": 20}}), "out", jobs=1
     )

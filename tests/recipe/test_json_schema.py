@@ -38,8 +38,8 @@ def test_built_in_recipes_validate_as_written_and_as_resolved(validator, name):
     assert not complaints(validator, load_recipe(name).to_yaml())
 
 
-def test_shared_recipes_validate(validator, shared):
-    found = [complaints(validator, path.read_text()) for path in (shared / "recipes").glob("*.yaml")]
+def test_the_benchmarks_recipes_validate(validator):
+    found = [complaints(validator, path.read_text()) for path in (ROOT / "benchmarks").glob("*.yaml")]
     assert found and not any(found)
 
 

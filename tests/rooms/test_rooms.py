@@ -9,6 +9,7 @@ from synthkit import Soundscapes
 from synthkit.errors import SynthkitError
 from synthkit.rooms import ROOMS, RenderContext, RoomPlan, base, shoebox
 from testkit import rooms
+from testkit.data import real_data
 from testkit.truth import snr_errors
 from testkit.workshop import bank, hiss, recipe, rendered
 
@@ -40,8 +41,8 @@ def test_a_shoebox_at_the_extreme_rates(tmp_path, rate):
 
 
 @pytest.mark.parametrize("rate", [44100, 16000])
-def test_real_responses_keep_the_direct_sound_on_its_label(tmp_path, shared, rate):
-    errors = rooms.measured(tmp_path, rate, shared / "data/rirs")
+def test_real_responses_keep_the_direct_sound_on_its_label(tmp_path, rate):
+    errors = rooms.measured(tmp_path, rate, real_data("rirs"))
     assert len(errors) == 12
     assert max(errors.values()) < 0.002
 

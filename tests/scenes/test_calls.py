@@ -9,6 +9,7 @@ import synthkit as sk
 from synthkit.datasets.audit import audit
 from synthkit.datasets.replay import replay
 from testkit.calls import call_truth, coloured
+from testkit.data import real_data
 from testkit.workshop import bank, hiss, recipe, rendered, tone
 
 RATE = 16000
@@ -79,8 +80,8 @@ def test_edges_and_excerpts_over_coloured_noise(tmp_path, in_band):
 
 
 @pytest.mark.parametrize("in_band", [False, True])
-def test_edges_and_excerpts_over_real_rain(shared, tmp_path, in_band):
-    rain, rate = soundfile.read(shared / "data/backgrounds/rain/muges_heavy-rain.ogg", always_2d=True)
+def test_edges_and_excerpts_over_real_rain(tmp_path, in_band):
+    rain, rate = soundfile.read(real_data("backgrounds/rain/muges_heavy-rain.ogg"), always_2d=True)
     found = call_truth(tmp_path, [soxr.resample(rain[:, 0], rate, RATE)], RATE, 12, in_band)
     assert found["near"] >= 0.95 * found["edges"]
     assert found["false"] == found["empty"] == 0

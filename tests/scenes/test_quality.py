@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-import synthkit as sk
 from testkit import truth, warping
+from testkit.data import benchmark_recipe
 from testkit.workshop import hiss
 
 at_both_rates = pytest.mark.parametrize("rate", [44100, 16000])
 
 
 @pytest.fixture(scope="module")
-def esc10(shared):
-    return sk.load_recipe(shared / "recipes/esc10-sed.yaml")
+def esc10():
+    return benchmark_recipe("esc10-sed")
 
 
 @at_both_rates
