@@ -5,8 +5,7 @@ from types import ModuleType
 from typing import Any
 
 import synthkit
-from synthkit.augment.base import TRANSFORMS, Transform, register
-from synthkit.augment.chain import Context
+from synthkit.augment.base import TRANSFORMS, Context, Transform, register
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
 from synthkit.augment.editing import BlockMix, Crop, Mixup, Pad, Shift, Silence, Splice
 from synthkit.augment.environment import Microphone, Noise, RecordedNoise, Reverb

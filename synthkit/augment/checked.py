@@ -77,8 +77,7 @@ def processed(clip: Clip, process: Callable[[Audio], Audio], linear: bool, name:
                 f"the step {name!r} turned audio shaped {audio.shape} into {result.shape}; "
                 "labels can only follow a change of length if the transform defines `apply`"
             )
-        _refuse_not_finite(result, name)
-        return result
+        return _finite(result, name)
 
     if linear:
         return _with_true_labels(clip, filtered(clip, checked, clip.samples, may_erase=False), name)
@@ -89,16 +88,16 @@ def applied(before: Clip, after: object, name: str) -> Clip:
     """After a step that gives a whole clip. Where it has moved labels, their new times are taken on trust."""
     if not isinstance(after, Clip):
         raise SynthkitError(f"the step {name!r} must return a Clip from `apply`, not {type(after).__name__}")
-    after = after.changed(audio=np.ascontiguousarray(np.atleast_2d(after.audio), np.float32))
-    _refuse_not_finite(after.audio, name)
+    after = after.changed(audio=_finite(np.ascontiguousarray(np.atleast_2d(after.audio), np.float32), name))
     if after.events == before.events:
         return _with_true_labels(before, after, name)
     return without_erased_by_unknown(before, after, _origins(before, after))
 
 
-def _refuse_not_finite(audio: Audio, name: str) -> None:
+def _finite(audio: Audio, name: str) -> Audio:
     if not np.isfinite(peak(audio)):
         raise SynthkitError(f"the step {name!r} gave NaN or infinite samples")
+    return audio
 
 
 def _origins(before: Clip, after: Clip) -> list[Event | None]:
@@ -143,7 +142,9 @@ def _followed(before: Clip, after: Clip, move: Move, name: str) -> Clip | None:
         candidates = [window(clip, -delay, samples)]
         if samples == clip.samples and delay % samples:
             candidates.append(rotated(clip, delay))
-        scores = [_clip_agreement(each, after) for each in candidates]
+        edges = band_edges(before.sample_rate)
+        result = _rises(_levels(after, edges))
+        scores = [_agreement(_rises(_levels(each, edges)), result, 0) for each in candidates]
         best = candidates[scores.index(max(scores))]
         # If a part has gone elsewhere, a second move is left to find.
         if max(scores) > _CERTAIN and not find_move(best, after):
@@ -212,12 +213,6 @@ def find_move(before: Clip, after: Clip) -> Move | None:
     return None
 
 
-def _clip_agreement(one: Clip, other: Clip) -> float:
-    """From about 0 for unrelated clips to 1 for the same sound at the same times."""
-    edges = band_edges(one.sample_rate)
-    return _agreement(_rises(_levels(one, edges)), _rises(_levels(other, edges)), 0)
-
-
 def _levels(clip: Clip, edges: Values) -> Features:
     """The logarithm of power, down to 40 dB under each band's loudest frame."""
     times = (np.arange(math.floor(clip.duration * FRAME_RATE)) + 0.5) / FRAME_RATE
@@ -225,11 +220,6 @@ def _levels(clip: Clip, edges: Values) -> Features:
     powers /= powers.max(initial=0) or 1
     powers += _RANGE * powers.max(axis=0, initial=0) + _SILENCE
     return np.asarray(np.log(powers, dtype=np.float32))
-
-
-def _floors(levels: Features) -> Features:
-    """What `_levels` gives for silence."""
-    return np.asarray(np.log(_RANGE * np.exp(levels.max(axis=0)) + _SILENCE))
 
 
 def _rises(levels: Features) -> Features:
@@ -244,6 +234,7 @@ def _rises(levels: Features) -> Features:
 
 
 def _agreement(old: Features, new: Features, lag: int) -> float:
+    """From about 0 for unrelated clips to 1 for the same sound, `lag` frames later."""
     old, new = old[max(-lag, 0) :], new[max(lag, 0) :]
     return float(np.vdot(old[: len(new)], new[: len(old)]))
 
@@ -254,7 +245,8 @@ def _misfit(old: Features, new: Features, move: Move) -> float:
     turned = (old[::-1] if move.is_reversed else old)[frames % len(old)]
     is_inside = (frames >= 0) & (frames < len(old))
     new, best = new - new.mean(axis=0), 0.0
-    for expected in (np.where(is_inside[:, None], turned, _floors(old)), turned):
+    silence = np.log(_RANGE * np.exp(old.max(axis=0)) + _SILENCE)  # as `_levels` gives it
+    for expected in (np.where(is_inside[:, None], turned, silence), turned):
         varying = expected - expected.mean(axis=0)
         scale = max(float(np.linalg.norm(varying) * np.linalg.norm(new)), 1.0)
         best = max(best, float(np.vdot(varying, new)) / scale)

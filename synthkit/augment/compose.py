@@ -3,25 +3,19 @@
 import random
 import threading
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import Steps, Transform
-from synthkit.augment.chain import Combining, Context
+from synthkit.augment.base import Combination, Context, Steps, Transform
 from synthkit.clip import Audio
 from synthkit.distributions import Distribution, Weighted, Within, fixed
 from synthkit.plan import Drawn
 from synthkit.settings import BadKeyError, Weight
 
 
-class _Combination(Transform, Combining):
-    steps: Steps = Field(min_length=1, kw_only=False)
-    """The transforms."""
-
-
-class Compose(_Combination):
+class Compose(Combination):
     """All of the steps, in order.
 
     Example:
@@ -35,7 +29,7 @@ class Compose(_Combination):
     """The transforms."""
 
 
-class OneOf(_Combination):
+class OneOf(Combination):
     """One of the steps.
 
     Example:
@@ -45,7 +39,7 @@ class OneOf(_Combination):
         ['shift']
     """
 
-    picks: ClassVar = "one"
+    picks = "one"
     weights: tuple[Weight, ...] | None = None
     """One per step. By default equal."""
 
@@ -59,7 +53,7 @@ class OneOf(_Combination):
         return [Weighted(enumerate(self.weights or [1.0] * len(self.steps))).pick(rng.random())]
 
 
-class SomeOf(_Combination):
+class SomeOf(Combination):
     """Several of the steps, in their listed order.
 
     Example:
@@ -69,7 +63,7 @@ class SomeOf(_Combination):
         2
     """
 
-    picks: ClassVar = "some"
+    picks = "some"
     count: Annotated[Distribution, Within(0, 1000, whole_numbers=True)] = fixed(1)
     """How many; at most all of them."""
 
@@ -84,7 +78,7 @@ class SomeOf(_Combination):
         return sorted(np.argsort(rng.random(len(self.steps)))[:count].tolist())
 
 
-class ByCopy(_Combination):
+class ByCopy(Combination):
     """With `augment.copies`: the first step for the first copy, the second for the second, and so round.
 
     Example:
@@ -94,7 +88,7 @@ class ByCopy(_Combination):
         'shift'
     """
 
-    picks: ClassVar = "one"
+    picks = "one"
 
     def chosen(self, rng: np.random.Generator, context: Context) -> Iterable[int]:
         return [context.copy % len(self.steps)]

@@ -10,16 +10,15 @@ import numpy as np
 import orjson
 from pydantic import BeforeValidator, TypeAdapter
 
-from synthkit.augment.base import Transform
-from synthkit.augment.chain import Context, UsingBanks
-from synthkit.augment.filters import Boost, Frequency, apply_filters, band_controls, octaves
+from synthkit.augment.base import Context, Transform
+from synthkit.augment.filters import Boost, Filter, Frequency, band_controls, octaves
 from synthkit.augment.stems import filtered, with_noise
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.banks.sources import MOSTLY, Source, background_excerpt
 from synthkit.clip import Audio, Clip, to_samples
 from synthkit.distributions import Distribution, Weighted, Within, between, stable_hash
-from synthkit.dsp.biquads import butterworth
+from synthkit.dsp.biquads import Sections, butterworth
 from synthkit.dsp.mix import LOOP_CROSSFADE, looped
 from synthkit.dsp.noise import POSITIONS, Colour, noise
 from synthkit.errors import Key, SettingError, SynthkitError
@@ -43,12 +42,12 @@ Resource = TypeVar("Resource")
 BankOrPath = Annotated[str, BeforeValidator(_as_name)]
 
 
-class FromBank(Transform, Selection, UsingBanks):
+class FromBank(Transform, Selection):
     role: ClassVar[Role]
     bank: BankOrPath | None = None
     """The bank's name under `banks`. In plain Python, a folder or a file."""
 
-    def uses(self, key: Key) -> list[BankUse]:
+    def _uses(self, key: Key) -> list[BankUse]:
         return [BankUse(self, self.role, key)] if self.bank else []
 
     def catalog(self, context: Context) -> Catalog | None:
@@ -80,7 +79,7 @@ class FromBank(Transform, Selection, UsingBanks):
         place = {"path": path.parent, "include": path.name} if path.is_file() else {"path": path}
         banks = {bank: BankSettings.model_validate(place | {"split": "shared"})}
         try:
-            catalog = Catalog(banks, self.uses(()), [split], Workers())
+            catalog = Catalog(banks, self._uses(()), [split], Workers())
         except SettingError as error:
             raise SynthkitError(f"{self.name}: {error.cause}") from None
         catalog.refuse_unusable()
@@ -142,11 +141,11 @@ class RecordedNoise(FromBank):
         def choose() -> Weighted[Source]:
             catalog = self.catalog(context)
             assert catalog
-            return catalog.choices(self.uses(key)[0], context.split).weighted()
+            return catalog.choices(self._uses(key)[0], context.split).weighted()
 
         return self._cached(context, "sources", choose)
 
-    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
+    def _prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
         self._sources(context, key)
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
@@ -195,7 +194,7 @@ class Reverb(FromBank, RoomSettings):
             lambda: RoomPool(self.room, key, self.catalog(context), context.split, context.seed, channels),
         )
 
-    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
+    def _prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
         self._pool(context, key).prepare(sample_rate, workers)
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
@@ -229,7 +228,7 @@ class Reverb(FromBank, RoomSettings):
 _RIPPLES = 6
 
 
-class Microphone(FromBank):
+class Microphone(FromBank, Filter):
     """Another microphone: a measured response from `bank`, or else a drawn one with a roll-off at each end.
 
     Example:
@@ -254,12 +253,9 @@ class Microphone(FromBank):
     def _measured(self) -> Reverb:
         return Reverb(bank=self.bank, labels=self.labels, where=self.where)
 
-    def _may_erase(self, drawn: Drawn) -> bool:
-        return True
-
-    def prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
+    def _prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
         if self.bank:
-            self._measured.prepare(key, context, sample_rate, workers)
+            self._measured._prepare(key, context, sample_rate, workers)
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         if self.bank:
@@ -269,6 +265,9 @@ class Microphone(FromBank):
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         if self.bank:
             return self._measured.apply(clip, drawn, context, may_erase=True)
-        low, high, rate = drawn["low_cut"], drawn["high_cut"], clip.sample_rate
-        ripples = band_controls(drawn["ripple"], (low, max(min(high, rate / 2), 2 * low)), rate)
-        return apply_filters(clip, np.concatenate([butterworth((low, high), rate, order=2), ripples]))
+        return super().apply(clip, drawn, context)
+
+    def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
+        low, high = drawn["low_cut"], drawn["high_cut"]
+        ripples = band_controls(drawn["ripple"], (low, max(min(high, sample_rate / 2), 2 * low)), sample_rate)
+        return [np.concatenate([butterworth((low, high), sample_rate, order=2), ripples])]

@@ -2,13 +2,14 @@
 
 import math
 from abc import abstractmethod
+from functools import reduce
+from operator import iadd
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import Transform
-from synthkit.augment.chain import Context
+from synthkit.augment.base import Context, Transform
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Within, as_distribution, between, fixed
@@ -35,46 +36,39 @@ def tone_control(shape: Shape, frequency: Hertz, sample_rate: int, q: float, gai
     return biquad(shape, frequency, sample_rate, q, gain / 2)
 
 
-def apply_filters(clip: Clip, *branches: Sections) -> Clip:
-    """The sum of the clip through each cascade."""
-
-    def process(audio: Audio) -> Audio:
-        result = filter_zero_phase(audio, branches[0])
-        for sections in branches[1:]:
-            result += filter_zero_phase(audio, sections)
-        return result
-
-    def gains(frequencies: Values) -> Values:
-        angles = frequencies * (2 * math.pi / clip.sample_rate)
-        return np.asarray(sum(_zero_phase_gains(sections, angles) for sections in branches))
-
-    return filtered(clip, process, max(map(ringing, branches)) if clip.stems else 0, gains=gains)
-
-
 @kernel
 def _zero_phase_gains(sections: Sections, angles: Values) -> Values:
     gains = np.ones(len(angles))
     for at in range(len(angles)):
         z = complex(math.cos(angles[at]), math.sin(angles[at]))
         for row in sections:
-            gains[at] *= (
-                abs(row[0] + z * (row[1] + z * row[2])) / abs(row[3] + z * (row[4] + z * row[5]))
-            ) ** 2
+            numerator, denominator = row[0] + z * (row[1] + z * row[2]), row[3] + z * (row[4] + z * row[5])
+            gains[at] *= (abs(numerator) / abs(denominator)) ** 2
     return gains
 
 
-class _Filter(Transform):
+class Filter(Transform):
     def _may_erase(self, drawn: Drawn) -> bool:
         return True
 
     @abstractmethod
-    def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]: ...
+    def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
+        """The cascades whose outputs are summed."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return apply_filters(clip, *self.branches(drawn, clip.sample_rate))
+        branches = self.branches(drawn, clip.sample_rate)
+
+        def process(audio: Audio) -> Audio:
+            return reduce(iadd, (filter_zero_phase(audio, sections) for sections in branches))
+
+        def gains(frequencies: Values) -> Values:
+            angles = frequencies * (2 * math.pi / clip.sample_rate)
+            return np.asarray(sum(_zero_phase_gains(sections, angles) for sections in branches))
+
+        return filtered(clip, process, max(map(ringing, branches)) if clip.stems else 0, gains=gains)
 
 
-class _Pass(_Filter):
+class _Pass(Filter):
     slope: Literal[24, 48, 72, 96] = 48
     """Decibels per octave. The edge itself is 6 dB down."""
 
@@ -158,13 +152,11 @@ class BandStop(_Band):
     """
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
-        return [
-            self.keeping(0, drawn["low"], sample_rate),
-            self.keeping(drawn["high"], math.inf, sample_rate),
-        ]
+        below = self.keeping(0, drawn["low"], sample_rate)
+        return [below, self.keeping(drawn["high"], math.inf, sample_rate)]
 
 
-class _ToneControl(_Filter):
+class _ToneControl(Filter):
     shape: ClassVar[Shape]
     db: Boost = between(-12, 12)
     """Decibels of boost or cut."""
@@ -223,7 +215,7 @@ class Peak(_ToneControl):
     """Hertz."""
 
 
-class Equalizer(_Filter):
+class Equalizer(Filter):
     """Boost or cut each of several bands by a draw of its own.
 
     Example:
@@ -251,7 +243,5 @@ def band_controls(gains: list[Decibels], span: tuple[Hertz, Hertz], sample_rate:
     low = max(span[0], 1)
     step = (max(span[1], 2) / low) ** (1 / len(gains))
     q = math.sqrt(step) / (step - 1)
-    controls = (
-        tone_control("peak", low * step ** (at + 0.5), sample_rate, q, gain) for at, gain in enumerate(gains)
-    )
-    return np.concatenate(list(controls))
+    bands = [(low * step ** (at + 0.5), gain) for at, gain in enumerate(gains)]
+    return np.concatenate([tone_control("peak", centre, sample_rate, q, gain) for centre, gain in bands])

@@ -1,12 +1,12 @@
 """Transforms that change the level: gain, compression and clipping."""
 
+from abc import abstractmethod
 from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Transform
-from synthkit.augment.chain import Context
-from synthkit.augment.stems import each_stem, ignoring_offset, scaled, with_residual
+from synthkit.augment.base import Context, Transform
+from synthkit.augment.stems import each_stem, scaled, with_residual, without_offset
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between, fixed
 from synthkit.dsp.mix import compressor_gains, peak
@@ -30,7 +30,19 @@ class Gain(Transform):
         return scaled(clip, to_gain(drawn["db"]))
 
 
-class Compress(Transform):
+class _LevelDependent(Transform):
+    @abstractmethod
+    def _changed(self, clip: Clip, drawn: Drawn) -> Clip:
+        """`clip` has no DC offset, which is put back afterwards."""
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        if (audio := without_offset(clip)) is clip.audio:
+            return self._changed(clip, drawn)
+        changed = self._changed(with_residual(clip, audio, "offset"), drawn)
+        return with_residual(changed, changed.audio + (clip.audio - audio), "offset")
+
+
+class Compress(_LevelDependent):
     """Dynamic range compression that looks ahead, so it adds no delay. Stems take the mix's gain curve.
 
     Example:
@@ -49,10 +61,7 @@ class Compress(Transform):
     release: Annotated[Distribution, Within(0.0001, 10)] = fixed(0.1)
     """Seconds: the time constant with which the gain recovers."""
 
-    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return ignoring_offset(clip, lambda sound: self._compressed(sound, drawn))
-
-    def _compressed(self, clip: Clip, drawn: Drawn) -> Clip:
+    def _changed(self, clip: Clip, drawn: Drawn) -> Clip:
         gains = compressor_gains(clip.audio, clip.sample_rate, **drawn)
         stems = each_stem(clip.stems, lambda stem: (stem.audio * gains[stem.start : stem.end], stem.start))
         # A mono result takes over the array of the gains.
@@ -60,7 +69,7 @@ class Compress(Transform):
         return clip.changed(audio=audio, stems=stems)
 
 
-class Clipping(Transform):
+class Clipping(_LevelDependent):
     """Overload. It is not linear, so stems stay as they were, and a residual stem holds the distortion.
 
     Example:
@@ -75,10 +84,7 @@ class Clipping(Transform):
     soft: bool = False
     """Bend the waveform towards that level along a tanh."""
 
-    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        return ignoring_offset(clip, lambda sound: self._clipped(sound, drawn))
-
-    def _clipped(self, clip: Clip, drawn: Drawn) -> Clip:
+    def _changed(self, clip: Clip, drawn: Drawn) -> Clip:
         ceiling = np.float32(peak(clip.audio) * to_gain(drawn["level"]))
         if not self.soft or not ceiling:
             return with_residual(clip, clip.audio.clip(-ceiling, ceiling), self.name)

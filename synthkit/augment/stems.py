@@ -59,14 +59,6 @@ def _may_have_offset(audio: Audio) -> bool:
     return False
 
 
-def ignoring_offset(clip: Clip, change: Callable[[Clip], Clip]) -> Clip:
-    """After a change that depends on level, made to the sound without its DC offset, which is then put back."""
-    if (audio := without_offset(clip)) is clip.audio:
-        return change(clip)
-    changed = change(with_residual(clip, audio, "offset"))
-    return with_residual(changed, changed.audio + (clip.audio - audio), "offset")
-
-
 def with_noise(clip: Clip, noise: Audio, snr: Decibels, label: str) -> Clip:
     """With more background, whose RMS is `snr` below the clip's. Mono noise goes to every channel."""
     level = rms(noise, clip.sample_rate)

@@ -1,7 +1,7 @@
 """Moving time. A transform says once which pieces go where, and audio, events and stems follow."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
     rate = clip.sample_rate
     duration, shortest = samples / rate, 0.999 / rate
     pieces = [piece for piece in pieces if piece.start < piece.end]
-    events, unreviewed = [], []
+    events, unreviewed, marks = [], [], []
     for start, end, to, _, _ in pieces:
         first, last, shift = start / rate, end / rate, (to - start) / rate
         for event in clip.events:
@@ -43,6 +43,12 @@ def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
         for onset, offset in clip.unreviewed:
             if onset < last and first < offset:
                 unreviewed.append((max(onset, first) + shift, min(offset, last) + shift))
+        for mark in clip.marks:
+            onset, offset = max(mark.onset, first), min(mark.offset, last)
+            if onset < offset or first <= mark.onset < last:
+                marks.append(
+                    mark._replace(onset=onset - first + to / rate, offset=offset - first + to / rate)
+                )
 
     def follow(stem: Stem) -> tuple[Audio, int]:
         inside = [piece for piece in pieces if piece.start < stem.end and stem.start < piece.end]
@@ -52,17 +58,7 @@ def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
 
     audio = _assembled(clip.audio, 0, pieces, 0, samples)
     stems = clip.stems and each_stem(clip.stems, follow)
-    marks = clip.marks and [mark for piece in pieces for mark in _marks_in(clip, piece)]
     return clip.changed(audio=audio, events=events, unreviewed=unreviewed, stems=stems, marks=marks)
-
-
-def _marks_in(clip: Clip, piece: Piece) -> Iterator[Mark]:
-    first, last = piece.start / clip.sample_rate, piece.end / clip.sample_rate
-    to = piece.to / clip.sample_rate
-    for mark in clip.marks:
-        onset, offset = max(mark.onset, first), min(mark.offset, last)
-        if onset < offset or first <= mark.onset < last:
-            yield mark._replace(onset=onset - first + to, offset=offset - first + to)
 
 
 def _assembled(audio: Audio, origin: int, pieces: Sequence[Piece], low: int, high: int) -> Audio:

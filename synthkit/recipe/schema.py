@@ -14,8 +14,7 @@ from pydantic import Field, PrivateAttr, ValidationError, model_validator
 from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
-from synthkit.augment.base import Steps
-from synthkit.augment.chain import Chain
+from synthkit.augment.base import Chain, Steps
 from synthkit.banks.settings import BankSettings, BankUse
 from synthkit.clip import MOST_SAMPLES
 from synthkit.distributions import fixed
