@@ -170,7 +170,7 @@ EXPERIMENTS = {
 
 
 def main() -> None:
-    from synthkit.recipe.overrides import parse_assignments
+    from synthkit.recipe.document import parse_assignments
 
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)

@@ -178,10 +178,8 @@ class Clip:
         object.__setattr__(self, "audio", np.ascontiguousarray(audio, dtype=np.float32))
         object.__setattr__(self, "events", list(self.events))
         # What was rendered from a plan is sound by construction.
-        if self.plan is None:
-            self._check_contents()
-
-    def _check_contents(self) -> None:
+        if self.plan is not None:
+            return
         if not np.isfinite(self.audio).all():
             raise NotFiniteError("the audio holds NaN or infinite samples")
         if self.supervision not in get_args(Supervision):

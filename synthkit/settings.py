@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from inspect import Parameter, Signature, cleandoc, getsource
@@ -31,9 +31,6 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from synthkit.errors import Key, SynthkitError, nearest, unknown
-
-_LARGEST = 1e12
-"""No setting is this large, and sums and products of such numbers stay finite."""
 
 
 @dataclass(frozen=True)
@@ -257,19 +254,14 @@ def described(error: ErrorDetails) -> tuple[Key, str]:
         cause = context["error"]
         return (*key, *cause.key) if isinstance(cause, BadKeyError) else key, str(cause)
     if error["type"] == "literal_error":
-        return key, unknown("value", given, _choices(context["expected"]))
+        choices = re.findall(r"'([^']*)'|(-?[\d.]+)", context["expected"])  # as in "16, 24 or 'float'"
+        return key, unknown("value", given, [quoted or number for quoted, number in choices])
     if error["type"] == "missing" and isinstance(key[-1], int):
         return key[:-1], f"the list {list(given)} is too short"
-    cause = _WORDS.get(
-        error["type"], error["msg"].replace("Input should", "must").replace("Tuple should", "must")
-    )
+    reworded = error["msg"].replace("Input should", "must").replace("Tuple should", "must")
+    cause = _WORDS.get(error["type"], reworded)
     shown = "nothing" if given is None else repr(given)[:60]
     return key, cause if isinstance(given, dict | list) else f"{cause}, not {shown}"
-
-
-def _choices(expected: str) -> list[str]:
-    """From Pydantic's wording, such as `16, 24 or 'float'`."""
-    return [quoted or number for quoted, number in re.findall(r"'([^']*)'|(-?[\d.]+)", expected)]
 
 
 class Written:
@@ -318,38 +310,29 @@ def _as_weights(value: Any) -> Any:
     return dict(Counter(map(as_text, as_list(value))))
 
 
-def _some_weight(weights: dict[Any, float]) -> dict[Any, float]:
-    if not any(weights.values()):
-        raise ValueError("needs at least one entry, with a weight above 0")
-    return weights
+def _rule(holds: Callable[[Any], bool], cause: str) -> AfterValidator:
+    """Refuses a value of which `holds` is false. `cause` is formatted with that value."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise ValueError(cause.format(value))
+        return value
+
+    return AfterValidator(check)
 
 
-def _moderate(number: float) -> float:
-    if number > _LARGEST:
-        raise ValueError(f"must be at most {_LARGEST:g}, not {number:g}")
-    return number
-
-
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] > bounds[1]:
-        raise ValueError(f"the range {list(bounds)} must go from low to high")
-    return bounds
-
-
-def _wide(band: tuple[float, float]) -> tuple[float, float]:
-    if band[0] == band[1]:
-        raise ValueError(f"the band {list(band)} is empty")
-    return band
-
+Ordered = _rule(lambda ends: ends[0] <= ends[1], "the range [{0[0]}, {0[1]}] must go from low to high")
+_Wide = _rule(lambda band: band[0] != band[1], "the band [{0[0]}, {0[1]}] is empty")
+# No setting is this large, and sums and products of such numbers stay finite.
+_Moderate = _rule(lambda number: number <= 1e12, "must be at most 1e+12, not {:g}")
+_SomeWeight = _rule(lambda weights: any(weights.values()), "needs at least one entry, with a weight above 0")
 
 Item = TypeVar("Item")
-
-Ordered = AfterValidator(_ordered)
 Name = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(as_text)]
-Positive = Annotated[float, Field(gt=0), AfterValidator(_moderate)]
-Weight = Annotated[float, Field(ge=0), AfterValidator(_moderate)]
+Positive = Annotated[float, Field(gt=0), _Moderate]
+Weight = Annotated[float, Field(ge=0), _Moderate]
 Probability = Annotated[float, Field(ge=0, le=1)]
-BandSetting = Annotated[tuple[Weight, Weight], Ordered, AfterValidator(_wide)]
+BandSetting = Annotated[tuple[Weight, Weight], Ordered, _Wide]
 PathSetting = Annotated[Path, BeforeValidator(as_path), AfterValidator(_absolute)]
 """In a recipe file, relative to that file."""
 
@@ -365,10 +348,6 @@ def _or_one_item(schema: Any, handler: Any) -> dict[str, Any]:
 
 _SCALAR = {"type": ["string", "number"]}
 OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(as_list), GetPydanticSchema(None, _or_one_item)]
-Weights = Annotated[
-    dict[Item, Weight],
-    BeforeValidator(_as_weights),
-    AfterValidator(_some_weight),
-    also_as(_SCALAR, {"type": "array", "items": _SCALAR}),
-]
+_AS_A_LIST = also_as(_SCALAR, {"type": "array", "items": _SCALAR})
+Weights = Annotated[dict[Item, Weight], BeforeValidator(_as_weights), _SomeWeight, _AS_A_LIST]
 """A mapping to weights, or a list, in which each entry weighs 1."""

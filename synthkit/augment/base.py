@@ -144,9 +144,8 @@ class Transform(Settings):
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         """Return a new clip, whose events and stems have followed the audio. By default it calls `process`."""
-        return processed(
-            clip, lambda audio: self.process(audio, clip.sample_rate, drawn), self.linear, self.name
-        )
+        rate = clip.sample_rate
+        return processed(clip, lambda audio: self.process(audio, rate, drawn), self.linear, self.name)
 
     def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
         """The seconds that `apply` makes of a clip of `duration` seconds."""
@@ -282,14 +281,21 @@ class Chain:
         return [(self.leaves[step.slot], step.drawn) for step in steps]
 
     def replay(self, clip: Clip, steps: Sequence[Step], context: Context = NO_CONTEXT) -> Clip:
-        """Apply planned steps. Neighbours that can be done in one pass are joined."""
+        """Apply planned steps. Neighbours that can be done in one pass are joined, and none may grow too long."""
         work: list[tuple[Transform, Drawn]] = []
         for leaf, drawn in self.resolve(steps):
             if work and (both := work[-1][0]._joined(work[-1][1], leaf, drawn)) is not None:
                 work[-1] = (work[-1][0], both)
             else:
                 work.append((leaf, drawn))
-        _refuse_growth(clip, work)
+        duration = clip.duration
+        most = max(MOST_SAMPLES / (clip.sample_rate * clip.channels), duration)
+        for leaf, drawn in work:
+            if (duration := leaf.duration_after(duration, drawn)) > most:
+                raise SynthkitError(
+                    f"{leaf.name}: would make a clip of {duration:g} s, which has over {MOST_SAMPLES:,} samples "
+                    f"in {clip.channels} channel(s) at {clip.sample_rate} Hz"
+                )
         history = [*clip.steps, *steps]
         for leaf, drawn in work:
             result = leaf.apply(clip, drawn, context)
@@ -386,14 +392,3 @@ def _durations_after(leaf: Transform, before: Range) -> Range:
 
 def _covering(*ranges: Range) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
-
-
-def _refuse_growth(clip: Clip, work: list[tuple[Transform, Drawn]]) -> None:
-    duration = clip.duration
-    most = max(MOST_SAMPLES / (clip.sample_rate * clip.channels), duration)
-    for leaf, drawn in work:
-        if (duration := leaf.duration_after(duration, drawn)) > most:
-            raise SynthkitError(
-                f"{leaf.name}: would make a clip of {duration:g} s, which has over {MOST_SAMPLES:,} samples "
-                f"in {clip.channels} channel(s) at {clip.sample_rate} Hz"
-            )

@@ -45,7 +45,7 @@ BankOrPath = Annotated[str, BeforeValidator(_as_name)]
 class FromBank(Transform, Selection):
     role: ClassVar[Role]
     bank: BankOrPath | None = None
-    """The bank's name under `banks`. In plain Python, a folder or a file."""
+    """Measured responses: the bank's name under `banks`. In plain Python, a folder or a file."""
 
     def _uses(self, key: Key) -> list[BankUse]:
         return [BankUse(self, self.role, key)] if self.bank else []
@@ -113,10 +113,9 @@ class Noise(Transform):
         }
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        audio = noise(
-            drawn["colour"], clip.sample_rate, drawn["seed"], drawn["position"], clip.channels, clip.samples
-        )
-        return with_noise(clip, audio, drawn["snr"], f"{drawn['colour']}_noise")
+        colour = drawn["colour"]
+        audio = noise(colour, clip.sample_rate, drawn["seed"], drawn["position"], clip.channels, clip.samples)
+        return with_noise(clip, audio, drawn["snr"], f"{colour}_noise")
 
 
 class RecordedNoise(FromBank):
@@ -159,9 +158,8 @@ class RecordedNoise(FromBank):
         source, rate = self._sources(context).pick(drawn["which"]), clip.sample_rate
         samples = max(min(clip.samples, int(source.duration * rate)), 1)
         # A stored plan that names no share of sound took any excerpt that was not all pause.
-        start, length = background_excerpt(
-            source, samples / rate, drawn["place"], drawn.get("least_sound", 0)
-        )
+        least_sound = drawn.get("least_sound", 0)
+        start, length = background_excerpt(source, samples / rate, drawn["place"], least_sound)
         samples = max(to_samples(length, rate), 1)
         audio = source.read(start, samples, rate, clip.channels)
         if samples < clip.samples:
@@ -183,8 +181,6 @@ class Reverb(FromBank, RoomSettings):
     """
 
     role = "rooms"
-    bank: BankOrPath | None = None
-    """Measured responses: the bank's name under `banks`. In plain Python, a folder or a file."""
 
     def _pool(self, context: Context, key: Key = ()) -> RoomPool:
         channels = context.channels or len((self.shoebox and self.shoebox.microphones) or [None])
@@ -207,9 +203,8 @@ class Reverb(FromBank, RoomSettings):
     def apply(self, clip: Clip, drawn: Drawn, context: Context, may_erase: bool = False) -> Clip:
         room, position = _ROOM_PLANS.validate_python(drawn), drawn.get("position")
         # A bank is only known to have as many channels as its pool asked for.
-        channels = len(room.microphones) or (
-            min(context.channels or 1, clip.channels) if room.source else clip.channels
-        )
+        asked = min(context.channels or 1, clip.channels) if room.source else clip.channels
+        channels = len(room.microphones) or asked
         if channels not in (1, clip.channels):
             raise SynthkitError(
                 f"{self.name}: the room has {channels} channels, and the clip {clip.channels}"
@@ -240,8 +235,6 @@ class Microphone(FromBank, Filter):
     """
 
     role = "rooms"
-    bank: BankOrPath | None = None
-    """Measured responses: the bank's name under `banks`. In plain Python, a folder or a file."""
     low_cut: Frequency = octaves(20, 200)
     """Hertz. Without `bank`, where the bass rolls off."""
     high_cut: Frequency = octaves(6000, 20_000)

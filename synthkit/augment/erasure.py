@@ -30,6 +30,10 @@ from synthkit.dsp.jit import inlined, kernel
 from synthkit.plan import Band, Hertz, Seconds
 
 Counts = NDArray[np.int64]
+Span = tuple[int, int]
+"""The first frame and the end."""
+Losses = tuple[float, list[Span]]
+"""The share of an event's power that is left, and the parts of it that are gone."""
 Gains = Callable[[Values], Values]
 """A step's factor of amplitude at each frequency in hertz."""
 
@@ -78,12 +82,13 @@ class _EventPowers(NamedTuple):
 
 
 def without_erased(
-    before: Clip, after: Clip, stretch: float | None = None, ratio: float = 1.0, gains: Gains | None = None
+    before: Clip, after: Clip, stretch: float = 0.0, ratio: float = 1.0, gains: Gains | None = None
 ) -> Clip:
     """`after`, less the events and the parts of them that are gone. Its events are already at their new times.
 
-    The step multiplied times by `stretch` and frequencies by `ratio`. It may have changed the sample rate.
-    Its `gains`, if they are known, spare the analysis by bands where it cuts nothing deeply.
+    The step multiplied times by `stretch` and frequencies by `ratio`. A stretch of 0 means that nothing has moved.
+    It may have changed the sample rate. Its `gains`, if they are known, spare the analysis by bands where it
+    cuts nothing deeply.
     """
     if not after.events or after.supervision != "strong":
         return after
@@ -91,11 +96,10 @@ def without_erased(
     pairs = zip(before.stems, after.stems, strict=False)
     stems = {new.origin: (old, new) for old, new in pairs if new.origin is not None}
     frames = _frames(after.events, count)
-    mix = _aligned(
-        envelope(before.audio, before.sample_rate), envelope(after.audio, rate), count, stretch or 0.0
-    )
+    envelopes = envelope(before.audio, before.sample_rate), envelope(after.audio, rate)
+    mix = _aligned(*envelopes, count, stretch)
     sounding = _sounding(np.array(frames), count)
-    floors = [_typical(power, sounding) for power in mix]
+    floors = _typical(mix[0], sounding), _typical(mix[1], sounding)
     allowance = _allowance(floors[1] / floors[0] if floors[0] else 1.0)
     remainders, tracker, cut = [], None, None
     judged: dict[int | None, tuple[Envelope, Envelope]] = {}
@@ -104,8 +108,8 @@ def without_erased(
         if event.origin in stems:
             if event.origin not in judged:
                 old, new = (_stem_envelope(stem, rate) for stem in stems[event.origin])
-                judged[event.origin] = _aligned(old, new, count, stretch or 0.0)
-            kept, cuts = _losses(*judged[event.origin], sounding[:0], 0.0, 0.0, start, end, least)
+                judged[event.origin] = _aligned(old, new, count, stretch)
+            kept, cuts = _losses(*judged[event.origin], sounding[:0], (0.0, 0.0), (start, end), least)
             remainders.append(_remainder(event, kept * allowance, cuts))
             continue
         box = event.band and (event.band[0] / ratio, event.band[1] / ratio)
@@ -121,7 +125,7 @@ def without_erased(
         elif box:
             kept, cuts = 1 / allowance, []
         else:
-            kept, cuts = _losses(*mix, sounding, floors[0], floors[1], start, end, least)
+            kept, cuts = _losses(*mix, sounding, floors, (start, end), least)
         remainders.append(_remainder(event, kept * allowance, cuts))
     return _with_remainders(after, remainders)
 
@@ -160,15 +164,13 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
     tracker, remainders = _BandTracker(before, after), []
     # After a residual, a stem no longer holds what is left of its source.
     are_true = not any(stem.role == "residual" for stem in before.stems)
-    stems: dict[int | None, Stem] = {
-        stem.origin: stem for stem in before.stems if are_true and stem.origin is not None
-    }
+    stems = {stem.origin: stem for stem in before.stems if are_true and stem.origin is not None}
     frames = _frames(after.events, math.ceil(after.duration * FRAME_RATE))
     for old, event, (start, end) in zip(origins, after.events, frames, strict=True):
         if old is None or old.remaining != event.remaining:
             remainders.append([event])
             continue
-        powers = tracker.track(old, event, stems.get(old.origin))
+        powers = tracker.track(old, event, None if old.origin is None else stems.get(old.origin))
         # What every band has lost is the step's gain, which erases nothing.
         allowance = _allowance(min(powers.fall, powers.best * _KEPT_POWER * 10))
         kept, cuts = _band_losses(powers, start, end, _KEPT_POWER / event.remaining / allowance, True)
@@ -183,7 +185,7 @@ def _with_remainders(clip: Clip, remainders: list[list[Event]]) -> Clip:
     return clip.changed(events=events, erased=clip.erased + remainders.count([]))
 
 
-def _frames(events: Sequence[Event], count: int) -> list[tuple[int, int]]:
+def _frames(events: Sequence[Event], count: int) -> list[Span]:
     return [(math.floor(e.onset * FRAME_RATE), min(math.ceil(e.offset * FRAME_RATE), count)) for e in events]
 
 
@@ -192,9 +194,7 @@ def _allowance(fall: float) -> float:
     return min(max(_KEPT_POWER / (0.1 * fall + 1e-12), 1), _KEPT_POWER / _INAUDIBLE)
 
 
-def _band_losses(
-    powers: _EventPowers, start: int, end: int, least: float, may_move: bool
-) -> tuple[float, list[tuple[int, int]]]:
+def _band_losses(powers: _EventPowers, start: int, end: int, least: float, may_move: bool) -> Losses:
     """As `_losses`. With `may_move`, sound that has appeared in other bands counts as the event's."""
     old, new = powers.old, powers.new + powers.elsewhere if may_move else powers.new
     had, has = old.sum(), new.sum()
@@ -214,7 +214,7 @@ def _stem_envelope(stem: Stem, sample_rate: int) -> Envelope:
     return np.concatenate([lead, envelope(stem.audio, sample_rate)])
 
 
-def _remainder(event: Event, kept: float, cuts: list[tuple[int, int]]) -> list[Event]:
+def _remainder(event: Event, kept: float, cuts: list[Span]) -> list[Event]:
     """What is left of an event that has kept this share of its power."""
     if not kept:
         return []
@@ -276,19 +276,10 @@ def _surroundings(power: Envelope, sounding: Counts, start: int, end: int) -> fl
 
 @kernel
 def _losses(
-    before: Envelope,
-    after: Envelope,
-    sounding: Counts,
-    old_floor: float,
-    new_floor: float,
-    start: int,
-    end: int,
-    least: float,
-) -> tuple[float, list[tuple[int, int]]]:
-    """The share of an event's power that is left, or 0 if under `least`; and the stretches of it that are gone.
-
-    `sounding` is empty for a stem, in which the event is alone.
-    """
+    before: Envelope, after: Envelope, sounding: Counts, floors: tuple[float, float], span: Span, least: float
+) -> Losses:
+    """A share under `least` counts as 0. `sounding` is empty for a stem, in which the event is alone."""
+    (old_floor, new_floor), (start, end) = floors, span
     in_mix = len(sounding) > 0
     alone, loudest = 0, 0.0
     for frame in range(start, end):
@@ -377,9 +368,9 @@ def _times(
         # The events that cover it are its ambience.
         alone[:] = True
         first, last, reach = int(onset * FRAME_RATE), int(offset * FRAME_RATE), _AMBIENCE_FRAMES * _STRIDE
-        near = np.arange(max(first - reach, _CLEARANCE), min(last + reach, len(sounding) - _CLEARANCE))
-        free = near[(near < first - _CLEARANCE) | (near > last + _CLEARANCE)]
-    following = np.searchsorted(free, onset * FRAME_RATE)
+        near = range(max(first - reach, _CLEARANCE), min(last + reach, len(sounding) - _CLEARANCE))
+        free = np.array([frame for frame in near if not first - _CLEARANCE <= frame <= last + _CLEARANCE])
+    following = int(np.searchsorted(free, onset * FRAME_RATE))
     stride, done, left = min(len(free) // (2 * _AMBIENCE_FRAMES) + 1, _STRIDE), count, 0
     for side in (-1, 1):
         left = done - count
@@ -409,7 +400,7 @@ def _shares(
 ) -> Values:
     """How much of each frame and band is the event."""
     shares, prominence = np.zeros((count, mix.shape[1])), np.zeros(mix.shape[1])
-    faintest, most = max(_FAINTEST * mix[:count].max(), 1e-300), 0.0
+    faintest = max(_FAINTEST * max(mix[:count].flat), 1e-300)
     for band in range(mix.shape[1]):
         own, around = mix[:count, band], mix[count:, band]
         # What is labelled from end to end has no ambience, and all of it stands out.
@@ -421,9 +412,8 @@ def _shares(
             spread = _quantile(around, 0.8) - _quantile(around, 0.2)
         level = max(level, faintest)
         # Even steady noise spreads, and the more so in a narrow band.
-        spread = max(
-            min(spread, 3 * level), level * math.sqrt(4 / 3 * edges[1] / (edges[band + 1] - edges[band]))
-        )
+        least_spread = level * math.sqrt(4 / 3 * edges[1] / (edges[band + 1] - edges[band]))
+        spread = max(min(spread, 3 * level), least_spread)
         # A codec's upper edge opens for moments, and then not far above the band under it.
         may_flicker, active = _CODEC_EDGE[0] < edges[band + 1] < _CODEC_EDGE[1], 0
         for frame in range(count if low <= band < high else 0):
@@ -434,12 +424,11 @@ def _shares(
                 active += 1
         if may_flicker and active < count / 10:
             prominence[band] = 0
-        most = max(most, prominence[band])
-    enough = 1 + math.sqrt(count) / 2
+    most, enough = max(prominence), 1 + math.sqrt(count) / 2
     for band in range(low, high):
         if most < max(enough, count / 4):
             # Nothing stands out, so the event may be in any band: each has the same weight.
-            shares[:, band] = faintest / max(mix[:count, band].sum(), faintest)
+            shares[:, band] = faintest / max(sum(mix[:count, band]), faintest)
         elif prominence[band] < min(max(enough, _CHANCE * most), _CERTAIN * enough):
             shares[:, band] = 0
     return shares
@@ -456,8 +445,8 @@ def _compared(
     for band in range(bands):
         floors[band] = _quantile(result[count:, band], 0.5)
         old_floor, new_floor = old_floor + _quantile(mix[count:, band], 0.5), new_floor + floors[band]
-        had[band], has[band] = mix[:count, band].sum(), result[:count, band].sum()
-    strongest = had.max()
+        had[band], has[band] = sum(mix[:count, band]), sum(result[:count, band])
+    strongest = max(had)
     for band in range(bands):
         if had[band] > _FAINTEST * strongest:
             best = max(best, has[band] / had[band])

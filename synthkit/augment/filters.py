@@ -48,8 +48,7 @@ def _zero_phase_gains(sections: Sections, angles: Values) -> Values:
 
 
 class Filter(Transform):
-    def _may_erase(self, drawn: Drawn) -> bool:
-        return True
+    linear = True
 
     @abstractmethod
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synthkit.augment.stems import each_stem
-from synthkit.clip import Audio, Clip, Mark, Stem, Supervision
+from synthkit.clip import Audio, Clip, Event, Mark, Stem, Supervision
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.errors import SynthkitError
 
@@ -163,10 +163,9 @@ def summed(clip: Clip, other: Clip, *, weights_add: bool = False) -> Clip:
             f"cannot mix a clip of {clip.channels} channel(s) at {clip.sample_rate} Hz "
             f"with one of {other.channels} at {other.sample_rate} Hz"
         )
-    origins = [
-        item.origin for items in (clip.events, clip.stems) for item in items if item.origin is not None
-    ]
-    first_free = max([len(clip.plan.events) if clip.plan else 0, *(origin + 1 for origin in origins)])
+    sources: list[Event | Stem] = [*clip.events, *clip.stems]
+    taken = [each.origin + 1 for each in sources if each.origin is not None]
+    first_free = max([len(clip.plan.events) if clip.plan else 0, *taken])
     layers = max((event.layer + 1 for event in clip.events), default=0) if weights_add else 0
 
     def renumbered(origin: int | None) -> int | None:

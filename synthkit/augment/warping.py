@@ -38,9 +38,8 @@ class Warping(Transform):
     def _joined(self, drawn: Drawn, following: Transform, its_drawn: Drawn) -> Drawn | None:
         if not isinstance(following, Warping) or following.method != self.method:
             return None
-        both = [
-            own * its for own, its in zip(self._factors(drawn), following._factors(its_drawn), strict=True)
-        ]
+        pairs = zip(self._factors(drawn), following._factors(its_drawn), strict=True)
+        both = [own * its for own, its in pairs]
         return {"joined": both} if all(1 / _MOST <= factor <= _MOST for factor in both) else None
 
     def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
@@ -54,20 +53,16 @@ class Warping(Transform):
         if stretch == ratio == 1:
             return clip
         audio, mapping = warp(clip.audio, clip.sample_rate, stretch, ratio)
-        warped = rescaled(
-            clip, audio, each_stem(clip.stems, lambda stem: mapping.follow(stem.audio, stem.start)), ratio
-        )
+        stems = each_stem(clip.stems, lambda stem: mapping.follow(stem.audio, stem.start))
+        warped = rescaled(clip, audio, stems, ratio)
         if ratio != 1:
             highest, scale = clip.sample_rate / 2 / ratio, warped.samples / clip.samples
-            warped = without_erased(
-                clip, warped, scale, ratio, lambda hertz: np.where(hertz > highest, 0.0, 1.0)
-            )
+            warped = without_erased(clip, warped, scale, ratio, lambda hz: np.where(hz > highest, 0.0, 1.0))
         if self.method == "splice":
             return warped
         # A phase vocoder is not linear, so the stems are those of the splice method.
-        return with_residual(
-            warped, spectral_warp(clip.audio, clip.sample_rate, warped.samples, ratio), "spectral"
-        )
+        audio = spectral_warp(clip.audio, clip.sample_rate, warped.samples, ratio)
+        return with_residual(warped, audio, "spectral")
 
 
 Stretch = Annotated[Distribution, Within(0.1, 10)]

@@ -47,7 +47,7 @@ def recipe_from(name: str, assignments: list[str] | None) -> "sk.Recipe":
 
 
 def overrides_from(assignments: list[str] | None) -> dict[str, Any]:
-    from synthkit.recipe.overrides import parse_assignments
+    from synthkit.recipe.document import parse_assignments
 
     return parse_assignments(assignments or [])
 

@@ -15,7 +15,7 @@ from pydantic import model_serializer
 from pydantic_core import CoreSchema, core_schema
 
 from synthkit.errors import SynthkitError, unknown
-from synthkit.runtime.registry import Registry
+from synthkit.runtime.registry import Class, Registry
 from synthkit.settings import BadKeyError, Ordered, Settings
 
 MYPY = False
@@ -101,10 +101,9 @@ class Distribution(Settings):
 
 DistributionLike = Distribution | float | tuple[float, float] | dict[str, Any]
 DISTRIBUTIONS: Registry[Distribution] = Registry("distribution", "synthkit.distributions")
-Registered = TypeVar("Registered", bound=type[Distribution])
 
 
-def register(distribution: Registered) -> Registered:
+def register(distribution: Class) -> Class:
     """Let recipes use a distribution, under the name of its one field. Use it as a decorator.
 
     Args:
@@ -240,10 +239,8 @@ class Within:
         distribution = as_distribution(value).with_tails_cut(self.low, self.high)
         least, greatest = distribution.support
         if least < self.low or greatest > self.high:
-            culprit = least if least < self.low else greatest
-            limits = (
-                f"from {self.low:g} to {self.high:g}" if self.high < math.inf else f"at least {self.low:g}"
-            )
+            culprit, low = least if least < self.low else greatest, f"{self.low:g}"
+            limits = f"from {low} to {self.high:g}" if self.high < math.inf else f"at least {low}"
             raise ValueError(f"must be {limits}, not {culprit:g}")
         if self.whole_numbers and not distribution.whole_numbers:
             raise ValueError("must be a whole number, or a distribution of them such as {integers: [1, 9]}")

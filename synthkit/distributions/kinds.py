@@ -177,7 +177,7 @@ class _Discrete(Distribution):
         sums = list(accumulate(weights.values()))
         return list(weights), [part / sums[-1] for part in sums]
 
-    @property
+    @cached_property
     def support(self) -> tuple[float, float]:
         return self._table[0][0], self._table[0][-1]
 
@@ -250,11 +250,6 @@ class Poisson(_Discrete):
 
     def with_tails_cut(self, low: float, high: float) -> Self:
         return type(self)(poisson=self.poisson.defaulting_to(low, high))
-
-    @cached_property
-    def support(self) -> tuple[float, float]:
-        counts = self.poisson.counts()
-        return counts[0], counts[-1]
 
     def _weights(self) -> dict[float, float]:
         mean = self.poisson.mean

@@ -71,10 +71,8 @@ class Factor(Settings):
 
     @model_serializer
     def _as_data(self) -> dict[str, Any]:
-        given = {name: value for name, value in self if value is not None}
-        return {
-            name: plain(value, self.key or "" if name == "values" else "") for name, value in given.items()
-        }
+        keys = {"values": self.key or ""}
+        return {name: plain(value, keys.get(name, "")) for name, value in self if value is not None}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -89,28 +89,20 @@ def schema() -> Schema:
         if required := mergeable.pop("required", None):
             mergeable["x-required"] = required  # for the reference page
         _allow_removals(mergeable)
-    definitions |= {"Value": _value(kinds), "Step": _step(transforms)}
+    named = {
+        name: kind["properties"][name] | {"description": kind.get("description", "")}
+        for name, kind in kinds.items()
+    }
+    value = {"description": "A number, or a distribution.", "anyOf": [{"type": "number"}, _one_key(named)]}
+    definitions |= {"Value": value, "Step": _step(transforms)}
     text = json.dumps({"$schema": _Generator.schema_dialect, **recipe, "$defs": definitions})
     # Settings leave markers, since Pydantic refuses a reference to a definition that it did not make.
     return dict(json.loads(text.replace('"x-ref": "', '"$ref": "#/$defs/')))
 
 
 def _one_key(properties: dict[str, Schema]) -> Schema:
-    return {
-        "type": "object",
-        "properties": properties,
-        "additionalProperties": False,
-        "minProperties": 1,
-        "maxProperties": 1,
-    }
-
-
-def _value(kinds: dict[str, Schema]) -> Schema:
-    named = {
-        name: kind["properties"][name] | {"description": kind.get("description", "")}
-        for name, kind in kinds.items()
-    }
-    return {"description": "A number, or a distribution.", "anyOf": [{"type": "number"}, _one_key(named)]}
+    closed = {"type": "object", "properties": properties, "additionalProperties": False}
+    return closed | {"minProperties": 1, "maxProperties": 1}
 
 
 def _step(transforms: dict[str, Schema]) -> Schema:
@@ -121,10 +113,8 @@ def _step(transforms: dict[str, Schema]) -> Schema:
             forms.append(steps)
         named[name] = {"description": transform.pop("description", ""), "anyOf": forms}
     bare = [name for name, transform in transforms.items() if not transform.get("required")]
-    return {
-        "description": "A transform with its settings, or only its name.",
-        "anyOf": [{"enum": bare}, _one_key(named)],
-    }
+    forms = [{"enum": bare}, _one_key(named)]
+    return {"description": "A transform with its settings, or only its name.", "anyOf": forms}
 
 
 def _allow_removals(mapping: Schema) -> None:

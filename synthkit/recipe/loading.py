@@ -7,10 +7,8 @@ from typing import Any
 
 from synthkit.errors import SynthkitError, nearest, unknown
 from synthkit.formats.bundled import bundled
-from synthkit.recipe.document import parse_document, place_of, read_document
-from synthkit.recipe.overrides import merged
+from synthkit.recipe.document import merged, place_of, read_document
 from synthkit.recipe.schema import Recipe
-from synthkit.runtime.files import read_text
 from synthkit.settings import at_home
 
 MOST_EXTENDS = 10
@@ -71,30 +69,26 @@ def _document(name: str, folder: Path, chain: list[Path], blame: str) -> Any:
     """Each file that is read is added to `chain`."""
     path, built_in = folder / at_home(name), built_in_recipes()
     if os.path.isfile(path):  # noqa: PTH113 - never raises
-        document = read_document(path)
+        document = read_document(path, path.resolve().parent)
     elif name in built_in:
         # Its banks are the user's, so they are looked for where the user is.
-        path = built_in[name]
-        document = parse_document(read_text(path), f"{path}:{{line}}", folder.resolve())
+        document = read_document(path := built_in[name], folder.resolve())
     elif os.path.exists(path):  # noqa: PTH110
         raise SynthkitError(
             f"{blame}{path}: is not a recipe file; `synthkit init FOLDER` writes one for a folder of sounds"
         )
     elif path.suffix:
         beside = (each.name for each in path.parent.glob("*.y*ml")) if os.path.isdir(path.parent) else ()  # noqa: PTH112
-        meant = nearest(path.name, beside)
-        raise SynthkitError(
-            f"{blame}{path}: no such recipe file" + (f"; did you mean {meant!r}?" if meant else "")
-        )
+        advice = f"; did you mean {meant!r}?" if (meant := nearest(path.name, beside)) else ""
+        raise SynthkitError(f"{blame}{path}: no such recipe file{advice}")
     else:
         raise SynthkitError(f"{blame}no file {path}, and an {unknown('built-in recipe', name, built_in)}")
     if not isinstance(document, dict):
         raise SynthkitError(f"{path}:1: a recipe is a mapping, with keys such as `banks` and `scenes`")
     chain.append(path.resolve())
     if chain[-1] in chain[:-1]:
-        raise SynthkitError(
-            f"{blame}the recipes extend each other in a circle: {' -> '.join(map(str, chain))}"
-        )
+        circle = " -> ".join(map(str, chain))
+        raise SynthkitError(f"{blame}the recipes extend each other in a circle: {circle}")
     return _extended(document, path.parent, chain)
 
 

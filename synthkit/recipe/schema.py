@@ -21,9 +21,8 @@ from synthkit.distributions import fixed
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, unknown
 from synthkit.formats.audio import AudioFormat, BitDepth, why_unwritable
 from synthkit.recipe.benchmark import BenchmarkSettings
-from synthkit.recipe.document import place_of
+from synthkit.recipe.document import overridden, place_of, replaced
 from synthkit.recipe.labels import LabelSettings
-from synthkit.recipe.overrides import overridden, replaced
 from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.training import TrainSettings
@@ -146,9 +145,8 @@ class Recipe(Settings):
         recipe._document, recipe._origin, recipe._files = document, origin, tuple(files)
         if overrides and isinstance(written_banks, dict):
             # A slip in a bank's name would add a bank, and leave the intended one as it was.
-            for name in sorted(
-                set(recipe.banks) - {*written_banks, *(use.selection.bank for use in recipe.uses())}
-            ):
+            used = {use.selection.bank for use in recipe.uses()}
+            for name in sorted(recipe.banks.keys() - written_banks.keys() - used):
                 if nearest(name, written_banks):
                     cause = unknown("bank", name, written_banks)
                     raise SynthkitError(_located(document, origin, ("banks", name), cause))
@@ -217,9 +215,8 @@ class Recipe(Settings):
         try:
             yield
         except SettingError as error:
-            raise SynthkitError(
-                _located(self._present_document(), self._origin, error.key, error.cause)
-            ) from None
+            document = self._present_document()
+            raise SynthkitError(_located(document, self._origin, error.key, error.cause)) from None
 
     def uses(self) -> Iterator[BankUse]:
         """Every part of a bank that the recipe draws from."""
@@ -235,19 +232,13 @@ class Recipe(Settings):
     def _splits_can_name_files(self) -> Self:
         taken: set[str] = set()
         for split in self.splits:
+            key, own = ("splits", split), {split.lower() + suffix for suffix in ("", *_TABLE_SUFFIXES)}
             if not _SPLIT_NAME.fullmatch(split):
-                raise BadKeyError(
-                    ("splits", split), "names folders, so use only letters, digits, `_`, `-` and `.`"
-                )
+                raise BadKeyError(key, "names folders, so use only letters, digits, `_`, `-` and `.`")
             if "." in split and self.output.clips_per_tar:
-                raise BadKeyError(
-                    ("splits", split), "WebDataset ends a clip's name at its first dot; rename it"
-                )
-            own = {split.lower() + suffix for suffix in ("", *_TABLE_SUFFIXES)}
+                raise BadKeyError(key, "WebDataset ends a clip's name at its first dot; rename it")
             if own & taken:
-                raise BadKeyError(
-                    ("splits", split), "its files would have the names of another split's; rename it"
-                )
+                raise BadKeyError(key, "its files would have the names of another split's; rename it")
             taken |= own
         return self
 
@@ -260,7 +251,8 @@ class Recipe(Settings):
         for split in self.augment.splits or ():
             if split not in known:
                 raise BadKeyError(("augment", "splits"), unknown("split", split, self.splits))
-        if cause := why_unwritable(self.output.format, self.audio.sample_rate, self.audio.channels):
+        rate, channels = self.audio.sample_rate, self.audio.channels
+        if cause := why_unwritable(self.output.format, rate, channels):
             raise BadKeyError(("output", "format"), f"{cause}; use wav")
         if self.output.format == "flac" and self.output.bit_depth == "float":
             raise BadKeyError(("output", "bit_depth"), "FLAC holds no floats; use 24, or wav")
@@ -270,16 +262,13 @@ class Recipe(Settings):
             raise BadKeyError("scenes", "every scene has weight 0")
         for name, scene in self.scenes.items():
             longest = (scene.duration or self.audio.duration).support[1]
-            if longest * self.audio.sample_rate * self.audio.channels > MOST_SAMPLES:
-                key = ("scenes", name, "duration") if scene.duration else ("audio", "duration")
-                raise BadKeyError(
-                    key, f"a clip of up to {longest:g} s would have over {MOST_SAMPLES:,} samples"
-                )
+            if longest * rate * channels > MOST_SAMPLES:
+                cause = f"a clip of up to {longest:g} s would have over {MOST_SAMPLES:,} samples"
+                owner = ("scenes", name) if scene.duration else ("audio",)
+                raise BadKeyError((*owner, "duration"), cause)
             for at, pool in enumerate(scene.events):
-                if pool.snr_band and pool.snr_band[0] >= self.audio.sample_rate / 2:
-                    cause = (
-                        f"lies above the {self.audio.sample_rate / 2:g} Hz that `audio.sample_rate` can hold"
-                    )
+                if pool.snr_band and pool.snr_band[0] >= rate / 2:
+                    cause = f"lies above the {rate / 2:g} Hz that `audio.sample_rate` can hold"
                     raise BadKeyError(("scenes", name, "events", at, "snr_band"), cause)
         return self
 

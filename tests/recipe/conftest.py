@@ -1,7 +1,7 @@
 import pytest
 
 import synthkit as sk
-from synthkit.recipe.overrides import parse_assignments
+from synthkit.recipe.document import parse_assignments
 
 BASE = """\
 seed: 1
