@@ -1,9 +1,8 @@
 """The commands that score a system, and scores as the terminal shows them."""
 
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -154,11 +153,6 @@ def _plain(text: str) -> str:
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
-class AudioKind(StrEnum):
-    real = "real"
-    synthetic = "synthetic"
-
-
 def evaluate(
     reference: Annotated[
         Path,
@@ -177,7 +171,9 @@ def evaluate(
     recordings: Annotated[
         Path | None, typer.Option(help="A table of filename and the recording that each clip comes from.")
     ] = None,
-    audio: Annotated[AudioKind | None, typer.Option(help="What kind of audio the scores are from.")] = None,
+    audio: Annotated[
+        Literal["real", "synthetic"] | None, typer.Option(help="What kind of audio the scores are from.")
+    ] = None,
     segment: Annotated[float, typer.Option(help="The length of a segment, in seconds.")] = 1.0,
     collar: Annotated[float, typer.Option(help="How far off an onset or offset may be, in seconds.")] = 0.2,
     offset_share: Annotated[
@@ -207,7 +203,7 @@ def evaluate(
         scores=scores,
         operating_points=operating_point or (),
         recordings=recordings,
-        audio=audio.value if audio else None,
+        audio=audio,
         segment=segment,
         collar=collar,
         offset_share=offset_share,

@@ -291,5 +291,5 @@ def test_real_folders(folder, outcome):
         assert any(clip.events for clip in Soundscapes(load_recipe("recipe.yaml"), "train")[:3])
     else:
         with pytest.raises(SynthkitError, match=outcome):
-            init(real_data(folder))
+            init(folder if folder == "nowhere" else real_data(folder))
         assert not Path("recipe.yaml").exists()
