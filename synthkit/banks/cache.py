@@ -22,7 +22,7 @@ from functools import partial
 from io import FileIO
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
 from synthkit.runtime.cache_place import cache_folder
 from synthkit.runtime.files import PARTIAL_SUFFIX, write_whole
-from synthkit.runtime.workers import Workers
+from synthkit.runtime.workers import Result, Task, Workers
 
 _KINDS = {
     "audio": "audio",
@@ -271,9 +271,6 @@ def _note_use(path: Path, status: os.stat_result) -> None:
         with suppress(OSError):
             os.utime(path)
 
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 _RESULTS_PER_COMMIT = 64
 _NAMES_PER_QUERY = 500

@@ -4,11 +4,12 @@ import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
+from itertools import chain, compress
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.groups import add_groups
 from synthkit.banks.index import BankIndex
+from synthkit.banks.listing import by_key
 from synthkit.banks.settings import BankSettings, BankUse, Role
 from synthkit.banks.sources import Source
 from synthkit.banks.splits import Division, time_part
@@ -148,7 +149,11 @@ class Catalog:
             raise SettingError((*key, "decoys"), cause)
         if role == "rooms" and bank.settings.split.by == "time":
             raise SettingError((*bank.index.key, "split"), "a room's response cannot be divided by time")
-        by_label = self._by_label(bank, use)
+        # Kept, since every pool and split asks several times.
+        if (name := repr((bank.name, role, selection.where))) not in self._selected:
+            passes = bank.index.filter(selection.where, (s.columns for s in bank.sources[role]), key)
+            self._selected[name] = by_key((s.label, s) for s in compress(bank.sources[role], passes))
+        by_label = self._selected[name]
         for label in selection.labels or ():
             if label not in by_label:
                 cause = unknown("label", label, by_label) + _losses(bank, role)
@@ -157,17 +162,6 @@ class Catalog:
             raise SettingError(key, f"bank {bank.name!r} has no source for these {role}{_losses(bank, role)}")
         weights = selection.labels or dict.fromkeys(by_label, 1.0)
         return {label: by_label[label] for label in sorted(weights) if weights[label] > 0}
-
-    def _by_label(self, bank: Bank, use: BankUse) -> dict[str, list[Source]]:
-        """Kept, since every pool and split asks several times."""
-        if (name := repr((bank.name, use.role, use.selection.where))) not in self._selected:
-            sources = bank.sources[use.role]
-            passes = bank.index.filter(use.selection.where, (source.columns for source in sources), use.key)
-            by_label: dict[str, list[Source]] = {}
-            for source in compress(sources, passes):
-                by_label.setdefault(source.label, []).append(source)
-            self._selected[name] = by_label
-        return self._selected[name]
 
     def choices(self, use: BankUse, split: str, classes: Mapping[str, str] | None = None) -> Choices:
         """A selection's sources in one split, which must have every class that is asked for.
@@ -179,16 +173,14 @@ class Catalog:
         if (folds := bank.settings.split.folds) and split not in folds:
             cause = f"lists no {bank.settings.split.by} for the split {split!r}, only for {some_of(folds)}"
             raise SettingError((*bank.index.key, "split"), cause)
-        sources: dict[str, list[Source]] = {}
-        for source in self.in_split((source for own in everywhere.values() for source in own), split):
-            sources.setdefault(source.label, []).append(source)
+        sources = by_key((s.label, s) for s in self.in_split(chain(*everywhere.values()), split))
         if classes is None:
             classes = {label: label for label in everywhere if use.selection.labels}
         for name in sorted(set(classes.values()) - {classes.get(label) for label in sources}):
             own = [source for label in classes if classes[label] == name for source in everywhere[label]]
             raise self._missing(use, f"class {name!r}", own, split)
         if not sources:
-            raise self._missing(use, "the bank", [s for own in everywhere.values() for s in own], split)
+            raise self._missing(use, "the bank", list(chain(*everywhere.values())), split)
         return Choices(sources, {label: (use.selection.labels or {}).get(label, 1.0) for label in sources})
 
     def _missing(self, use: BankUse, what: str, sources: Sequence[Source], split: str) -> SettingError:

@@ -3,14 +3,15 @@
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
-from synthkit.banks.bank import Bank
+from synthkit.banks.bank import Bank, Interval, merge_intervals
 from synthkit.banks.cache import Computed, cached_results
 from synthkit.banks.index import BankFile
-from synthkit.banks.regions import Interval, merge_intervals
+from synthkit.banks.listing import by_key
 from synthkit.banks.scan import FingerprintedFile, fingerprints
 from synthkit.dsp.fingerprint import matches
 from synthkit.plan import Seconds
@@ -53,10 +54,7 @@ class DisjointSet(Generic[_Key]):
 
     def sets(self, keys: Mapping[_Member, _Key]) -> dict[_Key, list[_Member]]:
         """Given things with their keys, the things of each set, by its root."""
-        found: dict[_Key, list[_Member]] = {}
-        for member, key in keys.items():
-            found.setdefault(self.root(key), []).append(member)
-        return found
+        return by_key((self.root(key), member) for member, key in keys.items())
 
 
 def _copies_among(files: Sequence[FingerprintedFile], workers: Workers) -> list[tuple[int, int, Seconds]]:
@@ -93,12 +91,8 @@ def fingerprinted_files(banks: Collection[Bank]) -> dict[BankFile, Fingerprinted
     files = {}
     for bank in banks:
         exempt = bank.index.ungrouped("audio")
-        used: dict[BankFile, list[Interval]] = {}
-        for sources in bank.sources.values() if bank.index.annotated or bank.settings.reviewed else ():
-            for each in sources:
-                used.setdefault(each.recording, []).append(
-                    (max(each.start - _MARGIN, 0.0), each.end + _MARGIN)
-                )
+        pools = bank.sources.values() if bank.index.annotated or bank.settings.reviewed else ()
+        used = by_key((s.recording, (max(s.start - _MARGIN, 0.0), s.end + _MARGIN)) for s in chain(*pools))
         for recording, probe in bank.probes.items():
             if recording.file not in exempt:
                 parts = None if probe.whole else tuple(merge_intervals([_OPENING, *used.get(recording, ())]))

@@ -1,6 +1,5 @@
 """Getting the bank that a manifest describes: by download, or from a copy that the user has."""
 
-import re
 import shutil
 import stat
 import tarfile
@@ -18,21 +17,9 @@ import requests
 from filelock import FileLock
 
 from synthkit import __version__
-from synthkit.banks.manifest import (
-    FOLDER_NOTE,
-    TABLE,
-    FetchedBank,
-    Manifest,
-    ManifestArchive,
-    checksum,
-    load_manifest,
-    stays_inside,
-    verify_bank,
-)
-from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.labels.writing import tsv_row
-from synthkit.formats.tables import read_table
-from synthkit.runtime.files import PARTIAL_SUFFIX, checked_path, write_whole
+from synthkit.banks.manifest import FetchedBank, Manifest, checksum, load_manifest, stays_inside, verify_bank
+from synthkit.errors import SynthkitError
+from synthkit.runtime.files import PARTIAL_SUFFIX, checked_path
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import in_parallel
 
@@ -45,10 +32,7 @@ TIMEOUT = 30.0
 _HEADERS = {"Accept-Encoding": "identity", "User-Agent": f"synthkit/{__version__}"}
 """Some archives, such as Zenodo, have refused the User-Agent that `requests` sends."""
 _WORTH_RETRYING = {408, 416, 429, 500, 502, 503, 504}
-
-
 _CONNECTIONS = 4
-_CELL = re.compile(r"\{([^{}]+)\}")
 
 
 def fetch(
@@ -95,23 +79,27 @@ def fetch(
 
 
 def _obtain(manifest: Manifest, source: Path | None, progress: bool) -> FetchedBank:
-    home = manifest.home
-    if manifest.archive:
-        folder = _archive_folder(manifest.archive, home, source, progress)
-        rows = _archive_rows(manifest.archive, folder)
-    else:
+    unpacked = manifest.home / "files"
+    if not (archive := manifest.archive):
         if source and ((found := verify_bank(manifest, source)).missing or found.changed):
             raise SynthkitError(f"{source} is not a copy of {manifest.name}:\n{found}")
-        folder = source or _download_files(manifest, home / "files", progress)
-        rows = [{"path": file.path, **row} for file in manifest.files for row in file.rows]
-    defaults = {"author": manifest.credit, "licence": manifest.licence}
-    columns = list(dict.fromkeys(["path", *(name for row in rows for name in row), *defaults]))
-    lines = (tsv_row(*(row.get(name) or defaults.get(name, "") for name in columns)) for row in rows)
-    write_whole(home / TABLE, (tsv_row(*columns) + "".join(lines)).encode())
-    # A folder of our own is noted as relative, so that the data folder can move.
-    noted = folder.relative_to(home) if folder.is_relative_to(home) else folder
-    write_whole(home / FOLDER_NOTE, str(noted).encode())
-    return FetchedBank(manifest.name, folder, home / TABLE, manifest.licence, manifest.credit)
+        return manifest.record(source or _download_files(manifest, unpacked, progress))
+    if not source:
+        packed = unpacked.with_name("archive")
+        with progress_bar("megabytes", archive.megabytes, progress) as advance:
+            download(archive.url, archive.checksum, packed, lambda size: advance(size / 1e6))
+        _unpack(packed, unpacked)
+        packed.unlink()
+    elif source.is_dir():
+        return manifest.record(source if (source / archive.table).is_file() else source / archive.folder)
+    elif (own := checksum(source, archive.checksum)) != archive.checksum:
+        cause = "it is cut short or another file"
+        raise SynthkitError(f"{source} has checksum {own}, not {archive.checksum}; {cause}")
+    elif source.resolve().is_relative_to(unpacked.resolve()):
+        raise SynthkitError(f"{source} lies in the folder that unpacking it would replace; move it out first")
+    else:
+        _unpack(source, unpacked)
+    return manifest.record(unpacked / archive.folder)
 
 
 def _download_files(manifest: Manifest, folder: Path, progress: bool) -> Path:
@@ -124,42 +112,6 @@ def _download_files(manifest: Manifest, folder: Path, progress: bool) -> Path:
         for _ in in_parallel(lambda task: download(*task), wanted, _CONNECTIONS, threads=True):
             advance(1)
     return folder
-
-
-def _archive_folder(archive: ManifestArchive, home: Path, source: Path | None, progress: bool) -> Path:
-    if not source:
-        with progress_bar("megabytes", archive.megabytes, progress) as advance:
-            download(archive.url, archive.checksum, home / "archive", lambda size: advance(size / 1e6))
-        _unpack(home / "archive", home / "files")
-        (home / "archive").unlink()
-    elif source.is_dir():
-        return source if (source / archive.table).is_file() else source / archive.folder
-    elif (found := checksum(source, archive.checksum)) != archive.checksum:
-        raise SynthkitError(
-            f"{source} has checksum {found}, not {archive.checksum}; it is cut short or another file"
-        )
-    elif source.resolve().is_relative_to((home / "files").resolve()):
-        raise SynthkitError(f"{source} lies in the folder that unpacking it would replace; move it out first")
-    else:
-        _unpack(source, home / "files")
-    return home / "files" / archive.folder
-
-
-def _archive_rows(archive: ManifestArchive, folder: Path) -> list[dict[str, str]]:
-    """Our rows, from those of the table that came with the archive."""
-    needed = {name.lower() for template in archive.columns.values() for name in _CELL.findall(template)}
-    table = read_table(folder / archive.table, sorted(needed))
-
-    def filled(template: str, cells: dict[str, str]) -> str:
-        return _CELL.sub(lambda match: cells[table.column(match[1])], template)
-
-    rows = [{name: filled(text, row.cells) for name, text in archive.columns.items()} for row in table.rows]
-    paths = (row["path"] for row in rows)
-    if missing := [path for path in paths if not (stays_inside(path) and (folder / path).is_file())]:
-        raise SynthkitError(
-            f"{folder} lacks {len(missing)} of the files in {archive.table}: {some_of(missing, 5)}"
-        )
-    return rows
 
 
 def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:

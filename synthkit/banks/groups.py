@@ -14,7 +14,7 @@ from posixpath import basename
 from typing import NamedTuple
 
 from synthkit.banks.index import BankFile, BankIndex, Link, names_recordings, same_value
-from synthkit.banks.listing import AUDIO_SUFFIXES, composed
+from synthkit.banks.listing import AUDIO_SUFFIXES, by_key, composed
 from synthkit.banks.settings import GroupSettings
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.tables import Table
@@ -79,9 +79,8 @@ def _counts_slices(family: _Family) -> bool:
     """In `100032_0` or `dog_017_b`, the recording has the long number; in `site3_001`, it has not."""
     width = min(len(mark["count"]) if mark["count"].isdigit() else 0 for mark in family.marks)
     most = 4 if re.fullmatch(r"(xc|ml)?\d{5,}", family.base) else 2
-    return (
-        _has_own_name(family) and _not_a_date(family) and width < _last_digits(family.base) and width <= most
-    )
+    is_short = width < _last_digits(family.base) and width <= most
+    return is_short and _has_own_name(family) and _not_a_date(family)
 
 
 def _holds_times(family: _Family) -> bool:
@@ -91,11 +90,8 @@ def _holds_times(family: _Family) -> bool:
         10 * (start - before) >= until - before and end > until
         for (before, until), (start, end) in pairwise(times)
     ]
-    dated = all(
-        _ENDS_IN_DATE.search(name) or _ENDS_IN_SHORT_DATE.search(name)
-        for mark in family.marks
-        for name in [mark.string[: mark.end("start")]]
-    )
+    heads = (mark.string[: mark.end("start")] for mark in family.marks)
+    dated = all(_ENDS_IN_DATE.search(head) or _ENDS_IN_SHORT_DATE.search(head) for head in heads)
     return (
         not (dated or family.is_class)
         and _not_a_date(family)
@@ -141,13 +137,8 @@ def recording_names(files: Sequence[FileName]) -> dict[int, str]:
     """By place in `files`, the recording of each file that shares one with another file."""
     if not (bases := _bases(files)):
         return {}
-    members: dict[str, list[int]] = {}
-    for at, base in bases.items():
-        members.setdefault(base, []).append(at)
-    originals: dict[str, list[int]] = {}
-    for at, file in enumerate(files):
-        if file.stem in members and at not in bases:
-            originals.setdefault(file.stem, []).append(at)
+    members = by_key((base, at) for at, base in bases.items())
+    originals = by_key((f.stem, at) for at, f in enumerate(files) if f.stem in members and at not in bases)
     names = {}
     for base, own in members.items():
         own += originals.get(base, ())

@@ -3,12 +3,13 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from posixpath import normpath
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, some_of, unknown
 from synthkit.formats.labels import Spellings, in_other_folder
@@ -21,6 +22,16 @@ AUDIO_SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READABLE} {_UNREADABLE}".s
 """Formats that libsndfile cannot read are listed too, so that they are reported and not passed over."""
 _WORD_GAP = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d_])|^\s+|\s+$")
 _OUTPUT_INDEXES = ("dataset.json", "augment.json", "replay.json", "to-scaper.json")
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+
+def by_key(pairs: Iterable[tuple[_Key, _Value]]) -> dict[_Key, list[_Value]]:
+    """The values of each key, in the order in which they come."""
+    values = defaultdict(list)
+    for key, value in pairs:
+        values[key].append(value)
+    return dict(values)
 
 
 def audio_files(folder: Path, *, outputs: bool = False) -> list[str]:
@@ -92,12 +103,10 @@ def rows_by_file(
     table: Table, folder: Path, included: Callable[[Collection[str]], list[str]]
 ) -> dict[str, list[Row]]:
     """A table's rows, by the file that they name. Every file that is `included` must exist."""
-    rows: dict[str, list[Row]] = {}
+    if nameless := [row for row in table.rows if not row.cells["path"]]:
+        raise SynthkitError(f"{table.where(nameless[0])}: the row names no file")
     prefix = f"{folder.as_posix()}/"
-    for row in table.rows:
-        if not row.cells["path"]:
-            raise SynthkitError(f"{table.where(row)}: the row names no file")
-        rows.setdefault(normpath(row.cells["path"]).removeprefix(prefix), []).append(row)
+    rows = by_key((normpath(row.cells["path"]).removeprefix(prefix), row) for row in table.rows)
     # A table may give bare names, or the paths of another computer.
     loose = _not_files(rows, folder)
     present = audio_files(folder) if loose else []
@@ -167,9 +176,6 @@ def folder_labels(parents: Iterable[str], folder: Path, depth: int | None = None
 
 def spelled_alike(labels: Iterable[str]) -> list[list[str]]:
     """The sets of labels that differ only in capitals, spaces, hyphens and underscores."""
-    alike: dict[str, list[str]] = {}
-    for label in labels:
-        # In song and speech, `a` and `A` are different sounds.
-        plain = _WORD_GAP.sub("", label).casefold() if len(label) > 2 else label
-        alike.setdefault(plain, []).append(label)
+    # In song and speech, `a` and `A` are different sounds.
+    alike = by_key((_WORD_GAP.sub("", each).casefold() if len(each) > 2 else each, each) for each in labels)
     return [own for own in alike.values() if len(own) > 1]

@@ -19,6 +19,7 @@ from synthkit.banks.listing import audio_files, composed, folder_labels
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
 from synthkit.formats.bundled import bundled
 from synthkit.formats.labels import match_recordings
+from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import MEASURES, read_table
 from synthkit.runtime.files import checked_path, read_json, read_text, write_whole
 from synthkit.runtime.output import check_output_files
@@ -26,8 +27,9 @@ from synthkit.runtime.workers import in_parallel
 from synthkit.settings import Settings, as_text
 
 MANIFEST_FORMAT = 1
-FOLDER_NOTE, TABLE = "folder.txt", "table.tsv"
+_FOLDER_NOTE, _TABLE = "folder.txt", "table.tsv"
 """In `Manifest.home`. The first says where the audio is, and marks the bank as fetched."""
+_CELL = re.compile(r"\{([^{}]+)\}")
 
 
 def stays_inside(path: str) -> bool:
@@ -80,6 +82,21 @@ class ManifestArchive(Settings):
     columns: dict[str, str]
     """Our table's columns, `path` among them. `{name}` stands for a cell of the archive's table."""
 
+    def rows_in(self, folder: Path) -> list[dict[str, str]]:
+        """Our rows, from those of the table that came with the archive."""
+        needed = {name.lower() for template in self.columns.values() for name in _CELL.findall(template)}
+        table = read_table(folder / self.table, sorted(needed))
+
+        def filled(template: str, cells: dict[str, str]) -> str:
+            return _CELL.sub(lambda match: cells[table.column(match[1])], template)
+
+        rows = [{name: filled(text, row.cells) for name, text in self.columns.items()} for row in table.rows]
+        paths = (row["path"] for row in rows)
+        if missing := [path for path in paths if not (stays_inside(path) and (folder / path).is_file())]:
+            names = some_of(missing, 5)
+            raise SynthkitError(f"{folder} lacks {len(missing)} of the files in {self.table}: {names}")
+        return rows
+
 
 class Manifest(Settings):
     format: int
@@ -109,10 +126,23 @@ class Manifest(Settings):
 
     def fetched(self) -> "FetchedBank | None":
         home = self.home
-        if not (home / FOLDER_NOTE).is_file():
+        if not (home / _FOLDER_NOTE).is_file():
             return None
-        folder = home / read_text(home / FOLDER_NOTE)
-        return FetchedBank(self.name, folder, home / TABLE, self.licence, self.credit)
+        folder = home / read_text(home / _FOLDER_NOTE)
+        return FetchedBank(self.name, folder, home / _TABLE, self.licence, self.credit)
+
+    def record(self, folder: Path) -> "FetchedBank":
+        """Write the bank's table, and note that its audio is in this folder."""
+        home, defaults = self.home, {"author": self.credit, "licence": self.licence}
+        listed = [{"path": file.path, **row} for file in self.files for row in file.rows]
+        rows = self.archive.rows_in(folder) if self.archive else listed
+        columns = list(dict.fromkeys(["path", *(name for row in rows for name in row), *defaults]))
+        lines = (tsv_row(*(row.get(name) or defaults.get(name, "") for name in columns)) for row in rows)
+        write_whole(home / _TABLE, (tsv_row(*columns) + "".join(lines)).encode())
+        # A folder of our own is noted as relative, so that the data folder can move.
+        noted = folder.relative_to(home) if folder.is_relative_to(home) else folder
+        write_whole(home / _FOLDER_NOTE, str(noted).encode())
+        return FetchedBank(self.name, folder, home / _TABLE, self.licence, self.credit)
 
 
 @dataclass(frozen=True, slots=True)

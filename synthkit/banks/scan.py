@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, NamedTuple, TypeVar
+from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 import orjson
@@ -39,7 +39,7 @@ from synthkit.formats.audio import (
     with_channels,
 )
 from synthkit.plan import Band, Seconds
-from synthkit.runtime.workers import Workers
+from synthkit.runtime.workers import Task, Workers
 
 PIECE = 60
 """Audio is decoded this many seconds at a time, so memory does not grow with a file's length."""
@@ -93,10 +93,6 @@ class Probe:
     whole: Scan | str | None = None
     """The scan of all of it, or what is wrong with that; None if only regions of it are used."""
 
-    @property
-    def path(self) -> Path:
-        return Path(self.location)
-
 
 @dataclass(slots=True, eq=False)
 class Span:
@@ -129,9 +125,8 @@ class Span:
         after = to_samples(_FILTER_CONTEXT, sample_rate) if self.band else 0
         before = min(after, start)
         first, count = start - before, before + samples + after
-        audio = read_span(
-            self.probe.path, first / sample_rate, count / sample_rate, sample_rate, offsets=offsets
-        )
+        path = Path(self.probe.location)
+        audio = read_span(path, first / sample_rate, count / sample_rate, sample_rate, offsets=offsets)
         if self.band:
             audio = band_limited(audio, sample_rate, self.band)
         return np.ascontiguousarray(audio[:, before : before + samples])
@@ -139,7 +134,6 @@ class Span:
 
 Depth = Literal["header", "envelope", "calls"]
 """How much of a file is scanned: only its header and identity, all of it, or all of it with a search for calls."""
-Task = TypeVar("Task")
 
 SILENT = "is silent"
 _SAMPLED_BLOCKS, _BLOCK = 32, 1 << 16
@@ -293,9 +287,8 @@ def _scan(span: Span, audio: Audio | None, depth: Depth) -> tuple[Scan | str, by
                 content.update(piece.data)
             moments.append(frame_moments(piece, rate))
             for start in () if span.region else range(0, piece.shape[1], PIECE * rate):
-                prints.append(
-                    _fingerprint(piece[:, start:][:, : PIECE * rate], rate, at * PIECE + start / rate)
-                )
+                part = piece[:, start : start + PIECE * rate]
+                prints.append(_fingerprint(part, rate, at * PIECE + start / rate))
         scan = _measured(span, audio, depth, content.hexdigest(), np.concatenate(moments, axis=2))
     except UnreadableAudioError:
         raise

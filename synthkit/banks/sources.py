@@ -80,9 +80,8 @@ class Source:
     def calls_within(self, start: Seconds, end: Seconds) -> Calls:
         """Those of the recording's calls that sound between these times."""
         calls = self.scan.calls or []
-        return calls[
-            bisect_right(calls, start, key=itemgetter(1)) : bisect_left(calls, end, key=itemgetter(0))
-        ]
+        first = bisect_right(calls, start, key=itemgetter(1))
+        return calls[first : bisect_left(calls, end, key=itemgetter(0))]
 
     @cached_property
     def calls(self) -> NDArray[np.float64]:
@@ -141,7 +140,7 @@ class Source:
         if (audio := self._from_own_rate(sample_rate)) is None:
             audio = self.span.read_piece(piece, sample_rate, self.scan.offsets)
         if file_stamp(probe.location) != probe.stamp:
-            raise SynthkitError(f"{probe.path}: changed while it was in use; start again")
+            raise SynthkitError(f"{Path(probe.location)}: changed while it was in use; start again")
         if len(audio) == channels:
             return audio
         return (

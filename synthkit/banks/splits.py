@@ -20,7 +20,7 @@ from itertools import product
 from synthkit.banks.bank import Bank
 from synthkit.banks.copies import Copy, DisjointSet, copies_in
 from synthkit.banks.index import BankFile, same_value
-from synthkit.banks.listing import matching
+from synthkit.banks.listing import by_key, matching
 from synthkit.banks.scan import Probe, Scan
 from synthkit.banks.sources import Source
 from synthkit.distributions import stable_hash
@@ -63,44 +63,26 @@ def _units(
             if (joined.join(key, identity) and not is_new) or key == identity:
                 bonds.append((identity, kind))
 
-    join(_certain_links(banks, identities))
-    by_root = joined.sets(identities)
-    certain = [recordings for recordings in by_root.values() if len(recordings) > 1]
-    if inferred := list(_inferred_links(banks, copies, identities)):
-        join(inferred)
-        by_root = joined.sets(identities)
-    units = {}
-    for root, recordings in by_root.items():
-        unit = Unit(root.lstrip(_GROUP + _LINK), recordings)
-        for recording in recordings:
-            units[recording] = unit
-    for identity, kind in bonds:
-        units[by_root[joined.root(identity)][0]].bonds |= {kind}
-    return units, certain
-
-
-def _certain_links(banks: Sequence[Bank], identities: dict[BankFile, str]) -> Iterator[_Edge]:
     first_with: dict[str, Probe] = {}
     for probe in (probe for bank in banks for probe in bank.probes.values()):
         content = probe.whole.content if isinstance(probe.whole, Scan) else probe.identity
         if (twin := first_with.setdefault(content, probe)).location != probe.location:
-            yield "identical", twin.identity, probe.identity
-    for recording, identity in identities.items():
-        if recording.group:
-            yield "group", _GROUP + recording.group, identity
-
-
-def _inferred_links(
-    banks: Sequence[Bank], copies: Sequence[Copy], identities: dict[BankFile, str]
-) -> Iterator[_Edge]:
-    """A recording that is divided by time is in every split, so it binds no other to one."""
+            join([("identical", twin.identity, probe.identity)])
+    join(("group", _GROUP + each.group, identity) for each, identity in identities.items() if each.group)
+    by_root = joined.sets(identities)
+    certain = [recordings for recordings in by_root.values() if len(recordings) > 1]
+    # A recording that is divided by time is in every split, so it binds no other to one.
     timed = {bank.name for bank in banks if bank.settings.split.by == "time"}
-    for recording, identity in identities.items():
-        if recording.links and recording.bank not in timed:
-            yield from ((kind, _LINK + key, identity) for kind, key in recording.links)
-    for copy in copies:
-        if timed.isdisjoint((copy.first.bank, copy.second.bank)):
-            yield "audio", identities[copy.first], identities[copy.second]
+    with_links = [each for each in identities if each.links and each.bank not in timed]
+    pairs = [(one, other) for one, other, *_ in copies if timed.isdisjoint((one.bank, other.bank))]
+    if with_links or pairs:
+        join((kind, _LINK + key, identities[each]) for each in with_links for kind, key in each.links)
+        join(("audio", identities[one], identities[other]) for one, other in pairs)
+        by_root = joined.sets(identities)
+    units = {root: Unit(root.lstrip(_GROUP + _LINK), recordings) for root, recordings in by_root.items()}
+    for identity, kind in bonds:
+        units[joined.root(identity)].bonds |= {kind}
+    return {recording: unit for unit in units.values() for recording in unit.recordings}, certain
 
 
 _HELD_OUT_SHARE = 0.2
@@ -158,9 +140,7 @@ class Division:
 
     def __init__(self, banks: Sequence[Bank], splits: Sequence[str], workers: Workers) -> None:
         self._methods = methods = {bank.name: bank.settings.split.by for bank in banks}
-        self._stated = {
-            recording: split for bank in banks for recording, split in _stated_splits(bank, splits)
-        }
+        self._stated = dict(stated for bank in banks for stated in _stated_splits(bank, splits))
         self.shares = {
             bank.name: _shares(bank, splits) for bank in banks if methods[bank.name] in ("auto", "time")
         }
@@ -194,9 +174,8 @@ class Division:
                 raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
         for other in fixed:
             if (own := self._stated[other]) != (first := self._stated[fixed[0]]):
-                raise _leak(
-                    fixed[0], other, f"are in the splits {first!r} and {own!r}; move one, or `exclude` it"
-                )
+                cause = f"are in the splits {first!r} and {own!r}; move one, or `exclude` it"
+                raise _leak(fixed[0], other, cause)
 
     def _claims_by_time(self, copies: list[Copy]) -> Iterator[tuple[BankFile, str]]:
         """A cut from a recording that is divided by time can only be in the split of the part that it came from."""
@@ -234,9 +213,7 @@ class Division:
 
     def _lacks_a_label(self, sources: Sequence[Source], splits: Sequence[str]) -> bool:
         """Whether some split does. In a large bank none does, and this is far quicker than lending."""
-        pairs = {
-            (source.label, unit.split) for source in sources if (unit := self.units.get(source.recording))
-        }
+        pairs = {(s.label, unit.split) for s in sources if (unit := self.units.get(s.recording))}
         return any((label, split) not in pairs for label, _ in pairs for split in splits)
 
     def _lend_to_empty_splits(self, banks: Sequence[Bank], splits: Sequence[str]) -> None:
@@ -249,10 +226,7 @@ class Division:
                 for key in ((*pool, source.label), pool) if source.recording in self.units else ():
                     members.setdefault(key, {})[self.units[source.recording]] = None
         members = {stratum: units for stratum, units in members.items() if len(units) >= len(splits)}
-        strata_of: dict[Unit, list[Stratum]] = {}
-        for stratum, units in members.items():
-            for unit in units:
-                strata_of.setdefault(unit, []).append(stratum)
+        strata_of = by_key((unit, stratum) for stratum, units in members.items() for unit in units)
         counts = {stratum: Counter(unit.split for unit in units) for stratum, units in members.items()}
         for stratum, split in product(sorted(members, key=lambda each: (len(members[each]), each)), splits):
             start, end = self.shares[stratum[0]][split]

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from synthkit.augment.erasure import after_resampling
+from synthkit.banks.bank import Interval, labelled_stretch, merge_intervals
 from synthkit.banks.listing import audio_files
-from synthkit.banks.regions import Interval, labelled_stretch, merge_intervals
 from synthkit.clip import END_TOLERANCE, Clip, Event, NotFiniteError, Supervision, merge_overlaps
 from synthkit.datasets.sources import ClipSource
 from synthkit.datasets.targets import check_seconds, check_whole_numbers

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from synthkit.banks.regions import free_stretches, labelled_stretch, within
+from synthkit.banks.bank import free_stretches, labelled_stretch, within
 from synthkit.errors import SynthkitError
 from synthkit.formats.labels import Annotation
 from synthkit.plan import SourceRef
