@@ -24,7 +24,7 @@ from synthkit.cli.options import (
 from synthkit.errors import some_of
 
 if TYPE_CHECKING:
-    from synthkit.datasets.check.forecast import Forecast
+    from synthkit.datasets.check import Forecast
     from synthkit.datasets.check.listing import BankListing
 
 _RecipeOut = Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="The recipe to write.")]

@@ -1,132 +1,68 @@
 """What a recipe would make, and what is wrong with it, before any dataset is written."""
 
-from collections.abc import Iterator
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from statistics import median_low
-
-import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
 
 from synthkit.banks.catalog import Catalog
-from synthkit.banks.sources import Source
-from synthkit.datasets.check.forecast import Forecast, forecast
-from synthkit.datasets.check.listing import BankListing, Finding, bank_findings, drawn_from, list_bank
+from synthkit.datasets.check.listing import BankListing, Finding, bank_findings, class_findings, list_bank
 from synthkit.datasets.generation import refuse_mistakes
 from synthkit.datasets.leaks import recipe_recordings
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.audio import fitted, read_span
-from synthkit.plan import Hertz, Seconds
+from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
-from synthkit.runtime.workers import Workers
-from synthkit.scenes.classes import Ambiences
+from synthkit.runtime.workers import Workers, worker_count
+from synthkit.store.clip_files import write_clips
+from synthkit.store.layout import Layout
+from synthkit.store.parts import Summary
 
 __all__ = ["Finding", "Report", "check"]
 
-_Classes = dict[str, list[Source]]
-"""The sources of each class."""
-_SOURCES_PER_CLASS = 12
-_EXCERPT: Seconds = 1.0
-_FRAME, _BANDS_PER_OCTAVE, _LOWEST_BIN = 2048, 12, 24
-_CLIFF, _CLIFF_BANDS = 30, 3
-"""Decibels, and the bands within which they are lost. Filters fall that steeply; natural sounds seldom do."""
-_LITTLE_LABELLED, _FEW_FILES = 0.25, 5
-_WIDER = 1.4
-"""How much further other classes must reach: more than a few semitones of pitch shift would blur."""
+_MOST_PLANS, _PLANNED_SECONDS = 1000, 30_000
+_MOST_RENDERS, _RENDERED_SAMPLES = 60, 25_000_000
+"""Each for one split."""
+_LAUNCH: Seconds = 2.5
+"""Roughly, to start the program and its workers, which a running one cannot measure."""
+_NOTABLE_LOSS = 0.05
+_NOTABLE_IMBALANCE = 10
 
 
-def _class_findings(recipe: Recipe, catalog: Catalog, workers: Workers) -> Iterator[Finding]:
-    classes: dict[str, dict[Source, None]] = {}
-    for scene in recipe.scenes.values():
-        for pool in (pool for pool in scene.events if pool.gives_labels and scene.weight):
-            for label, sources in drawn_from(catalog, pool.use(())).items():
-                classes.setdefault(pool.rename.get(label, label), {}).update(dict.fromkeys(sources))
-    sources_of = {name: list(sources) for name, sources in sorted(classes.items())}
-    yield from _narrow_classes(sources_of, recipe.audio.sample_rate, workers)
-    yield from _hidden_in_backgrounds(sources_of, recipe, catalog)
-    yield from _mostly_ambience(sources_of, recipe, catalog)
+@dataclass(frozen=True)
+class SplitForecast:
+    """What one split will hold."""
+
+    clips: int
+    planned: int
+    """How many original clips the counts rest on. If that is all of them, the counts but `erased` are exact."""
+    rendered: int
+    hours: float
+    events: dict[str, int]
+    """Placed and labelled events per class, before any is erased or a step mixes clips."""
+    polyphony: dict[str, float]
+    """The share of clips in which at most just so many placed events sound at once."""
+    unlabelled: float
+    """The share of clips with no labelled event."""
+    unplaced: int
+    erased: int
+    bytes: int
 
 
-def _narrow_classes(classes: _Classes, rate: int, workers: Workers) -> Iterator[Finding]:
-    if len(classes) < 2:
-        return
-    samples = {name: own[:: -(-len(own) // _SOURCES_PER_CLASS)] for name, own in classes.items()}
-    sources = [source for own in samples.values() for source in own]
-    measured = workers.map("Measuring bandwidth", partial(_bandwidth, rate), sources, threads=True)
-    edge_of = dict(zip(sources, measured, strict=True))
-    edges = {name: [edge_of[source] for source in own] for name, own in samples.items()}
-    lows = {name: np.quantile(own, 0.25, method="lower") for name, own in edges.items()}
-    for name, own in edges.items():
-        top = float(np.quantile(own, 0.85, method="higher"))
-        if wider := [other for other in edges if lows[other] > _WIDER * top]:
-            recorded = median_low(source.span.probe.info.sample_rate for source in classes[name])
-            yield Finding(
-                "bandwidth",
-                f"{name!r} has nothing above about {top / 1000:.2g} kHz (its files are at {recorded:,} Hz), "
-                f"so bandwidth alone tells it from {some_of(map(repr, wider), 5)}. Unless it really sounds so, "
-                f"add wider recordings, or lower `audio.sample_rate` to about {round(2 * top, -3):.0f}",
-                [name],
-            )
+@dataclass(frozen=True)
+class Forecast:
+    """What `generate` will write, and how long it will take."""
 
-
-def _bandwidth(sample_rate: int, source: Source) -> Hertz:
-    """Where a source's spectrum falls off a cliff for good, or else the Nyquist limit of its file or the clips."""
-    rate = min(sample_rate, source.span.probe.info.sample_rate)
-    length = min(_EXCERPT, source.duration)
-    # From the file, since a region's box is meant to limit its band.
-    audio = read_span(source.recording.path, source.excerpt_start(length, 0.5), length, rate)
-    audio = fitted(audio, max(round(length * rate), _FRAME))
-    frames = sliding_window_view(audio, _FRAME, axis=1)[:, :: _FRAME // 4] * np.blackman(_FRAME)
-    power = (np.abs(np.fft.rfft(frames)) ** 2).mean(axis=(0, 1))
-    steps = np.arange(0, np.log2(_FRAME / 2 / _LOWEST_BIN), 1 / _BANDS_PER_OCTAVE)
-    starts = np.unique((_LOWEST_BIN * 2**steps).astype(int))
-    levels = 10 * np.log10(np.add.reduceat(power, starts) / np.diff(starts, append=len(power)) + 1e-30)
-    above = np.maximum.accumulate(levels[::-1])[::-1]
-    # The median of half an octave, so that a lone tone is not taken for the top of a filter.
-    span = _BANDS_PER_OCTAVE // 2
-    for band in range(span, len(levels) - _CLIFF_BANDS):
-        if (floor := np.median(levels[band - span : band]) - _CLIFF) > above[band + _CLIFF_BANDS]:
-            return float(starts[np.argmax(above < floor)] * rate / _FRAME)
-    return rate / 2
-
-
-def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
-    by_name = {name.casefold(): name for name in classes}
-    by_audio = {source.scan.content: name for name, sources in classes.items() for source in sources}
-    found: dict[str, str | None] = {}
-    for use in (use for use in recipe.uses() if use.role == "backgrounds"):
-        for label, sources in drawn_from(catalog, use).items():
-            # A stretch between annotations is known to be free of the sound.
-            for source in (source for source in sources if not source.ref.region):
-                if name := by_name.get(label.casefold()) or by_audio.get(source.scan.content):
-                    found[name] = use.selection.bank
-    for name, bank in sorted(found.items()):
-        yield Finding(
-            "event_and_background",
-            f"{name!r} is a class, and also a background from bank {bank!r}, where it sounds with no label. "
-            "Leave it out of one, or give the backgrounds `annotations`",
-            [name],
-        )
-
-
-def _mostly_ambience(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
-    """Classes that may be steady sounds, but have too few steady files to be taken for that."""
-    banks = catalog.banks.values()
-    ambiences = {bank.name: Ambiences(bank.sources.get("events", ()), recipe.labels) for bank in banks}
-    for name, sources in classes.items():
-        cut = [source for source in sources if ambiences[source.ref.bank].left_out(source, name)]
-        ambience = sum(s.duration - sum(end - start for start, end, *_ in s.scan.calls or ()) for s in cut)
-        share = 1 - ambience / sum(source.duration for source in sources)
-        in_doubt = len(sources) < _FEW_FILES or any(source.scan.calls is None for source in sources)
-        if share < _LITTLE_LABELLED and in_doubt and recipe.labels.of(name).ambience == "auto":
-            files = [source.ref.file for source in cut]
-            message = (
-                f"only {share:.0%} of the audio of {name!r} is labelled, since the rest is taken for ambience in "
-                f"{some_of(files, 5)}. If it is a steady sound, set `labels.per_class.{name}.ambience: labelled`"
-            )
-            yield Finding("ambience", message, files)
+    splits: dict[str, SplitForecast]
+    bytes: int
+    seconds: Seconds
+    """To generate the dataset on this machine, once the cache holds the decoded sources."""
+    jobs: int
 
 
 @dataclass
@@ -200,7 +136,7 @@ def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False
             opened({name})
         return report
     with noting_errors():
-        report.warnings += _class_findings(recipe, catalog, workers)
+        report.warnings += class_findings(recipe, catalog, workers)
     with noting_errors():
         refuse_mistakes(recipe)
     splits = {}
@@ -209,7 +145,7 @@ def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False
             splits[split] = Soundscapes(recipe, split, catalog=catalog, workers=workers)
     if splits:
         with noting_errors():
-            report.forecast, findings = forecast(splits, jobs)
+            report.forecast, findings = _forecast(splits, jobs)
             report.warnings += findings
     if not report.errors:
         try:
@@ -218,3 +154,99 @@ def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False
             report.run_refusal = str(error)
             report.warnings.append(Finding("recordings", f"training would refuse `recordings`: {error}", []))
     return report
+
+
+def _forecast(splits: Mapping[str, Soundscapes], jobs: int | None) -> tuple[Forecast, list[Finding]]:
+    """From the first clips of each split: many are planned, and a few rendered and written."""
+    forecasts, busy, startup = {}, 0.0, 0.0
+    placed, labelled = Counter[str](), Counter[str]()
+    for split, clips in splits.items():
+        planned, rendered = _sample_sizes(clips.recipe, split)
+        # A clip's copies place the same events, so only the originals need planning.
+        originals = [clips.planner.plan(index, 0) for index in range(planned)]
+        sample = [clips.plan(index) for index in range(rendered)]
+        made, size, first_seconds, seconds = _write_sample(clips, sample)
+        scale, events = len(clips) / planned, _placed_events(originals)
+        growth = scale * sum(plan.duration for plan in originals) / sum(plan.duration for plan in sample)
+        polyphony = Counter(plan.polyphony for plan in originals)
+        forecasts[split] = SplitForecast(
+            clips=len(clips),
+            planned=planned,
+            rendered=rendered,
+            hours=growth * made.hours,
+            events={name: round(scale * events[name]) for name in clips.classes},
+            polyphony={str(most): count / planned for most, count in sorted(polyphony.items())},
+            unlabelled=sum(not _placed_events([plan]) for plan in originals) / planned,
+            unplaced=round(scale * sum(plan.unplaced for plan in originals)),
+            erased=round(made.erased * len(clips) / rendered),
+            bytes=round(growth * size),
+        )
+        busy, startup = busy + seconds * len(clips) / rendered, max(startup, first_seconds)
+        placed += _placed_events(sample)
+        labelled += made.events
+    cores = min(worker_count(jobs), worker_count(None))
+    size = sum(each.bytes for each in forecasts.values())
+    whole = Forecast(forecasts, size, round(_LAUNCH + startup + busy / cores, 1), cores)
+    return whole, list(_forecast_findings(whole, placed, labelled))
+
+
+def _sample_sizes(recipe: Recipe, split: str) -> tuple[int, int]:
+    """How many originals to plan, and how many clips to render: in whole sets, since copies cost more."""
+    audio, originals = recipe.audio, recipe.splits[split]
+    usual = max((scene.duration or audio.duration).at(0.5) for scene in recipe.scenes.values())
+    planned = min(_MOST_PLANS, math.ceil(_PLANNED_SECONDS / usual), originals)
+    affordable = min(_MOST_RENDERS, _RENDERED_SAMPLES / (usual * audio.sample_rate * audio.channels))
+    versions = min(recipe.clips_in(split) // originals, _MOST_RENDERS)
+    return planned, min(math.ceil(affordable / versions), originals) * versions
+
+
+def _placed_events(plans: list[Plan]) -> Counter[str]:
+    return Counter(label for plan in plans for event in plan.events for label in event.classes)
+
+
+def _write_sample(clips: Soundscapes, plans: list[Plan]) -> tuple[Summary, int, Seconds, Seconds]:
+    """What the clips hold, their bytes, the time that a first clip takes, and the time for all of them."""
+    # Decoding a source and loading the compiled loops happen once, so they are kept out of the clips' time.
+    for plan in plans:
+        parts: list[BackgroundPlan | EventPlan] = [*plan.backgrounds, *plan.events]
+        for part in parts:
+            if part.source:
+                samples = math.ceil(part.source_duration * plan.sample_rate)
+                channels = plan.channels if isinstance(part, BackgroundPlan) else 1
+                clips.catalog.source(part.source).read(part.source_time, samples, plan.sample_rate, channels)
+    output = clips.recipe.output
+    with TemporaryDirectory(prefix="synthkit-check-") as scratch:
+        layout, summary, size = Layout(Path(scratch), output.format, output.bit_depth), Summary(), 0
+        for path in (layout.audio(clips.split, 0), layout.annotation(clips.split, 0, "")):
+            path.parent.mkdir(parents=True)
+        write = partial(write_clips, recordings_in=clips.recordings_in, layout=layout, stems=output.stems)
+        began = perf_counter()
+        list(write([clips.render(plans[-1])]))
+        warm = perf_counter()
+        for clip, rows in write(clips.in_turn(range(len(plans)))):
+            summary.count(clip)
+            size += sum(len(row) for row in rows.values())
+        seconds = perf_counter() - warm
+        size += sum(path.stat().st_size for path in layout.folder.rglob("*") if path.is_file())
+    return summary, size, warm - began, seconds
+
+
+def _forecast_findings(whole: Forecast, placed: Counter[str], labelled: Counter[str]) -> Iterator[Finding]:
+    events = Counter[str]()
+    for split in whole.splits.values():
+        events.update(split.events)
+    commonest = max(events, key=events.__getitem__, default="")
+    if rare := [name for name, count in events.items() if count * _NOTABLE_IMBALANCE < events[commonest]]:
+        names = some_of(map(repr, rare))
+        message = f"{commonest!r} has over {_NOTABLE_IMBALANCE} times the events of {names}"
+        yield Finding("imbalance", f"{message}; a pool's `labels` can weigh them", rare)
+    unplaced = sum(split.unplaced for split in whole.splits.values())
+    if unplaced > _NOTABLE_LOSS * events.total():
+        message = f"about {unplaced:,} events will not fit, beside {events.total():,} labelled ones that will"
+        yield Finding("unplaced", f"{message}; lower `count` or `duration`, or loosen the limits", [])
+    missing = placed - labelled
+    lost = [name for name in sorted(placed) if missing[name] > _NOTABLE_LOSS * placed[name] + 1]
+    if lost and any(split.erased for split in whole.splits.values()):
+        shares = some_of(f"{name!r} ({missing[name]} of {placed[name]})" for name in lost)
+        message = f"in the rendered sample, pitch, the sample rate or a step erased events of {shares}"
+        yield Finding("erased", message, lost)

@@ -1,9 +1,14 @@
-"""What each bank offers a recipe, by class and split, and what of it goes unused."""
+"""What each bank offers a recipe, by class and split, and the warnings that its sources give cause for."""
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from statistics import median_low
 from typing import Literal, get_args
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from synthkit.banks.bank import Bank
 from synthkit.banks.catalog import UNREVIEWED, Catalog
@@ -11,10 +16,24 @@ from synthkit.banks.listing import spelled_alike
 from synthkit.banks.settings import BankUse, Evidence, Role
 from synthkit.banks.sources import Source
 from synthkit.errors import SettingError, some_of
+from synthkit.formats.audio import fitted, read_span
 from synthkit.formats.columns import canonical_columns
 from synthkit.formats.tables import Table
-from synthkit.plan import Seconds
+from synthkit.plan import Hertz, Seconds
 from synthkit.recipe import Recipe
+from synthkit.runtime.workers import Workers
+from synthkit.scenes.classes import Ambiences
+
+_Classes = dict[str, list[Source]]
+"""The sources of each class."""
+_SOURCES_PER_CLASS = 12
+_EXCERPT: Seconds = 1.0
+_FRAME, _BANDS_PER_OCTAVE, _LOWEST_BIN = 2048, 12, 24
+_CLIFF, _CLIFF_BANDS = 30, 3
+"""Decibels, and the bands within which they are lost. Filters fall that steeply; natural sounds seldom do."""
+_LITTLE_LABELLED, _FEW_FILES = 0.25, 5
+_WIDER = 1.4
+"""How much further other classes must reach: more than a few semitones of pitch shift would blur."""
 
 Kind = Literal[
     "bandwidth",
@@ -84,7 +103,7 @@ class BankListing:
     """The files that count as one recording, by what shows it. Another bank's are written as `BANK:FILE`."""
 
 
-def drawn_from(catalog: Catalog, use: BankUse) -> dict[str, list[Source]]:
+def _drawn_from(catalog: Catalog, use: BankUse) -> dict[str, list[Source]]:
     """A selection's sources by label; none if it has a mistake, which planning reports."""
     if use.selection.bank in catalog.banks:
         with suppress(SettingError):
@@ -96,12 +115,16 @@ def list_bank(bank: Bank, catalog: Catalog, recipe: Recipe) -> BankListing:
     offered: dict[Role, dict[str, dict[Source, None]]] = {role: {} for role in bank.sources}
     for use in (use for use in recipe.uses() if use.selection.bank == bank.name):
         # After a mistaken selection, the whole bank shows what it could have been.
-        selected = [source for own in drawn_from(catalog, use).values() for source in own]
+        selected = [source for own in _drawn_from(catalog, use).values() for source in own]
         for source in selected or bank.sources[use.role]:
             offered[use.role].setdefault(source.label, {})[source] = None
 
+    def count(sources: list[Source]) -> SourceCount:
+        seconds = round(sum(source.duration for source in sources), 3)
+        return SourceCount(len(sources), catalog.count_recordings(sources), seconds)
+
     def by_split(sources: Collection[Source]) -> dict[str, SourceCount]:
-        return {split: _count(catalog, catalog.in_split(sources, split)) for split in catalog.splits}
+        return {split: count(catalog.in_split(sources, split)) for split in catalog.splits}
 
     usable = [source for sources in bank.sources.values() for source in sources]
     return BankListing(
@@ -163,11 +186,6 @@ def unused_data(bank: Bank, catalog: Catalog, negatives: bool) -> Iterator[Findi
         yield Finding("unused_times", message, times)
 
 
-def _count(catalog: Catalog, sources: list[Source]) -> SourceCount:
-    seconds = round(sum(source.duration for source in sources), 3)
-    return SourceCount(len(sources), catalog.count_recordings(sources), seconds)
-
-
 def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Recipe) -> Iterator[Finding]:
     """Their messages leave it to the caller to name the bank."""
     yield from unused_data(bank, catalog, bool(bank.sources.keys() & {"backgrounds", "decoys"}))
@@ -176,9 +194,8 @@ def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Re
         yield Finding("unread", message, list(unread))
     for alike in spelled_alike(listing.holdings.get("events", ())):
         names = " and ".join(map(repr, alike))
-        yield Finding(
-            "spellings", f"{names} are different labels; if they are one, join them by `rename`", alike
-        )
+        message = f"{names} are different labels; if they are one, join them by `rename`"
+        yield Finding("spellings", message, alike)
     if bank.overlapped:
         what = "region(s) are skipped for overlapping others"
         what = what if bank.index.annotated else "file(s) are skipped for having a list of labels"
@@ -221,3 +238,95 @@ def unused_time_columns(table: Table) -> list[str]:
     written = dict(zip(canonical_columns(columns, timed=True), columns, strict=True))
     times = [written[name] for name in ("onset", "offset") if name in written]
     return times if len(times) == 2 and times != ["onset", "offset"] else []
+
+
+def class_findings(recipe: Recipe, catalog: Catalog, workers: Workers) -> Iterator[Finding]:
+    classes: dict[str, dict[Source, None]] = {}
+    for scene in recipe.scenes.values():
+        for pool in (pool for pool in scene.events if pool.gives_labels and scene.weight):
+            for label, sources in _drawn_from(catalog, pool.use(())).items():
+                classes.setdefault(pool.rename.get(label, label), {}).update(dict.fromkeys(sources))
+    sources_of = {name: list(sources) for name, sources in sorted(classes.items())}
+    yield from _narrow_classes(sources_of, recipe.audio.sample_rate, workers)
+    yield from _hidden_in_backgrounds(sources_of, recipe, catalog)
+    yield from _mostly_ambience(sources_of, recipe, catalog)
+
+
+def _narrow_classes(classes: _Classes, rate: int, workers: Workers) -> Iterator[Finding]:
+    if len(classes) < 2:
+        return
+    samples = {name: own[:: -(-len(own) // _SOURCES_PER_CLASS)] for name, own in classes.items()}
+    sources = [source for own in samples.values() for source in own]
+    measured = workers.map("Measuring bandwidth", partial(_bandwidth, rate), sources, threads=True)
+    edge_of = dict(zip(sources, measured, strict=True))
+    edges = {name: [edge_of[source] for source in own] for name, own in samples.items()}
+    lows = {name: np.quantile(own, 0.25, method="lower") for name, own in edges.items()}
+    for name, own in edges.items():
+        top = float(np.quantile(own, 0.85, method="higher"))
+        if wider := [other for other in edges if lows[other] > _WIDER * top]:
+            recorded = median_low(source.span.probe.info.sample_rate for source in classes[name])
+            yield Finding(
+                "bandwidth",
+                f"{name!r} has nothing above about {top / 1000:.2g} kHz (its files are at {recorded:,} Hz), "
+                f"so bandwidth alone tells it from {some_of(map(repr, wider), 5)}. Unless it really sounds so, "
+                f"add wider recordings, or lower `audio.sample_rate` to about {round(2 * top, -3):.0f}",
+                [name],
+            )
+
+
+def _bandwidth(sample_rate: int, source: Source) -> Hertz:
+    """Where a source's spectrum falls off a cliff for good, or else the Nyquist limit of its file or the clips."""
+    rate = min(sample_rate, source.span.probe.info.sample_rate)
+    length = min(_EXCERPT, source.duration)
+    # From the file, since a region's box is meant to limit its band.
+    audio = read_span(source.recording.path, source.excerpt_start(length, 0.5), length, rate)
+    audio = fitted(audio, max(round(length * rate), _FRAME))
+    frames = sliding_window_view(audio, _FRAME, axis=1)[:, :: _FRAME // 4] * np.blackman(_FRAME)
+    power = (np.abs(np.fft.rfft(frames)) ** 2).mean(axis=(0, 1))
+    steps = np.arange(0, np.log2(_FRAME / 2 / _LOWEST_BIN), 1 / _BANDS_PER_OCTAVE)
+    starts = np.unique((_LOWEST_BIN * 2**steps).astype(int))
+    levels = 10 * np.log10(np.add.reduceat(power, starts) / np.diff(starts, append=len(power)) + 1e-30)
+    above = np.maximum.accumulate(levels[::-1])[::-1]
+    # The median of half an octave, so that a lone tone is not taken for the top of a filter.
+    span = _BANDS_PER_OCTAVE // 2
+    for band in range(span, len(levels) - _CLIFF_BANDS):
+        if (floor := np.median(levels[band - span : band]) - _CLIFF) > above[band + _CLIFF_BANDS]:
+            return float(starts[np.argmax(above < floor)] * rate / _FRAME)
+    return rate / 2
+
+
+def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
+    by_name = {name.casefold(): name for name in classes}
+    by_audio = {source.scan.content: name for name, sources in classes.items() for source in sources}
+    found: dict[str, str | None] = {}
+    for use in (use for use in recipe.uses() if use.role == "backgrounds"):
+        for label, sources in _drawn_from(catalog, use).items():
+            # A stretch between annotations is known to be free of the sound.
+            for source in (source for source in sources if not source.ref.region):
+                if name := by_name.get(label.casefold()) or by_audio.get(source.scan.content):
+                    found[name] = use.selection.bank
+    for name, bank in sorted(found.items()):
+        yield Finding(
+            "event_and_background",
+            f"{name!r} is a class, and also a background from bank {bank!r}, where it sounds with no label. "
+            "Leave it out of one, or give the backgrounds `annotations`",
+            [name],
+        )
+
+
+def _mostly_ambience(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
+    """Classes that may be steady sounds, but have too few steady files to be taken for that."""
+    banks = catalog.banks.values()
+    ambiences = {bank.name: Ambiences(bank.sources.get("events", ()), recipe.labels) for bank in banks}
+    for name, sources in classes.items():
+        cut = [source for source in sources if ambiences[source.ref.bank].left_out(source, name)]
+        ambience = sum(s.duration - sum(end - start for start, end, *_ in s.scan.calls or ()) for s in cut)
+        share = 1 - ambience / sum(source.duration for source in sources)
+        in_doubt = len(sources) < _FEW_FILES or any(source.scan.calls is None for source in sources)
+        if share < _LITTLE_LABELLED and in_doubt and recipe.labels.of(name).ambience == "auto":
+            files = [source.ref.file for source in cut]
+            message = (
+                f"only {share:.0%} of the audio of {name!r} is labelled, since the rest is taken for ambience in "
+                f"{some_of(files, 5)}. If it is a steady sound, set `labels.per_class.{name}.ambience: labelled`"
+            )
+            yield Finding("ambience", message, files)

@@ -1,8 +1,11 @@
 """A first recipe for a folder of sounds, which is tried out before it is written."""
 
-import glob
+import io
 import math
-from collections.abc import Mapping, Sequence
+import os
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -10,30 +13,23 @@ from statistics import median, median_high
 from typing import Any
 
 import numpy as np
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.index import BankIndex
-from synthkit.banks.listing import audio_files, composed, files_in
+from synthkit.banks.listing import by_key, files_in
 from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.listing import borrowed_files, grouped_files, grouping_lines, unused_data
-from synthkit.datasets.init.survey import (
-    BankData,
-    background_folder,
-    columns_used,
-    label_settings,
-    loose_files,
-    one_spelling,
-    split_named,
-    stated_split,
-)
-from synthkit.datasets.init.wording import YamlBlock, recipe_text
+from synthkit.datasets.init import survey
+from synthkit.datasets.init.survey import BankData
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SettingError, SynthkitError, some_of
-from synthkit.formats.columns import ColumnMap
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
+from synthkit.recipe.json_schema import schema_file
 from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import Workers
@@ -52,6 +48,36 @@ _ULTRASONIC_RATE = 96_000
 _LONG_RECORDING: Seconds = 20
 """From here on, the parts of a file make sources of their own."""
 _ADVICE = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
+_WIDTH = 110
+_PLAIN = re.compile(r"[\w./-]+")
+_COMMENTS = {
+    "splits": "clips in each",
+    "table": "gives each file's label",
+    "annotations": "its regions are the events",
+    "reviewed": "where every target is labelled; backgrounds and decoys come from there",
+    "columns": "what the columns of the labels hold",
+    "unusable": "leave out damaged, silent or mislabelled sources",
+    "overlaps": "keep a source in which two classes sound, and label both",
+    "pin": "these stay in their split, whatever files are added",
+    "background": "loudness is in LUFS",
+    "count": "per clip",
+    "duration": "seconds cut from a source",
+    "snr": "dB above the background",
+    "snr_by": "loudness would weigh frequencies for human ears",
+    "pitch": "semitones",
+    "stretch": "above 1 is longer",
+    "decoys": "unannotated cuts, pasted like events but unlabelled, so the paste is no clue",
+    "empty": "the share of clips with no event, which teach a detector to stay quiet",
+    "max_polyphony": "the most events at one time",
+}
+_WAYS_TO_SPLIT = {
+    "auto": "by recording; set `group` to keep a site or a speaker together",
+    "time": "too few recordings, so each file is divided",
+}
+
+
+class YamlBlock(dict[str, Any]):
+    """A mapping that is written with one key a line."""
 
 
 class _Trial:
@@ -157,34 +183,25 @@ def init(
         (['dog'], 8000)
     """
     out, workers, notes = checked_path(out), Workers(jobs, progress), list[str]()
-    folder, files = _audio_in(folder)
+    folder, files = survey.audio_in(folder)
     spans = checked_path(reviewed).expanduser().resolve() if reviewed and reviewed != "all" else None
-    given = [folder, _audio_in(backgrounds)[0]] if backgrounds else [folder]
+    given = [folder, survey.audio_in(backgrounds)[0]] if backgrounds else [folder]
     inputs = (each / name for each in given for name in files_in(each) if not name.endswith(_RECIPES))
     check_output_files([out], overwrite, inputs=chain(inputs, [spans] if spans else []))
     if not isinstance(columns or {}, Mapping):
         raise SynthkitError(f"`columns` must be a mapping of names to columns, not {columns!r:.60}")
     mapped = {role: [str(name) for name in as_list(own)] for role, own in (columns or {}).items()}
-    beside = background_folder(files)
-    settings: BankData = {"path": folder}
-    settings |= label_settings(folder, files, ColumnMap(mapped), notes, [spans, beside and folder / beside])
-    by_folders = len(settings) == 1
-    settings |= {key: own for key, own in {"reviewed": spans or reviewed, "columns": mapped}.items() if own}
-    if beside:
-        settings["exclude"], backgrounds = [f"{glob.escape(beside)}/*"], backgrounds or folder / beside
-    if by_folders and (loose := loose_files(files, beside)):
-        settings["exclude"] = [*settings.get("exclude", ()), *map(composed, loose)]
-        notes.append(f"Left out, since no class's folder holds them: {some_of(map(repr, loose), 5)}.")
+    settings, beside = survey.event_settings(folder, files, mapped, spans or reviewed, notes)
     events = _events(settings, workers, notes)
     places = None
-    if backgrounds:
-        settings = _background_settings(backgrounds, mapped, reviewed, notes)
+    if backgrounds := backgrounds or beside:
+        settings = survey.background_settings(backgrounds, mapped, reviewed, notes)
         places = _Trial(settings, ["backgrounds"], events.catalog.splits, workers)
         if not places.serves_every_split("backgrounds"):
             places = places.changed(split="time")
     data = _recipe(folder.name[:100] or "recipe", events, places, notes)
     home = out.resolve().parent
-    recipe = Recipe.from_document(parse_document(recipe_text(data, notes, home), str(out), home), str(out))
+    recipe = Recipe.from_document(parse_document(_recipe_text(data, notes, home), str(out), home), str(out))
     catalog = open_catalog(recipe, workers)
     clips = [Soundscapes(recipe, split, catalog=catalog) for split in recipe.splits]
     # Only now are the banks open together, which may show a recording that they share.
@@ -193,29 +210,9 @@ def init(
         lines = (*grouping_lines(grouped_files(bank, catalog)), *unused)
         notes += [f"In {bank.index.folder.name!r}, {line}" for line in lines]
     home.mkdir(parents=True, exist_ok=True)
-    write_whole(out, recipe_text(data, notes, home).encode())
+    write_whole(out, _recipe_text(data, notes, home).encode())
     count = len(catalog.banks["sounds"].index.recordings)
     return Draft(str(out), clips[0].classes, count, **data["audio"], splits=data["splits"], notes=notes)
-
-
-def _audio_in(folder: str | Path) -> tuple[Path, list[str]]:
-    if not (path := checked_path(folder).expanduser()).is_dir():
-        cause = "is a file; give its folder" if path.exists() else "no such folder"
-        raise SynthkitError(f"{folder}: {cause}")
-    if not (files := audio_files(path)):
-        raise SynthkitError(f"{folder}: holds no audio files, at any depth")
-    return path.resolve(), files
-
-
-def _background_settings(
-    backgrounds: str | Path, columns: dict[str, list[str]], reviewed: str | Path | None, notes: list[str]
-) -> BankData:
-    """The bank of backgrounds, which avoids whatever its own label files mark."""
-    (folder, files), mapping = _audio_in(backgrounds), ColumnMap(columns)
-    settings = {"path": folder} | label_settings(folder, files, mapping, notes)
-    if len(settings) > 1 and (used := columns_used(columns, mapping)):
-        settings["columns"] = used
-    return settings | ({"reviewed": "all"} if reviewed == "all" and "annotations" in settings else {})
 
 
 def _events(settings: BankData, workers: Workers, notes: list[str]) -> _Trial:
@@ -228,14 +225,14 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> _Trial:
             "or a table names them"
         ) from None
     labels = {recording.label for recording in index.recordings}
-    if not (index.table or index.annotated) and (len(labels) == 1 or all(map(split_named, labels))):
+    if not (index.table or index.annotated) and (len(labels) == 1 or all(map(survey.split_named, labels))):
         name = labels.pop() if len(labels) == 1 else folder.name
         if len(labels) > 1:
             settings["rename"] = dict.fromkeys(sorted(labels), name)
         notes.append(
             f"Every file is of the class {name!r}. For more classes, sort them into folders by label."
         )
-    elif spellings := one_spelling(index):
+    elif spellings := survey.one_spelling(index):
         settings["rename"] = spellings
         pairs = some_of(f"{other!r} as {usual!r}" for other, usual in spellings.items())
         notes.append(f"Labels that differ only in their spelling are one class: {pairs}.")
@@ -251,7 +248,7 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> _Trial:
     if not trial.sources("events"):
         problems = (f"{name}: {cause}" for name, cause in trial.bank.problems.items())
         raise SynthkitError(f"{folder}: no sound in it can be used:\n  " + some_of(problems, 20, "\n  "))
-    trial = _divided(trial, stated_split(index), notes)
+    trial = _divided(trial, survey.stated_split(index), notes)
     if trial.catalog.splits == ["train", "test"]:
         notes.append(
             "The folder has no validation part. To train, add one to `split` and `splits` as `validate`."
@@ -323,7 +320,50 @@ def _recipe(name: str, events: _Trial, places: _Trial | None, notes: list[str]) 
 
 def _sample_rate(sources: list[Source]) -> int:
     """That of the middle class, so that one class with many files does not decide."""
-    rates: dict[str, list[int]] = {}
-    for source in sources:
-        rates.setdefault(source.label, []).append(source.span.probe.info.sample_rate)
+    rates = by_key((source.label, source.span.probe.info.sample_rate) for source in sources)
     return min(max(median_high(map(median_high, rates.values())), 4000), 384_000)
+
+
+def _recipe_text(recipe: YamlBlock, notes: list[str], folder: Path) -> str:
+    """Commented YAML, in which the user's names stay text however they are spelled. Paths are seen from `folder`."""
+    lines = [f"# yaml-language-server: $schema={schema_file().as_uri()}"]
+    for note in ("A first recipe. After each change, `synthkit check` shows what it would make.", *notes):
+        legible = "".join(letter if letter.isprintable() else " " for letter in note)
+        lines += textwrap.wrap(legible, _WIDTH, initial_indent="# ", subsequent_indent="#   ")
+    return "\n".join([*lines, *_lines(recipe, folder), ""])
+
+
+def _lines(block: YamlBlock, folder: Path) -> Iterator[str]:
+    for key, value in block.items():
+        if isinstance(value, YamlBlock):
+            yield f"{key}:"
+            yield from (f"  {line}" for line in _lines(value, folder))
+        elif key == "events":
+            yield f"{key}:"
+            for pool in value:
+                yield from (f"  {' ' if at else '-'} {line}" for at, line in enumerate(_lines(pool, folder)))
+        else:
+            comment = _WAYS_TO_SPLIT.get(str(value)) if key in ("split", "by") else _COMMENTS.get(key)
+            yield f"{key}: {_one_line(value, folder)}" + (f"  # {comment}" if comment else "")
+
+
+def _one_line(value: Any, folder: Path) -> str:
+    yaml, text = YAML(), io.StringIO()
+    yaml.default_flow_style, yaml.width = True, 10**9
+    yaml.dump({"_": _quoted(value, folder)}, text)
+    return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")
+
+
+def _quoted(value: Any, folder: Path) -> Any:
+    if isinstance(value, Mapping):
+        return {_quoted(key, folder): _quoted(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_quoted(item, folder) for item in value]
+    if isinstance(value, Path):
+        # Relative if they share more than the root, so that both can be moved together.
+        is_near = value.parts[:2] == folder.parts[:2]
+        if is_near and not (own := os.path.relpath(value, folder)).startswith("~"):
+            value = Path(own)
+        value = value.as_posix()
+    needs_quotes = isinstance(value, str) and not _PLAIN.fullmatch(value)
+    return DoubleQuotedScalarString(value) if needs_quotes else value

@@ -1,22 +1,24 @@
 """Telling how a folder is laid out: its classes, its splits, and its tables and label files."""
 
+import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename, splitext
 from typing import Any
 
 from synthkit.banks.index import BankIndex, names_recordings, same_value
-from synthkit.banks.listing import AUDIO_SUFFIXES, composed, files_in, spelled_alike
+from synthkit.banks.listing import AUDIO_SUFFIXES, audio_files, by_key, composed, files_in, spelled_alike
 from synthkit.datasets.check.listing import unused_time_columns
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnMap
 from synthkit.formats.labels import TOOL_ENDING, Spellings, label_suffixes, match_recordings, read_labels
 from synthkit.formats.labels.base import NotLabelsError
 from synthkit.formats.tables import Table, read_table
+from synthkit.runtime.files import checked_path
 
 BankData = dict[str, Any]
 """A bank's settings, as a recipe has them."""
@@ -26,21 +28,54 @@ _SPLIT_WORDS = {
     "validate": "val(id(ate|ation)?)?|dev",
     "test": "test(ing)?|eval(uation)?",
 }
-SPLIT_COLUMNS = ("split", "set", "subset", "folder")
+_SPLIT_COLUMNS = ("split", "set", "subset", "folder")
 _BACKGROUND_FOLDER = re.compile(r"(backgrounds?|ambiences?|_background_noise_)/", re.IGNORECASE)
 
 
-def background_folder(files: list[str]) -> str | None:
-    """One that stands beside the events, as in Scaper's `foreground` and `background`."""
+def audio_in(folder: str | Path) -> tuple[Path, list[str]]:
+    if not (path := checked_path(folder).expanduser()).is_dir():
+        cause = "is a file; give its folder" if path.exists() else "no such folder"
+        raise SynthkitError(f"{folder}: {cause}")
+    if not (files := audio_files(path)):
+        raise SynthkitError(f"{folder}: holds no audio files, at any depth")
+    return path.resolve(), files
+
+
+def event_settings(
+    folder: Path,
+    files: list[str],
+    columns: dict[str, list[str]],
+    reviewed: str | Path | None,
+    notes: list[str],
+) -> tuple[BankData, Path | None]:
+    """The bank of events, and any folder of backgrounds beside them, as with Scaper's `background`."""
     found = [match[1] for file in files if (match := _BACKGROUND_FOLDER.match(file))]
-    return found[0] if 0 < len(found) < len(files) else None
-
-
-def loose_files(files: list[str], backgrounds: str | None) -> list[str]:
-    """The few that lie beside the classes' folders, and would make a class named after the whole collection."""
+    beside = found[0] if 0 < len(found) < len(files) else ""
+    backgrounds, exclude = (folder / beside, [f"{glob.escape(beside)}/*"]) if beside else (None, [])
+    labels = _label_settings(folder, files, ColumnMap(columns), notes, [reviewed, backgrounds])
+    # A few files beside the classes' folders would make a class named after the whole collection.
     loose = [file for file in files if "/" not in file]
-    in_folders = sum("/" in file and file.partition("/")[0] != backgrounds for file in files)
-    return loose if len(loose) < in_folders else []
+    in_folders = sum("/" in file and file.partition("/")[0] != beside for file in files)
+    if not labels and 0 < len(loose) < in_folders:
+        exclude += map(composed, loose)
+        notes.append(f"Left out, since no class's folder holds them: {some_of(map(repr, loose), 5)}.")
+    settings = {"path": folder, **labels, "reviewed": reviewed, "columns": columns, "exclude": exclude}
+    return {key: value for key, value in settings.items() if value}, backgrounds
+
+
+def background_settings(
+    backgrounds: str | Path, columns: dict[str, list[str]], reviewed: str | Path | None, notes: list[str]
+) -> BankData:
+    """The bank of backgrounds, which avoids whatever its own label files mark."""
+    (folder, files), mapping = audio_in(backgrounds), ColumnMap(columns)
+    settings = {"path": folder} | _label_settings(folder, files, mapping, notes)
+    # Only those of the user's columns that its own tables have.
+    kept = {
+        role: [n for n in own if n.strip().lower() not in mapping.unused] for role, own in columns.items()
+    }
+    if len(settings) > 1 and any(kept.values()):
+        settings["columns"] = {role: names for role, names in kept.items() if names}
+    return settings | ({"reviewed": "all"} if reviewed == "all" and "annotations" in settings else {})
 
 
 def one_spelling(index: BankIndex) -> dict[str, str]:
@@ -67,7 +102,7 @@ def stated_split(index: BankIndex) -> BankData | None:
         cells = {same_value(recording.columns.get(column, "")) for recording in index.recordings}
         return sorted(cells, key=lambda cell: (len(cell), cell))
 
-    for column in SPLIT_COLUMNS:
+    for column in _SPLIT_COLUMNS:
         named = {value: split_named(value) for value in values(column)}
         splits = {split: [value for value in named if named[value] == split] for split in _SPLIT_WORDS}
         if all(named.values()) and splits["train"] and (splits["validate"] or splits["test"]):
@@ -104,7 +139,7 @@ class _Found:
     """Files in formats that synthkit does not read."""
 
 
-def label_settings(
+def _label_settings(
     folder: Path, files: list[str], columns: ColumnMap, notes: list[str], besides: Sequence[object] = ()
 ) -> BankData:
     """A `table`, `annotations`, both or, if folders name the labels, neither. The paths `besides` are passed over."""
@@ -124,19 +159,13 @@ def label_settings(
         notes.append(f"Not used, since they label no event: {some_of((p.name for p in found.empty), 5)}.")
     if found.unread:
         notes.append(f"Not read as labels: {some_of(found.unread, 3, '; ')}")
-    if found.foreign:
+    if formats := by_key((splitext(name)[1].lower(), name) for name in found.foreign):
+        names = "; ".join(some_of(own, 3) for own in formats.values())
         notes.append(
-            f"Not read, though they may hold labels: {_by_format(found.foreign)}. "
+            f"Not read, though they may hold labels: {names}. "
             "If they do, save them as a table with the columns path, onset, offset and label."
         )
     return settings
-
-
-def _by_format(names: Sequence[str]) -> str:
-    formats: dict[str, list[str]] = {}
-    for name in names:
-        formats.setdefault(splitext(name)[1].lower(), []).append(name)
-    return "; ".join(some_of(own, 3) for own in formats.values())
 
 
 def _survey(folder: Path, files: list[str], columns: ColumnMap, besides: Sequence[object]) -> _Found:
@@ -145,7 +174,9 @@ def _survey(folder: Path, files: list[str], columns: ColumnMap, besides: Sequenc
         path, lower = folder / name, basename(name).lower()
         if lower.endswith(AUDIO_SUFFIXES) or any(each in (path, *path.parents) for each in besides if each):
             continue
-        own = _is_named_after(basename(composed(name)), stems)
+        # Whether it is named after a recording, as `night1.Table.1.selections.txt` is after `night1.wav`.
+        base = basename(composed(name))
+        own = any(base[:at] in stems for at, letter in enumerate(base) if letter == ".")
         readable = lower.endswith(label_suffixes())
         if _NEVER_LABELS.search(lower) and not (own and readable):
             continue
@@ -169,11 +200,6 @@ def _survey(folder: Path, files: list[str], columns: ColumnMap, besides: Sequenc
     return found
 
 
-def _is_named_after(name: str, stems: set[str]) -> bool:
-    """As `night1.txt` and `night1.Table.1.selections.txt` are after `night1.wav`."""
-    return any(name[:at] in stems for at, letter in enumerate(name) if letter == ".")
-
-
 def _table_of_files(path: Path, columns: ColumnMap) -> Table | None:
     try:
         table = read_table(path, ("path",), columns)
@@ -190,13 +216,7 @@ def _has_loose_regions(table: Table) -> bool:
 
 def _tells_of_splits(table: Table, files: list[str]) -> bool:
     """A table chooses the bank's files, so one that only groups them must list them all."""
-    if not any(names_recordings(column) or column in (*SPLIT_COLUMNS, "fold") for column in table.columns):
+    if not any(names_recordings(column) or column in (*_SPLIT_COLUMNS, "fold") for column in table.columns):
         return False
     spellings = Spellings(files)
     return {file for row in table.rows for file in spellings.files_for(row.cells["path"])} == set(files)
-
-
-def columns_used(given: Mapping[str, Sequence[str]], mapping: ColumnMap) -> dict[str, list[str]]:
-    """Those of the user's columns that the tables read with `mapping` have."""
-    kept = {role: [n for n in own if n.strip().lower() not in mapping.unused] for role, own in given.items()}
-    return {role: names for role, names in kept.items() if names}
