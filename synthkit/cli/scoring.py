@@ -28,7 +28,7 @@ _NO_VALUE = "-"
 
 def print_trained(scores: Mapping[str, Any], training: Mapping[str, Any], folder: Path) -> None:
     """The leading scores in full, and a line for each of the others."""
-    from synthkit.report.run_page import in_reading_order
+    from synthkit.report.results import in_reading_order
 
     early = ", stopping early" if training["stopped_early"] else ""
     print(

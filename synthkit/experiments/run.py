@@ -15,7 +15,7 @@ from synthkit.learn.scoring import OUTCOMES, excerpt_of
 from synthkit.learn.setup import TrainingSetup, prepare_training
 from synthkit.learn.training import SETTINGS, Trained, check_model_dir, run_training
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
-from synthkit.report.run_page import RunDetails, in_reading_order, run_page
+from synthkit.report.results import RunDetails, in_reading_order, run_page
 from synthkit.runtime.files import checked_path, read_json, write_json, write_whole
 from synthkit.runtime.output import OutputDir, remove_own
 from synthkit.store.layout import INDEX

@@ -11,8 +11,8 @@ from synthkit.datasets import Soundscapes
 from synthkit.errors import SynthkitError
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe import RecipeLike, load_recipe
+from synthkit.report.clips import Player, setting_of
 from synthkit.report.page import render
-from synthkit.report.player import Player, setting_of
 from synthkit.report.statistics import Statistics
 from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.output import check_output_files

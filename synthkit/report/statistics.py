@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from statistics import median
 
 from synthkit.plan import Plan
@@ -79,16 +78,14 @@ class Statistics(Component):
     def cooccurrence(self) -> Matrix:
         commonest = set(sorted(self.classes, key=lambda label: -self._counts[label])[:_MOST_PAIRED])
         shown = [label for label in self.classes if label in commonest]
-        together: Counter[tuple[str, ...]] = Counter()
+        together: dict[str, Counter[str]] = {label: Counter() for label in shown}
         for plan in self.plans:
-            held = {label for event in plan.events for label in event.classes}
-            together.update(product(held & commonest, repeat=2))
+            held = {label for event in plan.events for label in event.classes} & commonest
+            for label in held:
+                together[label].update(held)
         shares = [
-            [
-                together[row, column] / together[row, row] if row != column and together[row, row] else None
-                for column in shown
-            ]
-            for row in shown
+            [own[column] / own[row] if row != column and own else None for column in shown]
+            for row, own in together.items()
         ]
         caption = "Of the clips with the row's class, the per cent that also have the column's."
         if len(shown) < len(self.classes):

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from synthkit import Clip, Event
-from synthkit.report.player import Player, Spectrogram, boxes_of, lanes_of
+from synthkit.report.clips import Player, Spectrogram, boxes_of, lanes_of
 from tests.report.pages import AWKWARD, SCRIPT, extent, loaded_durations, position
 
 

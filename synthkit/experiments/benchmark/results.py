@@ -154,7 +154,7 @@ def results_of(
 
 
 def write_results(folder: Path, recipe: Recipe, results: BenchmarkResults) -> None:
-    from synthkit.report.benchmark_page import benchmark_page
+    from synthkit.report.results import benchmark_page
 
     header = ["factor", "condition", "baseline", "metric", "mean", "low", "high"]
     header += ("difference", "difference_low", "difference_high", *_FACTS)

@@ -1,26 +1,27 @@
-"""The report of a run: its scores, where the model fails, its training curves, and its dataset."""
+"""The pages of results: the report of a run, and that of a benchmark."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from synthkit.clip import Clip, Event
 from synthkit.datasets import Dataset
 from synthkit.plan import Plan
 from synthkit.report.charts import LineChart, Point
+from synthkit.report.clips import LabelBox, Player, facts_about, setting_of
 from synthkit.report.page import render
-from synthkit.report.player import LabelBox, Player, facts_about, setting_of
 from synthkit.report.statistics import Statistics
 
 Json = Mapping[str, Any]
 
 _MOST_PLANS = 10_000
 """Of a larger split, an evenly spread sample is counted."""
+_F1 = ("segment_f1", "event_f1", "intersection_f1")
+_PSDS = ("psds1", "psds2")
 
 
-@dataclass(frozen=True)
-class RunDetails:
+class RunDetails(NamedTuple):
     """What the page shows beyond `results.json`."""
 
     dataset: Dataset
@@ -38,6 +39,7 @@ def in_reading_order(scores: Json) -> list[str]:
 
 
 def run_page(scores: Json, about: Json, details: RunDetails) -> str:
+    """The scores, where the model fails, its training curves, and its dataset."""
     scores = {name: scores[name] for name in in_reading_order(scores)}
     outcomes = {name: details.outcomes[name] for name in scores if name in details.outcomes}
     worst = {
@@ -55,25 +57,23 @@ def run_page(scores: Json, about: Json, details: RunDetails) -> str:
     )
 
 
+def _recall_point(row: Json) -> Point:
+    return Point(row["at"], row["value"], row["interval"], f"{row['events']:,} events")
+
+
 def _recall_charts(outcomes: Mapping[str, Json]) -> Iterator[LineChart]:
     for key, title, unit in (
         ("recall_by_snr", "Recall by SNR", "SNR as placed (dB)"),
         ("recall_by_polyphony", "Recall by polyphony", "most classes at once during the event"),
     ):
-        series = {
-            name: [
-                Point(row["at"], row["value"], row["interval"], f"{row['events']:,} events")
-                for row in own[key]
-            ]
-            for name, own in outcomes.items()
-        }
+        series = {name: list(map(_recall_point, own[key])) for name, own in outcomes.items()}
         if any(series.values()):
             caption = "Events found, by intersection. 95% intervals need two recordings of a class."
             yield LineChart(title, series, unit, caption, (0, 1))
 
 
 def _psd_rocs(scores: Json) -> Iterator[LineChart]:
-    for key in "psds1", "psds2":
+    for key in _PSDS:
         curves = {name: result[key]["curve"] for name, result in scores.items() if key in result}
         series = {name: list(map(Point, curve["efpr"], curve["etpr"])) for name, curve in curves.items()}
         if series:
@@ -113,3 +113,45 @@ def _worst_player(classes: Sequence[str], worst: Json, clip: Clip) -> Player:
 def _boxes(judged: Sequence[tuple[Json, bool]], flaw: str, plan: Plan | None) -> list[LabelBox]:
     events = ((Event(**fields), wrong) for fields, wrong in judged)
     return [LabelBox(event, facts_about(event, plan), flaw if wrong else "") for event, wrong in events]
+
+
+def benchmark_page(results: Json, recipe: str) -> str:
+    """For each factor, curves with intervals and a table. `recipe` is its YAML."""
+    titles = results["metrics"]
+    charts = {name: _factor_charts(name, factor, titles) for name, factor in results["factors"].items()}
+    tables = [metrics for metrics in (_F1, _PSDS) if metrics[0] in titles]
+    return render("benchmark.html", results=results, charts=charts, tables=tables, recipe=recipe)
+
+
+def _positions(names: Sequence[str]) -> Sequence[float | str]:
+    """Numbers stand at their values, if all are numbers."""
+    try:
+        numbers = [float(name) for name in names]
+    except ValueError:
+        return names
+    return numbers if all(map(math.isfinite, numbers)) else names
+
+
+def _factor_charts(name: str, factor: Json, titles: Mapping[str, str]) -> list[LineChart]:
+    """Of crossed factors, the last runs across, and the others make a line each."""
+    rows, crossed = factor["conditions"], factor["crosses"]
+    across = _positions([row["levels"][-1] for row in rows])
+
+    def chart(title: str, kind: str, metrics: Sequence[str], caption: str = "") -> LineChart:
+        series: dict[str, list[Point]] = {}
+        for metric in metrics:
+            for x, row in zip(across, rows, strict=True):
+                estimate: Json = row[kind][metric] if row[kind] else {"value": 0.0, "interval": None}
+                line = ", ".join(row["levels"][:-1]) if crossed else titles[metric]
+                series.setdefault(line, []).append(Point(x, estimate["value"], estimate["interval"]))
+        y_range, joined = (0, 1) if kind == "scores" else None, not isinstance(across[0], str)
+        return LineChart(title, series, crossed[-1] if crossed else name, caption, y_range, joined=joined)
+
+    if crossed:
+        return [chart(titles[metric], "scores", [metric]) for metric in (*_F1, *_PSDS) if metric in titles]
+    return [
+        chart("F1", "scores", _F1),
+        chart(f"Paired difference from {factor['baseline']}", "differences", _F1),
+        chart("Precision and recall", "scores", ("segment_precision", "segment_recall")),
+        *([chart("PSDS", "scores", _PSDS)] if _PSDS[0] in titles else []),
+    ]
