@@ -18,6 +18,8 @@ FRAME_RATE = 100
 _TINIEST = sys.float_info.min
 
 Envelope = NDArray[np.float64]
+Values = NDArray[np.float64]
+Integers = NDArray[np.int64]
 
 
 @inlined
@@ -81,8 +83,6 @@ def _runs_within(power: Envelope, share: float, min_gap: float) -> list[tuple[in
     return runs(loud, min_gap)
 
 
-Values = NDArray[np.float64]
-
 _FRAME: Seconds = 0.032
 _FEWEST_SAMPLES, _FEWEST_BINS = 64, 3
 _FRAMES_AT_ONCE = 256
@@ -139,7 +139,7 @@ def _frames(samples: Audio, centres: Values, window: Audio) -> Audio:
 
 
 @kernel
-def _add_bands(spectra: Audio, bins: NDArray[np.int64], powers: Values) -> None:
+def _add_bands(spectra: Audio, bins: Integers, powers: Values) -> None:
     """`spectra` has real and imaginary parts in turn."""
     for frame in range(len(spectra)):
         for band in range(len(bins) - 1):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio
-from synthkit.dsp.activity import dot
+from synthkit.dsp.activity import Envelope, dot
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.dsp.lanes import WIDTH, Lanes, load, picking, splat, store
 from synthkit.plan import Band, Decibels, Hertz
@@ -197,9 +197,7 @@ def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: 
 
 
 @kernel
-def filtered_energy(
-    audio: Audio, samples: int, matrix: NDArray[np.float32], hop: float
-) -> NDArray[np.float64]:
+def filtered_energy(audio: Audio, samples: int, matrix: NDArray[np.float32], hop: float) -> Envelope:
     """`frame_energy` of the first `samples` after a `step_matrix`, without holding the filtered audio."""
     energy = np.zeros(math.ceil((samples - 0.5) / hop))
     filtered = np.empty(_SPAN, np.float32)

@@ -114,10 +114,8 @@ def _sounding(audio: Audio, samples: int) -> tuple[int, int]:
 @lru_cache(maxsize=256)
 def _twists(size: int) -> tuple[Audio, Audio]:
     """Each row's twist at the start of each run of lanes, and within a run: (4, cosine and sine, places)."""
-    parts = [
-        np.outer(_ROOT_ANGLES, places / size) for places in (np.arange(0, size, WIDTH), np.arange(WIDTH))
-    ]
-    coarse, fine = (np.stack([np.cos(part), np.sin(part)], axis=1).astype(np.float32) for part in parts)
+    angles = (np.outer(_ROOT_ANGLES, at / size) for at in (np.arange(0, size, WIDTH), np.arange(WIDTH)))
+    coarse, fine = (np.stack([np.cos(part), np.sin(part)], axis=1).astype(np.float32) for part in angles)
     return coarse, fine
 
 

@@ -170,10 +170,8 @@ def _strongest_bins(spectra: NDArray[np.complex64]) -> tuple[NDArray[np.uint8], 
             for at in range(1, BINS + 1):
                 # The spectrum of a click is flat, but for rounding.
                 left, right = part[at - 1], part[at + 1]
-                stands = (
-                    (part[at] > left) & (part[at] >= right) & (part[at] > np.float32(0.51) * (left + right))
-                )
-                peak = part[at] * np.float32(stands)
+                is_top = (part[at] > left) & (part[at] >= right)
+                peak = part[at] * np.float32(is_top & (part[at] > np.float32(0.51) * (left + right)))
                 best, height = at if peak > height else best, max(peak, height)
             peaks[row // 2, band] |= best << 4 * (row % 2)
             if best and height > highest and row % 2 == 0:
@@ -277,10 +275,8 @@ def _verified(
                     continue
             elif not _alike(*_in_common(peaks, one, other)):
                 continue
-            first, second = (
-                _last_until(starts, 0, len(starts), one),
-                _last_until(starts, 0, len(starts), other),
-            )
+            first = _last_until(starts, 0, len(starts), one)
+            second = _last_until(starts, 0, len(starts), other)
             if first == second or known[first, second % known.shape[1]] == second:
                 continue
             if by_tune:
@@ -410,11 +406,8 @@ def _same_tune(landmarks: _Landmarks, first: int, second: int, shift: int, gain:
         other = _last_until(times, starts[second], starts[second + 1], moment + _IN_TIME)
         main, level = int(np.int64(mains[one])), levels[one] - gain
         compared += 1
-        if (
-            abs(times[other] - moment) <= _IN_TIME
-            and abs(levels[other] - level) <= 2
-            and mains[other] == main
-        ):
+        together = abs(times[other] - moment) <= _IN_TIME
+        if together and abs(levels[other] - level) <= 2 and mains[other] == main:
             agreed, different, notes[main] = agreed + 1, different + (not notes[main]), True
             if abs(main - last) > 2:
                 turns, direction, last = turns + ((main - last) * direction < 0), main - last, main

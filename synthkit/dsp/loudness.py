@@ -29,16 +29,6 @@ def _k_weighting(sample_rate: int) -> NDArray[np.float32]:
     return step_matrix(np.concatenate([shelf, biquad("high_pass", 38, sample_rate, q=0.5)]))
 
 
-def _hop_powers(audio: Audio, samples: int, sample_rate: int) -> Envelope:
-    """K-weighted power per 100 ms of the first `samples`, which are repeated whole until they last 0.5 s."""
-    if (repeats := math.ceil(to_samples(_SHORTEST, sample_rate) / samples)) > 1:
-        audio, samples = np.concatenate([audio[:, :samples]] * repeats, axis=1), samples * repeats
-    blocks = round((samples / sample_rate - _HOPS_PER_BLOCK * _HOP) / (_HOPS_PER_BLOCK * _HOP / 4)) + 1
-    hop = _HOP * sample_rate
-    energy = filtered_energy(np.ascontiguousarray(audio), samples, _k_weighting(sample_rate), hop)
-    return energy[: blocks + _HOPS_PER_BLOCK - 1] / hop
-
-
 @kernel
 def _gated_power(hops: Envelope, gate: float) -> float:
     """The mean power of the blocks above `gate` and within 10 dB of the mean of those."""
@@ -67,7 +57,13 @@ class Meter:
 
     @cached_property
     def _hops(self) -> Envelope:
-        return _hop_powers(self._whole, self.audio.shape[1], self._sample_rate)
+        """K-weighted power per 100 ms. Short audio is repeated whole until it lasts 0.5 s."""
+        audio, samples, rate = self._whole, self.audio.shape[1], self._sample_rate
+        if (repeats := math.ceil(to_samples(_SHORTEST, rate) / samples)) > 1:
+            audio, samples = np.concatenate([self.audio] * repeats, axis=1), samples * repeats
+        blocks = round((samples / rate - _HOPS_PER_BLOCK * _HOP) / (_HOPS_PER_BLOCK * _HOP / 4)) + 1
+        energy = filtered_energy(np.ascontiguousarray(audio), samples, _k_weighting(rate), _HOP * rate)
+        return energy[: blocks + _HOPS_PER_BLOCK - 1] / (_HOP * rate)
 
     def loudness(self, gain: float = 1.0) -> Decibels:
         """LUFS, or minus infinity for silence. Audio wholly below the -70 LUFS gate is measured without it."""
@@ -81,13 +77,10 @@ class Meter:
         Which blocks pass the absolute gate depends on the factor itself, so it is found by iteration. The result
         does not depend on the audio's own scale.
         """
-        power = _gated_power(self._hops, 0.0)
-        if target > _ABSOLUTE_GATE:
-            while (
-                gated := _gated_power(self._hops, power * _power(_ABSOLUTE_GATE) / _power(target))
-            ) > power:
-                power = gated
-        return math.sqrt(_power(target) / power) if power else 0.0
+        power, gate, wanted = _gated_power(self._hops, 0.0), _power(_ABSOLUTE_GATE), _power(target)
+        while target > _ABSOLUTE_GATE and (gated := _gated_power(self._hops, power * gate / wanted)) > power:
+            power = gated
+        return math.sqrt(wanted / power) if power else 0.0
 
 
 def loudness(audio: Audio, sample_rate: int) -> Decibels:

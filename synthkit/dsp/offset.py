@@ -38,9 +38,8 @@ def _offset_while_recording(powers: Envelope, means: Envelope) -> float:
     if not (offset := dc_offset(powers, means)):
         # Wind swings the means of short frames to both sides of zero, but not those of longer blocks.
         whole = len(means) - len(means) % _FRAMES_IN_BLOCK
-        return dc_offset(
-            *(each[:whole].reshape(-1, _FRAMES_IN_BLOCK).mean(axis=1) for each in (powers, means))
-        )
+        blocks = (each[:whole].reshape(-1, _FRAMES_IN_BLOCK).mean(axis=1) for each in (powers, means))
+        return dc_offset(*blocks)
     # A recorder that hangs may repeat its last sample. That looks like a pause, but lies far from the rest.
     repeats = np.diff(means, prepend=np.nan) == 0
     moving = ~(repeats | np.roll(repeats, -1))

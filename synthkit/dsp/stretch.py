@@ -16,20 +16,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
-from synthkit.dsp.activity import dot
+from synthkit.dsp.activity import Integers, dot
 from synthkit.dsp.jit import inlined, kernel
-from synthkit.dsp.lanes import (
-    WIDTH,
-    Lanes,
-    aligned,
-    evens,
-    larger,
-    load,
-    odds,
-    splat,
-    store,
-    total,
-)
+from synthkit.dsp.lanes import WIDTH, Lanes, aligned, evens, larger, load, odds, splat, store, total
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
@@ -46,15 +35,19 @@ _FULL_SCALE = -32768
 """Negative, so that a tap of exactly 1 fits. Longer filters have smaller taps, and a multiple of this scale."""
 Taps = NDArray[np.int16]
 """Fetching them is what takes the time, and 16 bits are far finer than the phases."""
+Splices = NDArray[np.float64]
+"""A row for each splice, as `_find_splices` gives them."""
 
 
-def _taps_for(ratio: float) -> Taps:
-    """The filter for reading `ratio` input samples per output sample, shaped (phases, taps).
+def _taps_for(ratio: float) -> tuple[Taps, int]:
+    """The filter for reading `ratio` input samples per output sample, shaped (phases, taps), and its margin.
 
     The phases span two outputs, so that both of a pair can be made from one load of the signal.
     It is flat to about 80% of the lower Nyquist frequency, and about 70 dB down from that frequency on.
+    The margin is how many zeros `_read_at` needs on each side of a signal.
     """
-    return _taps(math.ceil(24 * math.log2(ratio)) if ratio > 1 else 0, only_delays=ratio == 1)
+    taps = _taps(math.ceil(24 * math.log2(ratio)) if ratio > 1 else 0, only_delays=ratio == 1)
+    return taps, taps.shape[1] + math.ceil(WIDTH * ratio) + 2
 
 
 @lru_cache(maxsize=64)
@@ -77,11 +70,6 @@ def _taps(quarter_tones: int, only_delays: bool) -> Taps:
     taps = buffer[-buffer.ctypes.data // 2 % WIDTH :][: phases * count].reshape(phases, count)
     taps[:] = curve[np.arange(count) * _PHASES + np.arange(phases)[::-1, None]]
     return taps
-
-
-def _margin_for(taps: Taps, ratio: float) -> int:
-    """How many zeros `_read_at` needs on each side of a signal."""
-    return int(taps.shape[1]) + math.ceil(WIDTH * ratio) + 2
 
 
 @inlined
@@ -118,9 +106,8 @@ def _four(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
 def _sixteen(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
     first = _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
     at += 8 * step
-    return _fold(
-        first, _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
-    )
+    second = _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
+    return _fold(first, second)
 
 
 @kernel
@@ -212,14 +199,7 @@ def _similarity(samples: Audio, first: int, energy: float, second: int, count: i
 
 @inlined
 def _best_jump(
-    padded: Audio,
-    start: int,
-    window: int,
-    probes: NDArray[np.int64],
-    least: int,
-    most: int,
-    aim: float,
-    costs: Audio,
+    padded: Audio, start: int, window: int, probes: Integers, least: int, most: int, aim: float, costs: Audio
 ) -> tuple[float, float]:
     """The jump after which the waveform is most like that at `start`, and how alike the two are."""
     for lag in range(0, most - least + 1, 2 * WIDTH):
@@ -258,7 +238,7 @@ def _best_jump(
 
 
 @kernel
-def _find_splices(padded: Audio, margin: int, factor: float, millisecond: float) -> NDArray[np.float64]:
+def _find_splices(padded: Audio, margin: int, factor: float, millisecond: float) -> Splices:
     """Splice a signal to `factor` times its length.
 
     Each row is a splice: the samples played when its crossfade starts, the crossfade's length, the offset
@@ -296,10 +276,10 @@ def _find_splices(padded: Audio, margin: int, factor: float, millisecond: float)
         start = float(math.ceil(max(start, position, free_from + min(search - aim, 2 * jump))))
         if last:
             start = min(start, math.floor(free_until - fade - max(aim, 0.0)))
-        least = math.ceil(max(aim - search, free_from - start))
-        most = math.floor(min(aim + (0.0 if at_end and last else search), free_until - fade - start))
-        if at_end and last:
-            least = math.ceil(max(aim - 2 * search, free_from - start))
+        # The very last splice may fall short of its aim, but not pass it.
+        under, over = (2 * search, 0.0) if at_end and last else (search, search)
+        least = math.ceil(max(aim - under, free_from - start))
+        most = math.floor(min(aim + over, free_until - fade - start))
         if start < position or least > most or (last and abs(aim) < millisecond and not at_end):
             if at_end:
                 break
@@ -334,14 +314,13 @@ class Warp:
     """A linear map from a signal to its stretched and shifted self, so stems that follow it still sum."""
 
     ratio: float
-    splices: NDArray[np.float64]
+    splices: Splices
     samples: int
     """The length of the result."""
 
     def follow(self, audio: Audio, start: int = 0) -> tuple[Audio, int]:
         """Warp a part of the signal that begins at sample `start`. Returns the result and where it begins."""
-        taps = _taps_for(self.ratio)
-        margin = _margin_for(taps, self.ratio)
+        taps, margin = _taps_for(self.ratio)
         begins, fades, offsets = self.splices[:, :3].T
         ends = np.append(begins[1:] + fades[1:], self.samples * self.ratio)
         first = np.maximum(start - taps.shape[1] - offsets, begins)
@@ -360,11 +339,11 @@ def warp(audio: Audio, sample_rate: int, stretch: float, ratio: float) -> tuple[
         raise SynthkitError(
             f"stretch and pitch handle up to {_MOST_SAMPLES:,} samples; cut the audio into parts"
         )
-    taps = _taps_for(ratio)
+    taps, margin = _taps_for(ratio)
     # Reading slowly magnifies the drift, so the splices then come closer.
     millisecond = sample_rate / 1000 * min(max(ratio, 0.6), 1)
     # Both the filter and the search for splices read past the ends of the signal.
-    margin = max(_margin_for(taps, ratio), math.ceil(4 * _FADE * millisecond) + 4 * WIDTH)
+    margin = max(margin, math.ceil(4 * _FADE * millisecond) + 4 * WIDTH)
     padded = _padded(audio, margin)
     if abs(stretch * ratio - 1) * audio.shape[1] < 1:
         splices = np.array([[0.0, 0.0, 0.0, 1.0]])
@@ -390,14 +369,7 @@ def _padded(audio: Audio, margin: int) -> Audio:
 
 @kernel
 def _play(
-    padded: Audio,
-    margin: int,
-    origin: int,
-    taps: Taps,
-    ratio: float,
-    splices: NDArray[np.float64],
-    low: int,
-    high: int,
+    padded: Audio, margin: int, origin: int, taps: Taps, ratio: float, splices: Splices, low: int, high: int
 ) -> Audio:
     """Output samples `low` to `high`, of a signal whose part in `padded` begins at sample `origin`."""
     step = int(ratio * _ONE + 0.5)
@@ -409,9 +381,7 @@ def _play(
         for splice in range(len(splices)):
             begin = math.ceil(splices[splice, 0] / ratio)
             start = max(begin, low)
-            end = high
-            if splice + 1 < len(splices):
-                end = min(math.ceil(splices[splice + 1, 0] / ratio), high)
+            end = min(math.ceil(splices[splice + 1, 0] / ratio), high) if splice + 1 < len(splices) else high
             if start >= end:
                 continue
             base = start * step - origin * _ONE

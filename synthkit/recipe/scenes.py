@@ -76,9 +76,8 @@ def _without_edge_endings(leads: dict[str, Lead]) -> dict[str, Lead]:
             for name, weight in (weights := lead.others or {}).items():
                 others[FolderLabel.of(name).label] += lead.weight / total * weight / sum(weights.values())
         count = max(own, key=lambda lead: lead.weight).count
-        merged[label] = Lead(
-            weight=total, others=dict(sorted(others.items())) if any(others.values()) else None, count=count
-        )
+        ordered = dict(sorted(others.items())) if any(others.values()) else None
+        merged[label] = Lead(weight=total, others=ordered, count=count)
     return merged
 
 
@@ -96,9 +95,8 @@ def _as_leads(value: Any) -> Any:
                 row = Lead.model_validate(_from_desed(row))
             except ValidationError as error:
                 key, cause = described(error.errors()[0])
-                raise BadKeyError(
-                    label, f"{origin}class {label!r}: {_DESED_NAMES[str(key[0])]}: {cause}"
-                ) from None
+                cause = f"{origin}class {label!r}: {_DESED_NAMES[str(key[0])]}: {cause}"
+                raise BadKeyError(label, cause) from None
             except (KeyError, TypeError, ValueError, AttributeError):
                 form = f"`proba`, and `{_DESED_KEY}` with `classes` and as many `probas`"
                 raise BadKeyError(label, f"{origin}in DESED's form, class {label!r} needs {form}") from None
@@ -236,9 +234,8 @@ class Pool(Selection):
         if self.snr_by == "rms" and self.loudness:
             raise BadKeyError("snr_by", "has no meaning with `loudness`")
         if self.pin == "both" and (self.bout or self.whole):
-            raise BadKeyError(
-                "pin", "an event that fills the clip cannot be a bout, nor be sure to play whole"
-            )
+            cause = "an event that fills the clip cannot be a bout, nor be sure to play whole"
+            raise BadKeyError("pin", cause)
         for transform, _ in self.chain.needing_partners():
             raise BadKeyError("steps", f"{transform.name} mixes whole clips, so it belongs under `augment`")
         return self

@@ -94,10 +94,8 @@ class Room(Settings):
             response, size = _responses.get(key, (None, 0))
         if response is None:
             audio = np.atleast_2d(cls.impulse_response(plan, position, context))
-            if (
-                audio.shape[:-1] not in ((1,), (context.channels,))
-                or not 0 < np.abs(audio).max(initial=0) < math.inf
-            ):
+            fits = audio.shape[:-1] in ((1,), (context.channels,))
+            if not (fits and 0 < np.abs(audio).max(initial=0) < math.inf):
                 raise SynthkitError(
                     f"the room {cls.name!r} gave a response of shape {audio.shape}; it must be finite, "
                     f"not silent, and mono or shaped ({context.channels}, samples)"

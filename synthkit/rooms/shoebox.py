@@ -70,12 +70,9 @@ class Shoebox(Room):
                 f"walls that absorb everything give {math.ceil(shortest * 100) / 100} s",
             )
         for microphone in self.microphones or ():
-            if any(
-                2 * (abs(at) + _WALL_CLEARANCE) > side for at, side in zip(microphone, (x, y, z), strict=True)
-            ):
-                raise BadKeyError(
-                    "microphones", f"{list(microphone)} does not fit a room of {x:g} x {y:g} x {z:g} m"
-                )
+            if (2 * (np.abs(microphone) + _WALL_CLEARANCE) > (x, y, z)).any():
+                cause = f"{list(microphone)} does not fit a room of {x:g} x {y:g} x {z:g} m"
+                raise BadKeyError("microphones", cause)
         return self
 
     def candidates(self, pool: RoomPool) -> list[tuple[RoomPlan, list[Position]]]:
@@ -139,9 +136,8 @@ def _simulate(room: RoomPlan, position: Position, sample_rate: int) -> Audio:
     samples = response.shape[1]
     # Image sources arrive at 4 pi c^3 t^2 / V a second, each with power 1 / (c t)^2 as pyroomacoustics scales it.
     level = math.sqrt(4 * math.pi * _SPEED_OF_SOUND / (math.prod(room.size) * sample_rate))
-    tail = (
-        _diffuse_noise(room, position, sample_rate, samples) * decay(samples, room.rt60, sample_rate) * level
-    )
+    noise = _diffuse_noise(room, position, sample_rate, samples)
+    tail = noise * decay(samples, room.rt60, sample_rate) * level
     times = np.arange(samples) / sample_rate - np.array(arrivals)[:, None]
     handover = np.clip(2 * times / early - 1, 0, 1) * np.pi / 2
     mixed = response * np.cos(handover) + tail * np.sin(handover)

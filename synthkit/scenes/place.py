@@ -7,7 +7,7 @@ and each is drawn once more between its neighbours.
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +21,7 @@ _BLIND_TRIES = 4
 _MOST_SEARCHES = 100
 """A search of all free places takes as long as there are events, so a clip with more than this many makes few."""
 _BLIND_TRIES_AMONG_MANY = 32
-_PACKING_ORDERS = 8
+_RANDOM_ORDERS = 6
 _REDRAW_REACH = 8
 """In lengths of the longest event. A bound on it keeps long clips from taking quadratic time."""
 
@@ -106,9 +106,8 @@ class Placement:
         return min(max(drawn, low), high)
 
     def leftmost(self, low: int) -> int | None:
-        return next(
-            (at for each in self.free(low, self.latest) if (at := self.draw([each], 0.0)) is not None), None
-        )
+        starts = (self.draw([each], 0.0) for each in self.free(low, self.latest))
+        return next((start for start in starts if start is not None), None)
 
 
 Onsets = dict[Placement, int]
@@ -151,10 +150,13 @@ def _one_by_one(blocks: Onsets, rng: np.random.Generator) -> Onsets | None:
 def _jointly(blocks: Onsets, rng: np.random.Generator) -> Onsets:
     limits = {limit for block in blocks for limit, _ in block.limits}
     best: Onsets = {}
-    for order in _orders(blocks, rng):
+    # First by preferred onset, then by deadline (longest first, among events that may go anywhere), then at random.
+    keys: list[Callable[[Placement], float]] = [blocks.__getitem__, lambda block: block.latest]
+    keys += [lambda block: block.earliest + rng.random() * (block.latest - block.earliest)] * _RANDOM_ORDERS
+    for key in keys:
         for limit in limits:
             limit.clear()
-        best = max(best, _packed(order), key=len)
+        best = max(best, _packed(sorted(blocks, key=key)), key=len)
         if len(best) == len(blocks):
             break
     starts = _spread(best, rng)
@@ -172,16 +174,6 @@ def _jointly(blocks: Onsets, rng: np.random.Generator) -> Onsets:
         if block in starts:
             block.take(starts[block])
     return starts
-
-
-def _orders(blocks: Onsets, rng: np.random.Generator) -> Iterator[list[Placement]]:
-    yield sorted(blocks, key=blocks.__getitem__)
-    # By deadline, which among events that may go anywhere is longest first.
-    yield sorted(blocks, key=lambda block: block.latest)
-    for _ in range(_PACKING_ORDERS - 2):
-        yield sorted(
-            blocks, key=lambda block: block.earliest + rng.random() * (block.latest - block.earliest)
-        )
 
 
 def _packed(order: Sequence[Placement]) -> Onsets:

@@ -95,16 +95,12 @@ class ScenePlanner:
             latest = min(pool.onset.support[1] if pool.onset else math.inf, duration - length)
             reach = 0.0 if pool.pin else latest - planner.earliest
             classes = len({planner.class_of(label) for label in planner.sources})
-            limits = (
+            one_per_class = not pool.same_class_overlap or pool.same_class_gap > 0
+            for lanes, gap, name in (
                 (scene.max_polyphony, 0.0, f"max_polyphony {scene.max_polyphony}"),
                 (pool.min_gap is not None, pool.min_gap or 0.0, f"min_gap {pool.min_gap}"),
-                (
-                    classes * (not pool.same_class_overlap or pool.same_class_gap > 0),
-                    pool.same_class_gap,
-                    f"no overlap within {classes} class(es)",
-                ),
-            )
-            for lanes, gap, name in limits:
+                (classes * one_per_class, pool.same_class_gap, f"no overlap within {classes} class(es)"),
+            ):
                 most = (lanes or 0) * (math.floor(reach / (length + gap) + ROUNDING) + 1)
                 if lanes and count > most:
                     onsets = " and these onsets" if pool.onset or pool.pin else ""

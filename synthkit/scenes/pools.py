@@ -14,7 +14,6 @@ from synthkit.distributions import Weighted, between, fixed
 from synthkit.errors import SettingError
 from synthkit.plan import EventPlan, Seconds
 from synthkit.recipe import Recipe
-from synthkit.recipe.scenes import Bout
 from synthkit.scenes.classes import Ambiences, pool_choices, with_calls
 
 Pin = Literal["start", "end", "both"] | None
@@ -85,9 +84,8 @@ class PoolPlanner:
         # Sorted, so that the order in which a recipe lists them does not decide the draws.
         leads = sorted((pool.cooccurrence or {}).items())
         self._leads = {label: lead for label, lead in leads if label in self.sources and lead.weight}
-        self._labels = Weighted(
-            {label: lead.weight for label, lead in self._leads.items()} or choices.weights
-        )
+        weights = {label: lead.weight for label, lead in self._leads.items()}
+        self._labels = Weighted(weights or choices.weights)
         self._others = {
             label: Weighted(sorted(each for each in (lead.others or {}).items() if each[0] in self.sources))
             for label, lead in self._leads.items()
@@ -130,7 +128,10 @@ class PoolPlanner:
             # Bouts and steps draw a varying amount, so each event has a stream to itself for them.
             own = np.random.default_rng(int(own_seed * 2**53)) if bout or self.pool.steps else rng
             # An event by itself is a bout of one, which may take all the space.
-            intervals = self._intervals(bout, own) if bout else [space]
+            intervals = [space]
+            if bout:
+                repeats = range(int(bout.repeats.draw(own)))
+                intervals = [to_samples(bout.interval.draw(own), self._rate) for _ in repeats]
             varies = bout and bout.vary
             within = min(space, intervals[0] if varies else min(intervals))
             event = self._event(label, turns[at] if turns else None, drawn, within, used, own)
@@ -147,15 +148,9 @@ class PoolPlanner:
                 after += interval
             wanted += len(intervals)
             if events:
-                (_, first), (after, last) = events[0], events[-1]
-                groups.append(
-                    EventGroup(self, events, drawn, first.event.label, after + last.samples, first.pin)
-                )
+                first, end = events[0][1], events[-1][0] + events[-1][1].samples
+                groups.append(EventGroup(self, events, drawn, first.event.label, end, first.pin))
         return groups, wanted
-
-    def _intervals(self, bout: Bout, rng: np.random.Generator) -> list[int]:
-        """The samples from each repeat's onset to the next."""
-        return [to_samples(bout.interval.draw(rng), self._rate) for _ in range(int(bout.repeats.draw(rng)))]
 
     def _event(
         self,
@@ -176,16 +171,17 @@ class PoolPlanner:
         longest = (within + 0.49) / growth / rate
         if within < 1 or not (source := self._source(label, turn, drawn.source, longest, used)):
             return None
-        edge, whole = _edge_of(source), self.plays_whole(label)
-        duration: Seconds | None = source.duration
+        edge, whole, duration = _edge_of(source), self.plays_whole(label), source.duration
         if pool.overhang and not whole:
             edge, duration = _overhanging(source, drawn, longest)
-        elif not whole:
-            duration = self._duration(source, drawn, longest)
         if fills := "both" in (pool.pin, edge) and not whole:
             duration = source.duration
-        if duration is None:
-            return None
+        elif pool.duration and not whole:
+            # In a bout, the next repeat cuts the sound short; elsewhere the bound truncates the draw.
+            high = longest if duration > longest and not pool.bout else math.inf
+            if not pool.duration.mass(0, high):
+                return None
+            duration = min(duration, pool.duration.at(drawn.duration, high=high))
 
         # One that fills the clip takes a sample too many, since a stretch can skip the exact length.
         most = max(math.floor(longest * rate) + fills, 1)
@@ -200,14 +196,16 @@ class PoolPlanner:
             return None
         samples, duration = min(samples, within), excerpt / rate
 
-        on_call = self._ambiences.left_out(source, self.class_of(label))
+        name = self.class_of(label)
+        on_call = self._ambiences.left_out(source, name)
         if pool.excerpt == "start":
             start = source.excerpt_start(duration, 0.0, on_call) if on_call else source.start
         else:
             start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt), on_call)
+        mode = "extent" if source.ref.region else self._ambiences.labelling.of(name).mode
         fade = min(pool.fade, samples / rate / 4)
         event = EventPlan(
-            label=self.class_of(label),
+            label=name,
             source=source.ref,
             source_time=to_samples(start, rate) / rate,
             source_duration=duration,
@@ -220,7 +218,7 @@ class PoolPlanner:
             stretch=stretch,
             fade_in=min(fade, _ATTACK_FADE) if _opens_on_attack(source, start, rate) else fade,
             fade_out=fade,
-            labelling=self._labelling_of(source),
+            labelling=mode if pool.gives_labels else "none",
             co_labels=self._co_labels(source, start, duration) if source.co_labels else (),
             pool=self.number,
             steps=steps,
@@ -236,31 +234,14 @@ class PoolPlanner:
         sources, whole = self.sources[label], self.plays_whole(label)
 
         def suits(source: Source) -> bool:
-            return (self.pool.repeat_sources or source not in used) and not (
-                whole and source.duration > longest
-            )
+            too_long = whole and source.duration > longest
+            return not too_long and (self.pool.repeat_sources or source not in used)
 
         point = fraction * len(sources)
         if suits(first := turn or sources[int(point)]):
             return first
         suited = [source for source in sources if suits(source)]
         return suited[int(point % 1 * len(suited))] if suited else None
-
-    def _duration(self, source: Source, drawn: UniformDraws, longest: Seconds) -> Seconds | None:
-        """Seconds of source, or None if no duration that the pool allows would fit."""
-        asked = self.pool.duration
-        if not asked:
-            return source.duration
-        # In a bout, the next repeat cuts the sound short; elsewhere the bound truncates the draw.
-        high = longest if source.duration > longest and not self.pool.bout else math.inf
-        return min(source.duration, asked.at(drawn.duration, high=high)) if asked.mass(0, high) else None
-
-    def _labelling_of(self, source: Source) -> Literal["activity", "extent", "none"]:
-        if not self.pool.gives_labels:
-            return "none"
-        return (
-            "extent" if source.ref.region else self._ambiences.labelling.of(self.class_of(source.label)).mode
-        )
 
     def _co_labels(
         self, source: Source, start: Seconds, duration: Seconds
@@ -282,8 +263,8 @@ class PoolPlanner:
             setting = "whole" if self.plays_whole(label) else "duration"
             if setting == "duration" and pool.overhang:
                 length = min(length, _LEAST_INSIDE)
-            elif setting == "duration":
-                length = min(length, pool.duration.support[0] if pool.duration else length)
+            elif setting == "duration" and pool.duration:
+                length = min(length, pool.duration.support[0])
             length *= pool.stretch.support[0]
             if pool.steps:
                 pool.chain.refuse_late_crops(min(self._longest(label), space), key)
@@ -295,17 +276,15 @@ class PoolPlanner:
                 cause = f"{label!r} lasts at least {length:g} s, which does not fit a clip of {duration:g} s{since}"
                 raise SettingError((*key, setting), cause)
             if pool.bout and length > pool.bout.interval.support[1] + ROUNDING:
-                raise SettingError(
-                    (*key, "bout", "interval"), f"{label!r} must play whole, and lasts at least {length:g} s"
-                )
+                cause = f"{label!r} must play whole, and lasts at least {length:g} s"
+                raise SettingError((*key, "bout", "interval"), cause)
             lengths.append(length)
         if not pool.bout:
             return min(lengths)
         length = min(lengths) + (pool.bout.repeats.support[0] - 1) * pool.bout.interval.support[0]
         if length > space + ROUNDING:
-            raise SettingError(
-                (*key, "bout"), f"lasts at least {length:g} s, which does not fit a clip of {duration:g} s"
-            )
+            cause = f"lasts at least {length:g} s, which does not fit a clip of {duration:g} s"
+            raise SettingError((*key, "bout"), cause)
         return length
 
     def _longest(self, label: str) -> Seconds:

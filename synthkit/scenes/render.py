@@ -56,7 +56,14 @@ def _spans(event: EventPlan, power: Envelope, duration: Seconds, rules: LabelSet
     if event.calls == ():
         return []
     if event.labelling == "activity":
-        own = active_spans(_in_calls(event, power), rules.threshold, rules.min_gap)
+        if event.calls:
+            # The source's ambience counts as silence.
+            kept, scale = np.zeros(len(power)), event.stretch * FRAME_RATE
+            for onset, offset in event.calls:
+                frames = slice(round(onset * scale), max(round(offset * scale), round(onset * scale) + 1))
+                kept[frames] = power[frames]
+            power = kept
+        own = active_spans(power, rules.threshold, rules.min_gap)
     label = _UNLABELLED if event.labelling == "none" else event.label
     spans = [(label, onset, offset) for onset, offset in own]
     for other, start, end in event.co_labels:
@@ -64,17 +71,6 @@ def _spans(event: EventPlan, power: Envelope, duration: Seconds, rules: LabelSet
         times = [(start * event.stretch, end * event.stretch)] if event.source.region else own
         spans += [(other, onset, offset) for onset, offset in times]
     return [(name, onset, min(offset, duration)) for name, onset, offset in spans if onset < duration]
-
-
-def _in_calls(event: EventPlan, power: Envelope) -> Envelope:
-    """The envelope, with silence in place of the source's ambience."""
-    if event.calls is None:
-        return power
-    kept, scale = np.zeros(len(power)), event.stretch * FRAME_RATE
-    for onset, offset in event.calls:
-        frames = slice(round(onset * scale), max(round(offset * scale), round(onset * scale) + 1))
-        kept[frames] = power[frames]
-    return kept
 
 
 KeptStems = Literal["none", "foreground", "all"]
@@ -85,14 +81,17 @@ _KEPT_EVENTS = 48
 """Events held for a second mix. A clip with more renders them again, so that memory stays bounded."""
 
 
-class _WetEvent(NamedTuple):
-    """An event in its room, before its level is set."""
+class _Track(NamedTuple):
+    """A background layer, or an event in its room, before its level is set."""
 
     audio: Audio
     meter: Meter
-    """It measures the event without the room's tail."""
+    """It leaves out the room's tail, and what a layer has past the plan's end."""
     spans: list[Span]
     """Its labels, timed from its own start."""
+
+
+_Events = Callable[[int], _Track | None]
 
 
 class Renderer:
@@ -101,12 +100,10 @@ class Renderer:
 
     def render(self, plan: Plan, stems: KeptStems = "none", length: int = 0, may_clip: bool = False) -> Clip:
         """The clip before its `steps`. A greater `length` in samples lets the background and the room go on."""
-        rate, samples = plan.sample_rate, to_samples(plan.duration, plan.sample_rate)
-        length = max(length, samples)
-        layers = [self._background(layer, rate, plan.channels, length) for layer in plan.backgrounds]
-        meters = [Meter(audio, rate, samples) for audio in layers]
+        length = max(length, to_samples(plan.duration, plan.sample_rate))
+        layers = [self._background(plan, length, layer) for layer in plan.backgrounds]
         events = lru_cache(_KEPT_EVENTS)(partial(self._event, plan, length))
-        mixed = partial(_mixed, plan, layers, meters, events, stems, length)
+        mixed = partial(_mixed, plan, layers, events, stems, length)
         # Loudness ignores what is under -70 LUFS, so scaling a loud mix down would change its SNRs by up to
         # a decibel. It is mixed again instead, with the events' levels set at the new scale.
         scale = 1.0
@@ -117,18 +114,20 @@ class Renderer:
             scale *= CEILING / highest * _HEADROOM
         return below_full_scale(mixed(scale))
 
-    def _background(self, layer: BackgroundPlan, rate: int, channels: int, samples: int) -> Audio:
-        """The layer before its level is set."""
+    def _background(self, plan: Plan, length: int, layer: BackgroundPlan) -> _Track:
+        rate, channels = plan.sample_rate, plan.channels
         if drawn := layer.noise:
-            return noise(drawn.colour, rate, drawn.seed, drawn.position, channels, samples)
-        assert layer.source
-        count = to_samples(layer.source_duration, rate)
-        audio = self._catalog.source(layer.source).read(layer.source_time, count, rate, channels)
-        if count < samples:
-            audio = looped(audio, samples, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
-        return with_channels(audio, channels)
+            audio = noise(drawn.colour, rate, drawn.seed, drawn.position, channels, length)
+        else:
+            assert layer.source
+            count = to_samples(layer.source_duration, rate)
+            audio = self._catalog.source(layer.source).read(layer.source_time, count, rate, channels)
+            if count < length:
+                audio = looped(audio, length, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
+            audio = with_channels(audio, channels)
+        return _Track(audio, Meter(audio, rate, to_samples(plan.duration, rate)), [])
 
-    def _event(self, plan: Plan, length: int, number: int) -> _WetEvent | None:
+    def _event(self, plan: Plan, length: int, number: int) -> _Track | None:
         """None if pitch, resampling or a step has erased it."""
         event, rate = plan.events[number], plan.sample_rate
         source, samples = self._catalog.source(event.source), to_samples(event.duration, rate)
@@ -147,10 +146,7 @@ class Renderer:
             chain = self._recipe.scenes[plan.scene].events[event.pool].chain
             alone = Clip(audio, rate, [Event(*span) for span in spans], isolated=event.calls is None)
             alone = fit(chain.replay(alone, event.steps, self._context), samples)
-            audio, spans = (
-                alone.audio.copy(),
-                [(each.label, each.onset, each.offset) for each in alone.events],
-            )
+            audio, spans = alone.audio.copy(), [(e.label, e.onset, e.offset) for e in alone.events]
             # A step may have left noise or a tail running at the end.
             fade(audio, 0, fade_out)
         if not spans:
@@ -160,36 +156,27 @@ class Renderer:
             remaining = length - to_samples(event.onset, rate)
             audio = ROOMS.named(plan.room.kind).render(audio, plan.room, event.position, context, remaining)
         audio = with_channels(audio, plan.channels)
-        return _WetEvent(
-            audio, Meter(audio, rate, samples), [span for span in spans if span[0] != _UNLABELLED]
-        )
+        return _Track(audio, Meter(audio, rate, samples), [span for span in spans if span[0] != _UNLABELLED])
 
 
 def _mixed(
-    plan: Plan,
-    layers: list[Audio],
-    meters: list[Meter],
-    events: Callable[[int], _WetEvent | None],
-    stems: KeptStems,
-    length: int,
-    scale: float,
+    plan: Plan, layers: list[_Track], events: _Events, stems: KeptStems, length: int, scale: float
 ) -> Clip:
     """The whole clip has the factor `scale`."""
     rate, shift = plan.sample_rate, 20 * math.log10(scale)
-    gains = [
-        meter.gain_to(each.loudness) * scale for meter, each in zip(meters, plan.backgrounds, strict=True)
-    ]
-    mix = layers[0] * np.float32(gains[0]) if layers else np.zeros((plan.channels, length), np.float32)
+    pairs = list(zip(plan.backgrounds, layers, strict=True))
+    gains = [track.meter.gain_to(layer.loudness) * scale for layer, track in pairs]
+    mix = layers[0].audio * np.float32(gains[0]) if layers else np.zeros((plan.channels, length), np.float32)
     kept = []
-    for number, (layer, audio, gain) in enumerate(zip(plan.backgrounds, layers, gains, strict=True)):
+    for number, (layer, track) in enumerate(pairs):
         if number:
-            add_into(mix, audio, 0, gain)
+            add_into(mix, track.audio, 0, gains[number])
         if stems == "all":
-            kept.append(Stem("background", layer.label, 0, audio * np.float32(gain)))
+            kept.append(Stem("background", layer.label, 0, track.audio * np.float32(gains[number])))
 
     # Events are measured against the background as it is before any of them joins the mix.
     background = mix[:, : to_samples(plan.duration, rate)]
-    level = meters[0].loudness(gains[0]) if len(layers) == 1 else loudness(background, rate)
+    level = layers[0].meter.loudness(gains[0]) if len(layers) == 1 else loudness(background, rate)
     level = level if math.isfinite(level) else plan.background_loudness + shift
     bands = {event.snr_band for event in plan.events if event.level_by == "rms"}
     band_levels = {band: rms(background, rate, band) for band in bands}
