@@ -14,8 +14,7 @@ from typing import Any
 
 import synthkit as sk
 from synthkit.learn import train
-from synthkit.learn.held_out import held_out_sets
-from synthkit.learn.scoring import predict, score
+from synthkit.learn.scoring import held_out_sets, predict, score
 from synthkit.learn.setup import torch_threads
 from synthkit.models.detector import Detector
 from synthkit.models.postprocessing import tune

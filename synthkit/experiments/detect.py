@@ -94,7 +94,10 @@ def detect(
     """
     detector, files = load_model(model, module).to(device_named(device)), _named_files(audio)
     if threshold is not None:
-        _set_threshold(detector, threshold)
+        if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
+            raise SynthkitError(f"--threshold is {threshold!r}; it must be a number from 0 to 1")
+        for name, settings in detector.postprocessing.items():
+            detector.postprocessing[name] = settings.model_copy(update={"threshold": threshold})
     stream = cast(TextIO, out) if hasattr(out, "write") else None
     path = None if stream or out is None else checked_path(out)
     if format not in get_args(Format):
@@ -133,21 +136,12 @@ def detect(
                 write_whole(own_tables[name], text.encode())
             if score_files and found.scores:
                 write_scores(score_files[name], found.scores)
-            events = [
-                DetectedEvent(
-                    label=event.label, onset=event.onset, offset=event.offset, score=found.peak(event)
-                )
-                for event in found.events
+            events: list[DetectedEvent] = [
+                {"label": each.label, "onset": each.onset, "offset": each.offset, "score": found.peak(each)}
+                for each in found.events
             ]
             results[name] = {"duration": found.duration, "scene": found.scene, "events": events}
     return results
-
-
-def _set_threshold(detector: Detector, threshold: float) -> None:
-    if not isinstance(threshold, Real) or not 0 <= threshold <= 1:
-        raise SynthkitError(f"--threshold is {threshold!r}; it must be a number from 0 to 1")
-    for name, settings in detector.postprocessing.items():
-        detector.postprocessing[name] = settings.model_copy(update={"threshold": threshold})
 
 
 def _named_files(audio: object) -> dict[str, Path]:

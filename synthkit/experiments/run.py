@@ -9,9 +9,8 @@ from synthkit import __version__
 from synthkit.datasets import Dataset, generate
 from synthkit.datasets.generation import refuse_mistakes
 from synthkit.errors import SettingError
-from synthkit.learn.held_out import held_out_sets
 from synthkit.learn.loop import read_log
-from synthkit.learn.scoring import OUTCOMES, excerpt_of
+from synthkit.learn.scoring import OUTCOMES, excerpt_of, held_out_sets
 from synthkit.learn.setup import TrainingSetup, prepare_training
 from synthkit.learn.training import SETTINGS, Trained, check_model_dir, run_training
 from synthkit.recipe import Recipe, RecipeLike, load_recipe

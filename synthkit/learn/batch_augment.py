@@ -99,9 +99,8 @@ class BatchMixup(training.BatchMixupSettings, BatchTransform):
         partners = torch.where(weights < 1, partners, torch.arange(len(kinds), device=kinds.device))
 
         def blended(values: Tensor) -> Tensor:
-            return values.lerp(
-                values[partners], (1 - weights).view(-1, *[1] * (values.ndim - 1)).to(values.dtype)
-            )
+            shares = (1 - weights).view(-1, *[1] * (values.ndim - 1)).to(values.dtype)
+            return values.lerp(values[partners], shares)
 
         changes = {
             "targets": blended(batch["targets"]),
@@ -173,15 +172,13 @@ class BandWarp(training.BandWarpSettings, BatchTransform):
 
     def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         last = features.shape[2] - 1
-        moves = np.array(
-            [[self.bottom.draw(rng), self.top.draw(rng)] if warped else [0, 0] for warped in chosen]
-        )
-        offsets = last * np.linspace(moves[:, 0], moves[:, 1], last + 1, axis=1)
+        moves = [(self.bottom.draw(rng), self.top.draw(rng)) if warped else (0, 0) for warped in chosen]
+        bottoms, tops = np.transpose(moves)
+        offsets = last * np.linspace(bottoms, tops, last + 1, axis=1)
         places = (np.arange(last + 1) + offsets).clip(0, last)
         items, rows = torch.arange(len(features), device=features.device)[:, None], features.transpose(1, 2)
-        below, above = (
-            rows[items, _tensor_on(end(places), features, torch.int64)] for end in (np.floor, np.ceil)
-        )
+        below = rows[items, _tensor_on(np.floor(places), features, torch.int64)]
+        above = rows[items, _tensor_on(np.ceil(places), features, torch.int64)]
         weights = _tensor_on(places % 1, features, features.dtype)[..., None, None]
         return below.lerp(above, weights).transpose(1, 2), batch
 

@@ -166,15 +166,15 @@ def _taken(total: int, shares: Sequence[Fraction]) -> list[int]:
 
 @dataclass(eq=False)
 class _Schedule(_RankSampler[list[Pick]]):
-    """Picks the items of each batch from its step alone, so that a training can resume anywhere."""
+    """Picks the items of each batch from its step alone, so that a training can resume anywhere.
+
+    The step decides each dataset's epoch, so Lightning's calls of `set_epoch` have no effect.
+    """
 
     sizes: list[int]
     shares: list[Fraction]
     batch_size: int
     step: int
-
-    def set_epoch(self, epoch: int) -> None:
-        """Lightning calls this, but the step decides each dataset's epoch."""
 
     def __len__(self) -> int:
         raise TypeError("an endless stream has no length")
@@ -225,12 +225,11 @@ def _check_arguments(datasets: Sequence[SoundscapeDataset], batch_size: int) -> 
         raise SynthkitError(f"a loader takes a SoundscapeDataset, not {type(others[0]).__name__}")
     for name in ("classes", "scenes", "sample_rate", "channels", "hop", "frames"):
         first, *others = (getattr(dataset, name) for dataset in datasets)
-        for other in others:
-            if other != first:
-                raise SynthkitError(
-                    f"datasets that share a batch must agree on {name}, but one has {first} and another "
-                    f"{other}; give them all the same `{name}=` or `recipe=`"
-                )
+        if differing := [other for other in others if other != first]:
+            raise SynthkitError(
+                f"datasets that share a batch must agree on {name}, but one has {first} and another "
+                f"{differing[0]}; give them all the same `{name}=` or `recipe=`"
+            )
 
 
 def endless_batches(

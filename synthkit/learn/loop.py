@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, cast
 import orjson
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
 from torch.optim import AdamW, Optimizer
 
 from synthkit.distributions import stable_hash
@@ -29,9 +29,8 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.tables import write_csv
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.data import Batch, Item, collate
-from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.loaders import endless_batches
-from synthkit.learn.scoring import Example, validation_examples, validation_metric
+from synthkit.learn.scoring import VALIDATE, validation_examples, validation_metric
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
 from synthkit.models.detector import Detector, Logits
 from synthkit.models.frontends import Frontend
@@ -121,6 +120,7 @@ class _Loop:
     def __init__(self, fabric: "Fabric", setup: TrainingSetup, hardware: Hardware) -> None:
         self.fabric, self.setup, self.hardware, self.settings = fabric, setup, hardware, setup.recipe.train
         chosen = preset(self.settings.model)
+        self.seeds = setup.recipe.seed, self.settings.seed
         self.peak_rate = self.settings.learning_rate or chosen.learning_rate
         self.transforms = batch_transforms(setup.batch_steps)
         self.model = setup.new_model().to(fabric.device)
@@ -132,6 +132,8 @@ class _Loop:
         self.student = fabric.setup_module(_Student(self.model).train())
         optimiser = MuonAdamW(self.model, self.settings.weight_decay, muon, dtype)
         self.optimiser = cast(Optimizer, fabric.setup_optimizers(optimiser))
+        validate = setup.held_out[VALIDATE]
+        self.examples = validation_examples(validate, setup.config) if fabric.is_global_zero else []
         self.best: dict[str, Tensor] = {}
         self.log: list[Row] = []
 
@@ -149,14 +151,13 @@ class _Loop:
         setup, settings, model, leads = self.setup, self.settings, self.model, self.fabric.is_global_zero
         if (folder / CHECKPOINT).exists():
             self.resume(folder)
-        examples = validation_examples(setup.held_out[VALIDATE], setup.config) if leads else []
         on_cpu = self.hardware.accelerator == "cpu"
         loader = endless_batches(
             setup.sources,
             settings.batch_size,
             self.step,
             self.hardware.workers,
-            seed=stable_hash(setup.recipe.seed, settings.seed),
+            seed=stable_hash(*self.seeds),
             pin_memory=not on_cpu,
             persistent_workers=False,
             collate_fn=partial(_with_features, model.frontend, model.pool) if on_cpu else collate,
@@ -164,19 +165,17 @@ class _Loop:
         batches = iter(loader)
         with progress_bar("Training", settings.steps, progress, self.step) as advance:
             while not self.is_finished():
-                self.log.append(self.train_and_validate(batches, examples, advance))
+                self.log.append(self.train_and_validate(batches, advance))
                 if best_row(self.log) is self.log[-1]:
-                    self.best = {
-                        name: value.cpu().clone() for name, value in self.average.state_dict().items()
-                    }
+                    weights = self.average.state_dict()
+                    self.best = {name: value.cpu().clone() for name, value in weights.items()}
                 if leads:
                     self.save(folder)
 
-    def train_and_validate(
-        self, batches: Iterator[Batch], examples: list[Example], advance: Callable[[float], None]
-    ) -> Row:
+    def train_and_validate(self, batches: Iterator[Batch], advance: Callable[[float], None]) -> Row:
         fabric, settings, first = self.fabric, self.settings, self.step
-        count = min(settings.steps_per_check, settings.steps - first)
+        between_checks = settings.check_every or min(max(math.ceil(settings.steps / 8), 50), 1000)
+        count = min(between_checks, settings.steps - first)
         total, waited = torch.zeros(len(LOSSES), device=fabric.device), 0.0
         began = ready = time.perf_counter()
         for step, batch in enumerate(islice(batches, count), first):
@@ -186,7 +185,7 @@ class _Loop:
             ready = time.perf_counter()
         if not total.isfinite().all():
             raise SynthkitError(f"the loss is not finite by step {first + count}; lower train.learning_rate")
-        validation = validation_metric(self.average, examples) if fabric.is_global_zero else 0.0
+        validation = validation_metric(self.average, self.examples) if fabric.is_global_zero else 0.0
         return {
             "step": first + count,
             "seconds": (self.log[-1]["seconds"] if self.log else 0) + time.perf_counter() - began,
@@ -204,9 +203,7 @@ class _Loop:
     def training_step(self, step: int, batch: Batch) -> Tensor:
         """Take one step, and give its losses."""
         fabric, settings, model = self.fabric, self.settings, self.model
-        torch.manual_seed(
-            stable_hash("step", self.setup.recipe.seed, settings.seed, step, fabric.global_rank)
-        )
+        torch.manual_seed(stable_hash("step", *self.seeds, step, fabric.global_rank))
         teacher = None
         with torch.no_grad():
             features = batch["features"] if "features" in batch else model.extract_features(batch["audio"])
@@ -295,16 +292,14 @@ def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None
     found = dict.fromkeys(LOSSES, logits.events.new_zeros(()))
     mask = batch["mask"]
     if model.config.classes:
-        frames = functional.binary_cross_entropy_with_logits(
-            logits.events, batch["targets"], reduction="none"
-        )
+        frames = binary_cross_entropy_with_logits(logits.events, batch["targets"], reduction="none")
         found["strong"] = _mean_where(frames, batch["strong_known"])
         tags = model.pooled(logits, mask).clamp(1e-6, 1 - 1e-6)
         clips = -(batch["weak"] * tags.log() + (1 - batch["weak"]) * (-tags).log1p())
         found["weak"] = _mean_where(clips, batch["weak_known"] & ~batch["strong_known"].any(dim=1))
         if teacher is not None:
             by_frame = _mean_where((logits.events.sigmoid() - teacher.events.sigmoid()).square(), mask)
-            found["consistency"] = by_frame + functional.mse_loss(tags, model.pooled(teacher, mask))
+            found["consistency"] = by_frame + mse_loss(tags, model.pooled(teacher, mask))
     if model.config.scenes:
         scene = batch["scene"][:, None, None].expand(-1, mask.shape[1], 1)
         entropy = -logits.scenes.log_softmax(dim=2).gather(2, scene.clamp_min(0))
@@ -327,9 +322,8 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     matrix = matrix / matrix.norm().clamp_min(1e-12)
     for _ in range(5):
         gram = matrix @ matrix.T
-        matrix = torch.addmm(
-            matrix, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear
-        )
+        higher_terms = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrix = torch.addmm(matrix, higher_terms, matrix, beta=linear)
     return matrix
 
 
@@ -343,11 +337,8 @@ class MuonAdamW(AdamW):
     def __init__(
         self, model: nn.Module, weight_decay: float, muon: nn.Module | None, dtype: torch.dtype
     ) -> None:
-        hidden = {
-            each
-            for each in (muon.parameters() if muon else ())
-            if each.ndim > 1 and min(len(each), each[0].numel()) >= _SMALLEST_SIDE
-        }
+        matrices = [each for each in (muon.parameters() if muon else ()) if each.ndim > 1]
+        hidden = {each for each in matrices if min(len(each), each[0].numel()) >= _SMALLEST_SIDE}
         rest = [each for each in model.parameters() if each not in hidden]
         groups: list[dict[str, Any]] = [
             {"params": [each for each in model.parameters() if each in hidden]},
@@ -367,8 +358,7 @@ class MuonAdamW(AdamW):
             ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
             update = orthogonalised(ahead.flatten(1).to(self.dtype))
             weights.mul_(1 - group["lr"] * group["weight_decay"])
-            weights.sub_(
-                update.reshape(weights.shape), alpha=group["lr"] * _ADAM_RMS * math.sqrt(max(update.shape))
-            )
+            rate = group["lr"] * _ADAM_RMS * math.sqrt(max(update.shape))
+            weights.sub_(update.reshape(weights.shape), alpha=rate)
             weights.grad = None  # so that AdamW passes it over
         super().step(closure)

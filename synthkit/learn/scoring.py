@@ -1,36 +1,170 @@
-"""A model's scores on held-out audio, and where it fails: by SNR, by polyphony, and clip by clip.
+"""The held-out sets, a model's scores on them, and where it fails: by SNR, by polyphony, and clip by clip.
 
 Hits and false alarms are those of the `intersection` scores, event by event.
 """
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from operator import attrgetter
-from typing import Any
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
 
 import numpy as np
 
-from synthkit.clip import Clip, Event, to_samples
+from synthkit.clip import Clip, Event, merge_overlaps, table_events, to_samples
+from synthkit.datasets import Dataset, Soundscapes
+from synthkit.datasets.leaks import recipe_recordings
+from synthkit.datasets.recordings import Recording
+from synthkit.datasets.soundscapes import SyntheticClips
+from synthkit.errors import SettingError
+from synthkit.formats.labels.rows import LIKELY
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.held_out import HeldOut, Labelled
 from synthkit.metrics import Provenance, Spans, count_intersections, evaluate, evaluate_scenes, evaluate_tags
 from synthkit.metrics.counts import FALSE_ALARMS, MISSES, ratio
-from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, estimate
+from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, estimate, sources_by_class
 from synthkit.metrics.ranking import rank_segments
 from synthkit.metrics.spans import Flags, Floats, Integers
 from synthkit.metrics.truth import GroundTruth
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.inference import AudioReader, Detection, postprocessed, predict_frames
+from synthkit.models.inference import AudioReader, Detection, predict_frames
 from synthkit.models.postprocessing import postprocess
-from synthkit.plan import Decibels, Seconds
+from synthkit.plan import Decibels, Plan, Seconds, clip_id
+from synthkit.recipe import Recipe
 from synthkit.runtime.progress import progress_bar
 
+TRAIN, VALIDATE = "train", "validate"
 _VALIDATED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
 _VALIDATED_PIECE: Seconds = 60
+Span = tuple[str, Recording, Seconds, Seconds]
+"""A recording's name, its file, and a start and an end in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Labelled:
+    """What is known about one clip, or one reviewed span of a recording."""
+
+    name: str
+    events: Sequence[Event]
+    scene: str | None
+    recording: str
+    """Of a synthetic clip, that of its background, which decides its scene."""
+    sources: Mapping[str, set[str]] = field(default_factory=dict)
+    """For each class of a synthetic clip, the recordings that its events come from."""
+    plan: Plan | None = None
+    instances: Sequence[Event] = ()
+    """A synthetic clip's events before they were merged, which know their origins in the plan."""
+
+
 Example = tuple[Labelled, AudioReader]
+
+
+@dataclass(frozen=True)
+class SyntheticSet:
+    """Clips of a recipe or of a dataset, which last about `duration` each."""
+
+    clips: SyntheticClips
+    duration: Seconds
+    audio: Literal["synthetic"] = "synthetic"
+    weak: bool = False
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    @property
+    def seconds(self) -> Seconds:
+        return len(self) * self.duration
+
+    @property
+    def has_events(self) -> bool:
+        plans = map(self.clips.plan, range(len(self)))
+        return any(event.labelling != "none" for plan in plans for event in plan.events)
+
+    def example(self, index: int, config: ModelConfig) -> Example:
+        clip, name = self.clips[index], clip_id(self.clips.split, index)
+        sources = sources_by_class(self.clips.recordings(index))
+        layers = self.clips.scene_plan(clip.plan).backgrounds if clip.plan else ()
+        # Generated noise has no source, and is new in every clip.
+        recording = next((f"{each.source.bank}/{each.source.file}" for each in layers if each.source), name)
+        events = table_events(clip.events)
+        known = Labelled(name, events, clip.scene, recording, sources, clip.plan, clip.events)
+        return known, AudioReader.of_clip(clip, config, name)
+
+
+@dataclass(frozen=True)
+class RealSet:
+    """Each reviewed span is scored as a clip of its own, so that unreviewed audio counts for nothing."""
+
+    spans: list[Span]
+    weak: bool
+    audio: Literal["real"] = "real"
+
+    def __len__(self) -> int:
+        return len(self.spans)
+
+    @property
+    def seconds(self) -> Seconds:
+        return sum(end - start for _, _, start, end in self.spans)
+
+    @property
+    def has_events(self) -> bool:
+        return any(file.events for _, file, _, _ in self.spans)
+
+    def example(self, index: int, config: ModelConfig) -> Example:
+        recording, file, start, end = self.spans[index]
+        events = [event for event in file.events_in(start, end - start) if event.weight >= LIKELY]
+        known = Labelled(f"{recording} from {start:.3f} s", merge_overlaps(events), file.scene, recording)
+        return known, AudioReader.of_file(file.path, config, start, end)
+
+
+HeldOut = SyntheticSet | RealSet
+
+
+def usual_duration(recipe: Recipe) -> Seconds:
+    """The median length of a clip, averaged over the scenes."""
+    lengths = [scene.duration or recipe.audio.duration for scene in recipe.scenes.values()]
+    return fmean(length.at(0.5) for length in lengths or [recipe.audio.duration])
+
+
+def synthetic_splits(recipe: Recipe, data: Path | None) -> list[str]:
+    """The splits that have clips. A recipe without scenes has only its recordings."""
+    counts = Dataset(data).splits if data else recipe.splits if recipe.scenes else {}
+    return [split for split, count in counts.items() if count]
+
+
+def held_out_sets(recipe: Recipe, classes: Sequence[str], data: Path | None = None) -> dict[str, HeldOut]:
+    """Every split but train, real recordings first.
+
+    Real recordings with strong labels take their split's name, and its clips are then `SPLIT_synthetic`.
+    Those with weak labels are `SPLIT_weak`.
+    """
+    found: dict[str, HeldOut] = {}
+
+    def add(name: str, held_out: HeldOut) -> None:
+        if found.setdefault(name, held_out) is not held_out:
+            raise SettingError(("splits",), f"two sets of scores would be named {name!r}; rename that split")
+
+    for split in dict.fromkeys(each.split for each in recipe.recordings.values() if each.split != TRAIN):
+        spans: dict[str, list[Span]] = {"strong": [], "weak": []}
+        for name, recordings in recipe_recordings(recipe, split).items():
+            if recordings.settings.supervision == "none":
+                raise SettingError(("recordings", name), f"recordings in the split {split!r} need `labels`")
+            recordings.check_classes(classes)
+            for file in recordings.files:
+                spans[file.supervision] += [(f"{name}/{file.name}", file, *span) for span in file.reviewed]
+        for kind, name in ("strong", split), ("weak", f"{split}_weak"):
+            if spans[kind]:
+                add(name, RealSet(spans[kind], weak=kind == "weak"))
+    for split in synthetic_splits(recipe, data):
+        if split != TRAIN:
+            clips = Soundscapes(recipe, split) if data is None else Dataset(data).split(split)
+            name = f"{split}_synthetic" if split in found else split
+            add(name, SyntheticSet(clips, usual_duration(recipe)))
+    return found
 
 
 @dataclass(frozen=True)
@@ -39,6 +173,11 @@ class Predictions:
 
     labels: list[Labelled]
     predictions: list[Detection]
+
+    def provenance(self, audio: Literal["real", "synthetic"]) -> Provenance:
+        if audio == "real":
+            return Provenance(audio, recordings={known.name: known.recording for known in self.labels})
+        return Provenance(audio, sources={known.name: known.sources for known in self.labels})
 
     @property
     def scores(self) -> list[FrameScores]:
@@ -70,8 +209,12 @@ def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool 
 
 def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:
     """An evenly spread part of a set, small enough to score often."""
-    if held_out.seconds > _VALIDATED:
-        held_out = held_out.in_pieces(_VALIDATED_PIECE)
+    if isinstance(held_out, RealSet) and held_out.seconds > _VALIDATED:
+        pieces = []
+        for name, file, start, end in held_out.spans:
+            edges = np.linspace(start, end, math.ceil((end - start) / _VALIDATED_PIECE) + 1).tolist()
+            pieces += [(name, file, *piece) for piece in pairwise(edges)]
+        held_out = replace(held_out, spans=pieces)
     count = min(max(round(len(held_out) * _VALIDATED / held_out.seconds), 1), len(held_out))
     return [held_out.example(number * len(held_out) // count, config) for number in range(count)]
 
@@ -89,17 +232,10 @@ def validation_metric(model: Detector, examples: Iterable[Example]) -> float:
     return float(np.mean(parts)) if parts else 0.0
 
 
-def provenance_of(held_out: HeldOut, predicted: Predictions) -> Provenance:
-    if held_out.audio == "real":
-        return Provenance("real", recordings={known.name: known.recording for known in predicted.labels})
-    return Provenance("synthetic", sources={known.name: known.sources for known in predicted.labels})
-
-
 def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
     """The result of `synthkit.metrics.evaluate`, or of `evaluate_tags` for weak labels, plus `scenes`."""
     labels, classes = predicted.labels, model.config.classes
-    names = [known.name for known in labels]
-    provenance = provenance_of(held_out, predicted)
+    names, provenance = [known.name for known in labels], predicted.provenance(held_out.audio)
     result: Mapping[str, Any] = {"audio": held_out.audio, "clips": len(labels)}
     if classes:
         events, scores = postprocess(predicted.scores, model.postprocessing)
@@ -141,11 +277,6 @@ Judged = list[tuple[Event, bool]]
 """Events, each with whether it is a miss or a false alarm."""
 
 
-def outcomes_of(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
-    found = postprocessed(model, predicted.predictions)
-    return outcomes(predicted.labels, found, model.config.classes, provenance_of(held_out, predicted))
-
-
 def outcomes(
     labels: list[Labelled], found: list[Detection], classes: list[str], provenance: Provenance
 ) -> Json:
@@ -158,13 +289,19 @@ def outcomes(
     references = [_with_origins(events, known) for events, known in zip(references, labels, strict=True)]
     snr = np.array([_snr(e, known) for events, known in zip(references, labels, strict=True) for e in events])
     polyphony = np.array([most for events in references for most in _polyphonies(events)], float)
+    finite = snr[np.isfinite(snr)]
+    steps = math.ceil(np.ptp(finite) / _SNR_STEP / _MOST_SNR_BINS) if len(finite) else 1
+    snr_bins = np.floor(snr / (_SNR_STEP * max(steps, 1)))
     resampler = Resampler([known.name for known in labels], classes, provenance, RESAMPLES)
 
-    judged = zip(_judged(references, missed), _judged(detections, false), strict=True)
-    excerpts = [_worst_excerpt(*clip, each.duration) for clip, each in zip(judged, found, strict=True)]
+    is_miss, is_false = iter(missed.tolist()), iter(false.tolist())
+    excerpts = [
+        _worst_excerpt([(e, next(is_miss)) for e in true], [(e, next(is_false)) for e in own], each.duration)
+        for true, own, each in zip(references, detections, found, strict=True)
+    ]
     worst = sorted(enumerate(excerpts), key=lambda pair: (-pair[1]["errors"], -pair[1]["seconds"]))
     return {
-        "recall_by_snr": _recall_by(snr, _snr_bins(snr), ~missed, reference, resampler),
+        "recall_by_snr": _recall_by(snr, snr_bins, ~missed, reference, resampler),
         "recall_by_polyphony": _recall_by(polyphony, polyphony, ~missed, reference, resampler),
         "worst": [
             {"index": index, "name": labels[index].name, **excerpt}
@@ -180,11 +317,6 @@ def excerpt_of(held_out: HeldOut, config: ModelConfig, worst: Json) -> Clip:
     first, end = (to_samples(worst[edge], config.sample_rate) for edge in ("start", "end"))
     audio = reader.read(first, max(end - first, 1))
     return Clip(audio, config.sample_rate, scene=known.scene, plan=known.plan)
-
-
-def _judged(clips: list[list[Event]], wrong: Flags) -> list[Judged]:
-    verdicts = iter(wrong.tolist())
-    return [[(event, next(verdicts)) for event in events] for events in clips]
 
 
 def _snr(event: Event, known: Labelled) -> Decibels:
@@ -217,12 +349,6 @@ def _polyphonies(events: list[Event]) -> list[int]:
     ]
 
 
-def _snr_bins(snr: Floats) -> Floats:
-    known = snr[np.isfinite(snr)]
-    steps = math.ceil(np.ptp(known) / _SNR_STEP / _MOST_SNR_BINS) if len(known) else 1
-    return np.floor(snr / (_SNR_STEP * max(steps, 1)))
-
-
 def _recall_by(
     values: Floats, bins: Floats, hit: Flags, reference: Spans, resampler: Resampler
 ) -> list[Json]:
@@ -242,18 +368,15 @@ def _recall_by(
         own = numbers == number
         independent = resampler.independent(spans.clip[own], spans.label[own])[spans.label[own]].max()
         units = min(int(independent), len(np.unique(cells[own])))
-        rows.append(
-            {"at": float(values[known][own].mean()), "events": int(own.sum())} | estimate(replicates, units)
-        )
+        row = {"at": float(values[known][own].mean()), "events": int(own.sum())}
+        rows.append(row | estimate(replicates, units))
     return rows
 
 
 def _worst_excerpt(references: Judged, detections: Judged, duration: Seconds) -> Json:
     onsets = sorted(event.onset for event, wrong in references + detections if wrong)
-    starts = (max(min(onset - _LEAD_IN, duration - _EXCERPT), 0.0) for onset in onsets)
-    start = max(
-        starts, key=lambda at: bisect_left(onsets, at + _EXCERPT) - bisect_left(onsets, at), default=0.0
-    )
+    starts = [max(min(onset - _LEAD_IN, duration - _EXCERPT), 0.0) for onset in onsets] or [0.0]
+    start = max(starts, key=lambda at: bisect_left(onsets, at + _EXCERPT) - bisect_left(onsets, at))
     end = min(start + _EXCERPT, duration)
     shown = {
         side: [(event, wrong) for event, wrong in judged if event.onset < end and event.offset > start]

@@ -18,7 +18,7 @@ from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
-from synthkit.learn.held_out import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
+from synthkit.learn.scoring import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.frontends import Frontend
 from synthkit.models.inference import device_named
@@ -111,8 +111,7 @@ def prepare_training(
     with recipe.locating_errors():
         if settings.module and module is None:
             module = ModuleFile(settings.module.file, settings.module.name)
-        _check_device(settings)
-        _check_splits(recipe, data)
+        _check_resources(recipe, data)
         named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
         config = _model_config(recipe, named.classes, named.scenes, module)
         model = _new_model(recipe, config, module)
@@ -122,16 +121,14 @@ def prepare_training(
         pairs = recipe_datasets(recipe, TRAIN, data=data, classes=named.classes, scenes=named.scenes, **audio)
         sources, has_teacher = _with_supervision(recipe, pairs, data)
     frontend = type(model.frontend)
-    identity: dict[str, Any] = recipe.to_data() | {
-        "design": config.model_dump(mode="json"),
-        "synthkit": __version__,
-        "data": data and str(data.resolve()),
-    }
+    design = config.model_dump(mode="json")
+    identity: dict[str, Any] = recipe.to_data() | {"design": design, "synthkit": __version__}
     identity.pop("benchmark", None)
     for key in "workers", "accelerator":
         identity["train"].pop(key, None)
     banks = open_catalog(recipe).fingerprints if data is None else read_index(data)
-    identity |= {"sounds": banks} | _other_inputs(recipe, module, frontend)
+    identity |= {"data": data and str(data.resolve()), "sounds": banks}
+    identity |= _other_inputs(recipe, module, frontend)
     return TrainingSetup(recipe, config, module, frontend, sources, has_teacher, held_out, identity)
 
 
@@ -153,17 +150,14 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type)
     return found
 
 
-def _check_device(settings: TrainSettings) -> None:
-    gpus = torch.cuda.device_count()
+def _check_resources(recipe: Recipe, data: Path | None) -> None:
+    """Refuse a training that lacks its GPUs or its splits."""
+    settings, gpus = recipe.train, torch.cuda.device_count()
     wants_cuda = settings.accelerator == "cuda" or (settings.accelerator == "auto" and gpus)
     if wants_cuda and gpus < settings.devices:
         key = "devices" if gpus else "accelerator"
         raise SettingError(("train", key), f"needs {settings.devices} CUDA device(s), but torch finds {gpus}")
-
-
-def _check_splits(recipe: Recipe, data: Path | None) -> None:
-    splits = synthetic_splits(recipe, data)
-    real = recipe.recordings.values()
+    splits, real = synthetic_splits(recipe, data), recipe.recordings.values()
     have = {*splits, *(each.split for each in real if each.split == TRAIN or each.supervision == "strong")}
     for split, use in (TRAIN, "to learn from"), (VALIDATE, "to choose the checkpoint and the thresholds on"):
         if split not in have:
@@ -247,9 +241,8 @@ def _with_supervision(
         for kind, (start, stop) in zip(settings.supervision, pairwise(bounds), strict=True):
             if start == stop:
                 raise SettingError(("train", "supervision", kind), f"is not one of the {len(whole)} clips")
-            part = SoundscapeDataset(
-                Subset(whole.source, range(start, stop), kind), hop=whole.hop, fresh=fresh
-            )
+            clips = Subset(whole.source, range(start, stop), kind)
+            part = SoundscapeDataset(clips, hop=whole.hop, fresh=fresh)
             sources.append(((part, share / len(settings.supervision)), kind))
     kinds = {kind for _, kind in sources}
     if kinds == {"none"}:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from synthkit.errors import SynthkitError
-from synthkit.learn.held_out import VALIDATE
 from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_checkpoint, write_log
-from synthkit.learn.scoring import OUTCOMES, outcomes_of, predict, score
+from synthkit.learn.scoring import OUTCOMES, VALIDATE, outcomes, predict, score
 from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
 from synthkit.metrics import Evaluation, SceneResult
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
+from synthkit.models.inference import postprocessed
 from synthkit.models.postprocessing import tune
 from synthkit.models.store import DESCRIPTION, WEIGHTS, encoder_factory, load_model, model_folder, save_model
 from synthkit.recipe import RecipeLike, load_recipe
@@ -160,27 +160,28 @@ def run_training(
 
 
 def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
-    settings = setup.recipe.train
+    settings, classes = setup.recipe.train, setup.config.classes
     parts, log, _ = read_checkpoint(folder)
     write_log(folder, log)  # a kill may have come between the last checkpoint and its line
     model = setup.new_model()
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)
     validate = predict(model, setup.held_out[VALIDATE], "Tuning on validate", progress)
-    if model.config.classes:
+    if classes:
         references = [known.events for known in validate.labels]
         model.postprocessing = tune(validate.scores, references, model.hop, settings.tune)
     scores: dict[str, Json] = {}
-    outcomes: dict[str, Json] = {}
+    errors: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
         predicted = validate if name == VALIDATE else predict(model, held_out, f"Scoring {name}", progress)
         scores[name] = score(model, held_out, predicted) | {"tuned_here": name == VALIDATE}
-        if model.config.classes and not held_out.weak:
-            outcomes[name] = outcomes_of(model, held_out, predicted)
+        if classes and not held_out.weak:
+            found = postprocessed(model, predicted.predictions)
+            errors[name] = outcomes(predicted.labels, found, classes, predicted.provenance(held_out.audio))
     note = "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
     scores[VALIDATE].setdefault("notes", []).append(note)
     write_json(folder / SCORES, scores)
-    write_json(folder / OUTCOMES, outcomes)
+    write_json(folder / OUTCOMES, errors)
     training: TrainingSummary = {
         "model": "your own module" if setup.module else settings.model,
         "parameters": sum(each.numel() for each in model.parameters()),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from traceback import extract_tb
 from typing import Literal, NamedTuple
@@ -148,15 +149,10 @@ class Detector(nn.Module):
             probe = self.frontend.encoder_input(probe)
         _, channels, bands, _ = probe.shape
         self.standardise = nn.BatchNorm1d(channels * bands).requires_grad_(False)
+        if (factory := partial(Crnn, settings=config.network) if config.network else module) is None:
+            raise SynthkitError("this model has an encoder of your own; name it with --module FILE.py:NAME")
         with explaining_failure("the encoder"):
-            if config.network is not None:
-                self.encoder: nn.Module = Crnn(channels, bands, config.network)
-            elif module is not None:
-                self.encoder = module(channels, bands)
-            else:
-                raise SynthkitError(
-                    "this model has an encoder of your own; name it with --module FILE.py:NAME"
-                )
+            self.encoder: nn.Module = factory(channels, bands)
             self.pool, width = _output_shape(self.encoder, probe)
         self.hop_samples = self.frontend.hop * self.pool
         self.head = nn.Linear(width, len(self.outputs))
@@ -228,14 +224,11 @@ def explaining_failure(part: str) -> Iterator[None]:
 
 def _frontend(config: ModelConfig) -> Frontend:
     kind = config.features.kind
-    frontend: Frontend = (
-        FRONTENDS.named(kind)(config.features, config.sample_rate).requires_grad_(False).eval()
-    )
+    frontend: Frontend = FRONTENDS.named(kind)(config.features, config.sample_rate)
+    frontend.requires_grad_(False).eval()
     # Frames that are not `hop` apart would put every label in the wrong place.
-    audio, wanted = (
-        torch.zeros(1, config.channels, 64 * frontend.hop),
-        (1, config.channels, frontend.bands, 64),
-    )
+    audio = torch.zeros(1, config.channels, 64 * frontend.hop)
+    wanted = 1, config.channels, frontend.bands, 64
     if (found := tuple(frontend.extract(audio).shape)) != wanted:
         raise SynthkitError(
             f"the front end {kind!r} turns audio shaped {tuple(audio.shape)} into {found}; it must return "

@@ -87,10 +87,8 @@ class Frontend(nn.Module):
 
     def encoder_input(self, features: Tensor) -> Tensor:
         """The finished features. If the settings ask for it, their moving average is added as further channels."""
-        features, frames = self.finish(features), len(self._smoother)
-        return (
-            torch.cat((features, _filtered(features, self._smoother, frames // 2)), 1) if frames else features
-        )
+        features, taps = self.finish(features), self._smoother
+        return torch.cat((features, _filtered(features, taps, len(taps) // 2)), 1) if len(taps) else features
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, so that a pretrained model's dropout and batch norm do not change it."""
@@ -134,9 +132,8 @@ def _mel_edges(bands: int, low: float, high: float) -> NDArray[np.float64]:
     """In Hz, evenly spaced on Slaney's scale. Band k rises from edge k, and has fallen by edge k + 2."""
     ends = np.array([low, high])
     knee = _BREAK_HZ / _LINEAR_HZ_PER_MEL
-    first, last = np.minimum(ends / _LINEAR_HZ_PER_MEL, knee) + (
-        np.log(np.maximum(ends / _BREAK_HZ, 1)) / _LOG_STEP
-    )
+    above_knee = np.log(np.maximum(ends / _BREAK_HZ, 1)) / _LOG_STEP
+    first, last = np.minimum(ends / _LINEAR_HZ_PER_MEL, knee) + above_knee
     mels = np.linspace(first, last, bands + 2)
     return np.minimum(mels, knee) * _LINEAR_HZ_PER_MEL * np.exp(np.maximum(mels - knee, 0) * _LOG_STEP)
 

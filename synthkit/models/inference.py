@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -47,12 +48,8 @@ class AudioReader:
     read: Callable[[int, int], Audio]
 
     @classmethod
-    def of_file(cls, path: Path, config: ModelConfig) -> "AudioReader":
-        return cls.of_span(path, 0, audio_info(path).duration, config)
-
-    @classmethod
-    def of_span(cls, path: Path, start: Seconds, end: Seconds, config: ModelConfig) -> "AudioReader":
-        rate = config.sample_rate
+    def of_file(cls, path: Path, config: ModelConfig, start: Seconds = 0, end: Seconds | None = None) -> Self:
+        rate, end = config.sample_rate, audio_info(path).duration if end is None else end
 
         def read(first: int, count: int) -> Audio:
             begin = (to_samples(start, rate) + first) / rate
@@ -61,7 +58,7 @@ class AudioReader:
         return cls(str(path), end - start, read)
 
     @classmethod
-    def of_clip(cls, clip: Clip, config: ModelConfig, name: str = "the clip") -> "AudioReader":
+    def of_clip(cls, clip: Clip, config: ModelConfig, name: str = "the clip") -> Self:
         audio = with_channels(without_offsets(clip.audio, clip.sample_rate), config.channels)
         audio = resampled(audio, clip.sample_rate, config.sample_rate)
         return cls(name, clip.duration, lambda first, count: fitted(audio[:, first:], count))
@@ -153,10 +150,8 @@ def postprocessed(model: Detector, raw: list[Detection]) -> list[Detection]:
     """With the scores filtered, and the events filled in."""
     if not model.config.classes:
         return raw
-    found = postprocess([each.scores for each in raw if each.scores], model.postprocessing)
-    return [
-        replace(each, events=events, scores=scores) for each, events, scores in zip(raw, *found, strict=True)
-    ]
+    events, scores = postprocess([each.scores for each in raw if each.scores], model.postprocessing)
+    return [replace(each, events=events[at], scores=scores[at]) for at, each in enumerate(raw)]
 
 
 def predict_frames(
@@ -209,7 +204,11 @@ def _windows(model: Detector, readers: Iterable[AudioReader]) -> Iterator[_Windo
             if needed > stop:
                 # The audio of the last window is kept, so that nothing is decoded or resampled twice.
                 more = min(max(needed - stop, ahead), frames - stop)
-                fresh = _finite(reader, stop * hop, more * hop, rate)
+                fresh = reader.read(stop * hop, more * hop)
+                if not (finite := np.isfinite(fresh)).all():
+                    # To the second below, since resampling spreads one bad sample over its neighbours.
+                    at = (stop * hop + finite.all(axis=0).argmin()) // rate
+                    raise SynthkitError(f"{reader.name}: holds NaN or infinite samples after {at} s")
                 held = np.concatenate((held[:, (begin - first) * hop :], fresh), axis=1)
                 first, stop = begin, stop + more
             around = held[:, (begin - first) * hop : (needed - first) * hop]
@@ -217,15 +216,6 @@ def _windows(model: Detector, readers: Iterable[AudioReader]) -> Iterator[_Windo
             window = slice((start - begin) * hop, (end - begin) * hop)
             audio, sounding = without_dropouts(around, recorded, window, rate, hop)
             yield _Window(number, reader.duration, frames, start, audio, sounding)
-
-
-def _finite(reader: AudioReader, first: int, count: int, rate: int) -> Audio:
-    audio = reader.read(first, count)
-    if not (finite := np.isfinite(audio)).all():
-        # To the second below, since resampling spreads one bad sample over its neighbours.
-        at = (first + finite.all(axis=0).argmin()) // rate
-        raise SynthkitError(f"{reader.name}: holds NaN or infinite samples after {at} s")
-    return audio
 
 
 def _scored(model: Detector, windows: Iterator[_Window]) -> Iterator[tuple[_Window, NDArray[np.float32]]]:

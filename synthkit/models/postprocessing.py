@@ -65,9 +65,8 @@ class _ClassScores:
         continued[self._starts] = False
         first = np.flatnonzero(active & ~continued)
         last = np.flatnonzero(active & ~np.append(continued[1:], False))
-        runs = Spans(
-            self._clip[first], np.full(len(first), self.label), self._onset[first], self._offset[last]
-        )
+        labels = np.full(len(first), self.label)
+        runs = Spans(self._clip[first], labels, self._onset[first], self._offset[last])
         joined = runs.merged(candidate.gap - _ROUNDING)
         return joined.take(joined.duration >= candidate.shortest - _ROUNDING)
 
@@ -113,8 +112,7 @@ def tune(
     grid: Grid = {"median": medians, "gap": _GAPS, "shortest": _SHORTEST}
     if settings.false_alarms_per_hour is not None:
         allowed = settings.false_alarms_per_hour * sum(each.edges[-1] for each in scores) / 3600
-        found = [_within_budget(column, reference, allowed, grid) for column, reference in parts]
-        return dict(zip(classes, found, strict=True))
+        return {name: _within_budget(*part, allowed, grid) for name, part in zip(classes, parts, strict=True)}
 
     f1s = [_f1(column, reference, settings) if len(reference) else None for column, reference in parts]
     plain = [PostProcessing(threshold=value) for value in sorted(_F1_THRESHOLDS, key=lambda t: abs(t - 0.5))]

@@ -360,7 +360,3 @@ class TrainSettings(Settings):
         if self.module and self.network.model_fields_set:
             raise BadKeyError("network", "`network` describes the CRNN, which `module` replaces; keep one")
         return self
-
-    @property
-    def steps_per_check(self) -> int:
-        return self.check_every or min(max(-(-self.steps // 8), 50), 1000)

@@ -8,7 +8,7 @@ import synthkit as sk
 from synthkit.clip import table_events
 from synthkit.datasets.audit import audit
 from synthkit.experiments.benchmark.systems import fill_cell, read_cell
-from synthkit.learn.held_out import SyntheticSet
+from synthkit.learn.scoring import SyntheticSet
 from tests.learn.tones import write_recipe, write_recording
 
 MIXES = {

@@ -7,8 +7,7 @@ import numpy as np
 
 from synthkit import Clip, Event
 from synthkit.datasets.recordings import Recording
-from synthkit.learn.held_out import RealSet, SyntheticSet
-from synthkit.learn.scoring import validation_examples
+from synthkit.learn.scoring import RealSet, SyntheticSet, validation_examples
 
 
 class Clips(list):

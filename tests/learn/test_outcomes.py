@@ -1,8 +1,7 @@
 import pytest
 
 from synthkit.clip import Event, merge_overlaps
-from synthkit.learn.held_out import Labelled
-from synthkit.learn.scoring import outcomes
+from synthkit.learn.scoring import Labelled, outcomes
 from synthkit.metrics import Provenance
 from synthkit.models.inference import Detection
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, SourceRef
