@@ -75,7 +75,7 @@ def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) 
         )
         try:
             # Fabric cannot pass a frozen dataclass as an argument.
-            fabric.launch(partial(_fit_process, setup, folder, hardware, progress))
+            fabric.launch(partial(_fit_rank, setup, folder, hardware, progress))
         except Exception as error:
             # torch reports an error in another process as the text of its traceback.
             if ours := _OUR_ERROR.match(str(error)):
@@ -83,9 +83,7 @@ def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) 
             raise
 
 
-def _fit_process(
-    setup: TrainingSetup, folder: Path, hardware: Hardware, shown: bool, fabric: "Fabric"
-) -> None:
+def _fit_rank(setup: TrainingSetup, folder: Path, hardware: Hardware, shown: bool, fabric: "Fabric") -> None:
     with torch_threads(hardware.threads):
         _Loop(fabric, setup, hardware).run(folder, shown and fabric.is_global_zero)
     if hardware.devices > 1:

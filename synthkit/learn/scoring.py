@@ -190,6 +190,11 @@ class Predictions:
         return [(known, found.scene) for known, found in pairs if known.scene]
 
 
+def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Predictions:
+    with progress_bar(title, len(held_out), progress) as advance:
+        return _predictions(model, (held_out.example(i, model.config) for i in range(len(held_out))), advance)
+
+
 def _predictions(model: Detector, examples: Iterable[Example], advance: Callable[[int], None]) -> Predictions:
     labels = []
 
@@ -200,11 +205,6 @@ def _predictions(model: Detector, examples: Iterable[Example], advance: Callable
             advance(1)
 
     return Predictions(labels, list(predict_frames(model, readers())))
-
-
-def predict(model: Detector, held_out: HeldOut, title: str = "", progress: bool = False) -> Predictions:
-    with progress_bar(title, len(held_out), progress) as advance:
-        return _predictions(model, (held_out.example(i, model.config) for i in range(len(held_out))), advance)
 
 
 def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:

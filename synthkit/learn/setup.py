@@ -32,6 +32,7 @@ from synthkit.store.layout import read_index
 from synthkit.store.recipes import user_code
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+Sources = list[tuple[SoundscapeDataset, float]]
 _MOST_WORKERS = 16
 _ULTRASONIC = 96_000
 """Hz. Nobody records above this rate except to capture ultrasound, so it is kept."""
@@ -84,7 +85,7 @@ class TrainingSetup:
     module: EncoderFactory | None
     frontend: type[Frontend]
     """Unpickling it makes a process of DDP import it, and so register it."""
-    sources: list[tuple[SoundscapeDataset, float]]
+    sources: Sources
     has_teacher: bool
     held_out: dict[str, HeldOut]
     identity: dict[str, Any]
@@ -113,7 +114,7 @@ def prepare_training(
             module = ModuleFile(settings.module.file, settings.module.name)
         _check_resources(recipe, data)
         named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
-        config = _model_config(recipe, named.classes, named.scenes, module)
+        config = _model_config(recipe, named, module)
         model = _new_model(recipe, config, module)
         held_out = held_out_sets(recipe, named.classes, data)
         _check_validate(recipe, config, held_out[VALIDATE])
@@ -135,10 +136,10 @@ def prepare_training(
 def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type) -> dict[str, Any]:
     """Fingerprints of what the recipe only names, so that a model is not kept once one of them is edited."""
     found: dict[str, Any] = user_code(recipe)
-    if module is not None:
-        found["train.module"] = (
-            checksum(module.file) if isinstance(module, ModuleFile) else fingerprint(module)
-        )
+    if isinstance(module, ModuleFile):
+        found["train.module"] = checksum(module.file)
+    elif module is not None:
+        found["train.module"] = fingerprint(module)
     if not is_built_in(frontend):
         found["front end"] = fingerprint(frontend)
     if recipe.train.start_from:
@@ -178,14 +179,12 @@ def _check_validate(recipe: Recipe, config: ModelConfig, validate: HeldOut) -> N
         raise SettingError(("recordings" if validate.audio == "real" else "splits",), cause)
 
 
-def _model_config(
-    recipe: Recipe, classes: list[str], scenes: list[str], module: EncoderFactory | None
-) -> ModelConfig:
+def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactory | None) -> ModelConfig:
     settings, chosen = recipe.train, preset(recipe.train.model)
     tasks = settings.tasks or chosen.tasks
-    if tasks != "events" and len(scenes) < 2:
+    if tasks != "events" and len(data.scenes) < 2:
         raise SettingError(("train", "tasks"), "telling scenes apart needs two or more; set `tasks: events`")
-    if tasks != "scenes" and not classes:
+    if tasks != "scenes" and not data.classes:
         raise SettingError(("train", "tasks"), "the recipe labels no events, so there are none to learn")
     features, network, channels = chosen.features, chosen.network, recipe.audio.channels
     rate = recipe.audio.sample_rate
@@ -202,8 +201,8 @@ def _model_config(
         bands = FRONTENDS.named(features.kind).default_bands(features, rate)
         features = features.model_copy(update={"bands": bands})
     return ModelConfig(
-        classes=[] if tasks == "scenes" else classes,
-        scenes=[] if tasks == "events" else scenes,
+        classes=[] if tasks == "scenes" else data.classes,
+        scenes=[] if tasks == "events" else data.scenes,
         sample_rate=rate,
         channels=channels,
         window=usual_duration(recipe),
@@ -226,9 +225,7 @@ def _new_model(recipe: Recipe, config: ModelConfig, module: EncoderFactory | Non
     return model
 
 
-def _with_supervision(
-    recipe: Recipe, pairs: list[tuple[SoundscapeDataset, float]], data: Path | None
-) -> tuple[list[tuple[SoundscapeDataset, float]], bool]:
+def _with_supervision(recipe: Recipe, pairs: Sources, data: Path | None) -> tuple[Sources, bool]:
     """Withhold labels as the recipe says. Each kind of supervision gets an equal part of the clips' share."""
     settings = recipe.train
     real = [each.supervision for each in recipe.recordings.values() if each.split == TRAIN]
