@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from synthkit.datasets import generate
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.experiments.benchmark import systems
-from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, digest, settings_of
-from synthkit.experiments.benchmark.results import BenchmarkResults, results_of, write_results
-from synthkit.experiments.benchmark.systems import Answer, Detect, Function, Run, fill_cell, read_cell
+from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, settings_of
+from synthkit.experiments.benchmark.results import BenchmarkResults, Runs, results_of, write_results
+from synthkit.experiments.benchmark.systems import Answer, Detect, Function, Run, fill_cell
 from synthkit.formats.columns import ColumnChoice
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path
@@ -82,9 +82,14 @@ def benchmark(
     recipe, folder, workers = load_recipe(recipe), checked_path(out), Workers(jobs, progress)
     own_recipe_file(folder, recipe)  # raises now, if a changed recipe would replace its own file
     with recipe.locating_errors():
-        if given:
-            _refuse_training_factors(recipe)
-        seeds, conditions = () if given else settings_of(recipe).seeds, conditions_of(recipe, workers)
+        for name, factor in (settings := settings_of(recipe)).factors.items():
+            if given and factor.changes == "train" and not factor.cross:
+                raise SettingError(
+                    ("benchmark", "factors", name, "changes"),
+                    "changes the training, so it means nothing to a system that synthkit does not train "
+                    f"here; leave it out with --set benchmark.factors.{name}=null",
+                )
+        seeds, conditions = () if given else settings.seeds, conditions_of(recipe, workers)
     output = _BenchmarkDir(folder, "benchmark.json", overwrite)
     if export:
         recipes = {folder / "clips" / each.file_name: each.clips.recipe for each in conditions}
@@ -97,32 +102,18 @@ def benchmark(
     elif detector:
         system = systems.function_system(detector)
     else:
-        from synthkit.experiments.benchmark.models import saved_model, trained_models
+        from synthkit.experiments.benchmark import models
 
-        system = (
-            saved_model(model, module, jobs)
-            if model
-            else trained_models(folder, seeds, overwrite, jobs, progress)
-        )
+        system = models.saved(model, module, jobs) if model else models.trained(output, seeds, workers)
     runs: dict[Condition, Sequence[Run]] = {}
     for condition in conditions:
         with recipe.locating_errors(), blaming(condition.factor, condition.name):
             runs[condition] = system.runs(condition)
     with output.open_for(recipe, system.name):
         _fill_missing(folder, runs, overwrite, progress)
-        results = results_of(recipe, system.name, seeds, runs, lambda *each: read_cell(_cell(folder, *each)))
+        results = results_of(recipe, system.name, seeds, runs, folder)
         write_results(folder, recipe, results)
     return results
-
-
-def _refuse_training_factors(recipe: Recipe) -> None:
-    for name, factor in settings_of(recipe).factors.items():
-        if factor.changes == "train" and not factor.cross:
-            raise SettingError(
-                ("benchmark", "factors", name, "changes"),
-                "changes the training, so it means nothing to a system that synthkit does not train here; "
-                f"leave it out with --set benchmark.factors.{name}=null",
-            )
 
 
 class _BenchmarkDir(OutputDir):
@@ -150,24 +141,16 @@ class _BenchmarkDir(OutputDir):
             yield
 
 
-def _cell(folder: Path, condition: Condition, run: Run) -> Path:
-    return folder / "cells" / f"{digest(condition.clips_digest, run.digest)}.npz"
-
-
-def _fill_missing(
-    folder: Path, runs: dict[Condition, Sequence[Run]], overwrite: bool, progress: bool
-) -> None:
+def _fill_missing(folder: Path, runs: Runs, overwrite: bool, progress: bool) -> None:
     """Run by run, so that each model is trained and loaded once."""
-    cells = {_cell(folder, condition, run): (condition, run) for condition in runs for run in runs[condition]}
+    cells = {run.cell_path(folder, each): (each, run) for each in runs for run in runs[each]}
     missing: dict[str | None, list[Path]] = {}
     for path, (_, run) in cells.items():
         if overwrite or run.digest is None or not path.exists():
             missing.setdefault(run.digest, []).append(path)
     if progress:
-        print(
-            f"{len(cells) - sum(map(len, missing.values()))} of {len(cells)} cells are finished",
-            file=sys.stderr,
-        )
+        finished = len(cells) - sum(map(len, missing.values()))
+        print(f"{finished} of {len(cells)} cells are finished", file=sys.stderr)
     for number, paths in enumerate(missing.values(), 1):
         condition, run = cells[paths[0]]
         if run.model and progress:

@@ -71,10 +71,10 @@ def blaming(factor: str, name: str) -> Iterator[None]:
 def conditions_of(recipe: Recipe, workers: Workers) -> list[Condition]:
     """Opens the banks of every condition, so that all mistakes in them surface now."""
     settings, base = settings_of(recipe), recipe.with_overrides({"benchmark": None})
+    split, conditions = settings.split, []
     # First without any condition, so that none is blamed for a mistake of the recipe's own.
-    own = _only(base, (settings.split,))
-    opened = {digest(own.to_data()): Soundscapes(own, settings.split, stems=False, workers=workers)}
-    conditions = []
+    own = _only(base, (split,))
+    opened = {digest(own.to_data()): Soundscapes(own, split, stems=False, workers=workers)}
     for factor in settings.factors:
         parts = list(settings.parts_of(factor))
         baseline = tuple(part.baseline or next(iter(part.levels)) for part in parts)
@@ -86,24 +86,20 @@ def conditions_of(recipe: Recipe, workers: Workers) -> list[Condition]:
                 overrides[part.changes] |= part.levels[level]
             with blaming(factor, name):
                 training = _only(_changed(base, overrides["train"]), TRAINING_SPLITS)
-                testing = _only(_changed(base, overrides["test"]), (settings.split,))
-                if not testing.splits.get(settings.split):
-                    raise SynthkitError(f"the split {settings.split!r} has no clips")
+                testing = _only(_changed(base, overrides["test"]), (split,))
+                if not testing.splits.get(split):
+                    raise SynthkitError(f"the split {split!r} has no clips")
                 if (key := digest(testing.to_data())) not in opened:
-                    opened[key] = Soundscapes(testing, settings.split, stems=False, workers=workers)
+                    opened[key] = Soundscapes(testing, split, stems=False, workers=workers)
                 clips, clips_digest = opened[key], _clips_digest(opened[key])
                 if (twin := seen.setdefault(digest(training.to_data(), clips_digest), name)) != name:
-                    raise SynthkitError(_same_as(twin, overrides["test"], settings.split))
+                    augments = any(key.startswith("augment") for key in overrides["test"])
+                    advice = f"; to augment the test clips, add `given: {{augment.splits: [{split}]}}`"
+                    raise SynthkitError(f"nothing differs from the condition {twin!r}{advice * augments}")
             conditions.append(
                 Condition(factor, levels, levels == baseline, training, clips, clips_digest, overrides)
             )
     return conditions
-
-
-def _same_as(twin: str, overrides: Overrides, split: str) -> str:
-    augments = any(key.startswith("augment") for key in overrides)
-    advice = f"; to augment the test clips, add `given: {{augment.splits: [{split}]}}`" * augments
-    return f"nothing differs from the condition {twin!r}{advice}"
 
 
 def _clips_digest(clips: Soundscapes) -> str:
@@ -115,9 +111,8 @@ def _clips_digest(clips: Soundscapes) -> str:
 
 def _only(recipe: Recipe, splits: tuple[str, ...]) -> Recipe:
     """The other splits stay, with no clips, since their names decide how the banks are divided."""
-    return recipe.with_overrides(
-        {"splits": {name: count * (name in splits) for name, count in recipe.splits.items()}}
-    )
+    counts = {name: count * (name in splits) for name, count in recipe.splits.items()}
+    return recipe.with_overrides({"splits": counts})
 
 
 def _changed(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:

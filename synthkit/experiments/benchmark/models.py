@@ -10,7 +10,7 @@ from synthkit.clip import Clip
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
-from synthkit.experiments.benchmark.systems import CheckedAnswer, Predictor, Run, System
+from synthkit.experiments.benchmark.systems import Answers, Predictor, Run, System
 from synthkit.learn.setup import TrainingSetup, prepare_training, torch_threads
 from synthkit.learn.training import run_training
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
@@ -19,12 +19,11 @@ from synthkit.models.postprocessing import postprocess
 from synthkit.models.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
 from synthkit.runtime.fingerprint import fingerprint
-from synthkit.runtime.workers import worker_count
+from synthkit.runtime.output import OutputDir
+from synthkit.runtime.workers import Workers, worker_count
 
 
-def _predict(
-    model: Detector, jobs: int | None, _: Condition, clips: Iterator[Clip]
-) -> Iterator[CheckedAnswer]:
+def _predict(model: Detector, jobs: int | None, _: Condition, clips: Iterator[Clip]) -> Answers:
     with torch_threads(worker_count(jobs)):
         frames = predict_frames(model, (AudioReader.of_clip(clip, model.config) for clip in clips))
         scores = [each.scores for each in frames if each.scores]
@@ -36,7 +35,7 @@ def _require_events(config: ModelConfig) -> None:
         raise SynthkitError("a benchmark scores events, and this model knows only scenes")
 
 
-def saved_model(path: str | Path, module: EncoderFactory | str | None, jobs: int | None) -> System:
+def saved(path: str | Path, module: EncoderFactory | str | None, jobs: int | None) -> System:
     module = ModuleFile.parse(module) if isinstance(module, str) else module
     folder, model = model_folder(path), load_model(path, module)
     _require_events(model.config)
@@ -49,15 +48,14 @@ def saved_model(path: str | Path, module: EncoderFactory | str | None, jobs: int
     return System(f"the model in {folder}", lambda _: [run])
 
 
-def trained_models(
-    folder: Path, seeds: Sequence[int], overwrite: bool, jobs: int | None, progress: bool
-) -> System:
+def trained(output: OutputDir, seeds: Sequence[int], workers: Workers) -> System:
     """Conditions that differ only in their test clips share their models."""
     planned: dict[str, tuple[Catalog, list[Run]]] = {}
 
     def train(setup: TrainingSetup, model: str) -> Predictor:
-        trained = run_training(setup, folder / model, jobs=jobs, overwrite=overwrite, progress=progress)
-        return partial(_predict, trained.model, jobs)
+        folder, jobs, progress = output.path / model, workers.jobs, workers.progress
+        done = run_training(setup, folder, jobs=jobs, overwrite=output.overwrite, progress=progress)
+        return partial(_predict, done.model, jobs)
 
     def run(recipe: Recipe, seed: int) -> Run:
         setup = prepare_training(recipe.with_overrides({"seed": recipe.seed + seed}))

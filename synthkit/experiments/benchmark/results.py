@@ -7,11 +7,10 @@ Student's t: there are too few seeds to resample.
 
 import math
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
-from itertools import groupby
 from pathlib import Path
 from statistics import fmean
 from typing import TypedDict
@@ -22,7 +21,7 @@ import orjson
 from synthkit import __version__
 from synthkit.errors import some_of
 from synthkit.experiments.benchmark.grid import Condition, settings_of
-from synthkit.experiments.benchmark.systems import Cell, Run
+from synthkit.experiments.benchmark.systems import Cell, Run, read_cell
 from synthkit.formats.tables import write_csv
 from synthkit.metrics import Provenance, count_events, count_intersections, count_segments
 from synthkit.metrics.counts import DCASE, psds_presets, rates, ratio, resampled_totals
@@ -46,6 +45,7 @@ METRICS = {
     "segment_recall": "Segment recall",
     "segment_error_rate": "Segment error rate",
 }
+_MOST = {name: math.inf if name.endswith("error_rate") else 1.0 for name in METRICS}
 Runs = Mapping[Condition, Sequence[Run]]
 _LIBRARIES = ("numpy", "scipy", "numba", "soundfile", "soxr", "pyroomacoustics", "torch", "lightning")
 _FACTS = ("clips", "paired_share", "mean_polyphony", "lost_events", "always_on_segment_f1")
@@ -72,8 +72,10 @@ class BenchmarkResults(TypedDict):
     recipe: Json
 
 
-def _factor_results(recipe: Recipe, name: str, cells: dict[Condition, list[Cell]], runs: Runs) -> Json:
-    conditions, settings = list(cells), settings_of(recipe)
+def _factor_results(recipe: Recipe, name: str, runs: Runs, folder: Path) -> Json:
+    """Only one factor's cells are held at a time."""
+    conditions, settings = [each for each in runs if each.factor == name], settings_of(recipe)
+    cells = {each: [read_cell(run.cell_path(folder, each)) for run in runs[each]] for each in conditions}
     baseline = [each.is_baseline for each in conditions].index(True)
     rows = [
         {
@@ -113,16 +115,8 @@ def _notes(cells: dict[Condition, list[Cell]], rows: Sequence[Json]) -> Iterator
         )
 
 
-def results_of(
-    recipe: Recipe, system: str, seeds: Sequence[int], runs: Runs, read: Callable[[Condition, Run], Cell]
-) -> BenchmarkResults:
-    """Cells are `read` one factor at a time."""
-    factors = {
-        name: _factor_results(
-            recipe, name, {each: [read(each, run) for run in runs[each]] for each in own}, runs
-        )
-        for name, own in groupby(runs, lambda condition: condition.factor)
-    }
+def results_of(recipe: Recipe, system: str, seeds: Sequence[int], runs: Runs, out: Path) -> BenchmarkResults:
+    factors = {name: _factor_results(recipe, name, runs, out) for name in settings_of(recipe).factors}
     versions = {"synthkit": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         with suppress(metadata.PackageNotFoundError):
@@ -194,30 +188,19 @@ def compare(conditions: Sequence[Sequence[Cell]], baseline: int) -> list[Json]:
     for each in (each for own in conditions for each in own[0].truth):
         uses.setdefault(each.name, []).extend(each.recordings)
     sources = {name: sources_by_class(own) for name, own in uses.items()}
-    labels = {
-        e.label for cell in cells for clip in (*cell.found, *(k.events for k in cell.truth)) for e in clip
-    }
-    classes = sorted(labels.union(*sources.values())) or ["event"]
+    clips = (clip for cell in cells for clip in (*cell.found, *(each.events for each in cell.truth)))
+    classes = sorted({event.label for clip in clips for event in clip}.union(*sources.values())) or ["event"]
     # Names come in the order of their index, also if one condition has more clips than another.
     resampler = Resampler(list(sources), classes, Provenance("synthetic", sources=sources), RESAMPLES)
     scores = [_replicates(own, classes, resampler) for own in conditions]
-    return [
-        _facts(own[0], conditions[baseline][0], classes)
-        | {
-            "scores": {name: _estimate(score[name], 0, _most(name)) for name in METRICS},
-            "differences": None
-            if number == baseline
-            else {
-                name: _estimate(score[name] - scores[baseline][name], -_most(name), _most(name))
-                for name in METRICS
-            },
-        }
-        for number, (own, score) in enumerate(zip(conditions, scores, strict=True))
-    ]
-
-
-def _most(metric: str) -> float:
-    return math.inf if metric.endswith("error_rate") else 1.0
+    base, rows = scores[baseline], []
+    for at, (own, score) in enumerate(zip(conditions, scores, strict=True)):
+        values, gaps = {name: _estimate(score[name], 0, most) for name, most in _MOST.items()}, None
+        if at != baseline:
+            gaps = {name: _estimate(score[name] - base[name], -most, most) for name, most in _MOST.items()}
+        facts = _facts(own[0], conditions[baseline][0], classes)
+        rows.append(facts | {"scores": values, "differences": gaps})
+    return rows
 
 
 def _replicates(cells: Sequence[Cell], classes: Sequence[str], resampler: Resampler) -> Mapping[str, Floats]:
@@ -276,13 +259,12 @@ def _facts(cell: Cell, baseline: Cell, classes: Sequence[str]) -> Json:
     reference, durations = _reference(cell, classes)
     active = on_grid(reference, DCASE.segment, durations)
     mean_active = ratio(active.duration.sum(), len(np.unique(active.label)))
+    segments = segments_until(durations, DCASE.segment).sum()
     sources = sources_by_class(use for each in cell.truth for use in each.recordings)
     return {
         "clips": len(cell.truth),
         "recordings": {label: len(sources[label]) for label in sorted(sources)},
-        "always_on_segment_f1": number(
-            always_on_f1(mean_active, segments_until(durations, DCASE.segment).sum())
-        ),
+        "always_on_segment_f1": number(always_on_f1(mean_active, segments)),
         "labels": sum(len(each.events) for each in cell.truth),
         "lost_events": sum(each.lost for each in cell.truth),
         "mean_polyphony": fmean(each.polyphony for each in cell.truth),

@@ -37,9 +37,9 @@ class Answer(NamedTuple):
     scores: FrameScores | None = None
 
 
-CheckedAnswer = tuple[list[Event], FrameScores | None]
-Predictor = Callable[[Condition, Iterator[Clip]], Iterable[CheckedAnswer]]
-"""Answers for each of a condition's clips, in order."""
+Answers = Iterable[tuple[list[Event], FrameScores | None]]
+"""Checked, for each of a condition's clips in order."""
+Predictor = Callable[[Condition, Iterator[Clip]], Answers]
 Detect = Callable[[Clip], Answer | Iterable[Event | tuple[str, float, float]]]
 
 _TABLE_ENDINGS = (".tsv", ".csv", ".txt", "")
@@ -55,6 +55,9 @@ class Run:
     seed: int | None = None
     model: str | None = None
     """The folder of the model that it trains."""
+
+    def cell_path(self, folder: Path, condition: Condition) -> Path:
+        return folder / "cells" / f"{digest(condition.clips_digest, self.digest)}.npz"
 
 
 class System(NamedTuple):
@@ -79,15 +82,6 @@ class Function:
     name: str = "your function"
     version: str | None = None
 
-    def _predict(self, condition: Condition, clips: Iterator[Clip]) -> Iterator[CheckedAnswer]:
-        for index, clip in enumerate(clips):
-            where = f"{self.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
-            answer = self.detect(clip)
-            events, scores = answer if isinstance(answer, Answer) else Answer(answer)
-            if not isinstance(events, Iterable):
-                raise SynthkitError(f"{where} gave {type(events).__name__}; it must give a list of events")
-            yield [_event(each, clip, where) for each in events], _checked_scores(scores, clip, where)
-
 
 def function_system(detector: Detect | Function | str) -> System:
     """For `FILE.py:NAME`, the file's content is the version."""
@@ -97,9 +91,17 @@ def function_system(detector: Detect | Function | str) -> System:
     function = detector if isinstance(detector, Function) else Function(detector)
     if not callable(function.detect):
         raise SynthkitError(f"a detector is a function or FILE.py:NAME, not {function.detect!r:.60}")
-    run = Run(
-        digest(function.name, function.version) if function.version else None, lambda: function._predict
-    )
+
+    def predict(condition: Condition, clips: Iterator[Clip]) -> Answers:
+        for index, clip in enumerate(clips):
+            where = f"{function.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
+            answer = function.detect(clip)
+            events, scores = answer if isinstance(answer, Answer) else Answer(answer)
+            if not isinstance(events, Iterable):
+                raise SynthkitError(f"{where} gave {type(events).__name__}; it must give a list of events")
+            yield [_event(each, clip, where) for each in events], _checked_scores(scores, clip, where)
+
+    run = Run(digest(function.name, function.version) if function.version else None, lambda: predict)
     return System(function.name, lambda _: [run])
 
 
@@ -153,8 +155,12 @@ def _runs_of_tables(folder: Path, columns: ColumnChoice, condition: Condition) -
     rows = [detections(named.get(file, [])) for file in files]
     scores_folder = folder / f"{condition.file_name}.scores"
 
-    def predict(_: Condition, audio: Iterator[Clip]) -> Iterator[CheckedAnswer]:
-        scores = _scores_in(scores_folder, files) if scores_folder.exists() else {}
+    def predict(_: Condition, audio: Iterator[Clip]) -> Answers:
+        scores = {}
+        if scores_folder.exists():
+            tables = {name: [own] for name, own in read_scores(scores_folder).items()}
+            scores = {file: own for file, (own,) in match_recordings(tables, files, scores_folder).items()}
+            require_names(files, "exported clips", scores, f"scores in {scores_folder}")
         for clip, file, own in zip(audio, files, rows, strict=True):
             checked = _checked_scores(scores.get(file), clip, f"{scores_folder}, for {file},")
             yield events_within(own, clip.duration), checked
@@ -162,12 +168,6 @@ def _runs_of_tables(folder: Path, columns: ColumnChoice, condition: Condition) -
     events = [[(e.label, e.onset, e.offset) for e in own] for own in rows]
     frames = [(path.name, checksum(path)) for path in sorted(scores_folder.rglob("*.tsv"))]
     return [Run(digest(events, frames), lambda: predict)]
-
-
-def _scores_in(folder: Path, files: Sequence[str]) -> dict[str, FrameScores]:
-    matched = match_recordings({name: [own] for name, own in read_scores(folder).items()}, files, folder)
-    require_names(files, "exported clips", matched, f"scores in {folder}")
-    return {file: own for file, (own,) in matched.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,19 +194,6 @@ class Cell:
 
 
 _LABELS = TypeAdapter(tuple[list[ClipTruth], list[list[Event]], list[str]])
-
-
-def _write_cell(path: Path, cell: Cell) -> None:
-    """As JSON, scores would take five times the space."""
-    classes = list(cell.scores[0].classes) if cell.scores else []
-    arrays = {"labels": np.frombuffer(_LABELS.dump_json((cell.truth, cell.found, classes)), np.uint8)}
-    if cell.scores:
-        arrays["frames"] = np.array([len(each.values) for each in cell.scores])
-        arrays["values"] = np.concatenate([each.values for each in cell.scores])
-        arrays["edges"] = np.concatenate([each.edges for each in cell.scores])
-    path.parent.mkdir(exist_ok=True)
-    with writing(path) as file:
-        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def read_cell(path: Path) -> Cell:
@@ -248,4 +235,13 @@ def fill_cell(path: Path, condition: Condition, predict: Predictor) -> None:
     if scores:
         require_names((each.name for each in truth), f"clips of {condition.file_name}", scores, "scores")
         score_classes(scores)
-    _write_cell(path, Cell(truth, [events for events, _ in answers], list(scores.values())))
+    frames, found = list(scores.values()), [events for events, _ in answers]
+    labels = _LABELS.dump_json((truth, found, list(frames[0].classes) if frames else []))
+    arrays = {"labels": np.frombuffer(labels, np.uint8)}
+    if frames:  # as JSON, they would take five times the space
+        arrays["frames"] = np.array([len(each.values) for each in frames])
+        arrays["values"] = np.concatenate([each.values for each in frames])
+        arrays["edges"] = np.concatenate([each.edges for each in frames])
+    path.parent.mkdir(exist_ok=True)
+    with writing(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
