@@ -1,4 +1,4 @@
-"""Writing a dataset: alone, on a cluster, or as one shard of several. `synthkit.store.parts` explains how."""
+"""Writing a dataset: alone, on a cluster, or as one shard of several. `synthkit.store.index` explains how."""
 
 import os
 import shutil
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
@@ -26,11 +27,9 @@ from synthkit.runtime.output import explaining_a_full_disk
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, connected, in_parallel, on_cluster, worker_count
 from synthkit.store.clip_files import write_clips, write_tar
-from synthkit.store.index import CREDIT_COLUMNS, DatasetDir, Index
+from synthkit.store.index import CREDIT_COLUMNS, Chunk, DatasetDir, Index, Part, Parts, chunks_of
+from synthkit.store.index import Summary as Summary
 from synthkit.store.layout import FORMAT_VERSION, INDEX, read_index, stem_names
-from synthkit.store.parquet import require_pyarrow
-from synthkit.store.parts import Chunk, Part, Parts, chunks_of
-from synthkit.store.parts import Summary as Summary
 from synthkit.store.recipes import deciding_settings, own_recipe_file, write_recipe
 
 MOST_TARS = 1_000_000
@@ -74,11 +73,8 @@ def generate(
         >>> sk.generate(recipe, "data", jobs=1).seconds
         4.0
     """
-    recipe, folder, workers = (
-        load_recipe(recipe),
-        checked_path(out).absolute(),
-        Workers(worker_count(jobs), progress),
-    )
+    recipe, folder = load_recipe(recipe), checked_path(out).absolute()
+    workers = Workers(worker_count(jobs), progress)
     refuse_mistakes(recipe, shard, overwrite)
     with ExitStack() as stack:
         client = stack.enter_context(connected(scheduler)) if scheduler else None
@@ -90,9 +86,7 @@ def generate(
         }
         index = describe(next(iter(splits.values())))
         sources = (each.path for bank in catalog.banks.values() for each in bank.probes)
-        mixed = (
-            filter(recipe.augment.covers, recipe.splits) if recipe.augment.chain.needing_partners() else ()
-        )
+        mixed = recipe.splits if recipe.augment.chain.needing_partners() else ()
         output = DatasetDir(
             folder,
             INDEX,
@@ -100,7 +94,7 @@ def generate(
             inputs=chain(recipe.paths(), sources),
             keep=own_recipe_file(folder, recipe),
             stems_of=lambda split, at: stem_names(splits[split][at].stems),
-            least_to_grow=dict.fromkeys(mixed, NEIGHBOURS),
+            least_to_grow={split: NEIGHBOURS for split in mixed if recipe.augment.covers(split)},
         )
         _refuse_too_little_space(folder, splits)
         stack.enter_context(explaining_a_full_disk(folder))
@@ -173,17 +167,14 @@ def refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None = None, overwr
     """All that `generate` refuses before it reads a bank."""
     recipe.refuse_mistakes()
     match shard:
-        case None:
-            pass
         case (int(number), int(count)) if 0 <= number < count:
-            if overwrite:
-                raise SynthkitError(
-                    "with --overwrite, shards would remove each other's clips; choose a new folder"
-                )
-        case _:
+            pass
+        case _ if shard is not None:
             raise SynthkitError(
                 f"there is no shard {shard!r}: a shard is I of N, and counts I from 0 to N - 1"
             )
+    if shard and overwrite:
+        raise SynthkitError("with --overwrite, shards would remove each other's clips; choose a new folder")
     clips, per_tar = sum(map(recipe.clips_in, recipe.splits)), recipe.output.clips_per_tar
     with recipe.locating_errors():
         if not clips:
@@ -191,8 +182,8 @@ def refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None = None, overwr
         if per_tar and clips > MOST_TARS * per_tar:
             cause = f"a dataset may have at most {MOST_TARS:,} tars; raise it"
             raise SettingError(("output", "clips_per_tar"), cause)
-    if recipe.output.parquet:
-        require_pyarrow()
+    if recipe.output.parquet and not find_spec("pyarrow"):
+        raise SynthkitError("`output.parquet` needs an extra: pip install 'synthkit-sed[parquet]'")
 
 
 def _refuse_too_little_space(folder: Path, splits: Mapping[str, Soundscapes]) -> None:
@@ -218,12 +209,9 @@ def _most_bytes(clips: Soundscapes) -> float:
 
 
 def _usual_bytes(clips: Soundscapes) -> float:
-    output = clips.recipe.output
-    tried = map(clips.clip, range(min(len(clips), _TRIED)))
-    sizes = (
-        len(encoded_audio(clip.audio, clip.sample_rate, output.format, output.bit_depth)) for clip in tried
-    )
-    return fmean(sizes) + _LEAST_LABEL_BYTES
+    output, tried = clips.recipe.output, map(clips.clip, range(min(len(clips), _TRIED)))
+    files = (encoded_audio(clip.audio, clip.sample_rate, output.format, output.bit_depth) for clip in tried)
+    return fmean(map(len, files)) + _LEAST_LABEL_BYTES
 
 
 @dataclass(frozen=True)
@@ -279,9 +267,8 @@ def _write_files(run: _Generation, chunk: Chunk) -> Part:
         for ending, row in rows.items():
             part.rows.setdefault(ending, bytearray()).extend(row)
     part.credits.update(_credits(clips.catalog, (clip.plan for clip, _ in new if clip.plan)))
-    part.sizes = sizes_of(
-        layout.folder, (str(path).removeprefix(f"{layout.folder}{os.sep}") for path in files)
-    )
+    top = f"{layout.folder}{os.sep}"
+    part.sizes = sizes_of(layout.folder, (str(path).removeprefix(top) for path in files))
     return part
 
 

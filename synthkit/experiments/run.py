@@ -54,18 +54,15 @@ def run(
         >>> results["run"]["dataset"]["clips"]
         8
     """
-    recipe, output = load_recipe(recipe), OutputDir(checked_path(out), f"data/{INDEX}")
-    data, model, results_file, page = map(
-        output.path.joinpath, ("data", "model", "results.json", "report.html")
-    )
-    setup = plan_run(recipe)
+    recipe, folder = load_recipe(recipe), checked_path(out)
+    data, model, results_file, page = map(folder.joinpath, ("data", "model", "results.json", "report.html"))
+    setup, output = plan_run(recipe), OutputDir(folder, f"data/{INDEX}")
     with output.lock(other_marker=f"model/{SETTINGS}"):
         check_model_dir(setup, model, overwrite)
         own_recipe_file(data, recipe)
-        theirs = (
-            path for path in (results_file, page) if path.exists() and b"synthkit" not in path.read_bytes()
-        )
-        output.refuse_to_cover(theirs if not (model / SETTINGS).exists() else ())
+        if not (model / SETTINGS).exists():
+            there = filter(Path.exists, (results_file, page))
+            output.refuse_to_cover(path for path in there if b"synthkit" not in path.read_bytes())
         if overwrite:
             remove_own([results_file, page])
         summary = generate(recipe, data, jobs=jobs, overwrite=overwrite, progress=progress)
@@ -78,9 +75,7 @@ def run(
             "starter_bank": any(bank.starter for bank in recipe.banks.values()),
             "dataset": summary.to_data() | {"splits": Dataset(data).splits},
             "training": trained.training,
-            "decisions": {
-                name: decision.model_dump() for name, decision in trained.model.postprocessing.items()
-            },
+            "decisions": {name: each.model_dump() for name, each in trained.model.postprocessing.items()},
         }
         write_json(results_file, trained.scores | {ABOUT: about})
         write_whole(page, run_page(trained.scores, about, _details(setup, trained, data, model)).encode())

@@ -90,9 +90,8 @@ def _renamed(path: Path) -> Iterator[str]:
     """In strings, since making a `Path` takes as long as writing a small file."""
     final = os.fspath(path)
     # Process numbers repeat between machines that share a folder.
-    partial = (
-        f"{final.removesuffix(path.name)}.{path.name}.{os.getpid()}-{secrets.randbits(32)}{PARTIAL_SUFFIX}"
-    )
+    writer = f"{os.getpid()}-{secrets.randbits(32)}"
+    partial = f"{final.removesuffix(path.name)}.{path.name}.{writer}{PARTIAL_SUFFIX}"
     try:
         yield partial
         if os.access(final, os.R_OK) and filecmp.cmp(partial, final, shallow=False):

@@ -40,9 +40,9 @@ def _digest(value: Any, seen: dict[int, tuple[Any, str]]) -> str:
     if id(value) not in seen:
         seen[id(value)] = value, "itself"
         digests = [_digest(part, seen) for part in _parts(value)]
-        text = repr(
-            (type(value).__name__, sorted(digests) if isinstance(value, set | frozenset) else digests)
-        )
+        if isinstance(value, set | frozenset):
+            digests.sort()
+        text = repr((type(value).__name__, digests))
         seen[id(value)] = value, hashlib.sha256(text.encode()).hexdigest()
     return seen[id(value)][1]
 
@@ -86,11 +86,9 @@ def _state(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return [value.dtype.str, value.shape, value.tobytes()]
     pickled = value.__name__ if isinstance(value, np.ufunc) else value.__reduce_ex__(4)
-    return (
-        [pickled]
-        if isinstance(pickled, str)
-        else [list(x) if isinstance(x, Iterator) else x for x in pickled]
-    )
+    if isinstance(pickled, str):
+        return [pickled]
+    return [list(each) if isinstance(each, Iterator) else each for each in pickled]
 
 
 def _function_parts(function: FunctionType) -> Iterator[Any]:
@@ -106,9 +104,8 @@ def _function_parts(function: FunctionType) -> Iterator[Any]:
         return
     yield function.__code__
     attributes = [step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")]
-    for name in (
-        step.argval for step in steps if step.opname == "LOAD_GLOBAL" and step.argval not in assigned
-    ):
+    read = [step.argval for step in steps if step.opname == "LOAD_GLOBAL" and step.argval not in assigned]
+    for name in read:
         yield (found := function.__globals__.get(name))
         if isinstance(found, ModuleType) and not _is_library(found):
             yield [vars(found).get(each) for each in attributes]

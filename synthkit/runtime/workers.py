@@ -89,9 +89,7 @@ def _without_lokys_complaint() -> Iterator[None]:
     report = threading.excepthook
 
     def hook(failure: threading.ExceptHookArgs) -> None:
-        if not (
-            failure.exc_type is KeyError and failure.thread and failure.thread.name == "ExecutorManagerThread"
-        ):
+        if failure.exc_type is not KeyError or getattr(failure.thread, "name", "") != "ExecutorManagerThread":
             report(failure)
 
     threading.excepthook = hook
@@ -187,15 +185,23 @@ def on_cluster(
     """Yield results as they come. The scheduler hands a dead worker's tasks to another."""
     from distributed import KilledWorker
     from joblib import Parallel, delayed
+    from joblib._dask import DaskDistributedBackend
+
+    class Backend(DaskDistributedBackend):  # type: ignore[misc]
+        def effective_n_jobs(self, n_jobs: int) -> int:
+            # Told of one worker, joblib would do all the work here.
+            return 2
+
+        def submit(self, func: Any, callback: Any = None) -> Any:
+            # joblib is not told when the scheduler gives a task up, and would wait for ever.
+            future: Future[Any] = super().submit(func, callback)
+            future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
+            return future
 
     if not client.nthreads():
         print("The scheduler has no workers yet; waiting for them.", file=sys.stderr)
-    run = Parallel(
-        backend=_backend(client),
-        return_as="generator_unordered",
-        batch_size=1,
-        pre_dispatch=_QUEUED_TASKS,
-    )
+    backend = Backend(client=client)
+    run = Parallel(backend=backend, return_as="generator_unordered", batch_size=1, pre_dispatch=_QUEUED_TASKS)
     try:
         yield from run(delayed(work)(task) for task in tasks)
     except KilledWorker:
@@ -219,20 +225,3 @@ def connected(address: str) -> Iterator[Any]:
         raise SynthkitError(f"no Dask scheduler answers at {address} ({error})") from None
     with client:
         yield client
-
-
-def _backend(client: Any) -> Any:
-    from joblib._dask import DaskDistributedBackend
-
-    class Backend(DaskDistributedBackend):  # type: ignore[misc]
-        def effective_n_jobs(self, n_jobs: int) -> int:
-            # Told of one worker, joblib would do all the work here.
-            return 2
-
-        def submit(self, func: Any, callback: Any = None) -> Any:
-            # joblib is not told when the scheduler gives a task up, and would wait for ever.
-            future: Future[Any] = super().submit(func, callback)
-            future.add_done_callback(lambda done: done.exception() and callback(done.exception()))
-            return future
-
-    return Backend(client=client)

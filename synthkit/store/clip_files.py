@@ -31,32 +31,25 @@ def write_clips(
 
     The labels are written last, in one go, since each rendering pushes their code out of the CPU's cache.
     """
-    files, written = [] if files is None else files, []
-    for plan, clip, names in [_write_sound(clip, layout, stems, files) for clip in clips]:
+    files, rendered, written = [] if files is None else files, [], []
+    for clip in clips:
+        plan, names = clip.plan, stem_names(clip.stems) if stems else None
+        assert plan
+        if stems:
+            (folder := layout.stems(plan.split, plan.index)).mkdir(parents=True, exist_ok=True)
+        for name, stem in zip(names or (), clip.stems, strict=False):
+            files.append(path := folder / name)
+            write_audio(path, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True)
+        files.append(path := layout.audio(plan.split, plan.index))
+        write_audio(path, clip.audio, clip.sample_rate, layout.bit_depth)
+        rendered.append((plan, _without_sound(clip), names))
+    for plan, clip, names in rendered:
         text, jams, rows = _labels(clip, plan, layout, recordings_in(plan), names)
         for suffix, content in (".txt", text), (".jams", jams):
             write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
             files.append(path)
         written.append((clip, rows))
     return written
-
-
-def _write_sound(
-    clip: Clip, layout: Layout, stems: bool, files: list[Path]
-) -> tuple[Plan, Clip, list[str] | None]:
-    """Give the plan, the clip without its sound, and the names of its stems if they are written."""
-    assert clip.plan
-    place, names = (clip.plan.split, clip.plan.index), None
-    if stems:
-        (folder := layout.stems(*place)).mkdir(parents=True, exist_ok=True)
-        for name, stem in zip(names := stem_names(clip.stems), clip.stems, strict=True):
-            write_audio(
-                path := folder / name, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True
-            )
-            files.append(path)
-    write_audio(path := layout.audio(*place), clip.audio, clip.sample_rate, layout.bit_depth)
-    files.append(path)
-    return clip.plan, _without_sound(clip), names
 
 
 def _without_sound(clip: Clip) -> Clip:
@@ -80,9 +73,8 @@ def write_tar(
             tar.addfile(member, io.BytesIO(content))
 
         for clip in clips:
-            plan = clip.plan
+            plan, names = clip.plan, stem_names(clip.stems) if stems else None
             assert plan
-            names = stem_names(clip.stems) if stems else None
             text, jams, rows = _labels(clip, plan, layout, recordings_in(plan), names)
             audio = encoded_audio(clip.audio, clip.sample_rate, layout.audio_format, layout.bit_depth)
             add(name := f"{plan.id}.{layout.audio_format}", audio)

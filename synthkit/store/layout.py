@@ -71,6 +71,9 @@ class Layout:
     def table_headers(self) -> dict[str, str]:
         return TABLE_HEADERS | ({OFFSETS: "filename\ttar\toffset\tbytes\n"} if self.clips_per_tar else {})
 
+    def table_bytes(self, split: str) -> dict[str, int]:
+        return {ending: self.table(split, ending).stat().st_size for ending in self.table_headers}
+
     def clip_files(self, split: str, indices: range) -> Iterator[Path]:
         """The files that hold these clips, but for stems."""
         for index in indices[:: self.clips_per_tar]:
@@ -105,15 +108,14 @@ class Layout:
     def paths(self, counts: dict[str, int], stems: bool) -> Iterator[Path]:
         """The files of a dataset but for its index, and each folder after its files."""
         kinds = ["shards"] if self.clips_per_tar else ["audio", "annotations", *["stems"] * stems]
+        endings = [*self.table_headers, *[PARQUET] * self.parquet]
         for split, clips in counts.items():
             yield from self.clip_files(split, range(clips))
             for index, record in enumerate(self.known_records(split, clips) if "stems" in kinds else ()):
                 yield from self.stem_files(split, index, record)
                 yield self.stems(split, index)
             if clips:
-                yield from (
-                    self.table(split, each) for each in (*self.table_headers, *[PARQUET] * self.parquet)
-                )
+                yield from (self.table(split, ending) for ending in endings)
                 yield from (self.folder / kind / split for kind in kinds)
         yield from (self.folder / name for name in (*kinds, "metadata", RECIPE, CREDITS))
 

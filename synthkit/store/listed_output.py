@@ -93,9 +93,8 @@ def write_listed(
     files = [*[RECIPE] * bool(recipe), *tables, *(file for task in tasks for file in task.files)]
     settings = orjson.loads(orjson.dumps({"version": __version__} | settings))
     index = {"generator": "synthkit", "settings": settings, "files": files}
-    output = _ListedDir(
-        folder, listing.name, overwrite, inputs, own_recipe_file(folder, recipe) if recipe else ()
-    )
+    keep = own_recipe_file(folder, recipe) if recipe else ()
+    output = _ListedDir(folder, listing.name, overwrite, inputs, keep)
     with output.open(index | {"complete": False}) as found:
         if found["complete"]:
             sizes = {folder / file: found.get("bytes", {}).get(file, 0) for file in files}
@@ -128,7 +127,13 @@ def _outcomes(folder: Path, tasks: Sequence[Task[Item]], work: Work[Item], worke
     (folder / UNFINISHED).mkdir(exist_ok=True)
     for parent in {(folder / file).parent for task in tasks for file in task.files}:
         parent.mkdir(parents=True, exist_ok=True)
-    known = _noted(folder)
+    known = {}
+    for note in (folder / UNFINISHED).glob("[!.]*.json"):
+        written = note.stat().st_mtime_ns
+        with suppress(ValueError):  # the note itself is damaged
+            for number, outcome, sizes in orjson.loads(note.read_bytes()):
+                if are_unchanged(folder, sizes, written):
+                    known[number] = outcome
     left = {number: task for number, task in enumerate(tasks) if number not in known}
     # Batches are few and of about equal work, since `work` may carry much and be slow to begin.
     samples, jobs = [task.samples for task in left.values()], worker_count(workers.jobs)
@@ -152,14 +157,3 @@ def _noting(folder: Path, work: Work[Item], tasks: Sequence[tuple[int, Task[Item
         write_whole(path, orjson.dumps(note))
         outcomes |= {number: outcome for number, outcome, _ in note}
     return outcomes
-
-
-def _noted(folder: Path) -> dict[int, Outcome]:
-    known = {}
-    for path in (folder / UNFINISHED).glob("[!.]*.json"):
-        written = path.stat().st_mtime_ns
-        with suppress(ValueError):  # the note itself is damaged
-            for number, outcome, sizes in orjson.loads(path.read_bytes()):
-                if are_unchanged(folder, sizes, written):
-                    known[number] = outcome
-    return known

@@ -1,24 +1,17 @@
 """A Parquet table with one row for each placed event and its parameters."""
 
 from collections.abc import Iterable, Iterator
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from synthkit.errors import SynthkitError
 from synthkit.runtime.files import writing
 
 _ROWS_PER_GROUP = 20_000
 _TEXT = "filename scene own_scene label bank source_file labelling level_by room event_steps clip_steps"
 _NUMBERS = "onset duration source_time source_duration level pitch stretch fade_in fade_out rt60 drr gain"
-
-
-def require_pyarrow() -> None:
-    if not find_spec("pyarrow"):
-        raise SynthkitError("`output.parquet` needs an extra: pip install 'synthkit-sed[parquet]'")
 
 
 def write_events(path: Path, plans: Iterable[dict[str, Any]], audio_format: str) -> None:

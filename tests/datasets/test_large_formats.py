@@ -119,7 +119,7 @@ def test_parquet_lists_the_events_of_the_jams(tiny, tmp_path, monkeypatch, steps
     ],
 )
 def test_what_cannot_be_written_is_refused_first(tiny, tmp_path, monkeypatch, changes, message):
-    monkeypatch.setattr(parquet, "find_spec", lambda _: None)
+    monkeypatch.setattr(generation, "find_spec", lambda _: None)
     with pytest.raises(SynthkitError, match=message):
         generation.generate(tiny.with_overrides(changes), tmp_path / "out")
     assert not (tmp_path / "out").exists()

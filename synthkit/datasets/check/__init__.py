@@ -20,8 +20,8 @@ from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.workers import Workers, worker_count
 from synthkit.store.clip_files import write_clips
+from synthkit.store.index import Summary
 from synthkit.store.layout import Layout
-from synthkit.store.parts import Summary
 
 __all__ = ["Finding", "Report", "check"]
 

@@ -120,42 +120,34 @@ def replay(
     for name, path in (paths := dict(named)).items():
         document = read_json(path)
         if plan := stored_plan(path, document):
-            if (file := checked_path(recipe) if recipe else _recipe_beside(path)) not in origins:
-                origins[file] = Origin(file, overrides or {}, roots)
-            origins[file].check(path, plan, workers, document["sandbox"]["synthkit"]["format_version"])
+            file = checked_path(recipe) if recipe else _recipe_beside(path)
+            origin = origins[file] = origins.get(file) or Origin(file, overrides or {}, roots)
+            origin.check(path, plan, workers, document["sandbox"]["synthkit"]["format_version"])
             samples = plan.duration * plan.sample_rate * plan.channels
-            scene = _Scene(
-                name, origins[file].recipe.output, samples, partial(_render_plan, origins[file], plan)
-            )
+            scene = _Scene(name, origin.recipe.output, samples, partial(_render_plan, origin, plan))
         else:
             scene = _read_scaper(name, path, document, roots, labels)
         scenes.append(replace(scene, output=OutputSettings(bit_depth="float")) if as_float else scene)
     _refuse_unusable_sources(scenes)
     read = list({*paths.values(), *(file for scene in scenes for file, _, _ in scene.excerpts)})
     checksums = dict(zip(read, workers.map("Reading", checksum, read, threads=True), strict=True))
-    clips = {
-        scene.name: {
-            "jams": checksums[path],
-            "sources": entry_name(*(checksums[e[0]] for e in scene.excerpts)),
-        }
-        for scene, path in zip(scenes, paths.values(), strict=True)
-    }
+    clips = {}
+    for scene in scenes:
+        sources = entry_name(*(checksums[file] for file, _, _ in scene.excerpts))
+        clips[scene.name] = {"jams": checksums[paths[scene.name]], "sources": sources}
     recipes = [origin.identity() for origin in origins.values()]
     settings = {"desed_labels": desed_labels, "float": as_float, "recipes": recipes, "clips": clips}
     tasks = [Task(scene, scene.files, scene.samples) for scene in scenes]
     work, tables = partial(map, partial(_write, folder)), {_TABLE: STRONG_HEADER}
-    inputs = chain(read, *(origin.recipe.paths() for origin in origins.values()))
-    counts = write_listed(
-        folder / "replay.json", settings, tables, tasks, work, overwrite, workers, inputs=inputs
-    )
+    listing, inputs = folder / "replay.json", chain(read, *(each.recipe.paths() for each in origins.values()))
+    counts = write_listed(listing, settings, tables, tasks, work, overwrite, workers, inputs=inputs)
     changed = {bank for origin in origins.values() for bank in origin.changed_banks()}
     return Replayed(**counts, changed_banks=sorted(changed))
 
 
 def _paths(given: Paths) -> list[Path]:
-    return list(
-        map(checked_path, given if isinstance(given, Iterable) and not isinstance(given, str) else [given])
-    )
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return list(map(checked_path, several))
 
 
 def _jams_files(given: list[Path]) -> Iterator[tuple[str, Path]]:

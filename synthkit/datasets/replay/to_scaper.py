@@ -62,12 +62,8 @@ def to_scaper(
         >>> sk.to_scaper("data", "scenes", jobs=1).clips
         2
     """
-    data, folder, workers = (
-        Dataset(checked_path(dataset)),
-        checked_path(out).absolute(),
-        Workers(jobs, progress),
-    )
-    origin, tasks = Origin(data.recipe_path, overrides or {}, {}), []
+    data, folder = Dataset(checked_path(dataset)), checked_path(out).absolute()
+    origin, workers, tasks = Origin(data.recipe_path, overrides or {}, {}), Workers(jobs, progress), []
     plans = [clips.plan(index) for clips in map(data.split, data.splits) for index in range(len(clips))]
     for plan in plans:
         origin.check(data.layout.annotation(plan.split, plan.index, ".jams"), plan, workers)
@@ -78,13 +74,11 @@ def to_scaper(
     settings = {"recipes": [origin.identity()], "plans": entry_name(plans), "places": places}
     work, inputs = partial(map, partial(_write, origin, folder)), origin.recipe.paths()
     write_listed(folder / "to-scaper.json", settings, {}, tasks, work, overwrite, workers, inputs=inputs)
-    return Exported(
-        len(plans), Counter(what for plan in plans for what, has in _beyond_scaper(plan).items() if has)
-    )
+    return Exported(len(plans), Counter(what for plan in plans for what in _beyond_scaper(plan)))
 
 
-def _beyond_scaper(plan: Plan) -> dict[str, bool]:
-    return {
+def _beyond_scaper(plan: Plan) -> list[str]:
+    has = {
         "a room": plan.room is not None,
         "augmentation": bool(plan.steps) or any(event.steps for event in plan.events),
         "an SNR by RMS": any(event.level_by == "rms" for event in plan.events),
@@ -92,6 +86,7 @@ def _beyond_scaper(plan: Plan) -> dict[str, bool]:
         "a looped event": any(event.loop_to for event in plan.events),
         "unlabelled events": any(event.labelling == "none" for event in plan.events),
     }
+    return [what for what in has if has[what]]
 
 
 def _jams_name(plan: Plan) -> str:
