@@ -17,11 +17,10 @@ from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from synthkit.banks.listing import audio_files, composed, folder_labels
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
-from synthkit.formats.bundled import bundled
 from synthkit.formats.labels import match_recordings
 from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import MEASURES, read_table
-from synthkit.runtime.files import checked_path, read_json, read_text, write_whole
+from synthkit.runtime.files import bundled, checked_path, read_json, read_text, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import in_parallel
 from synthkit.settings import Settings, as_text

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from synthkit.errors import Key, unknown
-from synthkit.formats.column_setting import ColumnsSetting
+from synthkit.formats.columns import ColumnMap
 from synthkit.settings import (
     BadKeyError,
     Name,
@@ -19,6 +19,15 @@ from synthkit.settings import (
     as_path,
     as_text,
 )
+
+
+def _usable_columns(given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    ColumnMap(given)
+    return given
+
+
+ColumnsSetting = Annotated[dict[str, OneOrMore[Name]], AfterValidator(_usable_columns)]
+
 
 Role = Literal["events", "decoys", "backgrounds", "rooms"]
 Evidence = Literal["names", "columns", "audio"]

@@ -4,7 +4,7 @@ To read another format of label files, subclass `LabelFormat` and `register` it.
 """
 
 from synthkit.formats.labels import events_within, label_lines, read_labels
-from synthkit.formats.labels.base import LabelFile, LabelFormat, NotLabelsError, register
+from synthkit.formats.labels.kinds import LabelFile, LabelFormat, NotLabelsError, register
 from synthkit.formats.labels.rows import Annotation
 
 __all__ = [

@@ -26,7 +26,7 @@ from synthkit.formats.scores import FrameScores
 from synthkit.metrics import Provenance, Spans, count_intersections, evaluate, evaluate_scenes, evaluate_tags
 from synthkit.metrics.counts import FALSE_ALARMS, MISSES, ratio
 from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, estimate, sources_by_class
-from synthkit.metrics.ranking import rank_segments
+from synthkit.metrics.segments import rank_segments
 from synthkit.metrics.spans import Flags, Floats, Integers
 from synthkit.metrics.truth import GroundTruth
 from synthkit.models.detector import Detector, ModelConfig

@@ -13,35 +13,26 @@ from synthkit.errors import SynthkitError, nearest, some_of
 from synthkit.metrics.collar import count_events
 from synthkit.metrics.counts import (
     DCASE,
-    SUBSTITUTIONS,
     Counts,
     Criteria,
     class_mean,
     psds_presets,
-    rates,
     ratio,
-    resampled_totals,
 )
 from synthkit.metrics.intersection import count_intersections
-from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, estimate, interval, number
+from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, estimate, number
 from synthkit.metrics.psd_roc import always_on_psds, psds_of_scores
-from synthkit.metrics.ranking import rank_clips, rank_segments
 from synthkit.metrics.results import Evaluation, SceneResult, TaggingResult
-from synthkit.metrics.segments import always_on_f1, count_segments, count_tags, segments_until
-from synthkit.metrics.spans import Floats, Spans, require_type
-from synthkit.metrics.truth import (
-    Durations,
-    GroundTruth,
-    Labels,
-    Scores,
-    labels_in,
-    require_mapping,
-    require_names,
+from synthkit.metrics.segments import (
+    always_on_f1,
+    count_segments,
+    count_tags,
+    rank_clips,
+    rank_segments,
+    segments_until,
 )
-
-_F1 = ("f1", "precision", "recall")
-_ERRORS = ("error_rate", "deletion_rate", "insertion_rate")
-_COUNTS = ("hits", "misses", "false_alarms")
+from synthkit.metrics.spans import Floats, Spans, require_mapping, require_type
+from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_names
 
 
 def evaluate(
@@ -92,7 +83,7 @@ def evaluate(
         "intersection": count_intersections(reference, found, criteria),
         "tagging": count_tags(reference, found),
     }
-    result = _sections(truth, counts)
+    result = truth.sections(counts)
     result["segment"] |= _accuracy(truth, found, segments, criteria)
     _add_always_on(result["tagging"], len(truth.names))
     if truth.durations is not None:
@@ -157,7 +148,7 @@ def evaluate_tags(
         )
     clip, label = np.nonzero(values > threshold)
     counts = count_tags(truth.spans, Spans(clip, label, np.zeros(len(clip)), np.ones(len(clip))))
-    tagging = _sections(truth, {"tagging": counts})["tagging"] | rank_clips(truth, values)
+    tagging = truth.sections({"tagging": counts})["tagging"] | rank_clips(truth, values)
     _add_always_on(tagging, len(truth.names))
     return cast(TaggingResult, {"tagging": tagging, **truth.describe(), "settings": {"threshold": threshold}})
 
@@ -213,40 +204,6 @@ def evaluate_scenes(
         "undecided": {scene: row[-1] for scene, row in rows.items()},
     }
     return cast(SceneResult, result | truth.describe())
-
-
-def _sections(truth: GroundTruth, counts: Mapping[str, Counts]) -> Json:
-    totals = resampled_totals(list(counts.values()), len(truth.classes), truth.resampler)
-    return {
-        name: _section(truth, own, errors=name in ("segment", "event"))
-        for name, own in zip(counts, totals, strict=True)
-    }
-
-
-def _section(truth: GroundTruth, totals: Floats, errors: bool) -> Json:
-    overall = totals.sum(axis=1)
-    totals[:, :, SUBSTITUTIONS] = 0  # Within one class, nothing can be mistaken for another.
-    names = _F1 + _ERRORS if errors else _F1
-    micro, by_class = rates(overall), rates(totals)
-    pooled = micro if errors else {name: micro[name] for name in names}
-    pooled |= {f"macro_{name}": class_mean(by_class[name]) for name in names}
-    per_class = {
-        label: _row({name: by_class[name][:, index] for name in names}, totals[0, index], units)
-        for index, (label, units) in enumerate(zip(truth.classes, truth.independent, strict=True))
-    }
-    section = _row(pooled, overall[0], truth.most_independent)
-    if errors:
-        section["substitutions"] = round(overall[0, SUBSTITUTIONS])
-    return section | {"per_class": per_class}
-
-
-def _row(replicates: Mapping[str, Floats], counts: Floats, units: int) -> Json:
-    headline = [name for name in replicates if name.removeprefix("macro_") in (*_F1, "error_rate")]
-    return {
-        **{name: number(values[0]) for name, values in replicates.items()},
-        **{name: round(count) for name, count in zip(_COUNTS, counts, strict=False)},
-        "intervals": {name: interval(replicates[name], units) for name in headline},
-    }
 
 
 def _add_always_on(section: Json, segments: float) -> None:

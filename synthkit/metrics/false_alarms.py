@@ -10,10 +10,10 @@ from synthkit.formats.scores import FrameScores
 from synthkit.metrics.counts import DCASE, Criteria, class_mean, ratio, require_within
 from synthkit.metrics.intersection import ROUNDING, as_targets, is_covered
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, Resampler, number
+from synthkit.metrics.psd_roc import Detections, Steps, sweep
 from synthkit.metrics.results import RecallResult
-from synthkit.metrics.spans import Floats, Spans, require_type
-from synthkit.metrics.sweep import Detections, Steps, sweep
-from synthkit.metrics.truth import GroundTruth, Labels, Scores, require_mapping, score_classes
+from synthkit.metrics.spans import Floats, Spans, require_mapping, require_type
+from synthkit.metrics.truth import GroundTruth, Labels, Scores, score_classes
 from synthkit.plan import Seconds
 
 LONGEST_ALARM: Seconds = 10.0
@@ -86,7 +86,9 @@ def recall_at_false_alarms(
         alarms = sweep(raised, alarms_in(raised.spans), np.zeros(len(raised.spans), bool), targets, 1.0)
         found = np.array([_threshold(alarms, each, per_hour * (each @ free_hours)) for each in free_weights])
         detections = Detections.from_scores(clips, label)
-        recalls.append(_recalls(truth, targets, detections, label, found[:, 0], criteria))
+        relevant = is_covered(detections.spans, targets, criteria.dtc)
+        steps = sweep(detections, np.zeros(len(relevant)), relevant, targets, criteria.gtc)
+        recalls.append(_recalls(truth.resampler, steps, targets, label, found[:, 0]))
         operating_points.append({"threshold": number(found[0, 0])} | _alarm_rate(round(found[0, 1]), hours))
     per_class = np.stack(recalls, axis=1)
     result = truth.summary(class_mean(per_class), per_class)
@@ -117,26 +119,17 @@ def _threshold(alarms: Steps, weights: Floats, budget: float) -> tuple[float, fl
         rows *= 4
 
 
-def _recalls(
-    truth: GroundTruth,
-    targets: Spans,
-    detections: Detections,
-    label: int,
-    thresholds: Floats,
-    criteria: Criteria,
-) -> Floats:
+def _recalls(resampler: Resampler, steps: Steps, targets: Spans, label: int, thresholds: Floats) -> Floats:
     """The recall of the whole set at the first threshold, then of each resample at the next."""
-    relevant = is_covered(detections.spans, targets, criteria.dtc)
-    steps = sweep(detections, np.zeros(len(relevant)), relevant, targets, criteria.gtc)
-    cells = truth.resampler.cells(steps.clip, label)
-    reference_cells = truth.resampler.cells(targets.clip[targets.label == label], label)
-    turns = iter(np.resize(thresholds, truth.resampler.resamples + 1))
+    cells = resampler.cells(steps.clip, label)
+    reference_cells = resampler.cells(targets.clip[targets.label == label], label)
+    turns = iter(np.resize(thresholds, resampler.resamples + 1))
 
     def recall(weights: Floats) -> Floats:
         passed = steps.level > next(turns)
         return ratio(steps.hits[passed] @ weights[cells[passed]], weights[reference_cells].sum()).clip(0, 1)
 
-    return truth.resampler.replicate(recall)
+    return resampler.replicate(recall)
 
 
 def _alarm_rate(count: int, hours: float) -> Json:

@@ -57,7 +57,7 @@ def count_intersections(reference: Spans, estimate: Spans, criteria: Criteria = 
 
 def as_targets(reference: Spans, merge: bool) -> Spans:
     """Without points, of which no share can be covered. psds_eval leaves them out too."""
-    reference = reference.without_points()
+    reference = reference.take(~points) if (points := reference.is_point).any() else reference
     return reference.merged() if merge else reference.sorted()
 
 

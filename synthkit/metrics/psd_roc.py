@@ -1,4 +1,8 @@
-"""The polyphonic sound detection score (Bilen et al., 2020).
+"""The polyphonic sound detection score (Bilen et al., 2020), exact over all thresholds (Ebbers et al., 2022).
+
+A clip of n frames has at most n distinct detections of a class over all thresholds. Each appears when the
+threshold falls below its lowest score, and vanishes into a longer one below the score of a neighbouring
+frame. So each is judged once, and running sums give the counts at every threshold.
 
 Each class has a staircase: its best recall within a rate of effective false alarms. PSDS is the mean height,
 up to `max_efpr`, of the classes' mean recall less `alpha_st` times its standard deviation. A class with no
@@ -6,21 +10,138 @@ references has no recall and takes no part.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from numbers import Real
 from typing import cast
 
 import numpy as np
 
+from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
+from synthkit.formats.scores import FrameScores
 from synthkit.metrics.counts import PSDS1, PsdsSettings
-from synthkit.metrics.intersection import as_targets, cross_trigger_cost, is_covered
+from synthkit.metrics.intersection import as_targets, cross_trigger_cost, hit_changes, is_covered
 from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler
 from synthkit.metrics.results import PsdsResult
-from synthkit.metrics.spans import Floats, Spans, require_type
-from synthkit.metrics.sweep import Detections, Steps, sweep
-from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_mapping
+from synthkit.metrics.spans import Flags, Floats, Integers, Spans, require_mapping, require_type
+from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Detections:
+    """Every detection of one class. Each exists for thresholds in `[vanishes, appears)`."""
+
+    spans: Spans
+    appears: Floats
+    vanishes: Floats
+
+    @classmethod
+    def from_scores(cls, clips: Sequence[FrameScores], label: int, column: int | None = None) -> "Detections":
+        """`column` is where the scores have the class, if that is not its number."""
+        starts = np.cumsum([0, *(len(clip.values) for clip in clips)])
+        column = label if column is None else column
+        values = np.concatenate([clip.values[:, column] for clip in clips], dtype=float)
+        edges = np.concatenate([clip.edges for clip in clips])
+        clip, onset, offset, appears, vanishes = _level_runs(values, edges, starts)
+        return cls(Spans(clip, np.full(len(clip), label), onset, offset), appears, vanishes)
+
+    @classmethod
+    def from_operating_points(cls, points: Sequence[Spans], label: int) -> "Detections":
+        """Each point stands for one threshold, and its detections vanish at the next."""
+        own = [point.take(point.label == label) for point in points]
+        appears = np.repeat(np.arange(len(own), dtype=float), [len(spans) for spans in own])
+        return cls(Spans.joined(own), appears, appears - 1)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Steps:
+    """Below `level`, a clip's hits and its cost in false alarms change by these amounts. Levels fall."""
+
+    level: Floats
+    clip: Integers
+    hits: Floats
+    cost: Floats
+
+    def totals(self, cell: Integers, weights: Floats, limit: float = np.inf) -> tuple[Floats, Floats, Floats]:
+        """The level, hits and cost after each distinct level at which the cost is within `limit`."""
+        return _running_totals(self.level, self.hits, self.cost, cell, weights, limit)
+
+
+def sweep(detections: Detections, cost: Floats, relevant: Flags, targets: Spans, gtc: float) -> Steps:
+    """Lower the threshold past every detection. Those that are `relevant` may hit `targets`."""
+    level = np.concatenate((detections.appears, detections.vanishes))
+    order = np.argsort(-level)
+    order = order[level[order] > -np.inf]
+    rows = order % max(len(cost), 1)
+    signs = np.where(order < len(cost), 1.0, -1.0)
+    hits = np.zeros(len(rows))
+    useful = relevant[rows]
+    hits[useful] = hit_changes(detections.spans, targets, gtc, rows[useful], signs[useful])
+    return Steps(*_net_changes(level[order], detections.spans.clip[rows], hits, signs * cost[rows]))
+
+
+@kernel
+def _level_runs(
+    values: Floats, edges: Floats, starts: Integers
+) -> tuple[Integers, Floats, Floats, Floats, Floats]:
+    clips = np.empty(len(values), np.int64)
+    onset, offset, appears, vanishes = np.empty((4, len(values)))
+    # The runs that are still open: where each began, and its lowest score. Scores rise up the stack.
+    began, lowest = np.empty(len(values) + 1, np.int64), np.full(len(values) + 1, -np.inf)
+    found = 0
+    for clip in range(len(starts) - 1):
+        top = 0
+        for frame in range(starts[clip], starts[clip + 1] + 1):
+            value = values[frame] if frame < starts[clip + 1] else -np.inf
+            first = frame
+            while lowest[top] > value:
+                first = began[top]
+                clips[found] = clip
+                # Each earlier clip has one edge more than it has frames.
+                onset[found], offset[found] = edges[first + clip], edges[frame + clip]
+                appears[found], vanishes[found] = lowest[top], max(lowest[top - 1], value)
+                found += 1
+                top -= 1
+            if value > lowest[top]:
+                top += 1
+                began[top], lowest[top] = first, value
+    return clips[:found], onset[:found], offset[:found], appears[:found], vanishes[:found]
+
+
+@kernel
+def _net_changes(
+    level: Floats, clip: Integers, hits: Floats, cost: Floats
+) -> tuple[Floats, Integers, Floats, Floats]:
+    """Add up neighbours of one level and clip, in place. Most cancel: a detection just grew by a frame."""
+    kept = 0
+    for row in range(len(level)):
+        if kept and level[row] == level[kept - 1] and clip[row] == clip[kept - 1]:
+            hits[kept - 1] += hits[row]
+            cost[kept - 1] += cost[row]
+        else:
+            level[kept], clip[kept], hits[kept], cost[kept] = level[row], clip[row], hits[row], cost[row]
+            kept += 1
+        if hits[kept - 1] == 0 and cost[kept - 1] == 0:
+            kept -= 1
+    return level[:kept].copy(), clip[:kept].copy(), hits[:kept].copy(), cost[:kept].copy()
+
+
+@kernel
+def _running_totals(
+    level: Floats, hits: Floats, cost: Floats, cell: Integers, weights: Floats, limit: float
+) -> tuple[Floats, Floats, Floats]:
+    levels, hit_totals, cost_totals = np.empty((3, len(level) + 1))
+    levels[0], hit_totals[0], cost_totals[0] = np.inf, 0.0, 0.0
+    found, hit_total, cost_total = 1, 0.0, 0.0
+    for row in range(len(level)):
+        hit_total += weights[cell[row]] * hits[row]
+        cost_total += weights[cell[row]] * cost[row]
+        if cost_total <= limit and (row + 1 == len(level) or level[row + 1] != level[row]):
+            levels[found], hit_totals[found], cost_totals[found] = level[row], hit_total, cost_total
+            found += 1
+    return levels[:found], hit_totals[:found], cost_totals[:found]
+
 
 _CURVE_POINTS = 101
 
@@ -152,10 +273,15 @@ class PsdRoc:
         class_cost = np.zeros(classes)
         class_cost[present] = settings.alpha_ct / max(len(present) - 1, 1) / class_hours[present]
         alarm_cost = 1 / (durations.sum() / 3600)
-        self._steps = {
-            label: _steps(detections_of(label), targets, alarm_cost, class_cost, settings)
-            for label in present
-        }
+        self._steps: dict[int, Steps] = {}
+        for label in present:
+            detections = detections_of(label)
+            relevant = is_covered(detections.spans, targets, settings.dtc)
+            cost = np.full(len(relevant), alarm_cost)
+            if settings.alpha_ct:
+                cost += cross_trigger_cost(detections.spans, targets, settings.cttc, class_cost)
+            cost[relevant] = 0
+            self._steps[label] = sweep(detections, cost, relevant, targets, settings.gtc)
         self._cells = {label: resampler.cells(own.clip, label) for label, own in self._steps.items()}
         self._labels, self._target_cells = targets.label, resampler.cells(targets.clip, targets.label)
         self._classes, self._settings = classes, settings
@@ -178,17 +304,6 @@ class PsdRoc:
             effective, recalls = _effective_recall(list(curves.values()), rates, self._settings)
             values[0], values[1:][list(curves)] = effective @ widths, recalls @ widths
         return values
-
-
-def _steps(
-    detections: Detections, targets: Spans, alarm_cost: float, class_cost: Floats, settings: PsdsSettings
-) -> Steps:
-    relevant = is_covered(detections.spans, targets, settings.dtc)
-    cost = np.full(len(relevant), alarm_cost)
-    if settings.alpha_ct:
-        cost += cross_trigger_cost(detections.spans, targets, settings.cttc, class_cost)
-    cost[relevant] = 0
-    return sweep(detections, cost, relevant, targets, settings.gtc)
 
 
 def _staircase(hits: Floats, cost: Floats, events: float) -> tuple[Floats, Floats]:

@@ -1,8 +1,8 @@
 """Events of many clips as four arrays, the form that all counting works on."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import UnionType
 from typing import Self
 
 import numpy as np
@@ -22,6 +22,17 @@ def require_type(kind: type, **values: object) -> None:
     for name, value in values.items():
         if not isinstance(value, kind):
             raise SynthkitError(f"{name} must be of the type {kind.__name__}, not {type(value).__name__}")
+
+
+def require_mapping(kind: type | UnionType, **tables: object) -> None:
+    """Refuse an argument that does not map the names of clips to values of this kind."""
+    for name, table in tables.items():
+        if not isinstance(table, Mapping):
+            raise SynthkitError(f"{name} must be a mapping by clip name, not a {type(table).__name__}")
+        for own in set(map(type, table.values())):
+            if not issubclass(own, kind) or (own is str and kind in (Collection, Sequence)):
+                wanted = getattr(kind, "__name__", kind)
+                raise SynthkitError(f"{name} must give a {wanted} for each clip, not a {own.__name__}")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,11 +76,9 @@ class Spans:
         """Number the clips and the classes in the order given."""
         per_clip = list(clips)
         events = [event for clip in per_clip for event in clip]
-        with reading_events():
-            labels = [event.label for event in events]
         return cls(
             np.repeat(np.arange(len(per_clip)), [len(clip) for clip in per_clip]),
-            class_numbers(labels, classes),
+            class_numbers(labels_of(events), classes),
             np.array([event.onset for event in events]),
             np.array([event.offset for event in events]),
         )
@@ -107,9 +116,6 @@ class Spans:
         """A label with no length is held as the shortest span that floats allow."""
         return self.offset <= np.nextafter(self.onset, np.inf)
 
-    def without_points(self) -> "Spans":
-        return self.take(~points) if (points := self.is_point).any() else self
-
     def take(self, rows: Flags | Integers) -> "Spans":
         return Spans(self.clip[rows], self.label[rows], self.onset[rows], self.offset[rows])
 
@@ -123,11 +129,10 @@ class Spans:
         return Spans(spans.clip[opens], spans.label[opens], spans.onset[opens], offset[opens])
 
 
-@contextmanager
-def reading_events() -> Iterator[None]:
-    """Report what is no `Event`. Checking each one beforehand would cost a tenth of the scoring."""
+def labels_of(events: Iterable[Event]) -> list[str]:
+    """Also reports what is no `Event`. Checking each one beforehand would cost a tenth of the scoring."""
     try:
-        yield
+        return [event.label for event in events]
     except AttributeError as error:
         raise SynthkitError(f"each event must be an Event(label, onset, offset), not {error.obj!r}") from None
 

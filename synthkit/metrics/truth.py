@@ -3,17 +3,18 @@
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import chain
 from numbers import Real
 from pathlib import PurePath
-from types import UnionType
 
 import numpy as np
 
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.scores import FrameScores
-from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler, estimate
-from synthkit.metrics.spans import Floats, Spans, reading_events, require_type
+from synthkit.metrics.counts import SUBSTITUTIONS, Counts, class_mean, rates, resampled_totals
+from synthkit.metrics.intervals import UNSTATED, Json, Provenance, Resampler, estimate, interval, number
+from synthkit.metrics.spans import Floats, Spans, labels_of, require_mapping, require_type
 from synthkit.plan import Seconds
 
 Labels = Mapping[str, Sequence[Event]]
@@ -21,16 +22,9 @@ Labels = Mapping[str, Sequence[Event]]
 Durations = Mapping[str, Seconds]
 Scores = Mapping[str, FrameScores]
 
-
-def require_mapping(kind: type | UnionType, **tables: object) -> None:
-    """Refuse an argument that does not map the names of clips to values of this kind."""
-    for name, table in tables.items():
-        if not isinstance(table, Mapping):
-            raise SynthkitError(f"{name} must be a mapping by clip name, not a {type(table).__name__}")
-        for own in set(map(type, table.values())):
-            if not issubclass(own, kind) or (own is str and kind in (Collection, Sequence)):
-                wanted = getattr(kind, "__name__", kind)
-                raise SynthkitError(f"{name} must give a {wanted} for each clip, not a {own.__name__}")
+_F1 = ("f1", "precision", "recall")
+_ERRORS = ("error_rate", "deletion_rate", "insertion_rate")
+_COUNTS = ("hits", "misses", "false_alarms")
 
 
 def require_names(names: Iterable[str], where: str, among: Collection[str], among_where: str) -> None:
@@ -45,8 +39,7 @@ def require_names(names: Iterable[str], where: str, among: Collection[str], amon
 
 
 def labels_in(*sides: Labels) -> set[str]:
-    with reading_events():
-        return {event.label for side in sides for events in side.values() for event in events}
+    return set(labels_of(chain.from_iterable(events for side in sides for events in side.values())))
 
 
 def score_classes(scores: Scores) -> list[str]:
@@ -69,8 +62,8 @@ class GroundTruth:
         references: Labels,
         durations: Durations | None,
         classes: Sequence[str],
-        provenance: Provenance = UNSTATED,
-        resamples: int = 0,
+        provenance: Provenance,
+        resamples: int,
     ) -> None:
         require_type(Provenance, provenance=provenance)
         require_mapping(Real, durations=durations or {})
@@ -143,6 +136,37 @@ class GroundTruth:
         """A score with its interval, overall and for each class, from `Resampler.replicate`."""
         own = dict(zip(self.classes, map(estimate, per_class.T, self.independent), strict=True))
         return estimate(overall, self.most_independent) | {"per_class": own}
+
+    def sections(self, counts: Mapping[str, Counts]) -> Json:
+        """The rates of each way of counting, with their intervals, overall and for each class."""
+        totals = resampled_totals(list(counts.values()), len(self.classes), self.resampler)
+        pairs = zip(counts, totals, strict=True)
+        return {name: self._section(own, errors=name in ("segment", "event")) for name, own in pairs}
+
+    def _section(self, totals: Floats, errors: bool) -> Json:
+        overall = totals.sum(axis=1)
+        totals[:, :, SUBSTITUTIONS] = 0  # Within one class, nothing can be mistaken for another.
+        names = _F1 + _ERRORS if errors else _F1
+        micro, by_class = rates(overall), rates(totals)
+        pooled = micro if errors else {name: micro[name] for name in names}
+        pooled |= {f"macro_{name}": class_mean(by_class[name]) for name in names}
+        per_class = {
+            label: _row({name: by_class[name][:, index] for name in names}, totals[0, index], units)
+            for index, (label, units) in enumerate(zip(self.classes, self.independent, strict=True))
+        }
+        section = _row(pooled, overall[0], self.most_independent)
+        if errors:
+            section["substitutions"] = round(overall[0, SUBSTITUTIONS])
+        return section | {"per_class": per_class}
+
+
+def _row(replicates: Mapping[str, Floats], counts: Floats, units: int) -> Json:
+    headline = [name for name in replicates if name.removeprefix("macro_") in (*_F1, "error_rate")]
+    return {
+        **{name: number(values[0]) for name, values in replicates.items()},
+        **{name: round(count) for name, count in zip(_COUNTS, counts, strict=False)},
+        "intervals": {name: interval(replicates[name], units) for name in headline},
+    }
 
 
 def _checked(durations: Durations, names: Sequence[str]) -> Floats:

@@ -14,8 +14,8 @@ from pydantic.json_schema import GenerateJsonSchema, NoDefault, models_json_sche
 
 from synthkit.augment import TRANSFORMS
 from synthkit.distributions import DISTRIBUTIONS
-from synthkit.formats.bundled import bundled
 from synthkit.recipe.schema import Recipe
+from synthkit.runtime.files import bundled
 from synthkit.settings import field_descriptions
 
 Schema = dict[str, Any]

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from synthkit.errors import SynthkitError, nearest, unknown
-from synthkit.formats.bundled import bundled
 from synthkit.recipe.document import merged, place_of, read_document
 from synthkit.recipe.schema import Recipe
+from synthkit.runtime.files import bundled
 from synthkit.settings import at_home
 
 MOST_EXTENDS = 10

@@ -4,8 +4,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from synthkit.banks.settings import ColumnsSetting
 from synthkit.clip import Supervision
-from synthkit.formats.column_setting import ColumnsSetting
 from synthkit.settings import BadKeyError, Name, PathSetting, Settings
 
 

@@ -28,6 +28,12 @@ def checked_path(given: object) -> Path:
     return Path(given)
 
 
+def bundled(name: str) -> Path:
+    """A folder that ships with synthkit: inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
 def read_text(path: Path) -> str:
     """Read UTF-8, with or without a byte-order mark. Every line ends in a plain newline."""
     try:

@@ -11,7 +11,7 @@ import soundfile
 import synthkit as sk
 from synthkit.formats import Annotation, LabelFormat, read_labels, register
 from synthkit.formats.labels import read_label_files
-from synthkit.formats.labels.base import FORMATS
+from synthkit.formats.labels.kinds import FORMATS
 from testkit.workshop import hiss, tone
 from tests.extensions import run_with_package
 

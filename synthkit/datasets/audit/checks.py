@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, zip_longest
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +18,13 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.audio import checked_info, open_audio, read_frames
 from synthkit.formats.labels import read_annotations
 from synthkit.formats.labels.rows import Annotation
-from synthkit.plan import Band, Decibels, EventPlan, Seconds
+from synthkit.plan import Band, Decibels, Seconds
 
 SAME_TIME: Seconds = 1e-4
 """Tables round their times."""
 _FULL_SCALE = 32767 / 32768
 _Label = Event | Annotation
+Calls = Sequence[tuple[Seconds, Seconds]]
 
 
 def read_shaped(path: Path, rate: int, channels: int, samples: int, slack: int = 0) -> Audio:
@@ -44,15 +44,11 @@ def read_shaped(path: Path, rate: int, channels: int, samples: int, slack: int =
     return audio
 
 
-def read_label_file(path: Path) -> list[Annotation]:
-    return [row for rows in read_annotations(path, path.stem).values() for row in rows]
-
-
 def spelled(event: _Label | None) -> str:
     return f"{event.label!r} from {event.onset:.4f} to {event.offset:.4f} s" if event else "no more"
 
 
-SAME_SAMPLE = 4 / 32768
+_SAME_SAMPLE = 4 / 32768
 """A mix has 16 bits, and its last ones may depend on the CPU."""
 _LEVEL_TOLERANCE: Decibels = 0.5
 _GATE: Decibels = -69.5
@@ -77,11 +73,6 @@ class StatedLevel:
     rings: bool = False
     """Whether a room carries its sound past its end."""
 
-    @classmethod
-    def of(cls, event: EventPlan, gain: float, rings: bool) -> Self:
-        level = event.level + (20 * math.log10(gain) if event.level_by == "absolute" else 0)
-        return cls(event.onset, event.duration, level, event.level_by, event.snr_band, rings)
-
 
 @dataclass(frozen=True, slots=True)
 class LabelTolerances:
@@ -96,7 +87,7 @@ class LabelTolerances:
     """Sound as loud as this must have a label."""
     tail: Seconds = 0.0
     """For so long after a label, sound may be a room's reverberation."""
-    calls: Sequence[tuple[Seconds, Seconds]] | None = None
+    calls: Calls | None = None
     """Where a source with an ambience has its calls. Only sound in these spans needs a label."""
 
 
@@ -178,12 +169,28 @@ class Findings:
                 self.breach(check, f"{one} has {spelled(a)}, where {other} has {spelled(b)}")
                 return
 
+    def check_label_file(self, path: Path, origin: str, labels: Iterable[Event]) -> None:
+        rows = chain.from_iterable(read_annotations(path, path.stem).values())
+        self.check_same_labels({path.name: rows, origin: labels})
+
+    def check_same_audio(self, check: Check, one: Audio, other: Audio, rate: int, cause: str) -> None:
+        """`cause` has a field for the largest difference."""
+        if (apart := np.abs(one - other).max(axis=0)).max() > _SAME_SAMPLE:
+            self.breach(check, f"{cause.format(apart.max())} at {apart.argmax() / rate:.3f} s")
+
     def check_sum(self, mix: Audio, total: Audio, rate: int) -> None:
         self.checked.add("stems")
-        error = np.abs(total - mix).max(axis=0)
-        if error.max() > SAME_SAMPLE:
-            at = error.argmax() / rate
-            self.breach("stems", f"the stems' sum is {error.max():.4f} from the mix at {at:.3f} s")
+        self.check_same_audio("stems", total, mix, rate, "the stems' sum is {:.4f} from the mix")
+
+    def check_calls(self, labels: Iterable[Event], calls: Calls, most: Seconds, file: str) -> None:
+        """No label may hold a stretch longer than `most` between the calls of its source, which is `file`."""
+        for label in labels:
+            inside = [(start, end) for start, end in calls if start < label.offset and label.onset < end]
+            edges = [label.onset, *chain.from_iterable(inside), label.offset]
+            longest = max(end - start for start, end in zip(edges[::2], edges[1::2], strict=True))
+            if longest > most:
+                cause = f"holds {longest:.2f} s in which {file} has only its ambience"
+                self.breach("labels", f"the label {spelled(label)} {cause}")
 
     def check_background(self, name: str, audio: Audio, rate: int, level: Decibels) -> None:
         if level > _GATE and abs((measured := loudness(audio, rate)) - level) > _LEVEL_TOLERANCE:

@@ -17,7 +17,7 @@ import orjson
 from synthkit.augment.checked import SMEAR, find_move
 from synthkit.banks.copies import fingerprinted_files
 from synthkit.clip import Clip, Event, table_events, to_samples
-from synthkit.datasets.audit.checks import SAME_TIME, Findings, read_label_file, read_shaped
+from synthkit.datasets.audit.checks import SAME_TIME, Findings, read_shaped
 from synthkit.datasets.audit.findings import Audit, SourceUses, Violation
 from synthkit.datasets.audit.rendering import Rerenderer, StemChecker, Stems, stems_in
 from synthkit.datasets.reader import plan_in
@@ -341,8 +341,8 @@ class _GeneratedDataset:
         """Returns the clip's duration, if its plan or its JAMS gives it."""
         plan, duration = record.plan, None
         with found.reading():
-            rows = read_label_file(text := layout.annotation(plan.split, plan.index, ".txt"))
-            found.check_same_labels({text.name: rows, "the plan": table_events(record.labels)})
+            text = layout.annotation(plan.split, plan.index, ".txt")
+            found.check_label_file(text, "the plan", table_events(record.labels))
         with found.reading():
             duration = check_jams(found, layout.annotation(plan.split, plan.index, ".jams"), record)
         if not plan.steps and duration is not None and abs(duration - plan.duration) > SAME_TIME:

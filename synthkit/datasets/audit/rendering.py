@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, starmap
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,15 +12,7 @@ import numpy as np
 
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import ERASED, Audio, Clip, Event
-from synthkit.datasets.audit.checks import (
-    SAME_SAMPLE,
-    Findings,
-    Foreground,
-    LabelTolerances,
-    StatedLevel,
-    read_shaped,
-    spelled,
-)
+from synthkit.datasets.audit.checks import Findings, Foreground, LabelTolerances, StatedLevel, read_shaped
 from synthkit.datasets.generation import describe
 from synthkit.datasets.replay.stored_plans import stored_beside
 from synthkit.datasets.soundscapes import Soundscapes
@@ -91,7 +83,7 @@ class StemChecker:
         """Levels and polyphony are promised of a scene before its `steps`, so are measured only without any."""
         plan = clip.plan
         assert plan
-        rate, background = plan.sample_rate, np.zeros_like(clip.audio)
+        rate, background, rings = plan.sample_rate, np.zeros_like(clip.audio), plan.room is not None
         found.checked.update(["labels"] if plan.steps else ["labels", "snr", "polyphony"])
         for number, (name, read) in enumerate(stems["background"]):
             background += (audio := read())
@@ -104,7 +96,12 @@ class StemChecker:
 
         def source(origin: int, stem: NamedStem) -> Foreground:
             own, event = by_origin.pop(origin, []), None if plan.steps else plan.events[origin]
-            placed = StatedLevel.of(event, clip.gain, plan.room is not None) if event else None
+            placed = None
+            if event:
+                level = event.level + (20 * math.log10(clip.gain) if event.level_by == "absolute" else 0)
+                placed = StatedLevel(
+                    event.onset, event.duration, level, event.level_by, event.snr_band, rings
+                )
             return Foreground(stem.name, stem.read(), own, self._rules(plan, event, own), placed)
 
         sources = starmap(source, enumerate(stems["foreground"]))
@@ -143,24 +140,6 @@ def _calls_of(event: EventPlan) -> list[tuple[Seconds, Seconds]]:
     return [(event.onset + a * event.stretch, event.onset + b * event.stretch) for a, b in event.calls or ()]
 
 
-def check_calls(found: Findings, event: EventPlan, labels: Sequence[Event], labelling: LabelSettings) -> None:
-    """`event` has the calls that its source holds, and `labels` are the event's own."""
-    settings, calls = labelling.of(event.label), _calls_of(event)
-    for label in () if settings.clean_up else labels:
-        inside = [(onset, offset) for onset, offset in calls if onset < label.offset and label.onset < offset]
-        edges = [label.onset, *chain.from_iterable(inside), label.offset]
-        longest = max(end - start for start, end in zip(edges[::2], edges[1::2], strict=True))
-        if longest > settings.min_gap + _GAP_MARGIN:
-            cause = f"holds {longest:.2f} s in which {event.source.file} has only its ambience"
-            found.breach("labels", f"the label {spelled(label)} {cause}")
-
-
-_MUST_BE_THE_SAME = {
-    "bank_fingerprints": "the banks have changed since the dataset was written",
-    "settings": f"{RECIPE} no longer has the settings in {INDEX}",
-}
-
-
 class Rerenderer:
     """Making one fails if the dataset's clips can no longer be rendered as they were."""
 
@@ -172,9 +151,10 @@ class Rerenderer:
         splits = (split for split, count in recipe.splits.items() if count)
         self._splits = {split: clips(split, stored=stored_beside(folder / RECIPE, split)) for split in splits}
         now = describe(next(iter(self._splits.values()))) if self._splits else {}
-        for key, cause in _MUST_BE_THE_SAME.items():
-            if not _still_holds(index[key], now.get(key)):
-                raise SynthkitError(cause)
+        if not _still_holds(index["bank_fingerprints"], now.get("bank_fingerprints")):
+            raise SynthkitError("the banks have changed since the dataset was written")
+        if not _still_holds(index["settings"], now.get("settings")):
+            raise SynthkitError(f"{RECIPE} no longer has the settings in {INDEX}")
         self._ambiences = {
             name: Ambiences(bank.sources.get("events", ()), recipe.labels)
             for name, bank in catalog.banks.items()
@@ -187,8 +167,10 @@ class Rerenderer:
                 continue
             source, ambiences = self._catalog.source(event.source), self._ambiences[event.source.bank]
             if ambiences.left_out(source, event.label):
-                own = [label for label in labels if label.origin == origin]
-                check_calls(found, with_calls(event, source, plan.sample_rate), own, ambiences.labelling)
+                settings = ambiences.labelling.of(event.label)
+                own = [label for label in labels if label.origin == origin and not settings.clean_up]
+                calls = _calls_of(with_calls(event, source, plan.sample_rate))
+                found.check_calls(own, calls, settings.min_gap + _GAP_MARGIN, event.source.file)
 
     def check(self, found: Findings, stored: Clip, checker: StemChecker) -> None:
         plan = stored.plan
@@ -202,9 +184,8 @@ class Rerenderer:
         if stored.audio.shape != clip.audio.shape:
             found.breach("replay", f"it has {stored.samples:,} samples, and its plan gives {clip.samples:,}")
             return
-        if (apart := np.abs(stored.audio - clip.audio).max(axis=0)).max() > SAME_SAMPLE:
-            at = apart.argmax() / stored.sample_rate
-            found.breach("replay", f"its audio is {apart.max():.4f} from what its plan gives, at {at:.3f} s")
+        cause = "its audio is {:.4f} from what its plan gives,"
+        found.check_same_audio("replay", stored.audio, clip.audio, stored.sample_rate, cause)
         found.check_same_labels({"it": stored.events, "its plan, rendered again,": clip.events}, "replay")
         if not self._has_stems:
             checker.check(found, clip.changed(events=stored.events), stems_of(clip))

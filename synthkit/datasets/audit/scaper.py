@@ -12,14 +12,7 @@ import numpy as np
 from synthkit.banks.manifest import checksum
 from synthkit.banks.scan import FingerprintedFile
 from synthkit.clip import Audio, Event
-from synthkit.datasets.audit.checks import (
-    Findings,
-    Foreground,
-    LabelTolerances,
-    StatedLevel,
-    read_label_file,
-    read_shaped,
-)
+from synthkit.datasets.audit.checks import Findings, Foreground, LabelTolerances, StatedLevel, read_shaped
 from synthkit.datasets.audit.findings import Audit, SourceUses
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import audio_info
@@ -89,12 +82,12 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
         note("No two splits were found: folders or files must be named train, validate or test.")
     if bare := audit.clips - audit.checked["snr"]:
         note(f"{bare:,} clip(s) have no isolated events to measure: see `save_isolated_events`.")
-    if reverberant and not audit.checked["stems"]:
-        audit.not_applicable.add("stems")
     if not audit.checked["agreement"]:  # a text file that a JAMS names, and that is missing, is a breach
         audit.not_applicable.add("agreement")
     if reverberant:
         note(f"{reverberant:,} mix(es) have reverb, which Scaper leaves out of isolated events.")
+        if not audit.checked["stems"]:
+            audit.not_applicable.add("stems")
     return audit
 
 
@@ -119,7 +112,7 @@ def _check_clip(tree: _Tree, jams: Path) -> tuple[Findings, ScaperScene | None]:
     with found.reading():
         text_name = PureWindowsPath(scene.txt_path).name
         if text := tree.find(jams, f"{jams.stem}.txt", *filter(None, [text_name])):
-            found.check_same_labels({text.name: read_label_file(text), jams.name: labels})
+            found.check_label_file(text, jams.name, labels)
         elif text_name:
             raise SynthkitError(f"{text_name} is missing")
     with found.reading():
@@ -157,8 +150,7 @@ def _check_events(
         return Foreground(name, audio, [_event(sound)], _RULES, placed)
 
     found.checked.update(["labels", "snr", "polyphony"])
-    total = found.check_foreground(
-        starmap(source, stems("foreground")), background, rate, scene.polyphony_max
-    )
+    sources = starmap(source, stems("foreground"))
+    total = found.check_foreground(sources, background, rate, scene.polyphony_max)
     if scene.reverb is None:
         found.check_sum(mix, total, rate)

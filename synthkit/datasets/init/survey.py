@@ -16,7 +16,7 @@ from synthkit.datasets.check.listing import unused_time_columns
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnMap
 from synthkit.formats.labels import TOOL_ENDING, Spellings, label_suffixes, match_recordings, read_labels
-from synthkit.formats.labels.base import NotLabelsError
+from synthkit.formats.labels.kinds import NotLabelsError
 from synthkit.formats.tables import Table, read_table
 from synthkit.runtime.files import checked_path
 

@@ -12,7 +12,7 @@ from synthkit.clip import END_TOLERANCE, Event
 from synthkit.errors import SynthkitError, some_of, unknown
 from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
 from synthkit.formats.labels import kinds  # noqa: F401 - registers the built-in formats
-from synthkit.formats.labels.base import LabelFile, LabelFormat, NotLabelsError, label_formats
+from synthkit.formats.labels.kinds import LabelFile, LabelFormat, NotLabelsError, label_formats
 from synthkit.formats.labels.other_columns import AUDIO_ENDING, check_other_columns
 from synthkit.formats.labels.rows import Annotation, Annotations, ConfidenceColumns
 from synthkit.formats.labels.writing import label_lines

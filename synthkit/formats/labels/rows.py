@@ -114,10 +114,9 @@ class ConfidenceColumns:
 
     def _error(self, row: Row, column: str, wanted: str) -> SynthkitError:
         name = self._table.written.get(column, column)
-        return SynthkitError(
-            f"{self._table.where(row)}: the column {name!r} holds {row.cells[column]!r}, not {wanted}; "
-            f"mend it or, only if every row is an event whatever it says, add {advice(ignore=name)}"
-        )
+        remedy = f"mend it or, only if every row is an event whatever it says, add {advice(ignore=name)}"
+        cause = f"the column {name!r} holds {row.cells[column]!r}, not {wanted}"
+        return self._table.error(row, f"{cause}; {remedy}")
 
 
 def annotations_in(
