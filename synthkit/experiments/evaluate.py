@@ -295,11 +295,11 @@ def _read_provenance(
     for row in table.rows:
         name, label, recording = row.cells["path"], row.cells.get("label", ""), row.cells["recording"]
         if not (name and recording):
-            raise SynthkitError(f"{table.where(row)}: the row needs both a file name and a recording")
+            raise table.error(row, "the row needs both a file name and a recording")
         found = rows.setdefault(name, {}).setdefault(label, set())
         found.add(recording)
         if not label and len(found) > 1:
-            raise SynthkitError(f"{table.where(row)}: an earlier row cuts {name!r} from another recording")
+            raise table.error(row, f"an earlier row cuts {name!r} from another recording")
     if any("" in own for own in rows.values()):
         sources = _respelled(rows, path, clips, reference)
     else:  # A clip with no events has no sources, and so no row.

@@ -157,11 +157,10 @@ class Table:
         if "path" in self.columns:
             summaries, unsure = _summary_rows([row.cells for row in self.rows])
             if unsure is not None:
-                cause = (
-                    f"{self.rows[unsure].cells['path']!r} could be a recording or a summary of the other rows"
-                )
+                row = self.rows[unsure]
+                cause = f"{row.cells['path']!r} could be a recording or a summary of the other rows"
                 remedy = "delete the row, or name the recording with its ending, such as .wav"
-                raise self.error(self.rows[unsure], f"{cause}; {remedy}")
+                raise self.error(row, f"{cause}; {remedy}")
             self.rows = [row for at, row in enumerate(self.rows) if at not in summaries]
 
     def _has_decimal_commas(self, column: str) -> bool:
@@ -416,16 +415,14 @@ def _tidy_raven(table: Table) -> None:
                 row.cells.update({end: f"{start + (stop - begin):.9f}", "onset": f"{start:.9f}"})
             elif abs(start - begin) > _RAVEN_ROUNDING:
                 cause = "'File Offset (s)' shows that the table covers several files"
-                raise table.error(
-                    row, f"{cause}; add Raven's measurement 'Begin Path' and save the table again"
-                )
+                remedy = "add Raven's measurement 'Begin Path' and save the table again"
+                raise table.error(row, f"{cause}; {remedy}")
     elif "path" in (table.column("begin file"), table.column("begin path")):
         for row in table.rows:
             if row.cells["path"] != table.rows[0].cells["path"]:
                 cause = "Raven counts time through all the files of a sequence"
-                raise table.error(
-                    row, f"{cause}; add its measurement 'File Offset (s)' and save the table again"
-                )
+                remedy = "add its measurement 'File Offset (s)' and save the table again"
+                raise table.error(row, f"{cause}; {remedy}")
 
 
 def quoted(text: str) -> str:

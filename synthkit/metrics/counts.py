@@ -182,6 +182,14 @@ def ratio(part: ArrayLike, whole: ArrayLike) -> Floats:
     return np.asarray(np.asarray(part, float) / np.where(divisor > 0, divisor, np.nan))
 
 
+def always_on_f1(active: Floats, segments: float) -> Floats:
+    """The F1 of calling a class active in all `segments`, for each count of those in which it truly is.
+
+    Over several classes it is that of their mean count. A class that is never active has none.
+    """
+    return np.where(active > 0, ratio(2 * active, active + segments), np.nan)
+
+
 def class_mean(values: Floats) -> Floats:
     """The mean over the last axis, of the classes for which the value is defined."""
     return ratio(np.nansum(values, axis=-1), np.isfinite(values).sum(axis=-1))

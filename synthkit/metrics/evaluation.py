@@ -11,26 +11,12 @@ import numpy as np
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError, nearest, some_of
 from synthkit.metrics.collar import count_events
-from synthkit.metrics.counts import (
-    DCASE,
-    Counts,
-    Criteria,
-    class_mean,
-    psds_presets,
-    ratio,
-)
+from synthkit.metrics.counts import DCASE, Counts, Criteria, always_on_f1, class_mean, psds_presets, ratio
 from synthkit.metrics.intersection import count_intersections
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, estimate, number
 from synthkit.metrics.psd_roc import always_on_psds, psds_of_scores
 from synthkit.metrics.results import Evaluation, SceneResult, TaggingResult
-from synthkit.metrics.segments import (
-    always_on_f1,
-    count_segments,
-    count_tags,
-    rank_clips,
-    rank_segments,
-    segments_until,
-)
+from synthkit.metrics.segments import count_segments, count_tags, rank_clips, rank_segments, segments_until
 from synthkit.metrics.spans import Floats, Spans, require_mapping, require_type
 from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_names
 

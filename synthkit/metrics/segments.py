@@ -71,14 +71,6 @@ def count_segments(
     return Counts.of(reference, estimate, hits, misses, false_alarms, substitutions)
 
 
-def always_on_f1(active: Floats, segments: float) -> Floats:
-    """The F1 of calling a class active in all `segments`, for each count of those in which it truly is.
-
-    Over several classes it is that of their mean count. A class that is never active has none.
-    """
-    return np.where(active > 0, ratio(2 * active, active + segments), np.nan)
-
-
 def _substitutions(reference: Spans, estimate: Spans, hits: Floats) -> Floats:
     """Each clip's substitutions, shared among its references in proportion to their misses."""
     if not len(reference) or np.ptp(np.concatenate((reference.label, estimate.label))) == 0:

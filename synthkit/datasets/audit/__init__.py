@@ -10,7 +10,7 @@ from synthkit.datasets.audit.generated import audit_generated
 from synthkit.datasets.audit.scaper import audit_scaper
 from synthkit.errors import SynthkitError
 from synthkit.runtime.workers import Workers
-from synthkit.store.layout import INDEX
+from synthkit.store.layout import INDEX, read_index
 
 __all__ = ["CHECKS", "Audit", "Violation", "audit"]
 
@@ -53,5 +53,5 @@ def audit(
     if (path / "data" / INDEX).is_file() and not (path / INDEX).exists():
         path /= "data"  # where `run` puts it
     if (path / INDEX).exists():
-        return audit_generated(path, sample, overrides or {}, workers)
+        return audit_generated(path, read_index(path), sample, overrides or {}, workers)
     return audit_scaper(path, workers)

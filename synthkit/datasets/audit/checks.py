@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, zip_longest
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.audio import checked_info, open_audio, read_frames
 from synthkit.formats.labels import read_annotations
 from synthkit.formats.labels.rows import Annotation
-from synthkit.plan import Band, Decibels, Seconds
+from synthkit.plan import Band, Decibels, EventPlan, Seconds
 
 SAME_TIME: Seconds = 1e-4
 """Tables round their times."""
@@ -72,6 +73,11 @@ class StatedLevel:
     band: Band | None = None
     rings: bool = False
     """Whether a room carries its sound past its end."""
+
+    @classmethod
+    def of(cls, event: EventPlan, gain: float, rings: bool) -> Self:
+        level = event.level + (20 * math.log10(gain) if event.level_by == "absolute" else 0)
+        return cls(event.onset, event.duration, level, event.level_by, event.snr_band, rings)
 
 
 @dataclass(frozen=True, slots=True)

@@ -35,17 +35,7 @@ from synthkit.runtime.files import read_json, read_text, taking_apart
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, in_parallel
 from synthkit.store.index import Index, layout_of
-from synthkit.store.layout import (
-    CREDITS,
-    INDEX,
-    OFFSETS,
-    PARQUET,
-    PLANS,
-    RECIPE,
-    STEM_NAME,
-    Layout,
-    read_index,
-)
+from synthkit.store.layout import CREDITS, INDEX, OFFSETS, PARQUET, PLANS, RECIPE, STEM_NAME, Layout
 
 Members = dict[str, tarfile.TarInfo]
 """A clip's files in a tar, by what follows the clip's id in their names."""
@@ -211,8 +201,10 @@ rendered again keep their audio.
 """
 
 
-def audit_generated(folder: Path, sample: int, overrides: Mapping[str, Any], workers: Workers) -> Audit:
-    index, audit, uses = read_index(folder), Audit("synthkit"), SourceUses()
+def audit_generated(
+    folder: Path, index: Index, sample: int, overrides: Mapping[str, Any], workers: Workers
+) -> Audit:
+    audit, uses = Audit("synthkit"), SourceUses()
     with taking_apart(folder / INDEX, "a whole index"):
         dataset = _GeneratedDataset(folder, index)
     audit.clips = sum(dataset.counts.values())

@@ -83,7 +83,7 @@ class StemChecker:
         """Levels and polyphony are promised of a scene before its `steps`, so are measured only without any."""
         plan = clip.plan
         assert plan
-        rate, background, rings = plan.sample_rate, np.zeros_like(clip.audio), plan.room is not None
+        rate, background = plan.sample_rate, np.zeros_like(clip.audio)
         found.checked.update(["labels"] if plan.steps else ["labels", "snr", "polyphony"])
         for number, (name, read) in enumerate(stems["background"]):
             background += (audio := read())
@@ -96,12 +96,7 @@ class StemChecker:
 
         def source(origin: int, stem: NamedStem) -> Foreground:
             own, event = by_origin.pop(origin, []), None if plan.steps else plan.events[origin]
-            placed = None
-            if event:
-                level = event.level + (20 * math.log10(clip.gain) if event.level_by == "absolute" else 0)
-                placed = StatedLevel(
-                    event.onset, event.duration, level, event.level_by, event.snr_band, rings
-                )
+            placed = StatedLevel.of(event, clip.gain, plan.room is not None) if event else None
             return Foreground(stem.name, stem.read(), own, self._rules(plan, event, own), placed)
 
         sources = starmap(source, enumerate(stems["foreground"]))

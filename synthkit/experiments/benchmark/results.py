@@ -24,10 +24,10 @@ from synthkit.experiments.benchmark.grid import Condition, settings_of
 from synthkit.experiments.benchmark.systems import Cell, Run, read_cell
 from synthkit.formats.tables import write_csv
 from synthkit.metrics import Provenance, count_events, count_intersections, count_segments
-from synthkit.metrics.counts import DCASE, psds_presets, rates, ratio, resampled_totals
+from synthkit.metrics.counts import DCASE, always_on_f1, psds_presets, rates, ratio, resampled_totals
 from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, interval, number, sources_by_class
 from synthkit.metrics.psd_roc import Detections, PsdRoc
-from synthkit.metrics.segments import always_on_f1, on_grid, segments_until
+from synthkit.metrics.segments import on_grid, segments_until
 from synthkit.metrics.spans import Floats, Spans
 from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import plain

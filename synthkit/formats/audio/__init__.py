@@ -23,9 +23,8 @@ from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import FULL_SCALE, to_pcm16
 from synthkit.dsp.offset import recording_offsets
 from synthkit.errors import SynthkitError, some_of
-from synthkit.formats.audio.parts import FilePart, PartReader, WrongLengthError, past_id3, read_at
+from synthkit.formats.audio.parts import FilePart, PartReader, WrongLengthError, first_bytes, stream_parts
 from synthkit.formats.audio.sizes import CONTAINERS, sized_parts
-from synthkit.formats.audio.streams import flac_parts, mpeg_parts, ogg_parts
 from synthkit.plan import Seconds
 from synthkit.runtime.files import let_go, writing
 
@@ -135,15 +134,11 @@ def _repaired(location: str, stamp: Stamp) -> RepairedFile | None:
     if not (size := stamp[0]):
         raise UnusableAudioError(Path(location), "the file is empty")
     with open(location, "rb") as raw:  # noqa: PTH123 - a Path costs more than the call
-        magic = read_at(raw, first := past_id3(raw, 0), 4)
+        first, magic = first_bytes(raw)
         if magic in CONTAINERS:
             parts = sized_parts(raw, first, size)
-        elif magic in (b"OggS", b"fLaC"):
-            parts = (ogg_parts if magic == b"OggS" else flac_parts)(raw, first, size)
-        elif magic.startswith(b"\xff") or location.lower().endswith((".mp3", ".mp2")):
-            parts = mpeg_parts(raw, first, size)
         else:
-            parts = None
+            parts = stream_parts(raw, location, magic, first, size)
         if not parts or _is_guessed_well(path := Path(location), parts):
             return None
         forms, edges = [], [0]
