@@ -30,6 +30,9 @@ PACKAGES = [
 ]
 
 
+NOISE = {"splits": {"train": 1}, "scenes": {"quiet": {"background": {"noise": "pink"}}}}
+
+
 def public():
     found = {}
     for module in (sk, *(import_module(f"synthkit.{name}") for name in PACKAGES)):
@@ -95,3 +98,21 @@ def test_packages_need_no_import_and_the_rest_needs_no_torch():
     """
     done = subprocess.run([sys.executable, "-c", dedent(program)], capture_output=True, text=True)
     assert done.stdout.count("install the `train` extra") == 2, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: sk.generate(NOISE, "out", overwrite="no"), "True or False"),
+        (lambda: sk.generate(NOISE, "file/out"), "file is a file"),
+        (lambda: sk.preview(NOISE, "file/out", clips=1), "file is a file"),
+        (lambda: sk.augment({"augment": {"steps": ["gain"]}}, None, "labels", "out"), "a str or a Path"),
+        (lambda: sk.audit(["out"]), "a str or a Path"),
+        (lambda: sk.Dataset(None), "a str or a Path"),
+    ],
+)
+def test_a_bad_argument_is_a_mistake_of_the_user(tmp_path, monkeypatch, call, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    with pytest.raises(sk.SynthkitError, match=cause):
+        call()

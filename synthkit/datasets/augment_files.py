@@ -27,7 +27,7 @@ from synthkit.formats.labels.rows import LIKELY, UNKNOWN, Annotation
 from synthkit.formats.labels.writing import label_lines, strong_rows, tsv_row, weak_row
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
-from synthkit.runtime.files import write_whole
+from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.workers import Workers
 from synthkit.store.layout import TABLE_HEADERS
 from synthkit.store.listed_output import Outcome, Task, refuse_clashes, total_of, write_listed
@@ -94,10 +94,10 @@ def augment_files(
         >>> sk.augment(recipe, "night.wav", "night.txt", "more", jobs=1).files
         3
     """
-    recipe, audio, labels = load_recipe(recipe), Path(audio), Path(labels)
+    recipe, audio, labels = load_recipe(recipe), checked_path(audio), checked_path(labels)
     given = {"unlisted": unlisted, "past_end": past_end, "columns": columns or {}}
     settings = checked_settings(audio=audio, labels=labels, **given)
-    folder, workers = Path(out).absolute(), Workers(jobs, progress)
+    folder, workers = checked_path(out).absolute(), Workers(jobs, progress)
     for path in audio, labels:
         if folder.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(folder.resolve()):
             raise SynthkitError(

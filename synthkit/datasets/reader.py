@@ -17,7 +17,7 @@ from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
 from synthkit.plan import Plan
 from synthkit.recipe.schema import AugmentSettings
-from synthkit.runtime.files import taking_apart
+from synthkit.runtime.files import checked_path, taking_apart
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 
 plan_in = TypeAdapter(Plan).validate_python
@@ -40,7 +40,7 @@ class Dataset:
     """
 
     def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).absolute()
+        self.folder = checked_path(folder).absolute()
         self.recipe_path = self.folder / RECIPE
         index = read_index(self.folder)
         if not index.get("complete"):

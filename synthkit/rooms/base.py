@@ -94,6 +94,8 @@ class Room(Settings):
             response, size = _responses.get(key, (None, 0))
         if response is None:
             audio = np.atleast_2d(cls.impulse_response(plan, position, context))
+            if audio.dtype.kind not in "fi":
+                raise SynthkitError(f"the room {cls.name!r} gave a response that is no array of numbers")
             fits = audio.shape[:-1] in ((1,), (context.channels,))
             if not (fits and 0 < np.abs(audio).max(initial=0) < math.inf):
                 raise SynthkitError(

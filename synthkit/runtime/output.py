@@ -47,6 +47,9 @@ class OutputDir:
     noun: ClassVar[str] = "run"
     """What messages call the output."""
 
+    def __post_init__(self) -> None:
+        _require_flag(self.overwrite)
+
     def is_marker(self, data: Marker) -> bool:
         """Whether a file with the marker's name was written by this kind of job."""
         return data.get("generator") == "synthkit"
@@ -184,6 +187,7 @@ def check_output_files(
         inputs: The files that the command reads. They are recognised under any name or link.
         signature: Bytes that show a file to be this command's earlier output, which may be replaced unasked.
     """
+    _require_flag(overwrite)
     paths = list(paths)
     for folder in {path.parent for path in paths}:
         _refuse_a_file(folder)
@@ -207,9 +211,16 @@ def _inode(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _require_flag(overwrite: object) -> None:
+    if overwrite not in (True, False, None):  # "no" would count as true
+        raise SynthkitError(f"overwrite must be True or False, not {overwrite!r}")
+
+
 def _refuse_a_file(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise SynthkitError(f"{folder} is a file; the output needs a folder")
+    if file := next(
+        (each for each in (folder, *folder.parents) if each.exists() and not each.is_dir()), None
+    ):
+        raise SynthkitError(f"{file} is a file; the output needs a folder")
 
 
 def _differences(old: Any, new: Any, key: str) -> Iterator[str]:

@@ -29,7 +29,7 @@ def _code_in(value: object, key: str) -> Iterator[tuple[str, str]]:
         # The settings are in the recipe's data already.
         yield key, fingerprint(kind if isinstance(value, Settings) else value)
     if isinstance(value, Settings):
-        value = {name: getattr(value, name) for name in type(value).model_fields}
+        value = {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
     if isinstance(value, dict | tuple | list):
         for name, part in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _code_in(part, f"{key}.{name}".lstrip("."))

@@ -101,7 +101,7 @@ def test_a_mistake_names_its_key(echo, room, message):
         with_room(room)
 
 
-@pytest.mark.parametrize("response", [np.ones((3, 9)), np.zeros(9), np.full(9, np.nan), np.ones(0)])
+@pytest.mark.parametrize("response", [np.ones((3, 9)), np.zeros(9), np.full(9, np.nan), np.ones(0), None])
 def test_an_unusable_response_is_refused(echo, monkeypatch, response):
     monkeypatch.setattr(echo, "impulse_response", lambda *_: response)
     with pytest.raises(sk.SynthkitError, match="the room 'echo' gave a response"):
@@ -112,3 +112,16 @@ def test_an_unusable_response_is_refused(echo, monkeypatch, response):
 def test_only_a_room_with_a_name_of_its_own_is_registered(kind):
     with pytest.raises(sk.SynthkitError):
         register(kind)
+
+
+def test_an_edited_room_is_noticed(echo, tmp_path):
+    def generate():
+        recipe = with_room({"echo": {"delay": 0.1}}).with_overrides({"splits": {"train": 1}})
+        sk.generate(recipe, tmp_path, jobs=1)
+
+    generate()
+    generate()
+    exec(ECHO.replace("= 1, plan", "= 2, plan"), scope := {"__name__": "outside"})
+    register(scope["Echo"])
+    with pytest.raises(sk.SynthkitError, match="holds another dataset"):
+        generate()

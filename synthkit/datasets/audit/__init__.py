@@ -9,6 +9,7 @@ from synthkit.datasets.audit.findings import CHECKS, Audit, Violation
 from synthkit.datasets.audit.generated import audit_generated
 from synthkit.datasets.audit.scaper import audit_scaper
 from synthkit.errors import SynthkitError
+from synthkit.runtime.files import checked_path
 from synthkit.runtime.workers import Workers
 from synthkit.store.layout import INDEX, read_index
 
@@ -45,7 +46,7 @@ def audit(
         >>> result.passed, result.breaches
         (True, [])
     """
-    path, workers = Path(folder), Workers(jobs, progress)
+    path, workers = checked_path(folder), Workers(jobs, progress)
     if not path.is_dir():
         raise SynthkitError(f"{path}: no such folder")
     if not isinstance(sample, int) or sample < 0:
