@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from synthkit.datasets.audit.findings import CHECKS, Audit, Violation
