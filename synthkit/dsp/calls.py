@@ -92,14 +92,26 @@ def find_calls(powers: Values, sample_rate: int) -> Calls | None:
     to leave out: it is short, its pauses are silent, or it has no pause.
     """
     energy = powers.sum(axis=1)
+    if not (peak := energy.max(initial=0)):
+        return []
     # Files are often padded with digital silence, which says nothing of their noise.
-    recorded = np.flatnonzero(energy > energy.max(initial=0) * _ratio(-80))
-    if not len(recorded) or recorded[-1] - recorded[0] < _SHORTEST:
+    recorded = np.flatnonzero(energy > peak * _ratio(-80))
+    frames = np.arange(recorded[0] + 2, recorded[-1] - 1)
+    audible = np.flatnonzero(np.convolve(energy < peak * _ratio(-45), np.ones(5))[2:-2] == 0)
+    if len(audible) < 0.95 * len(frames):
+        # A dropout or a dithered tail lies under the noise floor, and would be taken for it.
+        if calls := _calls_among(powers, audible, sample_rate, must_be_plain=True):
+            return calls
+        if np.count_nonzero(energy[frames] < peak * _ratio(-60)) > len(frames) / 10:
+            return []
+    return _calls_among(powers, frames, sample_rate, must_be_plain=False)
+
+
+def _calls_among(powers: Values, frames: Places, sample_rate: int, must_be_plain: bool) -> Calls | None:
+    """In some of the frames. With `must_be_plain`, only even noise on both sides of a call is an ambience."""
+    if len(frames) < _SHORTEST + FRAME_RATE * must_be_plain:
         return []
-    first = int(recorded[0]) + 2
-    powers = powers[first : recorded[-1] - 1] / energy.max()
-    if np.count_nonzero(energy[first : recorded[-1] - 1] < energy.max() * _ratio(-60)) > len(powers) / 10:
-        return []
+    powers = powers[frames] / powers.max()
     smooth = _moving_mean(powers)
     floor = _floor(smooth)
     raw, contrast = powers / floor, smooth / floor
@@ -124,16 +136,21 @@ def find_calls(powers: Values, sample_rate: int) -> Calls | None:
     if wavering > _EVEN + 0.8 * pause and not stands_alone:
         # What was taken for an ambience is short and uneven, so it is more likely the softer part of the sound.
         return []
+    around = frames[max(found.start[main] - 15, 0) : found.end[main] + 15]
+    if must_be_plain and not (wavering < _EVEN and pause > 1 and np.ptp(around) < len(around)):
+        return []
     passed_over = np.count_nonzero(~sounding[found.frame])
     crackles = found.held[main] < 6 and passed_over > len(powers) / FRAME_RATE
+    thumps = found.band[main] < 3 and found.held[main] < 25 and found.loudness[main] < _ratio(14)
     # In a long recording, something always happens.
     least = _LEAST_ENERGY * len(powers) * min(max(len(powers) / (20 * FRAME_RATE), 1), 5)
-    if crackles or highest[sounding].sum() < least:
+    if crackles or (thumps and wavering > _EVEN) or highest[sounding].sum() < least:
         return None
     hertz, spans = _edges(sample_rate).round().tolist(), runs(sounding, 1.0)
+    times = (frames / FRAME_RATE).tolist()
     energies = np.add.reduceat(highest * sounding, [start for start, _ in spans])
     return [
-        ((first + start) / FRAME_RATE, (first + end) / FRAME_RATE, hertz[lowest[start:end].min()], clear)
+        (times[start], round(times[end - 1] + 1 / FRAME_RATE, 2), hertz[lowest[start:end].min()], clear)
         for (start, end), clear in zip(spans, (energies > energies.max() / 20).tolist(), strict=True)
     ]
 

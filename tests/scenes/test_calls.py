@@ -50,8 +50,10 @@ def test_a_call_over_hiss_is_labelled_alone(tmp_path, calls, down):
             sound * np.minimum(np.minimum(np.arange(5 * RATE), np.arange(5 * RATE)[::-1]) / 8000, 1)
         ),
         lambda sound: sound * (abs(np.arange(5 * RATE) - RATE) > 800),
+        lambda sound: sound * (abs(np.arange(5 * RATE) - RATE) > 0.5 * RATE),
+        lambda sound: np.r_[sound, hiss(7, RATE, 1) / 2000],
     ],
-    ids=["padded", "offset", "channels that cancel", "faded", "dropout"],
+    ids=["padded", "offset", "channels that cancel", "faded", "dropout", "long dropout", "dithered tail"],
 )
 def test_the_noise_floor_is_found_in_files_as_people_have_them(tmp_path, change):
     assert spans(tmp_path, {"call": change(noisy(5, (2, 2.3)))}) == close_to([(2, 2.3)])
@@ -85,6 +87,13 @@ def test_edges_and_excerpts_over_real_rain(tmp_path, in_band):
     found = call_truth(tmp_path, [soxr.resample(rain[:, 0], rate, RATE)], RATE, 12, in_band)
     assert found["near"] >= 0.95 * found["edges"]
     assert found["false"] == found["empty"] == 0
+
+
+def test_a_soft_part_between_silences_is_no_ambience(tmp_path):
+    sound = np.r_[
+        tone(900, 0.5, RATE), np.zeros(RATE), hiss(2, RATE) / 10, np.zeros(RATE), hiss(0.2, RATE) / 10
+    ]
+    assert spans(tmp_path, {"machine": sound}) == close_to([(0, 0.5), (1.5, 3.5), (4.5, 4.7)])
 
 
 def steady_sounds():
