@@ -265,7 +265,7 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[BankFile
     pinned: dict[str, str] = {}
     for name, pins in (("pin", settings.pin), ("official", _official(bank))):
         for split, patterns in pins.items():
-            if split not in {*splits, "train", "validate", "test"}:
+            if split not in {*splits, "train", "validate", "validation", "test"}:
                 raise SettingError((*key, name, split), unknown("split", split, splits))
             for file in sorted(matching(by_file, patterns, (*key, name, split))):
                 if pinned.setdefault(file, split) != split:

@@ -17,6 +17,7 @@ from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
 from synthkit.plan import Plan
 from synthkit.recipe.schema import AugmentSettings
+from synthkit.recipe.split_names import spelled_as_in
 from synthkit.runtime.files import checked_path, taking_apart
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 
@@ -62,7 +63,7 @@ class Dataset:
 
     def split(self, name: str) -> "StoredClips":
         """The clips of one split, as a `ClipSource` that reads each from disk when it is asked for."""
-        if name not in self.splits:
+        if (name := spelled_as_in(self.splits, name)) not in self.splits:
             raise SynthkitError(f"{self.folder}: {unknown('split', name, self.splits)}")
         return StoredClips(self, name)
 

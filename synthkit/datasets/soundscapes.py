@@ -13,6 +13,7 @@ from synthkit.datasets.sources import Augmenter, ClipSource, Partners
 from synthkit.errors import SettingError, SynthkitError, unknown
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
+from synthkit.recipe.split_names import spelled_as_in
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import find_classes
 from synthkit.scenes.planner import Planner
@@ -99,7 +100,7 @@ class Soundscapes(SyntheticClips):
         stored: SyntheticClips | None = None,
     ) -> None:
         recipe = load_recipe(recipe)
-        if split not in recipe.splits:
+        if (split := spelled_as_in(recipe.splits, split)) not in recipe.splits:
             raise SynthkitError(unknown("split", split, recipe.splits))
         self.recipe, self.split, self._stored, self._workers = recipe, split, stored, workers or Workers()
         self.catalog = catalog or open_catalog(recipe, workers)

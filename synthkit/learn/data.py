@@ -25,6 +25,7 @@ from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.formats.audio import fitted
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe, RecipeLike, built_in_recipes, load_recipe
+from synthkit.recipe.split_names import spelled_as_in
 from synthkit.scenes.classes import find_classes
 
 Item = dict[str, Tensor]
@@ -287,7 +288,7 @@ def _ordered(kind: str, asked: Sequence[str] | None, found: Sequence[str]) -> li
 def _check_recordings(
     recordings: Recordings, split: str, classes: Sequence[str] | None, recipe: Recipe | None
 ) -> None:
-    if split != recordings.split:
+    if spelled_as_in([recordings.split], split) != recordings.split:
         raise SynthkitError(
             f"{recordings.settings.audio}: these recordings are in the split {recordings.split!r}, "
             f"not {split!r}; give each split its own, with `split`"
@@ -321,12 +322,17 @@ def recipe_datasets(
         [('train', 1)]
     """
     recipe = load_recipe(recipe)
+    split = spelled_as_in(recipe.splits, split)
     real = recipe_recordings(recipe, split).values()
     rest = 1 - sum(each.settings.share for each in real)
     if data is not None:
         stored = reader.Dataset(data)
         options = {"classes": stored.classes, "scenes": stored.scenes} | options
-    has_clips = bool(recipe.scenes and recipe.splits.get(split) if data is None else stored.splits.get(split))
+    has_clips = bool(
+        recipe.scenes and recipe.splits.get(split)
+        if data is None
+        else stored.splits.get(spelled_as_in(stored.splits, split))
+    )
     pairs = []
     if not real or (has_clips and rest > 1e-6):
         synthetic = SoundscapeDataset(data or recipe, split, recipe=recipe if data else None, **options)

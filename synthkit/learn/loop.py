@@ -30,7 +30,7 @@ from synthkit.formats.tables import write_csv
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.data import Batch, Item, collate
 from synthkit.learn.loaders import endless_batches
-from synthkit.learn.scoring import VALIDATE, validation_examples, validation_metric
+from synthkit.learn.scoring import validation_examples, validation_metric
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
 from synthkit.models.detector import Detector, Logits
 from synthkit.models.frontends import Frontend
@@ -130,7 +130,7 @@ class _Loop:
         self.student = fabric.setup_module(_Student(self.model).train())
         optimiser = MuonAdamW(self.model, self.settings.weight_decay, muon, dtype)
         self.optimiser = cast(Optimizer, fabric.setup_optimizers(optimiser))
-        validate = setup.held_out[VALIDATE]
+        validate = setup.held_out[setup.validate]
         self.examples = validation_examples(validate, setup.config) if fabric.is_global_zero else []
         self.best: dict[str, Tensor] = {}
         self.log: list[Row] = []

@@ -36,7 +36,7 @@ from synthkit.plan import Decibels, Plan, Seconds, clip_id
 from synthkit.recipe import Recipe
 from synthkit.runtime.progress import progress_bar
 
-TRAIN, VALIDATE = "train", "validate"
+TRAIN = "train"
 _VALIDATED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
 _VALIDATED_PIECE: Seconds = 60

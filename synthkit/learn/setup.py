@@ -18,12 +18,13 @@ from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
-from synthkit.learn.scoring import TRAIN, VALIDATE, HeldOut, held_out_sets, synthetic_splits, usual_duration
+from synthkit.learn.scoring import TRAIN, HeldOut, held_out_sets, synthetic_splits, usual_duration
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.frontends import Frontend
 from synthkit.models.inference import device_named
 from synthkit.models.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
+from synthkit.recipe.split_names import VALIDATE, spelled_as_in
 from synthkit.recipe.training import FRONTENDS, BatchSteps, TrainSettings, preset
 from synthkit.runtime.fingerprint import fingerprint
 from synthkit.runtime.registry import is_built_in
@@ -92,6 +93,11 @@ class TrainingSetup:
     """What must be the same for a training to resume."""
 
     @property
+    def validate(self) -> str:
+        """The name of the held-out set that chooses the checkpoint and the thresholds."""
+        return spelled_as_in(self.held_out, VALIDATE)
+
+    @property
     def batch_steps(self) -> BatchSteps:
         settings, chosen = self.recipe.train, preset(self.recipe.train.model)
         pools = [pool for scene in self.recipe.scenes.values() for pool in scene.events if pool.gives_labels]
@@ -117,7 +123,7 @@ def prepare_training(
         config = _model_config(recipe, named, module)
         model = _new_model(recipe, config, module)
         held_out = held_out_sets(recipe, named.classes, data)
-        _check_validate(recipe, config, held_out[VALIDATE])
+        _check_validate(recipe, config, held_out[spelled_as_in(held_out, VALIDATE)])
         audio = {"sample_rate": config.sample_rate, "channels": config.channels, "hop": model.hop}
         pairs = recipe_datasets(recipe, TRAIN, data=data, classes=named.classes, scenes=named.scenes, **audio)
         sources, has_teacher = _with_supervision(recipe, pairs, data)
@@ -161,7 +167,7 @@ def _check_resources(recipe: Recipe, data: Path | None) -> None:
     splits, real = synthetic_splits(recipe, data), recipe.recordings.values()
     have = {*splits, *(each.split for each in real if each.split == TRAIN or each.supervision == "strong")}
     for split, use in (TRAIN, "to learn from"), (VALIDATE, "to choose the checkpoint and the thresholds on"):
-        if split not in have:
+        if spelled_as_in(have, split) not in have:
             cause = f"training needs a split named {split!r} {use}, but has {some_of(sorted(have)) or 'none'}"
             raise SettingError(("splits",), cause) if data is None else SynthkitError(f"{data}: {cause}")
 

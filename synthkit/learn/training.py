@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 
 from synthkit.errors import SynthkitError
 from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_checkpoint, write_log
-from synthkit.learn.scoring import OUTCOMES, VALIDATE, outcomes, predict, score
+from synthkit.learn.scoring import OUTCOMES, outcomes, predict, score
 from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
 from synthkit.metrics import Evaluation, SceneResult
 from synthkit.metrics.intervals import Json
@@ -166,20 +166,22 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
     model = setup.new_model()
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)
-    validate = predict(model, setup.held_out[VALIDATE], "Tuning on validate", progress)
+    validate = predict(model, setup.held_out[setup.validate], "Tuning on validate", progress)
     if classes:
         references = [known.events for known in validate.labels]
         model.postprocessing = tune(validate.scores, references, model.hop, settings.tune)
     scores: dict[str, Json] = {}
     errors: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
-        predicted = validate if name == VALIDATE else predict(model, held_out, f"Scoring {name}", progress)
-        scores[name] = score(model, held_out, predicted) | {"tuned_here": name == VALIDATE}
+        predicted = (
+            validate if name == setup.validate else predict(model, held_out, f"Scoring {name}", progress)
+        )
+        scores[name] = score(model, held_out, predicted) | {"tuned_here": name == setup.validate}
         if classes and not held_out.weak:
             found = postprocessed(model, predicted.predictions)
             errors[name] = outcomes(predicted.labels, found, classes, predicted.provenance(held_out.audio))
     note = "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
-    scores[VALIDATE].setdefault("notes", []).append(note)
+    scores[setup.validate].setdefault("notes", []).append(note)
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, errors)
     training: TrainingSummary = {

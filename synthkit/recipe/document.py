@@ -16,6 +16,7 @@ from ruamel.yaml.reader import ReaderError
 from synthkit.augment import Transform
 from synthkit.distributions import DISTRIBUTIONS
 from synthkit.errors import Key, SynthkitError
+from synthkit.recipe.split_names import spelled_as_in
 from synthkit.runtime.files import read_text
 from synthkit.settings import REMOVED, Settings, Written, as_text
 
@@ -239,6 +240,13 @@ def _displace(mapping: Mapping, coming: Collection[str], mentioned: Collection[s
                     mapping.pop(gone, None)
 
 
+def _respell(splits: Mapping, coming: Collection[str]) -> None:
+    """A count for `validation` replaces that for `validate`, in its place, and the other way round."""
+    for old in list(splits):
+        new = spelled_as_in(coming, old)
+        splits[old if new in splits else new] = splits.pop(old)
+
+
 def _spelled_out(value: Any, key: str) -> Any:
     if isinstance(value, Settings):  # as Python code gave it
         data = value.model_dump(mode="json", exclude_none=True)
@@ -253,6 +261,8 @@ def merged(base: Any, over: Any, parent: str = "") -> Any:
     if parent == "split" and over.get("by", base.get("by")) != base.get("by"):
         return over
     result = Mapping(base)
+    if parent == "splits":
+        _respell(result, over)
     if parent not in _NAMED_BY_THE_USER:
         _displace(result, [key for key, value in over.items() if value is not None], over)
     for key, value in over.items():
@@ -300,6 +310,8 @@ def overridden(document: Any, dotted: str, value: Any) -> Any:
         # A name may hold dots itself.
         length = next((n for n in range(len(parts), 1, -1) if ".".join(parts[:n]) in mapping), 1)
         part, rest = ".".join(parts[:length]), parts[length:]
+        if parent == "splits":
+            _respell(mapping, [part])
         if parent not in _NAMED_BY_THE_USER and value is not None:
             _displace(mapping, [part], [part])
         is_new = not rest or part not in mapping

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, model_validator
+from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
 from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
@@ -25,6 +25,7 @@ from synthkit.recipe.document import overridden, place_of, replaced
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
+from synthkit.recipe.split_names import respelled
 from synthkit.recipe.training import TrainSettings
 from synthkit.settings import ALL_MISTAKES, BadKeyError, Name, OneOrMore, Settings, mistakes_in
 
@@ -99,7 +100,7 @@ class Recipe(Settings):
     splits: Annotated[dict[Name, Annotated[int, Field(ge=0, le=10**9)]], Field(min_length=1)] = Field(
         default_factory=lambda: dict(_DEFAULT_SPLITS)
     )
-    """Clips per split, under any names."""
+    """Clips per split, under any names. `validation` is another name for `validate`."""
     banks: dict[Name, BankSettings] = Field(default_factory=dict)
     """The source recordings, by a name of your choice."""
     scenes: dict[Name, Scene] = Field(default_factory=dict)
@@ -228,6 +229,11 @@ class Recipe(Settings):
         """With the augmented copies."""
         return self.splits[split] * (1 + self.augment.copies * self.augment.covers(split))
 
+    @field_validator("banks", "augment", "recordings", "benchmark")
+    @classmethod
+    def _spelled_as_in_splits(cls, value: Any, info: ValidationInfo) -> Any:
+        return respelled(info.data.get("splits", ()), str(info.field_name), value)
+
     @model_validator(mode="after")
     def _splits_can_name_files(self) -> Self:
         taken: set[str] = set()
@@ -247,7 +253,7 @@ class Recipe(Settings):
         for selection, _, key in self.uses():
             if selection.bank not in self.banks:
                 raise BadKeyError((*key, "bank"), unknown("bank", selection.bank, self.banks))
-        known = {*self.splits, "train", "validate", "test"}
+        known = {*self.splits, "train", "validate", "validation", "test"}
         for split in self.augment.splits or ():
             if split not in known:
                 raise BadKeyError(("augment", "splits"), unknown("split", split, self.splits))

@@ -16,7 +16,7 @@ from synthkit.recipe import Recipe
 from synthkit.recipe.benchmark import BenchmarkSettings
 from synthkit.runtime.workers import Workers
 
-TRAINING_SPLITS = ("train", "validate")
+TRAINING_SPLITS = ("train", "validate", "validation")
 Overrides = dict[str, Any]
 
 
