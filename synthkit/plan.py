@@ -79,6 +79,8 @@ class BackgroundPlan:
     source_duration: Seconds = 0.0
     loop_phase: float = 0.0
     """From 0 to 1: where in its loop a short source starts."""
+    continued: int | None = None
+    """If given, a short source is not looped. It is set in noise of its own spectrum, drawn with this seed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +136,8 @@ class EventPlan:
     stretch: float = 1.0
     fade_in: Seconds = 0.0
     fade_out: Seconds = 0.0
-    labelling: Literal["activity", "extent", "none"] = "activity"
+    labelling: Literal["activity", "extent", "inner", "none"] = "activity"
+    """`inner` is for a phrase or a window, whose only labels are its `co_labels`."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
     """Other annotations inside a region, timed from the excerpt's start, before stretch."""
     position: Position | None = None

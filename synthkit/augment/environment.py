@@ -102,7 +102,7 @@ class Noise(Transform):
     snr: Snr = between(10, 30)
     """Decibels of the whole clip's RMS over the noise's."""
     colour: Weights[Colour] = {"white": 1}  # noqa: RUF012
-    """One colour, a list or a mapping to weights: violet, blue, white, pink or brown."""
+    """One colour, a list or a mapping to weights: violet, blue, white, pink, brown or varied."""
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         return {

@@ -1,7 +1,7 @@
 """A bank, scanned and cut into the sources of each role: whole files, regions, free stretches and decoys."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -9,16 +9,16 @@ from typing import NamedTuple
 from synthkit.banks.cache import entry_name
 from synthkit.banks.index import BankFile, BankIndex, Columns
 from synthkit.banks.listing import composed
+from synthkit.banks.phrases import WINDOW_MARGIN, Interval, runs_of
 from synthkit.banks.scan import SILENT, Depth, Probe, Scan, Span, probe_files, scan_regions
 from synthkit.banks.settings import Role
 from synthkit.banks.sources import Source
 from synthkit.clip import END_TOLERANCE, Event, merge_overlaps, to_samples
 from synthkit.distributions import Weighted, random_stream
+from synthkit.errors import SettingError, unknown
 from synthkit.formats.labels import Annotation
 from synthkit.plan import Seconds, SourceRef
 from synthkit.runtime.workers import Workers
-
-Interval = tuple[Seconds, Seconds]
 
 _CLEARANCE: Seconds = 0.1
 """Kept between an annotation and a background, since boxes are drawn tightly and sounds ring on."""
@@ -41,6 +41,7 @@ class _Region(NamedTuple):
     name: str | None = None
     """How to name it if it is unusable; None for a stretch that nobody chose, which is just passed over."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
+    is_run: bool = False
 
 
 class Bank:
@@ -78,6 +79,15 @@ class Bank:
             for s in sources
         ]
         return entry_name(facts)
+
+    @cached_property
+    def avoided(self) -> dict[BankFile, list[Interval]]:
+        """The spans that the setting `avoid` withholds, in order."""
+        files = {composed(each.file): each for each in self.index.recordings}
+        for name in self.settings.avoid:
+            if composed(name) not in files:
+                raise SettingError((*self.index.key, "avoid", name), unknown("file", name, files))
+        return {files[composed(name)]: merge_intervals(own) for name, own in self.settings.avoid.items()}
 
     def reviewed(self, recording: BankFile) -> list[Interval]:
         """The spans of a usable recording in which every target is known to be annotated."""
@@ -131,13 +141,19 @@ class Bank:
         return role == "rooms" or (role == "events" and not self.index.annotated)
 
     def _source(self, recording: BankFile, region: _Region, scan: Scan) -> Source:
-        span, label, columns, _, co_labels = region
+        span, label, columns, _, co_labels, is_run = region
         ref = SourceRef(self.name, recording.file, span.region, span.band)
         end = span.start + span.duration
-        return Source(ref, label, recording, columns, span, scan, span.start, end, co_labels)
+        return Source(ref, label, recording, columns, span, scan, span.start, end, co_labels, is_run)
 
     def _sources(self, role: Role, workers: Workers) -> list[Source]:
-        find = self._events if role == "events" else self._decoys if role == "decoys" else self._backgrounds
+        finders: dict[Role, Callable[[BankFile, Probe], Iterator[_Region]]] = {
+            "events": self._events,
+            "phrases": partial(self._runs, self.settings.phrase_gap, _CLEARANCE),
+            "windows": partial(self._runs, 2 * WINDOW_MARGIN, WINDOW_MARGIN),
+            "decoys": self._decoys,
+        }
+        find = finders.get(role, self._backgrounds)
         cut = {r: list(find(r, probe)) for r, probe in self.probes.items() if not self._is_whole(role, r)}
         scans = iter(scan_regions([each.span for regions in cut.values() for each in regions], workers))
         sources = []
@@ -187,6 +203,20 @@ class Bank:
             if region and own not in recording.unwanted:
                 yield _Region(Span(probe, region, own.band), self.index.label_of(columns), columns)
 
+    def _runs(self, gap: Seconds, margin: Seconds, recording: BankFile, probe: Probe) -> Iterator[_Region]:
+        """A phrase or a window is a source of each class that it holds, so that classes can be drawn evenly."""
+        rows = sorted(recording.annotations, key=lambda row: row[0].onset)
+        doubts = [each for each, _ in rows if not each.is_sure]
+        sure = [(self.index.label_of(row), each, row) for each, row in rows if each.is_sure]
+        wanted = {(label, each.onset): row for label, each, row in sure if each not in recording.unwanted}
+        labels = [(label, each.onset, each.offset) for label, each, _ in sure]
+        for region, run in runs_of(
+            labels, list(free_stretches(doubts, self.reviewed(recording))), gap, margin
+        ):
+            leads = {label: wanted[label, onset] for label, onset, _ in run if (label, onset) in wanted}
+            for label, row in leads.items():
+                yield _Region(Span(probe, region), label, row, None, run, is_run=True)
+
     def _events(self, recording: BankFile, probe: Probe) -> Iterator[_Region]:
         duration = probe.info.duration
         overlaps = overlapping([annotation for annotation, _ in recording.annotations])
@@ -229,6 +259,12 @@ def _cells(source: Source) -> list[tuple[str, str]]:
 def merge_intervals(intervals: Iterable[Interval]) -> list[Interval]:
     """In order, with those that overlap or touch made one."""
     return [(each.onset, each.offset) for each in merge_overlaps(Event("", *span) for span in intervals)]
+
+
+def gaps_between(spans: Iterable[Interval], start: Seconds, end: Seconds) -> list[Interval]:
+    """The parts from `start` to `end` that none of the spans covers. They must be in order, and not overlap."""
+    edges = [start, *(min(max(time, start), end) for span in spans for time in span), end]
+    return [(first, last) for first, last in zip(edges[::2], edges[1::2], strict=True) if last - first > 1e-6]
 
 
 def labelled_stretch(labels: Sequence[Annotation | Event], duration: Seconds) -> Interval:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, compress
 
-from synthkit.banks.bank import Bank
+from synthkit.banks.bank import Bank, gaps_between
 from synthkit.banks.groups import add_groups
 from synthkit.banks.index import BankIndex
 from synthkit.banks.listing import by_key
@@ -125,19 +125,23 @@ class Catalog:
         if not (sources := list(sources)):
             return []
         bank = self.banks[sources[0].ref.bank]
-        if bank.settings.split.by == "shared":
+        method, avoided = bank.settings.split.by, bank.avoided
+        if method == "time":
+            sources = [source for source in sources if source.recording in self.units]
+        elif method != "shared":
+            sources = [s for s in sources if (unit := self.units.get(s.recording)) and unit.split == split]
+        if method != "time" and not avoided:
             return sources
-        if bank.settings.split.by != "time":
-            return [s for s in sources if (unit := self.units.get(s.recording)) and unit.split == split]
-        share = self._shares[bank.name][split]
+        share = self._shares[bank.name][split] if method == "time" else (0.0, 1.0)
         whole_only = {source for role in ("events", "decoys") for source in bank.sources.get(role, ())}
         parts = []
-        for source in (source for source in sources if source.recording in self.units):
-            start, end = time_part(share, source.span.probe.info.duration)
-            if start <= source.start and source.end <= end:
-                parts.append(source)
-            elif not (source.ref.region and source in whole_only) and (part := source.part(start, end)):
-                parts.append(part)
+        for source in sources:
+            own = time_part(share, source.span.probe.info.duration)
+            for start, end in gaps_between(avoided.get(source.recording, ()), *own):
+                if start <= source.start and source.end <= end:
+                    parts.append(source)
+                elif not (source.ref.region and source in whole_only) and (part := source.part(start, end)):
+                    parts.append(part)
         return parts
 
     def selected(self, use: BankUse) -> dict[str, list[Source]]:
@@ -147,6 +151,8 @@ class Catalog:
         if role == "decoys" and not bank.index.annotated:
             cause = f"decoys are cut between annotations, and {bank.name!r} has none"
             raise SettingError((*key, "decoys"), cause)
+        if role in ("phrases", "windows") and not bank.index.annotated:
+            raise SettingError((*key, "unit"), f"{role} are made of annotations, and {bank.name!r} has none")
         if role == "rooms" and bank.settings.split.by == "time":
             raise SettingError((*bank.index.key, "split"), "a room's response cannot be divided by time")
         # Kept, since every pool and split asks several times.

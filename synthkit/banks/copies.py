@@ -8,10 +8,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 import orjson
 
-from synthkit.banks.bank import Bank, Interval, merge_intervals
+from synthkit.banks.bank import Bank, merge_intervals
 from synthkit.banks.cache import Computed, cached_results
 from synthkit.banks.index import BankFile
 from synthkit.banks.listing import by_key
+from synthkit.banks.phrases import Interval
 from synthkit.banks.scan import FingerprintedFile, fingerprints
 from synthkit.dsp.fingerprint import matches
 from synthkit.plan import Seconds

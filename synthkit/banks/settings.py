@@ -29,12 +29,21 @@ def _usable_columns(given: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, .
 ColumnsSetting = Annotated[dict[str, OneOrMore[Name]], AfterValidator(_usable_columns)]
 
 
-Role = Literal["events", "decoys", "backgrounds", "rooms"]
+Role = Literal["events", "phrases", "windows", "decoys", "backgrounds", "rooms"]
 Evidence = Literal["names", "columns", "audio"]
 """What can show, without the recipe saying so, that two files come from one recording."""
 Where = dict[Name, OneOrMore[Name]]
 FilePattern = Annotated[str, Field(min_length=1), BeforeValidator(as_text)]
 _METHODS = ("auto", "time", "shared")
+
+
+def _in_order(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] >= span[1]:
+        raise ValueError("must be [start, end] in seconds, with the end after the start")
+    return span
+
+
+Avoided = dict[FilePattern, tuple[Annotated[tuple[Weight, Weight], AfterValidator(_in_order)], ...]]
 
 
 class SplitSettings(Settings):
@@ -119,7 +128,7 @@ class BankSettings(Settings):
     """A folder of audio files, in folders named by label. By default, the table's folder."""
     manifest: Annotated[str, BeforeValidator(_manifest)] | None = None
     """Instead of `path`: a bank from `synthkit fetch`, by name or by its `.json` manifest."""
-    starter: Literal["events", "ambiences"] | None = None
+    starter: Literal["events", "ambiences", "distractors"] | None = None
     """Instead of `path`: part of the synthetic starter bank."""
     table: PathSetting | None = None
     """A table with the columns `path` and `label`, and any others. With `onset` and `offset`, of regions."""
@@ -142,6 +151,10 @@ class BankSettings(Settings):
     """The only files to use, written as for `exclude`. By default all."""
     exclude: OneOrMore[FilePattern] = ()
     """Files to leave out, as paths, folders or patterns such as `dog/old_*`."""
+    avoid: Avoided = Field(default_factory=dict)
+    """Spans that no clip may use, in seconds and by file, as in `{night1.wav: [[60, 95]]}`."""
+    phrase_gap: Weight = 0.5
+    """Seconds. Annotations with no longer pause between them are one phrase, for pools with `unit: phrase`."""
     unusable: Literal["error", "skip"] = "error"
     """What to do about empty, damaged or silent files. Skipped ones are counted and named."""
     overlaps: Literal["skip", "label"] = "skip"

@@ -54,6 +54,8 @@ class Source:
     end: Seconds
     """The part of the recording that may be used, which is less than the span in a split by time."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
+    is_run: bool = False
+    """Whether it is a phrase or a window, which has no label of its own: `co_labels` are all that it holds."""
 
     @property
     def duration(self) -> Seconds:
@@ -66,7 +68,14 @@ class Source:
 
     @cached_property
     def sounds(self) -> NDArray[np.float64]:
-        """Where in the recording the source is near its loudest: rows of a start and an end."""
+        """Where in the recording the source is near its loudest: rows of a start and an end.
+
+        In a phrase or a window, these are the whole events of its class.
+        """
+        if self.is_run:
+            own = (each[1:] for each in self.co_labels if each[0] == self.label)
+            inside = [(a, b) for a, b in own if self.start - 1e-6 <= a and b <= self.end + 1e-6]
+            return np.array(inside, float).reshape(-1, 2)
         first = math.ceil(round((self.start - self.span.start) * FRAME_RATE, 6))
         last = math.ceil(round((self.end - self.span.start) * FRAME_RATE, 6))
         below = np.frombuffer(self.scan.envelope, np.uint8)[first:last]
@@ -91,7 +100,7 @@ class Source:
 
     def excerpt_start(self, duration: Seconds, fraction: float, on_call: bool = False) -> Seconds:
         """Of all the excerpts of this length that hold sound, or a call, the start of the one at `fraction`."""
-        sounds, share = (self.calls, _CALL_HELD) if on_call else (self.sounds, 0.0)
+        sounds, share = self.calls if on_call else self.sounds, _CALL_HELD * (on_call or self.is_run)
         return _start_holding(sounds, share, float(self.start), self.end - duration, duration, fraction)
 
     def powers(self, start: Seconds, duration: Seconds) -> Envelope:

@@ -290,19 +290,81 @@ def wind(rng: Generator) -> Signal:
     return sound
 
 
+# Distractors. They imitate nothing, so that none is a user's class, and their draws range as widely as sounds do.
+
+
+def _octaves(rng: Generator, low: float, high: float) -> float:
+    return float(low * (high / low) ** rng.random())
+
+
+def _note(rng: Generator, pitch: Hertz, duration: Seconds, harmonics: Signal) -> Signal:
+    time = timeline(duration)
+    bends = glide(time, rng.normal(0, _octaves(rng, 0.01, 0.5), rng.integers(2, 6)))
+    bends += rng.choice([0, rng.uniform(0, 0.15)]) * np.sin(2 * np.pi * _octaves(rng, 4, 90) * time)
+    attack, release = duration * rng.uniform(0.03, 0.5, 2)
+    return tone(np.clip(pitch * 2**bends, 40, 0.95 * _HIGHEST), harmonics) * swell(time, attack, release)
+
+
+def _repeated(rng: Generator, make: Callable[[], Signal]) -> Signal:
+    """One sound several times, or several sounds, for up to 3 s."""
+    first, varies = make(), rng.random() < 0.5
+    interval = len(first) / RATE * _octaves(rng, 1.05, 5)
+    starts = rhythm(
+        rng, max(min(int(_octaves(rng, 1, 25)), int(3 / interval)), 1), interval, rng.uniform(0, 0.4)
+    )
+    return arranged((start, (make() if varies else first) * rng.uniform(0.4, 1)) for start in starts)
+
+
+def sweeps(rng: Generator) -> Signal:
+    pitch, duration = _octaves(rng, 500, 8500), _octaves(rng, 0.03, 0.8)
+    harmonics = _octaves(rng, 0.01, 0.6) ** np.arange(4)
+    return _repeated(rng, lambda: _note(rng, pitch * 2 ** rng.normal(0, 0.15), duration, harmonics))
+
+
+def buzzes(rng: Generator) -> Signal:
+    """Many harmonics under moving resonances, as in voices and machines."""
+    pitch, duration = _octaves(rng, 70, 900), _octaves(rng, 0.06, 1.5)
+
+    def make() -> Signal:
+        hertz = pitch * np.arange(1, 100)
+        peaks = sum(band(_octaves(rng, 250, 5000), rng.uniform(0.15, 0.6))(hertz) for _ in range(3))
+        return _note(rng, pitch * 2 ** rng.normal(0, 0.1), duration * rng.uniform(0.6, 1.4), peaks + 0.02)
+
+    return _repeated(rng, make)
+
+
+def bursts(rng: Generator) -> Signal:
+    centre, width, decay = _octaves(rng, 80, 9000), _octaves(rng, 0.1, 3), _octaves(rng, 0.004, 0.2)
+    return _repeated(rng, lambda: burst(rng, centre * 2 ** rng.normal(0, 0.2), width, decay))
+
+
+def rings(rng: Generator) -> Signal:
+    lowest, decay = _octaves(rng, 80, 4000), _octaves(rng, 0.008, 0.25)
+    modes = [(lowest * _octaves(rng, 1, 8 if at else 1), rng.uniform(0.2, 1), decay) for at in range(6)]
+    return _repeated(rng, lambda: struck(timeline(5 * decay), modes))
+
+
+def swells(rng: Generator) -> Signal:
+    time = timeline(duration := _octaves(rng, 0.3, 3))
+    flutter = 1 + rng.choice([0, rng.random()]) * drift(rng, time, _octaves(rng, 2, 80))
+    sound = noise(rng, time, _octaves(rng, 60, 9000), _octaves(rng, 0.05, 1.5)) * flutter
+    return sound * swell(time, *(duration * rng.uniform(0.1, 0.5, 2)))
+
+
 _PARTS = {
+    "distractors": ((sweeps, buzzes, bursts, rings, swells), 60),
     "events": ((alarm, bell, birdsong, dog_bark, engine, footsteps, glass, knock, siren, whistle), 20),
     "ambiences": ((rain, room, traffic, wind), 5),
 }
 """The functions that make each part's labels, and how many files each label has."""
-STARTER_VERSION = 1
+STARTER_VERSION = 2
 """Raise it when any sound changes, so that cached copies are made again."""
 _FOLDS = 5
 _PEAK = 0.7 * 32767
 
 
 def write_starter_bank(folder: Path) -> None:
-    """Write `events/` and `ambiences/`, with a folder per label, and a table beside each."""
+    """Write each part, with a folder per label, and a table beside it."""
     import soundfile
 
     for part, (makers, files_per_label) in _PARTS.items():

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ from numpy.typing import NDArray
 from pydantic import ValidationError
 
 from synthkit.augment.erasure import after_resampling
-from synthkit.banks.bank import Interval, labelled_stretch, merge_intervals
+from synthkit.augment.timeline import window
+from synthkit.banks.bank import gaps_between, labelled_stretch, merge_intervals
 from synthkit.banks.listing import audio_files
-from synthkit.clip import END_TOLERANCE, Clip, Event, NotFiniteError, Supervision, merge_overlaps
+from synthkit.banks.phrases import Interval
+from synthkit.clip import END_TOLERANCE, Clip, Event, NotFiniteError, Supervision, merge_overlaps, to_samples
 from synthkit.datasets.sources import ClipSource
 from synthkit.datasets.targets import check_seconds, check_whole_numbers
 from synthkit.distributions import random_stream
@@ -40,6 +42,8 @@ from synthkit.plan import Seconds
 from synthkit.recipe.recordings import RecordingsSettings
 
 _ROUNDING: Seconds = 1e-6
+_KEPT_SAMPLES = 32_000_000
+"""Training passes over so little audio many times, so each worker decodes it only once."""
 LONGEST_WEAK: Seconds = 300
 """A weakly labelled recording is never cut, since a part of it may lack the sounds that it is tagged with."""
 
@@ -188,8 +192,7 @@ def checked_settings(**settings: Any) -> RecordingsSettings:
 
 def _gaps(spans: Iterable[Interval], duration: Seconds) -> list[Interval]:
     """The parts of a recording that no span covers."""
-    edges = [0.0, *(time for span in merge_intervals(spans) for time in span), duration]
-    return [(start, end) for start, end in list(pairwise(edges))[::2] if end - start > _ROUNDING]
+    return gaps_between(merge_intervals(spans), 0.0, duration)
 
 
 def _united(spans: Iterable[Interval], duration: Seconds) -> tuple[Interval, ...]:
@@ -335,6 +338,9 @@ class RecordingWindows(ClipSource):
         self._regions = [region for file in recordings.files for region in self._regions_of(file)]
         self._firsts = np.cumsum([0, *map(self._tiles, self._regions)])
         self._events = self._events_by_class() if self._on_events else []
+        seconds = sum(file.duration for file in recordings.files)
+        self._keeps_audio = random and seconds * sample_rate * channels <= _KEPT_SAMPLES
+        self._decoded: dict[str, Clip] = {}
 
     def _regions_of(self, file: Recording) -> list[_Region]:
         if file.supervision == "weak" and file.duration > LONGEST_WEAK:
@@ -392,4 +398,11 @@ class RecordingWindows(ClipSource):
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
         recording, start, duration = self.window(index, epoch)
-        return recording.read(start, duration, self.sample_rate, self.channels)
+        if not self._keeps_audio or recording.supervision == "weak":
+            return recording.read(start, duration, self.sample_rate, self.channels)
+        if recording.name not in self._decoded:
+            self._decoded[recording.name] = recording.read(0, None, self.sample_rate, self.channels)
+        whole, rate = self._decoded[recording.name], self.sample_rate
+        first = min(to_samples(start, rate), whole.samples - 1)
+        count = max(min(to_samples(duration, rate), whole.samples - first), 1)
+        return window(whole, first, count)

@@ -72,7 +72,7 @@ def run(
         about = {
             "recipe": recipe.name,
             "synthkit": __version__,
-            "starter_bank": any(bank.starter for bank in recipe.banks.values()),
+            "starter_bank": any(bank.starter == "events" for bank in recipe.banks.values()),
             "dataset": summary.to_data() | {"splits": Dataset(data).splits},
             "training": trained.training,
             "decisions": {name: each.model_dump() for name, each in trained.model.postprocessing.items()},

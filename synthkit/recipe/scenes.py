@@ -12,7 +12,7 @@ from synthkit.augment import Compose
 from synthkit.augment.base import Chain, Steps
 from synthkit.augment.warping import Semitones, Stretch
 from synthkit.banks.listing import FolderLabel
-from synthkit.banks.settings import BankUse, CooccurringSelection, Selection
+from synthkit.banks.settings import BankUse, CooccurringSelection, Role, Selection
 from synthkit.distributions import Distribution, Within, fixed
 from synthkit.dsp.noise import Colour
 from synthkit.errors import Key
@@ -130,9 +130,11 @@ class Layer(Selection):
     """One layer of background: recordings from a `bank`, or generated `noise`."""
 
     noise: Colour | None = None
-    """Instead of `bank`: the colour of the noise."""
+    """Instead of `bank`: the colour of the noise. `varied` is another rumble, hiss or hum in each clip."""
     loudness: Loudness = fixed(-50)
     """LUFS, over the whole clip."""
+    fill: Literal["loop", "noise"] = "loop"
+    """What a recording that is shorter than the clip does: repeat, or go on as new noise of the same spectrum."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
@@ -163,11 +165,17 @@ def _all_or_some(value: Any) -> Any:
     return tuple(map(as_text, as_list(value)))
 
 
+_ROLES: dict[str, Role] = {"event": "events", "phrase": "phrases", "window": "windows"}
+
+
 class Pool(Selection):
     """Events drawn from one bank."""
 
     bank: Name
     """The bank's name under `banks`."""
+    unit: Literal["event", "phrase", "window"] = "event"
+    """What is cut from annotated recordings: one annotation, a run of neighbouring ones, or the audio around one
+    too, up to the clip's length. A phrase or a window keeps its timing and all its labels, and counts as one event."""
     rename: dict[Name, Name] = Field(default_factory=dict)
     """The class that a bank's label becomes. Giving several the same name merges them."""
     cooccurrence: Cooccurrence | None = None
@@ -229,6 +237,8 @@ class Pool(Selection):
         for other in ("duration", "onset", "pin", "bout") if self.overhang else ():
             if getattr(self, other) is not None:
                 raise BadKeyError("overhang", f"decides each event's length and place, so `{other}` cannot")
+        if self.unit != "event" and not self.gives_labels:
+            raise BadKeyError("unit", f"a {self.unit} holds targets, so it must not sound without its labels")
         if self.snr_band and self.snr_by != "rms":
             raise BadKeyError("snr_band", "needs `snr_by: rms`")
         if self.snr_by == "rms" and self.loudness:
@@ -257,7 +267,7 @@ class Pool(Selection):
             )
             labels = dict.fromkeys((*leads, *others), 1.0)
             selection = CooccurringSelection(bank=self.bank, labels=labels, where=self.where)
-        return BankUse(selection, "decoys" if self.decoys else "events", key)
+        return BankUse(selection, "decoys" if self.decoys else _ROLES[self.unit], key)
 
 
 class Scene(Settings):

@@ -129,7 +129,8 @@ class ScenePlanner:
             length = min(duration, max(math.floor(source.duration * rate), 1) / rate)
             start, length = background_excerpt(source, length, where)
             start, phase = to_samples(start, rate) / rate, round(where, 6) if length < duration else 0.0
-            yield BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase)
+            seed = int(where * 2**32) if layer.fill == "noise" else None
+            yield BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase, seed)
 
     def placed(
         self, groups: list[EventGroup], samples: int, positions: Sequence[Position], rng: np.random.Generator

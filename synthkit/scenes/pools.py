@@ -203,6 +203,9 @@ class PoolPlanner:
         else:
             start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt), on_call)
         mode = "extent" if source.ref.region else self._ambiences.labelling.of(name).mode
+        co_labels = self._co_labels(source, start, duration) if source.co_labels else ()
+        if source.is_run and not co_labels:
+            return None
         fade = min(pool.fade, samples / rate / 4)
         event = EventPlan(
             label=name,
@@ -218,8 +221,8 @@ class PoolPlanner:
             stretch=stretch,
             fade_in=min(fade, _ATTACK_FADE) if _opens_on_attack(source, start, rate) else fade,
             fade_out=fade,
-            labelling=mode if pool.gives_labels else "none",
-            co_labels=self._co_labels(source, start, duration) if source.co_labels else (),
+            labelling="inner" if source.is_run else mode if pool.gives_labels else "none",
+            co_labels=co_labels,
             pool=self.number,
             steps=steps,
             loop_to=most / rate if loops else 0.0,

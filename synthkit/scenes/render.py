@@ -15,7 +15,7 @@ from synthkit.clip import ERASED, Audio, Clip, Event, Stem, merge_attributes, to
 from synthkit.dsp.activity import FRAME_RATE, Envelope, active_spans, envelope
 from synthkit.dsp.loudness import Meter, loudness, rms
 from synthkit.dsp.mix import LOOP_CROSSFADE, add_into, fade, looped, peak
-from synthkit.dsp.noise import noise
+from synthkit.dsp.noise import continued, noise
 from synthkit.dsp.stretch import pitch_ratio, warp
 from synthkit.formats.audio import fitted, with_channels
 from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds, SourceRef
@@ -52,7 +52,7 @@ def _warped(event: EventPlan, source: Readable, rate: int) -> Audio:
 
 
 def _spans(event: EventPlan, power: Envelope, duration: Seconds, rules: LabelSettings) -> list[Span]:
-    own = [(0.0, duration)]
+    own = [] if event.labelling == "inner" else [(0.0, duration)]
     if event.calls == ():
         return []
     if event.labelling == "activity":
@@ -122,7 +122,9 @@ class Renderer:
             assert layer.source
             count = to_samples(layer.source_duration, rate)
             audio = self._catalog.source(layer.source).read(layer.source_time, count, rate, channels)
-            if count < length:
+            if count < length and layer.continued is not None:
+                audio = continued(audio, length, rate, layer.continued, layer.loop_phase)
+            elif count < length:
                 audio = looped(audio, length, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
             audio = with_channels(audio, channels)
         return _Track(audio, Meter(audio, rate, to_samples(plan.duration, rate)), [])
