@@ -129,8 +129,8 @@ class EventPlan:
     duration: Seconds
     """After stretch."""
     level: Decibels
-    level_by: Literal["loudness", "rms", "absolute", "gain"]
-    """`loudness` and `rms` make `level` an SNR; `absolute` makes it LUFS. Scaper's scenes give the `gain` itself."""
+    level_by: Literal["loudness", "rms", "band", "absolute", "gain"]
+    """`absolute` makes `level` LUFS, and Scaper's scenes give the `gain` itself. The others make it an SNR."""
     snr_band: Band | None = None
     pitch: float = 0.0
     stretch: float = 1.0
@@ -147,6 +147,8 @@ class EventPlan:
     """If above 0, the excerpt is looped to this length before stretch, so as to fill the clip."""
     calls: tuple[tuple[Seconds, Seconds], ...] | None = None
     """Where it stands out from its source's ambience, timed as `co_labels` are. None if all of it counts."""
+    isolated: bool = False
+    """Whether the source is lifted out of its recording's ambience."""
 
     @property
     def classes(self) -> set[str]:

@@ -123,7 +123,7 @@ class Source:
     @cached(LRUCache(_MAPPED_BYTES, _map_size), key=lambda *arguments: arguments, lock=Lock())
     def _whole(self, sample_rate: int, channels: int) -> Audio:
         key = (0, sample_rate, channels)
-        return cached_array(self.span.cache_path(self.scan, *key), channels, partial(self._decode, *key))
+        return cached_array(self._path(*key), channels, partial(self._decode, *key))
 
     def _copied(self, first: int, samples: int, pieces: int, sample_rate: int, channels: int) -> Audio:
         """From a long recording, whose pieces are too many to keep mapped."""
@@ -132,7 +132,7 @@ class Source:
             piece = min((first + done) // size, pieces - 1)
             end = samples if piece == pieces - 1 else (piece + 1) * size - first
             if (key := (piece, sample_rate, channels)) not in self._paths:
-                self._paths[key] = self.span.cache_path(self.scan, *key)
+                self._paths[key] = self._path(*key)
             copy_cached(
                 self._paths[key], first + done - piece * size, audio[:, done:end], partial(self._decode, *key)
             )
@@ -144,10 +144,17 @@ class Source:
     def _paths(self) -> dict[tuple[int, int, int], Path]:
         return {}
 
+    def _path(self, piece: int, sample_rate: int, channels: int) -> Path:
+        return self.span.cache_path(self.scan, piece, sample_rate, channels)
+
     def _decode(self, piece: int, sample_rate: int, channels: int) -> Audio:
-        probe = self.span.probe
         if (audio := self._from_own_rate(sample_rate)) is None:
             audio = self.span.read_piece(piece, sample_rate, self.scan.offsets)
+        return self._mixed(audio, channels)
+
+    def _mixed(self, audio: Audio, channels: int) -> Audio:
+        """What was just decoded, with so many channels."""
+        probe = self.span.probe
         if file_stamp(probe.location) != probe.stamp:
             raise SynthkitError(f"{Path(probe.location)}: changed while it was in use; start again")
         if len(audio) == channels:

@@ -198,12 +198,14 @@ class Pool(Selection):
     """Instead of `onset`: the edge of the clip that the event touches. `both` fills the clip, looping if need be."""
     snr: Annotated[Distribution, Within(-100, 100)] | None = None
     """Decibels above the background. By default uniform from 6 to 30."""
-    snr_by: Literal["loudness", "rms"] = "loudness"
-    """What `snr` compares. Loudness weighs frequencies for human ears."""
+    snr_by: Literal["loudness", "rms", "band"] = "loudness"
+    """What `snr` compares. Loudness weighs frequencies for human ears. `band` takes the event's own band and time."""
     snr_band: BandSetting | None = None
-    """Hertz, as `[low, high]`. With `snr_by: rms`, compare only these frequencies."""
+    """Hertz, as `[low, high]`. With `snr_by: rms` or `band`, compare only these frequencies."""
     loudness: Loudness | None = None
     """LUFS, instead of `snr`. By default -30 in a scene with no background."""
+    isolate: bool = False
+    """Lift each source out of its recording's ambience. A steady sound that fills its file is left as it is."""
     pitch: Semitones = fixed(0)
     """Semitones. Above 0 is higher."""
     stretch: Stretch = fixed(1)
@@ -239,9 +241,9 @@ class Pool(Selection):
                 raise BadKeyError("overhang", f"decides each event's length and place, so `{other}` cannot")
         if self.unit != "event" and not self.gives_labels:
             raise BadKeyError("unit", f"a {self.unit} holds targets, so it must not sound without its labels")
-        if self.snr_band and self.snr_by != "rms":
-            raise BadKeyError("snr_band", "needs `snr_by: rms`")
-        if self.snr_by == "rms" and self.loudness:
+        if self.snr_band and self.snr_by == "loudness":
+            raise BadKeyError("snr_band", "needs `snr_by: rms` or `band`")
+        if self.snr_by != "loudness" and self.loudness:
             raise BadKeyError("snr_by", "has no meaning with `loudness`")
         if self.pin == "both" and (self.bout or self.whole):
             cause = "an event that fills the clip cannot be a bout, nor be sure to play whole"
@@ -293,7 +295,7 @@ class Scene(Settings):
         if not self.background and not self.events:
             raise ValueError("needs a `background`, `events` or both")
         for at, pool in enumerate(self.events):
-            if (pool.snr or pool.snr_by == "rms") and not self.background:
+            if (pool.snr or pool.snr_by != "loudness") and not self.background:
                 key = "snr" if pool.snr else "snr_by"
                 raise BadKeyError(("events", at, key), "needs a background; without one, give `loudness`")
         return self

@@ -11,6 +11,7 @@ from synthkit.banks.catalog import Catalog
 from synthkit.banks.sources import Source
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, between, fixed
+from synthkit.dsp.stretch import pitch_ratio
 from synthkit.errors import SettingError
 from synthkit.plan import EventPlan, Seconds
 from synthkit.recipe import Recipe
@@ -79,7 +80,8 @@ class PoolPlanner:
         self.sources = self._ambiences.usable(choices.sources, pool, self.key, context.split)
         relative = recipe.scenes[scene].background and pool.loudness is None
         self._level = (pool.snr or _DEFAULT_SNR) if relative else (pool.loudness or _DEFAULT_LOUDNESS)
-        self._level_by: Literal["loudness", "rms", "absolute"] = pool.snr_by if relative else "absolute"
+        self._level_by: Literal["loudness", "rms", "band", "absolute"]
+        self._level_by = pool.snr_by if relative else "absolute"
         self.earliest: Seconds = pool.onset.support[0] if pool.onset else 0.0
         # Sorted, so that the order in which a recipe lists them does not decide the draws.
         leads = sorted((pool.cooccurrence or {}).items())
@@ -207,6 +209,10 @@ class PoolPlanner:
         if source.is_run and not co_labels:
             return None
         fade = min(pool.fade, samples / rate / 4)
+        pitch, band = pool.pitch.at(drawn.pitch), pool.snr_band
+        # Steps may move or filter the box, so after them the band is measured.
+        if pool.snr_by == "band" and (box := source.ref.band) and not (band or steps):
+            band = (box[0] * pitch_ratio(pitch), box[1] * pitch_ratio(pitch))
         event = EventPlan(
             label=name,
             source=source.ref,
@@ -216,8 +222,8 @@ class PoolPlanner:
             duration=samples / rate,
             level=self._level.at(drawn.level),
             level_by=self._level_by,
-            snr_band=pool.snr_band,
-            pitch=pool.pitch.at(drawn.pitch),
+            snr_band=band,
+            pitch=pitch,
             stretch=stretch,
             fade_in=min(fade, _ATTACK_FADE) if _opens_on_attack(source, start, rate) else fade,
             fade_out=fade,
@@ -226,6 +232,7 @@ class PoolPlanner:
             pool=self.number,
             steps=steps,
             loop_to=most / rate if loops else 0.0,
+            isolated=pool.isolate and bool(on_call or source.ref.region),
         )
         if on_call:
             event = with_calls(event, source, rate)

@@ -11,8 +11,11 @@ import numpy as np
 from synthkit.augment import Context
 from synthkit.augment.stems import CEILING, below_full_scale
 from synthkit.augment.timeline import fit
+from synthkit.banks.isolation import without_ambience
+from synthkit.banks.sources import Source
 from synthkit.clip import ERASED, Audio, Clip, Event, Stem, merge_attributes, to_gain, to_samples
 from synthkit.dsp.activity import FRAME_RATE, Envelope, active_spans, envelope
+from synthkit.dsp.band_snr import background_spectrum, band_ratio, event_spectrum, power_within
 from synthkit.dsp.loudness import Meter, loudness, rms
 from synthkit.dsp.mix import LOOP_CROSSFADE, add_into, fade, looped, peak
 from synthkit.dsp.noise import continued, noise
@@ -133,6 +136,8 @@ class Renderer:
         """None if pitch, resampling or a step has erased it."""
         event, rate = plan.events[number], plan.sample_rate
         source, samples = self._catalog.source(event.source), to_samples(event.duration, rate)
+        if event.isolated and isinstance(source, Source):
+            source = without_ambience(source)
         audio, fade_out = _warped(event, source, rate), to_samples(event.fade_out, rate)
         if not event.steps:
             audio = fitted(audio, samples)
@@ -182,11 +187,21 @@ def _mixed(
     level = level if math.isfinite(level) else plan.background_loudness + shift
     bands = {event.snr_band for event in plan.events if event.level_by == "rms"}
     band_levels = {band: rms(background, rate, band) for band in bands}
+    spectrum = background_spectrum(background) if any(e.level_by == "band" for e in plan.events) else None
 
-    def gain_for(event: EventPlan, meter: Meter) -> float:
+    def gain_for(event: EventPlan, meter: Meter, spans: list[Span]) -> float:
         """The factor that gives the event its level; 0 if there is nothing of it to measure."""
         if event.level_by == "gain":
             return to_gain(event.level + shift)
+        if event.level_by == "band" and spectrum is not None:
+            sound = event_spectrum(meter.audio, rate, (span[1:] for span in spans))
+            if (
+                event.snr_band
+                and power_within(sound, rate, event.snr_band) <= sound.sum() * to_gain(ERASED) ** 2
+            ):
+                return 0.0
+            ratio = band_ratio(sound, spectrum, rate, event.snr_band)
+            return to_gain(event.level) / math.sqrt(ratio) if ratio > 0 else 0.0
         if event.level_by != "rms":
             return meter.gain_to(event.level + (shift if event.level_by == "absolute" else level))
         own = rms(meter.audio, rate, event.snr_band)
@@ -197,7 +212,7 @@ def _mixed(
     placed: list[EventPlan] = []
     labels: list[Event] = []
     for number, event in enumerate(plan.events):
-        if not (wet := events(number)) or not (gain := gain_for(event, wet.meter)):
+        if not (wet := events(number)) or not (gain := gain_for(event, wet.meter, wet.spans)):
             continue
         start, origin = to_samples(event.onset, rate), len(placed)
         add_into(mix, wet.audio, start, gain)

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio, Event, to_samples
 from synthkit.datasets.audit.findings import Audit, Check, Violation
 from synthkit.dsp.activity import FRAME_RATE, envelope, runs
+from synthkit.dsp.band_snr import background_spectrum, band_ratio, event_spectrum
 from synthkit.dsp.loudness import loudness, rms
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import checked_info, open_audio, read_frames
@@ -73,11 +74,13 @@ class StatedLevel:
     band: Band | None = None
     rings: bool = False
     """Whether a room carries its sound past its end."""
+    has_own_labels: bool = True
+    """False if `clean_up` may have changed them, so that the time of an SNR by band is no longer known."""
 
     @classmethod
-    def of(cls, event: EventPlan, gain: float, rings: bool) -> Self:
+    def of(cls, event: EventPlan, gain: float, rings: bool, has_own_labels: bool) -> Self:
         level = event.level + (20 * math.log10(gain) if event.level_by == "absolute" else 0)
-        return cls(event.onset, event.duration, level, event.level_by, event.snr_band, rings)
+        return cls(event.onset, event.duration, level, event.level_by, event.snr_band, rings, has_own_labels)
 
 
 @dataclass(frozen=True, slots=True)
@@ -215,7 +218,7 @@ class Findings:
             if placed := source.placed:
                 start = to_samples(placed.onset, rate)
                 end = start + to_samples(placed.duration, rate)
-                self._check_level(source.name, source.audio[:, start:end], placed, background, floor, rate)
+                self._check_level(source, source.audio[:, start:end], placed, background, floor, rate)
                 sounding = np.flatnonzero(source.audio[:, : end if placed.rings else None].any(axis=0))
                 if len(sounding):
                     first, last = int(sounding[0]), int(sounding[-1]) - to_samples(_EDGE, rate)
@@ -227,8 +230,15 @@ class Findings:
         return total
 
     def _check_level(
-        self, name: str, audio: Audio, placed: StatedLevel, background: Audio, floor: Decibels, rate: int
+        self,
+        source: Foreground,
+        audio: Audio,
+        placed: StatedLevel,
+        background: Audio,
+        floor: Decibels,
+        rate: int,
     ) -> None:
+        name = source.name
         if not audio.any():
             self.breach("snr", f"{name} is silent, and its level is stated as {placed.level:.1f} dB")
             return
@@ -239,6 +249,13 @@ class Findings:
         if placed.by == "rms":
             own, behind = (max(rms(each, rate, placed.band), 1e-30) for each in (audio, background))
             measured = 20 * math.log10(own / behind)
+        elif placed.by == "band":
+            if not placed.has_own_labels:
+                return
+            labels = ((label.onset - placed.onset, label.offset - placed.onset) for label in source.labels)
+            sound = event_spectrum(audio, rate, labels)
+            ratio = band_ratio(sound, background_spectrum(background), rate, placed.band)
+            measured = 10 * math.log10(max(ratio, 1e-30))
         elif min(floor, floor + placed.level) > _GATE:
             measured = loudness(audio, rate) - floor
         else:

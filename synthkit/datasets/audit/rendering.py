@@ -96,7 +96,8 @@ class StemChecker:
 
         def source(origin: int, stem: NamedStem) -> Foreground:
             own, event = by_origin.pop(origin, []), None if plan.steps else plan.events[origin]
-            placed = StatedLevel.of(event, clip.gain, plan.room is not None) if event else None
+            cleaned = event and any(self.labelling.of(name).clean_up for name in event.classes)
+            placed = StatedLevel.of(event, clip.gain, plan.room is not None, not cleaned) if event else None
             return Foreground(stem.name, stem.read(), own, self._rules(plan, event, own), placed)
 
         sources = starmap(source, enumerate(stems["foreground"]))

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 from synthkit.banks.catalog import Catalog
+from synthkit.banks.isolation import without_ambience
 from synthkit.datasets.check.listing import BankListing, Finding, bank_findings, class_findings, list_bank
 from synthkit.datasets.generation import refuse_mistakes
 from synthkit.datasets.leaks import recipe_recordings
@@ -213,7 +214,10 @@ def _write_sample(clips: Soundscapes, plans: list[Plan]) -> tuple[Summary, int, 
             if part.source:
                 samples = math.ceil(part.source_duration * plan.sample_rate)
                 channels = plan.channels if isinstance(part, BackgroundPlan) else 1
-                clips.catalog.source(part.source).read(part.source_time, samples, plan.sample_rate, channels)
+                source = clips.catalog.source(part.source)
+                if isinstance(part, EventPlan) and part.isolated:
+                    source = without_ambience(source)
+                source.read(part.source_time, samples, plan.sample_rate, channels)
     output = clips.recipe.output
     with TemporaryDirectory(prefix="synthkit-check-") as scratch:
         layout, summary, size = Layout(Path(scratch), output.format, output.bit_depth), Summary(), 0

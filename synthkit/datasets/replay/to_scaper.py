@@ -82,6 +82,8 @@ def _beyond_scaper(plan: Plan) -> list[str]:
         "a room": plan.room is not None,
         "augmentation": bool(plan.steps) or any(event.steps for event in plan.events),
         "an SNR by RMS": any(event.level_by == "rms" for event in plan.events),
+        "an SNR by band": any(event.level_by == "band" for event in plan.events),
+        "an isolated source": any(event.isolated for event in plan.events),
         "a band-limited source": any(event.source.band for event in plan.events),
         "a looped event": any(event.loop_to for event in plan.events),
         "unlabelled events": any(event.labelling == "none" for event in plan.events),
