@@ -17,7 +17,7 @@ from synthkit.learn import train
 from synthkit.learn.scoring import held_out_sets, predict, score
 from synthkit.learn.setup import torch_threads
 from synthkit.models.detector import Detector
-from synthkit.models.postprocessing import tune
+from synthkit.postprocessing import tune
 from synthkit.runtime.files import write_json
 from synthkit.runtime.workers import in_parallel, worker_count
 from testkit.data import MissingDataError, benchmark_recipe

@@ -5,6 +5,7 @@ from . import formats as formats
 from . import learn as learn
 from . import metrics as metrics
 from . import models as models
+from . import postprocessing as postprocessing
 from . import recipe as recipe
 from . import rooms as rooms
 from .banks.cache import cache as cache

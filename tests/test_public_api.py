@@ -25,6 +25,7 @@ PACKAGES = [
     "learn",
     "metrics",
     "models",
+    "postprocessing",
     "recipe",
     "rooms",
 ]

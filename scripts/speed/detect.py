@@ -24,8 +24,8 @@ def _model(bench: Bench) -> Path:
 
     from synthkit.learn import detect
     from synthkit.models.detector import Detector, ModelConfig
-    from synthkit.models.postprocessing import PostProcessing
     from synthkit.models.store import save_model
+    from synthkit.postprocessing import PostProcessing
 
     torch.manual_seed(0)
     clips, default = sk.Soundscapes(bench.recipe(), "train"), preset("crnn")

@@ -137,7 +137,12 @@ def detect(
             if score_files and found.scores:
                 write_scores(score_files[name], found.scores)
             events: list[DetectedEvent] = [
-                {"label": each.label, "onset": each.onset, "offset": each.offset, "score": found.peak(each)}
+                {
+                    "label": each.label,
+                    "onset": each.onset,
+                    "offset": each.offset,
+                    "score": each.attributes["score"],
+                }
                 for each in found.events
             ]
             results[name] = {"duration": found.duration, "scene": found.scene, "events": events}
@@ -186,7 +191,16 @@ def _table_text(format: Format, name: str, found: Detection, detector: Detector)
     # A model does not say where in its frequency range a sound lies, so Raven's boxes span all of it.
     band = detector.frontend.frequency_range
     rows = (
-        tsv_row(number, "Spectrogram 1", 1, event.onset, event.offset, *band, event.label, found.peak(event))
+        tsv_row(
+            number,
+            "Spectrogram 1",
+            1,
+            event.onset,
+            event.offset,
+            *band,
+            event.label,
+            event.attributes["score"],
+        )
         for number, event in enumerate(found.events, 1)
     )
     return tsv_row(*_RAVEN_COLUMNS) + "".join(rows)

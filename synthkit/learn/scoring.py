@@ -31,8 +31,8 @@ from synthkit.metrics.spans import Flags, Floats, Integers
 from synthkit.metrics.truth import GroundTruth
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.inference import AudioReader, Detection, predict_frames
-from synthkit.models.postprocessing import postprocess
 from synthkit.plan import Decibels, Plan, Seconds, clip_id
+from synthkit.postprocessing import postprocess
 from synthkit.recipe import Recipe
 from synthkit.runtime.progress import progress_bar
 

@@ -169,7 +169,7 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
     validate = predict(model, setup.held_out[setup.validate], "Tuning on validate", progress)
     if classes:
         references = [known.events for known in validate.labels]
-        model.postprocessing = tune(validate.scores, references, model.hop, settings.tune)
+        model.postprocessing = tune(validate.scores, references, model.hop, settings.tuning)
     scores: dict[str, Json] = {}
     errors: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
@@ -192,7 +192,7 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
         "stopped_early": log[-1]["step"] < settings.steps,
         "seconds": log[-1]["seconds"],
         "mean_teacher": setup.has_teacher,
-        "tuned_for": settings.tune.model_dump(),
+        "tuned_for": settings.tuning.model_dump(),
         "hardware": asdict(hardware),
     }
     save_model(model, folder, training=training, overwrite=True)

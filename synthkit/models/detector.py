@@ -1,5 +1,6 @@
 """A whole model: a front end, an encoder, and outputs for events and scenes."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,8 +16,8 @@ from torch.nn import functional
 
 from synthkit.errors import SynthkitError
 from synthkit.models.frontends import Frontend
-from synthkit.models.postprocessing import PostProcessing
 from synthkit.plan import Seconds
+from synthkit.postprocessing import PostProcessing
 from synthkit.recipe.training import FRONTENDS, ConvSettings, FeatureSettings, NetworkSettings
 from synthkit.settings import Settings
 
@@ -31,9 +32,12 @@ class Crnn(nn.Module):
         self.flatten = settings.bands == "flatten"
         self.register_buffer("heights", torch.linspace(-1, 1, bands)[:, None], persistent=False)
         channels += not self.flatten
+        self.lookahead = settings.lookahead or 0
+        self.pool = math.prod(block.stride[1] * block.pool[1] for block in settings.blocks)
         self.blocks = nn.Sequential()
         for block in settings.blocks:
-            self.blocks.append(nn.Sequential(*_layers(channels, block), nn.Dropout(settings.block_dropout)))
+            layers = _layers(channels, block, causal=settings.lookahead is not None)
+            self.blocks.append(nn.Sequential(*layers, nn.Dropout(settings.block_dropout)))
             channels, bands = block.filters, -(-bands // (block.stride[0] * block.pool[0]))
         self.dropout = nn.Dropout(settings.dropout)
         width = channels * bands if self.flatten else channels
@@ -47,26 +51,37 @@ class Crnn(nn.Module):
         self.dense = nn.Sequential(*(nn.Sequential(nn.Linear(*size), nn.ReLU()) for size in sizes))
 
     def forward(self, features: Tensor) -> Tensor:
-        if not self.flatten:
-            features = torch.cat((features, self.heights.expand_as(features[:, :1])), dim=1)
+        if self.lookahead:
+            features = functional.pad(features, (0, self.lookahead * self.pool, 0, 0), mode="replicate")
+        features = self.with_heights(features)
         # A one-channel input has no layout of its own, so the first block's output is the one to convert.
         maps = self.blocks[0](features.contiguous(memory_format=torch.channels_last))
-        maps = self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)).permute(0, 3, 2, 1)
-        frames = self.dropout(maps.flatten(2) if self.flatten else maps.amax(dim=2))
+        frames = self.to_frames(self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)))
         if self.recurrent is not None:
             # CUDA's autocast may run these in float16 even when bfloat16 is asked for, with no loss scaling.
             with torch.autocast("cuda", enabled=False):
                 frames = self.recurrent(frames.float())[0]
         embeddings: Tensor = self.dropout(self.dense(frames))
-        return embeddings
+        return embeddings[:, self.lookahead :]
+
+    def with_heights(self, features: Tensor) -> Tensor:
+        return features if self.flatten else torch.cat((features, self.heights.expand_as(features[:, :1])), 1)
+
+    def to_frames(self, maps: Tensor) -> Tensor:
+        maps = maps.permute(0, 3, 2, 1)
+        frames: Tensor = self.dropout(maps.flatten(2) if self.flatten else maps.amax(dim=2))
+        return frames
 
 
-def _layers(channels: int, block: ConvSettings) -> Iterator[nn.Module]:
-    """Pads so that n inputs give ceil(n / stride) outputs, each centred on the inputs that it stands for."""
+def _layers(channels: int, block: ConvSettings, causal: bool) -> Iterator[nn.Module]:
+    """Pads so that n inputs give ceil(n / stride) outputs, each centred on the inputs that it stands for.
+
+    If `causal`, each output ends with those inputs instead.
+    """
     spare = [kernel - stride for kernel, stride in zip(block.kernel, block.stride, strict=True)]
-    before = (max(spare[0], 0) // 2, max(spare[1], 0) // 2)
+    before = (max(spare[0], 0) // 2, max(spare[1], 0) // (1 if causal else 2))
     after = [kernel - 1 - pad for kernel, pad in zip(block.kernel, before, strict=True)]
-    if tuple(after) != before:
+    if causal or tuple(after) != before:
         yield nn.ZeroPad2d((before[1], after[1], before[0], after[0]))
         before = (0, 0)
     yield nn.Conv2d(channels, block.filters, block.kernel, block.stride, before, bias=False)

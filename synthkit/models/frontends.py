@@ -22,6 +22,7 @@ RANGE_DB = 80.0
 """Levels are clipped this far below the window's highest."""
 
 _BANDS_AT_ONCE = 32
+_LEVEL_SECONDS = 10.0
 _LINEAR_HZ_PER_MEL, _BREAK_HZ, _LOG_STEP = 200 / 3, 1000.0, math.log(6.4) / 27
 _PCEN_GAIN, _PCEN_BIAS, _PCEN_POWER, _PCEN_SECONDS, _PCEN_FLOOR = 0.98, 2.0, 0.5, 0.4, 1e-6
 
@@ -221,6 +222,40 @@ class LogMel(Frontend):
             parts = torch.view_as_real(torch.fft.rfft(signals.unfold(1, self.size, self.hop) * self.window))
         squares = (parts * parts).flatten(2)
         return torch.cat([squares[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], 2)
+
+
+@register
+class CausalLogMel(LogMel):
+    """Mel bands in dB around the mean level of the last seconds. Frame k ends at k + 1 hops."""
+
+    name = "causal"
+
+    def initial_state(self, audio: Tensor) -> tuple[Tensor, Tensor]:
+        """The samples before the audio; and for the frames before it, their levels and whether they had sound."""
+        frames = math.ceil(_LEVEL_SECONDS * self.sample_rate / self.hop)
+        return audio.new_zeros(*audio.shape[:2], self.size - self.hop + 1), audio.new_zeros(
+            len(audio), 2, frames
+        )
+
+    def step(self, audio: Tensor, samples: Tensor, history: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The features of the next whole hops, and the state after them."""
+        audio = torch.cat((samples, audio), dim=2)
+        # Differences have no DC offset, which could not be measured in advance.
+        power = self._mel_power((audio[..., 1:] - audio[..., :-1]).flatten(0, 1))
+        power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
+        levels = 10 * torch.log10(power.clamp_min(1e-20))
+        highest = levels.amax(dim=(1, 2), keepdim=True)
+        levels, sounding = torch.maximum(levels, highest - RANGE_DB), (highest[:, 0, 0] > -190).float()
+        known = torch.cat(
+            (history, torch.stack((levels.mean(dim=(1, 2)) * sounding, sounding), dim=1)), dim=2
+        )
+        means = functional.avg_pool1d(known[..., 1:], int(history.shape[2]), stride=1)
+        features = levels - (means[:, 0] / means[:, 1].clamp_min(1e-9))[:, None, None]
+        after = audio[..., -samples.shape[2] :], known[..., -history.shape[2] :]
+        return features.clamp_min(-RANGE_DB), *after
+
+    def forward(self, audio: Tensor) -> Tensor:
+        return self.step(audio, *self.initial_state(audio))[0]
 
 
 @register

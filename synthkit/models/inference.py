@@ -23,8 +23,8 @@ from synthkit.formats.audio import audio_info, fitted, read_span, resampled, wit
 from synthkit.formats.scores import FrameScores
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.dropouts import BACKGROUND, without_dropouts
-from synthkit.models.postprocessing import postprocess
 from synthkit.plan import Seconds
+from synthkit.postprocessing import postprocess
 from synthkit.runtime.files import checked_path
 
 OVERLAP = 0.25
@@ -79,12 +79,6 @@ class Detection:
     scores: FrameScores | None
     scene: str | None
     events: list[Event] = field(default_factory=list)
-
-    def peak(self, event: Event) -> float:
-        """The highest score within one of the events."""
-        assert self.scores is not None
-        first, stop = self.scores.edges.searchsorted([event.onset, event.offset])
-        return float(self.scores.values[first:stop, self.scores.classes.index(event.label)].max())
 
 
 @dataclass(frozen=True, slots=True)

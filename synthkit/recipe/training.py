@@ -90,7 +90,7 @@ class BatchSteps(Settings):
 
 
 Tasks = Literal["events", "scenes", "both"]
-PresetName = Literal["crnn", "tutorial", "dcase", "joint"]
+PresetName = Literal["crnn", "causal", "tutorial", "dcase", "joint"]
 OptimiserName = Literal["adamw", "muon"]
 Small = Annotated[int, Field(ge=1, le=32)]
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -111,7 +111,7 @@ class Changes(Settings):
 
 
 FRONTENDS: Registry[Any] = Registry("front end", "synthkit.frontends")
-_BUILT_IN_FRONTENDS = ("logmel", "pcen", "mfcc")
+_BUILT_IN_FRONTENDS = ("logmel", "causal", "pcen", "mfcc")
 """Their classes need PyTorch, which loading a recipe must not import."""
 
 
@@ -130,7 +130,7 @@ class FeatureSettings(Changes):
     """What the model sees of the audio."""
 
     kind: FrontendName = "logmel"
-    """Log-mel, per-channel energy normalisation, cepstral coefficients, or the name of another front end."""
+    """Log-mel, causal log-mel, per-channel energy normalisation, cepstral coefficients, or another front end."""
     sample_rate: int | None = Field(default=None, ge=1000, le=1_000_000)
     """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
     bands: int = Field(default=128, ge=1, le=512)
@@ -192,6 +192,8 @@ class NetworkSettings(Changes):
     """Units in each recurrent layer and direction."""
     bidirectional: bool = True
     """Whether the recurrent layers also run backwards."""
+    lookahead: int | None = Field(default=None, ge=0, le=100)
+    """Output frames. If given, the network is causal: it scores a frame once it has so many more."""
     dense: list[Width] = Field(default=[], max_length=16)
     """The widths of dense layers before the output layer."""
     dropout: Dropout = 0.0
@@ -210,6 +212,7 @@ class Preset(Settings):
     augment: BatchSteps = BatchSteps()
     augment_if_pitch_varies: BatchSteps | None = None
     """Where classes may differ by pitch alone, moving the bands would blur them."""
+    max_delay: float | None = None
 
 
 def _blocks(*rows: tuple[int, int, int]) -> list[dict[str, Any]]:
@@ -270,6 +273,11 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
         },
     },
 }
+_PRESETS["causal"] = _PRESETS["crnn"] | {
+    "features": {"kind": "causal"},
+    "network": {"bidirectional": False, "units": 160, "lookahead": 2},
+    "max_delay": 0.16,
+}
 
 
 def preset(name: PresetName) -> Preset:
@@ -286,12 +294,24 @@ class ModuleSettings(Settings):
 
 
 class TuneSettings(Settings):
-    """What each class's threshold, median filter, gap filling and minimum duration are chosen for."""
+    """What each class's post-processing is chosen for."""
 
     f1: Literal["segment", "event", "intersection"] = "segment"
     """The kind of F1 to raise."""
     false_alarms_per_hour: float | None = Field(default=None, gt=0)
     """If given, recall is raised instead, within this many false alarms an hour for each class."""
+    method: Literal["threshold", "boxes"] | None = None
+    """Thresholds on frames, or sound event bounding boxes. By default, whichever scores higher."""
+    collar: float | None = Field(default=None, gt=0)
+    """Seconds, for collar F1. By default a third of the median event, from one frame up to 0.2."""
+    max_delay: float | None = Field(default=None, ge=0)
+    """Seconds for which post-processing may hold an onset back; it rules out boxes. Default: the preset's."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.method == "boxes" and self.max_delay is not None:
+            raise BadKeyError("max_delay", "a box is known only after it has ended; remove this, or `method`")
+        return self
 
 
 class TrainSettings(Settings):
@@ -352,6 +372,13 @@ class TrainSettings(Settings):
     """`auto` is mixed on CUDA and on CPUs with bfloat16 instructions, and 32 bits elsewhere."""
     workers: int | None = Field(default=None, ge=0, le=256)
     """Processes that make clips, for each device. Default: half its cores on a CPU, all but one on CUDA."""
+
+    @property
+    def tuning(self) -> TuneSettings:
+        """`tune`, with the preset's `max_delay` where that applies."""
+        if self.tune.max_delay is not None or self.tune.method == "boxes":
+            return self.tune
+        return self.tune.model_copy(update={"max_delay": preset(self.model).max_delay})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

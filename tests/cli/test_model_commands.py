@@ -16,7 +16,7 @@ from synthkit.formats.labels import read_labels
 from synthkit.formats.scores import FrameScores, read_scores
 from synthkit.learn import detect, load_model
 from synthkit.models.inference import majority
-from synthkit.models.postprocessing import PostProcessing, postprocess
+from synthkit.postprocessing import PostProcessing, postprocess
 from tests.learn.tones import write_recipe, write_recording
 
 # Windows last 2 s and start 1.52 s apart, so most of these cross an edge.

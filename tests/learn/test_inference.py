@@ -10,7 +10,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.inference import AudioReader, detect, detect_each, predict_frames, probabilities
-from synthkit.models.postprocessing import PostProcessing
+from synthkit.postprocessing import PostProcessing
 
 RATE = 8000
 
