@@ -11,6 +11,7 @@ from synthkit.banks.listing import audio_files, composed, folder_labels, matchin
 from synthkit.banks.settings import BankSettings, Evidence, Where
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.formats.columns import ColumnMap, mapping_columns
+from synthkit.formats.cuts import Cuts, is_cuts
 from synthkit.formats.labels import (
     Annotation,
     Spellings,
@@ -113,7 +114,7 @@ class BankIndex:
         self.unread: dict[str, Path] = {}
         """For each recording whose only label file may be one that cannot be read, that file."""
         with mapping_columns(settings.columns, self.folder) as self._mapping:
-            self.table = read_table(table_path, ("path",), self._mapping) if table_path else None
+            self.table = self._read_table(table_path) if table_path else None
             self._has_region_rows = self.table is not None and {"onset", "offset"} <= set(self.table.columns)
             self.annotated = self._has_region_rows or settings.annotations is not None
             self._label_column = self.column(settings.label_column, (*self.key, "label_column"))
@@ -131,6 +132,13 @@ class BankIndex:
         if not self.recordings:
             hint = settings.how_to_get or ""
             raise SettingError(self.key, f"no audio files to use in {self.folder}. {hint}".strip())
+
+    def _read_table(self, path: Path) -> Table:
+        if not is_cuts(path):
+            return read_table(path, ("path",), self._mapping)
+        cuts = Cuts(path)
+        self.folder = self.folder if self.settings.path or self.settings.manifest else cuts.folder
+        return cuts.table(self._mapping)
 
     def ungrouped(self, kind: Evidence) -> set[str]:
         """The files that the recipe forbids to group by this kind of evidence."""

@@ -21,7 +21,7 @@ _UNREADABLE = "m4a aac wma mp4 webm ape wv amr 3gp wac w4v"
 AUDIO_SUFFIXES = tuple(f".{suffix}" for suffix in f"{_READABLE} {_UNREADABLE}".split())
 """Formats that libsndfile cannot read are listed too, so that they are reported and not passed over."""
 _WORD_GAP = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d_])|^\s+|\s+$")
-_OUTPUT_INDEXES = ("dataset.json", "augment.json", "replay.json", "to-scaper.json")
+_OUTPUT_INDEXES = ("dataset.json", "augment.json", "replay.json", "to-scaper.json", "convert.json")
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 

@@ -10,7 +10,7 @@ import typer
 
 from synthkit import __version__
 from synthkit.cli.banks import cache, fetch, manifest
-from synthkit.cli.datasets import audit, augment, generate, replay, to_scaper
+from synthkit.cli.datasets import audit, augment, convert, generate, replay, to_scaper
 from synthkit.cli.models import detect, export, run, train
 from synthkit.cli.recipes import check, init, preview, schema
 from synthkit.cli.scoring import benchmark, evaluate
@@ -30,6 +30,7 @@ for _command in (
     augment,
     replay,
     to_scaper,
+    convert,
     train,
     detect,
     export,

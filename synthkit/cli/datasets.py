@@ -194,6 +194,27 @@ def to_scaper(
         print(f"Clips with {what}, which Scaper cannot reproduce: {count:,}")
 
 
+def convert(
+    dataset: Annotated[Path, typer.Argument(metavar="DATASET", help="A folder that `generate` wrote.")],
+    to: Annotated[
+        Literal["huggingface", "lhotse", "desed-task"], typer.Option(help="The tool that will load it.")
+    ],
+    out: OutOption,
+    jobs: JobsOption = None,
+    overwrite: OverwriteOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a dataset in the form that another tool loads, without copying audio where that is possible."""
+    done = sk.convert(dataset, out, to=to, jobs=jobs, overwrite=overwrite, progress=True)
+    if as_json:
+        print_json(done)
+        return
+    splits = ", ".join(f"{split}: {clips:,}" for split, clips in done.splits.items())
+    print(f"{sum(done.splits.values()):,} clips ({splits}) in {out}; {done.copied:,} audio files were copied")
+    for note in done.notes:
+        print(note)
+
+
 _SHOWN_PER_CHECK = 10
 _BREACHED, _INCOMPLETE = 1, 3
 

@@ -3,22 +3,23 @@
 import io
 import shlex
 from array import array
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 import soundfile
 from pydantic import TypeAdapter
 
-from synthkit.clip import Audio, Clip, Event
+from synthkit.clip import Audio, Clip, Event, table_events
 from synthkit.datasets.soundscapes import SyntheticClips
 from synthkit.errors import SynthkitError, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
-from synthkit.plan import Plan
+from synthkit.plan import Plan, Seconds
 from synthkit.recipe.schema import AugmentSettings
 from synthkit.recipe.split_names import spelled_as_in
-from synthkit.runtime.files import checked_path, taking_apart
+from synthkit.runtime.files import checked_path, read_text, taking_apart
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 
 plan_in = TypeAdapter(Plan).validate_python
@@ -68,12 +69,27 @@ class Dataset:
         return StoredClips(self, name)
 
 
+class StoredLabels(NamedTuple):
+    """What is known about a clip without reading its audio."""
+
+    id: str
+    duration: Seconds
+    scene: str
+    events: Sequence[Event]
+
+    @property
+    def classes(self) -> list[str]:
+        """Those that can be heard."""
+        return sorted({event.label for event in table_events(self.events)})
+
+
 class StoredClips(SyntheticClips):
     """One split of a dataset, with every label instance and its mixup weight."""
 
     def __init__(self, dataset: Dataset, split: str) -> None:
         self.classes, self.scenes, self.split = dataset.classes, dataset.scenes, split
         self.sample_rate, self.channels = dataset.sample_rate, dataset.channels
+        self.bit_depth = dataset.layout.bit_depth
         self.augmented = dataset.augment.covers(split)
         self._layout, self._table = dataset.layout, dataset.layout.table(split, PLANS)
         count = dataset.splits[split]
@@ -119,17 +135,39 @@ class StoredClips(SyntheticClips):
     def _placed_recordings(self, index: int) -> list[tuple[str, str]]:
         return [(label, recording) for label, recording in self._record(index)["recordings"]]
 
-    def _audio(self, index: int) -> tuple[Audio, int]:
-        if not self._places:
-            with open_audio(self._layout.audio(self.split, index)) as file:
-                return read_frames(file, 0, file.frames), file.samplerate
+    def labels(self) -> Iterator[StoredLabels]:
+        """Of every clip, in order."""
+        table = self._layout.table(self.split, "_durations.tsv")
+        with taking_apart(table, "a table of durations"):
+            durations = dict(line.split("\t") for line in read_text(table).splitlines())
+        for index in range(len(self)):
+            record = self._record(index)
+            with taking_apart(table, "a whole table of durations"):
+                duration = float(durations[f"{record['id']}.{self._layout.audio_format}"])
+            events = [Event(**label) for label in record["labels"]]
+            scene = record.get("scene_label") or self.scene_plan(plan_in(record)).scene  # in format 1
+            yield StoredLabels(record["id"], duration, scene, events)
+
+    def audio_file(self, index: int) -> Path | None:
+        """None if the clips are in tars."""
+        return None if self._places else self._layout.audio(self.split, index)
+
+    def encoded_audio(self, index: int) -> bytes:
+        """The audio file of a clip that is in a tar."""
         path, (offset, size) = self._layout.tar(self.split, index), self._places[2 * index : 2 * index + 2]
         with naming_failures(path), path.open("rb") as tar:
             tar.seek(offset)
             if len(encoded := tar.read(size)) < size:
                 raise SynthkitError(f"{path}: truncated: it ends before clip {index} does")
-            with soundfile.SoundFile(io.BytesIO(encoded)) as file:
+        return encoded
+
+    def _audio(self, index: int) -> tuple[Audio, int]:
+        if path := self.audio_file(index):
+            with open_audio(path) as file:
                 return read_frames(file, 0, file.frames), file.samplerate
+        encoded = io.BytesIO(self.encoded_audio(index))
+        with naming_failures(self._layout.tar(self.split, index)), soundfile.SoundFile(encoded) as file:
+            return read_frames(file, 0, file.frames), file.samplerate
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
         record, (audio, rate) = self._record(index), self._audio(self.checked(index))

@@ -27,6 +27,7 @@ from synthkit.distributions import random_stream
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span
 from synthkit.formats.columns import ColumnMap, mapping_columns
+from synthkit.formats.cuts import Cuts, is_cuts
 from synthkit.formats.labels import (
     Reader,
     Spellings,
@@ -163,7 +164,7 @@ def load_recordings(
     """Open your own recordings and their labels. Only the headers of the audio files are read.
 
     Args:
-        audio: A recording, or a folder of them.
+        audio: A recording, a folder of them, or a manifest of lhotse's cuts, which has its own labels.
         labels: A table of events, or a folder with a label file for each recording. None means unlabelled audio.
         **settings: Any other key of a recipe's `recordings` section, such as `split`, `reviewed` or `rename`.
 
@@ -225,6 +226,9 @@ def _read(settings: RecordingsSettings, read: Reader) -> Iterator[Recording]:
     if not audio.exists():
         raise SynthkitError(f"{audio}: no such recording or folder")
     paths = {name: audio / name for name in audio_files(audio)} if audio.is_dir() else {audio.name: audio}
+    if is_cuts(audio):
+        cuts = Cuts(audio)
+        paths = {name: cuts.folder / name for name in cuts.names}
     if not (names := list(paths)):
         raise SynthkitError(f"{audio}: holds no audio files")
     if settings.labels is None or settings.supervision == "none":

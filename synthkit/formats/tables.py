@@ -296,7 +296,18 @@ def _body(path: Path, text: str, header: Header) -> list[tuple[int, tuple[str, .
 
 
 def table_under(path: Path, text: str, header: Header, mapping: ColumnMap, roles: Mapping[str, str]) -> Table:
-    body, written = _body(path, text, header), list(header.cells)
+    return table_of(path, _body(path, text, header), header, mapping, roles)
+
+
+def table_of(
+    path: Path,
+    body: Sequence[tuple[int, Sequence[str]]],
+    header: Header,
+    mapping: ColumnMap,
+    roles: Mapping[str, str],
+) -> Table:
+    """From each row's line and cells."""
+    written = list(header.cells)
     empty = {place for place in range(len(written)) if not any(cells[place] for _, cells in body)}
     for place, cell in enumerate(header.cells):
         # A first column of numbers with no name is the index that pandas and R write.

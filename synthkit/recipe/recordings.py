@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from synthkit.banks.settings import ColumnsSetting
 from synthkit.clip import Supervision
+from synthkit.formats.cuts import is_cuts
 from synthkit.settings import BadKeyError, Name, PathSetting, Settings
 
 
@@ -13,7 +14,7 @@ class RecordingsSettings(Settings):
     """Real recordings of your own, of any length, to train on or to be scored on."""
 
     audio: PathSetting
-    """A recording, or a folder of them."""
+    """A recording, a folder of them, or lhotse's cuts, which are then also the `labels`."""
     labels: PathSetting | None = None
     """A table of events or a folder of one label file per recording; for weak labels, a table of classes."""
     columns: ColumnsSetting = Field(default_factory=dict)
@@ -45,6 +46,12 @@ class RecordingsSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _strong_if_labelled(cls, data: Any) -> Any:
+        if (
+            isinstance(data, dict)
+            and is_cuts(data.get("audio"))
+            and data.get("supervision", "strong") == "strong"
+        ):
+            data = {"reviewed": "all"} | data | {"labels": data.get("labels") or data["audio"]}
         return {"supervision": "strong"} | data if isinstance(data, dict) and data.get("labels") else data
 
     @model_validator(mode="after")

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import CANONICAL, ColumnMap, advice
+from synthkit.formats.cuts import Cuts, is_cuts
 from synthkit.formats.labels.headerless import headerless_table, no_times, time_columns
 from synthkit.formats.labels.other_columns import NUMBER
 from synthkit.formats.labels.rows import UNKNOWN, UNNAMED_CLASS, Annotation, Annotations, annotations_in
@@ -195,6 +196,17 @@ def _tagged_events(path: Path, layer: Any, record: Any) -> Iterator[Annotation]:
 def _jams_event(where: str, value: str, observation: Any) -> Annotation:
     label, onset = unicodedata.normalize("NFC", value).strip() or UNNAMED_CLASS, float(observation["time"])
     return Annotation(label, onset, onset + float(observation["duration"]), where=where).checked()
+
+
+@register
+class LhotseCuts(LabelFormat):
+    name = "lhotse"
+
+    def claims(self, file: LabelFile) -> bool:
+        return is_cuts(file.path)
+
+    def read(self, file: LabelFile) -> Annotations:
+        return annotations_in(Cuts(file.path).table(file.mapping, timed=True), file.recording)
 
 
 @register
