@@ -233,6 +233,14 @@ def benchmark(
         str | None,
         typer.Option(metavar="FILE.py:NAME", help="Score this function from a clip to its events."),
     ] = None,
+    systems: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--system",
+            metavar="NAME=SYSTEM",
+            help="Repeat it to compare systems: FILE.py:NAME, a model's folder, a folder of tables, or `trained`.",
+        ),
+    ] = None,
     export: Annotated[bool, typer.Option("--export", help="Only write each condition's clips.")] = False,
     estimates: Annotated[
         Path | None,
@@ -245,10 +253,14 @@ def benchmark(
     as_json: JsonOption = False,
 ) -> None:
     """Score a detector under the recipe's conditions. By default, train it too. Run it again to resume."""
+    named = {name.strip(): system for name, _, system in (each.partition("=") for each in systems or ())}
+    if len(named) < len(systems or ()) or not all(named.values()):
+        raise sk.SynthkitError("give each --system a name of its own, as in --system ours=out/model")
     results = sk.benchmark(
         recipe_from(recipe, assignments),
         out,
         detector,
+        systems=named or None,
         model=model,
         module=module,
         export=export,
@@ -272,15 +284,20 @@ def benchmark(
 def _print_results(results: Mapping[str, Any]) -> None:
     """The tables are also Markdown."""
     seeds = f", over {len(results['seeds'])} seed(s)" if results["seeds"] else ""
-    print(f"{results['name']}: {results['system']}{seeds}, on synthetic audio, with 95% intervals")
+    print(f"{results['name']}: {results['system']}{seeds}, on {results['audio']} audio, with 95% intervals")
     titles = {key: results["metrics"][key] for key in _SHOWN if key in results["metrics"]}
     for name, factor in results["factors"].items():
-        rows = [[name, "Always on", *(each for title in titles.values() for each in (title, "Difference"))]]
+        first = factor["conditions"][0]["system"]
+        changes = {"differences": "Difference"} | ({"system_differences": f"Less {first}"} if first else {})
+        rows = [
+            [name, "Always on", *(each for title in titles.values() for each in (title, *changes.values()))]
+        ]
         for row in factor["conditions"]:
-            rows.append([row["name"], _spelled({"value": row["always_on_segment_f1"], "interval": None}, "")])
+            called = f"{row['system']}: {row['name']}" if first else row["name"]
+            rows.append([called, _spelled({"value": row["always_on_segment_f1"], "interval": None}, "")])
             for key in titles:
-                change = _spelled(row["differences"][key], "+") if row["differences"] else "baseline"
-                rows[-1] += [_spelled(row["scores"][key], ""), change]
+                gaps = (_spelled(row[kind][key], "+") if row[kind] else "baseline" for kind in changes)
+                rows[-1] += [_spelled(row["scores"][key], ""), *gaps]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         rows.insert(1, ["-" * width for width in widths])
         print()

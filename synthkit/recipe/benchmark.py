@@ -13,6 +13,8 @@ from synthkit.errors import unknown
 from synthkit.settings import BadKeyError, Name, Refused, Settings, Written, as_path, as_text
 
 MOST_CONDITIONS = 1000
+SYNTHETIC = "synthetic"
+"""Among a factor's `recordings`, it stands for the recipe's own clips."""
 _PATH_KEY = re.compile(
     r"\b(path|table|annotations|manifest|cooccurrence|file|start_from|recordings\..+\.(audio|labels|reviewed))$"
 )
@@ -56,8 +58,10 @@ class Factor(Settings):
     """One for each condition."""
     conditions: Annotated[dict[Name, dict[Name, Setting]], Field(min_length=1)] | None = None
     """Instead of `key` and `values`: each condition's name, with the settings that it changes."""
+    recordings: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
+    """Instead of either: sets under the recipe's `recordings`, each a condition. `synthetic` is the recipe's clips."""
     cross: Annotated[tuple[Name, ...], Field(min_length=2)] | None = None
-    """Instead of either: other factors, whose conditions are combined in every way."""
+    """Instead of all these: other factors, whose conditions are combined in every way."""
     given: dict[Name, Setting] = Field(default_factory=dict)
     """Settings that hold in all of this factor's conditions."""
     baseline: Name | None = None
@@ -66,6 +70,8 @@ class Factor(Settings):
     @property
     def levels(self) -> dict[str, dict[str, Any]]:
         """The overrides of each condition, by its name."""
+        if self.recordings:
+            return dict.fromkeys(self.recordings, self.given)
         own = self.conditions or {_name_of(value): {str(self.key): value} for value in self.values or ()}
         return {name: self.given | overrides for name, overrides in own.items()}
 
@@ -76,13 +82,15 @@ class Factor(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        self.require_one_of("key", "conditions", "cross")
+        self.require_one_of("key", "conditions", "recordings", "cross")
         self.require_with("values", "key")
         self.require_with("key", "values")
         if self.cross and (self.given or self.baseline):
             raise BadKeyError("cross", "takes `given` and `baseline` from the factors that it crosses")
-        if self.values and len(self.levels) < len(self.values):
-            raise BadKeyError("values", "lists a value twice")
+        if len(self.levels) < len(self.values or self.recordings or ()):
+            raise BadKeyError("values" if self.values else "recordings", "lists a value twice")
+        if self.recordings and self.changes == "train":
+            raise BadKeyError("recordings", "are test conditions; `cross` them with a factor of the training")
         if self.baseline and self.baseline not in self.levels:
             raise BadKeyError("baseline", unknown("condition", self.baseline, self.levels))
         for key in (key for overrides in self.levels.values() for key in overrides):
@@ -101,6 +109,8 @@ class BenchmarkSettings(Settings):
     """Each is added to the recipe's `seed` for one training. The test clips stay the same."""
     split: Name = "test"
     """The split that is scored."""
+    figures: Literal["pdf", "svg"] | None = None
+    """Also write each chart as a file for a paper. By default only the LaTeX tables are written."""
 
     def parts_of(self, factor: str) -> Iterable[Factor]:
         """The factors that it crosses, or itself."""

@@ -121,12 +121,12 @@ class LineChart(Component):
     def across(self, point: Point) -> float:
         return self.x.at(self._names.index(str(point.x)) if self._names else float(point.x))
 
-    def dots(self, name: str) -> list[tuple[Point, float]]:
+    def dots(self, name: str, most: int | None = _MOST_DOTS) -> list[tuple[Point, float]]:
         """Each with how far across it is. Where nothing joins them, series stand side by side."""
         rank = list(self.series).index(name) - (len(self.series) - 1) / 2
         aside = 0 if self.joined else rank * 0.5 / len(self.series) / max(len(self._names), 1)
         known = [point for point in self.series[name] if point.y is not None]
-        few = len(known) <= _MOST_DOTS or not self.joined
+        few = most is None or len(known) <= most or not self.joined
         return [(point, self.across(point) + aside) for point in known if few]
 
     def paths(self, name: str) -> Iterator[tuple[str, str]]:

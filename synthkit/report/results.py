@@ -18,6 +18,7 @@ Json = Mapping[str, Any]
 _MOST_PLANS = 10_000
 """Of a larger split, an evenly spread sample is counted."""
 _F1 = ("segment_f1", "event_f1", "intersection_f1")
+_MACRO = ("segment_macro_f1", "event_macro_f1", "intersection_macro_f1")
 _PSDS = ("psds1", "psds2")
 
 
@@ -118,8 +119,8 @@ def _boxes(judged: Sequence[tuple[Json, bool]], flaw: str, plan: Plan | None) ->
 def benchmark_page(results: Json, recipe: str) -> str:
     """For each factor, curves with intervals and a table. `recipe` is its YAML."""
     titles = results["metrics"]
-    charts = {name: _factor_charts(name, factor, titles) for name, factor in results["factors"].items()}
-    tables = [metrics for metrics in (_F1, _PSDS) if metrics[0] in titles]
+    charts = {name: factor_charts(name, factor, titles) for name, factor in results["factors"].items()}
+    tables = [metrics for metrics in (_F1, _MACRO, _PSDS) if metrics[0] in titles]
     return render("benchmark.html", results=results, charts=charts, tables=tables, recipe=recipe)
 
 
@@ -132,9 +133,10 @@ def _positions(names: Sequence[str]) -> Sequence[float | str]:
     return numbers if all(map(math.isfinite, numbers)) else names
 
 
-def _factor_charts(name: str, factor: Json, titles: Mapping[str, str]) -> list[LineChart]:
-    """Of crossed factors, the last runs across, and the others make a line each."""
+def factor_charts(name: str, factor: Json, titles: Mapping[str, str]) -> list[LineChart]:
+    """Of crossed factors, the last runs across, and the others and the systems make a line each."""
     rows, crossed = factor["conditions"], factor["crosses"]
+    first_system = rows[0]["system"]
     across = _positions([row["levels"][-1] for row in rows])
 
     def chart(title: str, kind: str, metrics: Sequence[str], caption: str = "") -> LineChart:
@@ -142,16 +144,26 @@ def _factor_charts(name: str, factor: Json, titles: Mapping[str, str]) -> list[L
         for metric in metrics:
             for x, row in zip(across, rows, strict=True):
                 estimate: Json = row[kind][metric] if row[kind] else {"value": 0.0, "interval": None}
-                line = ", ".join(row["levels"][:-1]) if crossed else titles[metric]
+                line = ", ".join(filter(None, (row["system"], *row["levels"][:-1]))) or titles[metric]
                 series.setdefault(line, []).append(Point(x, estimate["value"], estimate["interval"]))
         y_range, joined = (0, 1) if kind == "scores" else None, not isinstance(across[0], str)
         return LineChart(title, series, crossed[-1] if crossed else name, caption, y_range, joined=joined)
 
-    if crossed:
-        return [chart(titles[metric], "scores", [metric]) for metric in (*_F1, *_PSDS) if metric in titles]
+    if crossed or first_system:
+        shown = [metric for metric in (*_F1, _MACRO[0], *_PSDS) if metric in titles]
+        charts = [chart(titles[metric], "scores", [metric]) for metric in shown]
+        if rows[-1]["system_differences"]:
+            charts.append(
+                chart(f"{titles[_F1[0]]} less that of {first_system}", "system_differences", _F1[:1])
+            )
+        return charts
+    paired = all(row["audio"] == "synthetic" for row in rows)
     return [
         chart("F1", "scores", _F1),
-        chart(f"Paired difference from {factor['baseline']}", "differences", _F1),
+        chart(
+            f"{'Paired difference' if paired else 'Difference'} from {factor['baseline']}", "differences", _F1
+        ),
+        chart("Macro F1", "scores", _MACRO),
         chart("Precision and recall", "scores", ("segment_precision", "segment_recall")),
         *([chart("PSDS", "scores", _PSDS)] if _PSDS[0] in titles else []),
     ]

@@ -4,17 +4,26 @@ A cell is one system's answers on one condition's clips. The cells that are miss
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from synthkit.datasets import generate
 from synthkit.errors import SettingError, SynthkitError
-from synthkit.experiments.benchmark import systems
-from synthkit.experiments.benchmark.grid import Condition, blaming, conditions_of, settings_of
+from synthkit.experiments.benchmark.grid import blaming, conditions_of, settings_of
+from synthkit.experiments.benchmark.real import RealClips
 from synthkit.experiments.benchmark.results import BenchmarkResults, Runs, results_of, write_results
-from synthkit.experiments.benchmark.systems import Answer, Detect, Function, Run, fill_cell
+from synthkit.experiments.benchmark.systems import (
+    Answer,
+    Detect,
+    Function,
+    System,
+    fill_cell,
+    function_system,
+    outside_system,
+)
 from synthkit.formats.columns import ColumnChoice
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path
@@ -28,12 +37,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Answer", "BenchmarkResults", "Function", "benchmark"]
 
+_TRAINED = "trained"
+
 
 def benchmark(
     recipe: RecipeLike,
     out: str | Path,
     detector: Detect | Function | str | None = None,
     *,
+    systems: Mapping[str, Detect | Function | str | Path] | None = None,
     model: str | Path | None = None,
     module: "EncoderFactory | str | None" = None,
     export: bool = False,
@@ -45,14 +57,17 @@ def benchmark(
 ) -> BenchmarkResults | list[Path]:
     """Score a detector under each of the recipe's conditions. Call it again to resume.
 
-    Give at most one of `detector`, `model`, `export` and `estimates`. With none, models are trained on the recipe.
+    Give at most one of `detector`, `systems`, `model`, `export` and `estimates`. With none, models are trained on
+    the recipe.
 
     Args:
         recipe: A recipe with a `benchmark` section, or whatever `load_recipe` takes.
         out: The folder that gets the results, the report and the finished work.
         detector: A function from a `Clip` to its events, a `Function`, or `FILE.py:NAME`.
+        systems: Several systems by name, each to be compared with the first. One is a detector as above, the folder
+            of a saved model or of an outside system's tables, or "trained" for models trained on the recipe.
         model: The folder of a saved model.
-        module: That model's encoder, if it is one of your own: its class, or `FILE.py:NAME`.
+        module: A saved model's encoder, if it is one of your own: its class, or `FILE.py:NAME`.
         export: Whether only to write each condition's clips as a dataset, for an outside system.
         estimates: The folder of an outside system's tables for the exported clips.
         columns: What the columns of those tables hold, as in `{"path": "clip"}`.
@@ -73,47 +88,76 @@ def benchmark(
         >>> [each["name"] for each in results["factors"]["snr"]["conditions"]]
         ['20', '0']
     """
-    if (given := sum(map(bool, (model, detector, export, estimates)))) > 1:
-        raise SynthkitError("give only one of --model, --detector, --export and --estimates")
-    if module and not model:
+    if (given := sum(map(bool, (model, detector, systems is not None, export, estimates)))) > 1:
+        raise SynthkitError("give only one of --model, --detector, --system, --export and --estimates")
+    if systems is not None and not (
+        isinstance(systems, Mapping) and systems and all(isinstance(name, str) and name for name in systems)
+    ):
+        raise SynthkitError(f"the systems must map one or more names to detectors, not {systems!r:.60}")
+    if module and not (model or systems):
         raise SynthkitError("--module goes with --model; to train one, name it under `train.module`")
-    if columns and not estimates:
+    if columns and not (estimates or systems):
         raise SynthkitError("--column goes with --estimates; a bank and recordings have their own `columns`")
     recipe, folder, workers = load_recipe(recipe), checked_path(out), Workers(jobs, progress)
     own_recipe_file(folder, recipe)  # raises now, if a changed recipe would replace its own file
+    trains = not given or _TRAINED in (systems or {}).values()
     with recipe.locating_errors():
         for name, factor in (settings := settings_of(recipe)).factors.items():
-            if given and factor.changes == "train" and not factor.cross:
+            if not trains and factor.changes == "train" and not factor.cross:
                 raise SettingError(
                     ("benchmark", "factors", name, "changes"),
                     "changes the training, so it means nothing to a system that synthkit does not train "
                     f"here; leave it out with --set benchmark.factors.{name}=null",
                 )
-        seeds, conditions = () if given else settings.seeds, conditions_of(recipe, workers)
+        seeds, conditions = settings.seeds if trains else (), conditions_of(recipe, workers)
     output = _BenchmarkDir(folder, "benchmark.json", overwrite)
     if export:
-        recipes = {folder / "clips" / each.file_name: each.clips.recipe for each in conditions}
+        exported = {folder / "clips" / each.file_name: each.clips for each in conditions}
         with output.open_for(recipe, None):
-            for place, own in recipes.items():
-                generate(own, place, jobs=jobs, overwrite=overwrite, progress=progress)
-        return list(recipes)
-    if estimates:
-        system = systems.outside_system(checked_path(estimates), columns)
-    elif detector:
-        system = systems.function_system(detector)
-    else:
+            for place, clips in exported.items():
+                if isinstance(clips, RealClips):
+                    clips.export(place, overwrite, workers)
+                else:
+                    generate(clips.recipe, place, jobs=jobs, overwrite=overwrite, progress=progress)
+        return list(exported)
+
+    def open_system(kind: str, given: Any, name: str | None) -> System:
+        if kind == "function":
+            return function_system(given, name)
+        if kind == "tables":
+            return outside_system(checked_path(given), columns)
         from synthkit.experiments.benchmark import models
 
-        system = models.saved(model, module, jobs) if model else models.trained(output, seeds, workers)
-    runs: dict[Condition, Sequence[Run]] = {}
-    for condition in conditions:
+        if kind == _TRAINED:
+            return models.trained(output, seeds, workers)
+        return models.saved(given, module, jobs)
+
+    chosen: dict[str | None, System] = {
+        name: open_system(_kind_of(name, each), each, name) for name, each in (systems or {}).items()
+    }
+    kind = "tables" if estimates else "function" if detector else "model" if model else _TRAINED
+    chosen = chosen or {None: open_system(kind, estimates or detector or model, None)}
+    runs = {}
+    for (called, system), condition in product(chosen.items(), conditions):
         with recipe.locating_errors(), blaming(condition.factor, condition.name):
-            runs[condition] = system.runs(condition)
-    with output.open_for(recipe, system.name):
+            runs[called, condition] = system.runs(condition)
+    with output.open_for(recipe, "several systems" if systems else chosen[None].name):
         _fill_missing(folder, runs, overwrite, progress)
-        results = results_of(recipe, system.name, seeds, runs, folder)
+        results = results_of(recipe, {name: each.name for name, each in chosen.items()}, seeds, runs, folder)
         write_results(folder, recipe, results)
     return results
+
+
+def _kind_of(name: str, system: object) -> str:
+    if system == _TRAINED:
+        return _TRAINED
+    if not isinstance(system, str | Path) or (isinstance(system, str) and ".py:" in system):
+        return "function"
+    if not (folder := Path(system)).is_dir():
+        raise SynthkitError(
+            f"the system {name!r} is {str(system)!r}, which is no folder, nor FILE.py:NAME, nor {_TRAINED!r}"
+        )
+    return "model" if any((each / "model.json").exists() for each in (folder, folder / "model")) else "tables"
 
 
 class _BenchmarkDir(OutputDir):
@@ -143,10 +187,10 @@ class _BenchmarkDir(OutputDir):
 
 def _fill_missing(folder: Path, runs: Runs, overwrite: bool, progress: bool) -> None:
     """Run by run, so that each model is trained and loaded once."""
-    cells = {run.cell_path(folder, each): (each, run) for each in runs for run in runs[each]}
-    missing: dict[str | None, list[Path]] = {}
+    cells = {run.cell_path(folder, each): (each, run) for (_, each), own in runs.items() for run in own}
+    missing: dict[str, list[Path]] = {}
     for path, (_, run) in cells.items():
-        if overwrite or run.digest is None or not path.exists():
+        if overwrite or not run.is_kept or not path.exists():
             missing.setdefault(run.digest, []).append(path)
     if progress:
         finished = len(cells) - sum(map(len, missing.values()))

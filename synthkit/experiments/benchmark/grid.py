@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from synthkit import __version__
 from synthkit.datasets import Soundscapes
 from synthkit.datasets.generation import describe
+from synthkit.datasets.leaks import recipe_recordings
 from synthkit.errors import SettingError, SynthkitError, unknown
+from synthkit.experiments.benchmark.real import RealClips
 from synthkit.recipe import Recipe
-from synthkit.recipe.benchmark import BenchmarkSettings
+from synthkit.recipe.benchmark import SYNTHETIC, BenchmarkSettings
 from synthkit.runtime.workers import Workers
 
 TRAINING_SPLITS = ("train", "validate", "validation")
@@ -32,7 +35,7 @@ class Condition:
     """One for each factor that is crossed."""
     is_baseline: bool
     training: Recipe
-    clips: Soundscapes
+    clips: Soundscapes | RealClips
     clips_digest: str
     overrides: dict[str, Overrides]
     """Under `train` and `test`."""
@@ -73,8 +76,9 @@ def conditions_of(recipe: Recipe, workers: Workers) -> list[Condition]:
     settings, base = settings_of(recipe), recipe.with_overrides({"benchmark": None})
     split, conditions = settings.split, []
     # First without any condition, so that none is blamed for a mistake of the recipe's own.
-    own = _only(base, (split,))
-    opened = {digest(own.to_data()): Soundscapes(own, split, stems=False, workers=workers)}
+    own, opened = _only(base, (split,)), dict[str, Soundscapes | RealClips]()
+    if recipe.scenes:
+        opened[digest(own.to_data(), None)] = _open(own, split, None, workers)
     for factor in settings.factors:
         parts = list(settings.parts_of(factor))
         baseline = tuple(part.baseline or next(iter(part.levels)) for part in parts)
@@ -82,15 +86,17 @@ def conditions_of(recipe: Recipe, workers: Workers) -> list[Condition]:
         for levels in product(*(part.levels for part in parts)):
             name = ", ".join(levels)
             overrides: dict[str, Overrides] = {"train": {}, "test": {}}
+            real = None
             for part, level in zip(parts, levels, strict=True):
                 overrides[part.changes] |= part.levels[level]
+                real = level if part.recordings and level != SYNTHETIC else real
             with blaming(factor, name):
                 training = _only(_changed(base, overrides["train"]), TRAINING_SPLITS)
                 testing = _only(_changed(base, overrides["test"]), (split,))
                 if not testing.splits.get(split):
                     raise SynthkitError(f"the split {split!r} has no clips")
-                if (key := digest(testing.to_data())) not in opened:
-                    opened[key] = Soundscapes(testing, split, stems=False, workers=workers)
+                if (key := digest(testing.to_data(), real)) not in opened:
+                    opened[key] = _open(testing, split, real, workers)
                 clips, clips_digest = opened[key], _clips_digest(opened[key])
                 if (twin := seen.setdefault(digest(training.to_data(), clips_digest), name)) != name:
                     augments = any(key.startswith("augment") for key in overrides["test"])
@@ -102,7 +108,19 @@ def conditions_of(recipe: Recipe, workers: Workers) -> list[Condition]:
     return conditions
 
 
-def _clips_digest(clips: Soundscapes) -> str:
+def _open(recipe: Recipe, split: str, real: str | None, workers: Workers) -> Soundscapes | RealClips:
+    if real is None:
+        return Soundscapes(recipe, split, stems=False, workers=workers)
+    if not (settings := recipe.recordings.get(real)):
+        raise SynthkitError(unknown("set of recordings", real, [*recipe.recordings, SYNTHETIC]))
+    if (settings.split, settings.supervision) != (split, "strong"):
+        raise SynthkitError(f"to be scored, `recordings.{real}` needs strong `labels` and `split: {split}`")
+    return RealClips(recipe, recipe_recordings(recipe, split)[real])
+
+
+def _clips_digest(clips: Soundscapes | RealClips) -> str:
+    if isinstance(clips, RealClips):
+        return digest(__version__, clips.fingerprint)
     index = describe(clips)
     unused = ("output", *(() if clips.recipe.augment.covers(clips.split) else ("augment",)))
     settings = {key: value for key, value in index["settings"].items() if key not in unused}

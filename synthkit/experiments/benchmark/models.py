@@ -7,7 +7,7 @@ from pathlib import Path
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.manifest import checksum
 from synthkit.clip import Clip
-from synthkit.datasets.soundscapes import open_catalog
+from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
 from synthkit.experiments.benchmark.systems import Answers, Predictor, Run, System
@@ -50,7 +50,7 @@ def saved(path: str | Path, module: EncoderFactory | str | None, jobs: int | Non
 
 def trained(output: OutputDir, seeds: Sequence[int], workers: Workers) -> System:
     """Conditions that differ only in their test clips share their models."""
-    planned: dict[str, tuple[Catalog, list[Run]]] = {}
+    planned: dict[str, tuple[Catalog | None, list[Run]]] = {}
 
     def train(setup: TrainingSetup, model: str) -> Predictor:
         folder, jobs, progress = output.path / model, workers.jobs, workers.progress
@@ -68,9 +68,14 @@ def trained(output: OutputDir, seeds: Sequence[int], workers: Workers) -> System
         if split in TRAINING_SPLITS:
             raise SynthkitError(f"training uses the split {split!r}; set `benchmark.split` to another")
         if (key := digest(recipe.to_data())) not in planned:
-            planned[key] = open_catalog(recipe), [run(recipe, seed) for seed in seeds]
+            planned[key] = (
+                open_catalog(recipe) if recipe.scenes else None,
+                [run(recipe, seed) for seed in seeds],
+            )
         catalog, own = planned[key]
-        _refuse_leaks(catalog, condition.clips.catalog, split)
+        # Preparing a training has compared the real recordings with all that it learns from.
+        if catalog and isinstance(condition.clips, Soundscapes):
+            _refuse_leaks(catalog, condition.clips.catalog, split)
         return own
 
     return System("a model trained on the recipe", runs)

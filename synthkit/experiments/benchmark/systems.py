@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 from zipfile import BadZipFile
@@ -14,6 +15,7 @@ from synthkit.banks.manifest import checksum
 from synthkit.clip import END_TOLERANCE, Clip, Event, table_events
 from synthkit.errors import SynthkitError, some_of
 from synthkit.experiments.benchmark.grid import Condition, digest
+from synthkit.experiments.benchmark.real import LISTING, RealClips
 from synthkit.formats.columns import ColumnChoice
 from synthkit.formats.labels import events_within, match_recordings, read_labels
 from synthkit.formats.labels.rows import detections
@@ -49,12 +51,14 @@ _TABLE_ENDINGS = (".tsv", ".csv", ".txt", "")
 class Run:
     """A system as it is scored on a condition. One that is trained has a run for each seed."""
 
-    digest: str | None
-    """Of all that decides its answers. None if that is not known, so that nothing can be kept."""
+    digest: str
+    """Of all that is known to decide its answers."""
     prepare: Callable[[], Predictor]
     seed: int | None = None
     model: str | None = None
     """The folder of the model that it trains."""
+    is_kept: bool = True
+    """False if its answers may change while its digest does not."""
 
     def cell_path(self, folder: Path, condition: Condition) -> Path:
         return folder / "cells" / f"{digest(condition.clips_digest, self.digest)}.npz"
@@ -83,8 +87,8 @@ class Function:
     version: str | None = None
 
 
-def function_system(detector: Detect | Function | str) -> System:
-    """For `FILE.py:NAME`, the file's content is the version."""
+def function_system(detector: Detect | Function | str, name: str | None = None) -> System:
+    """For `FILE.py:NAME`, the file's content is the version. `name` tells it from a benchmark's other systems."""
     if isinstance(detector, str):
         named = Defined.parse(detector)
         detector = Function(named.load(), f"{named.file.name}:{named.name}", checksum(named.file))
@@ -94,14 +98,18 @@ def function_system(detector: Detect | Function | str) -> System:
 
     def predict(condition: Condition, clips: Iterator[Clip]) -> Answers:
         for index, clip in enumerate(clips):
-            where = f"{function.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
+            where = f"{name or function.name}, on {clip_id(condition.clips.split, index)} of {condition.file_name},"
             answer = function.detect(clip)
             events, scores = answer if isinstance(answer, Answer) else Answer(answer)
             if not isinstance(events, Iterable):
                 raise SynthkitError(f"{where} gave {type(events).__name__}; it must give a list of events")
             yield [_event(each, clip, where) for each in events], _checked_scores(scores, clip, where)
 
-    run = Run(digest(function.name, function.version) if function.version else None, lambda: predict)
+    run = Run(
+        digest(function.name, function.version, *filter(None, [name])),
+        lambda: predict,
+        is_kept=bool(function.version),
+    )
     return System(function.name, lambda _: [run])
 
 
@@ -147,10 +155,11 @@ def _runs_of_tables(folder: Path, columns: ColumnChoice, condition: Condition) -
         )
     if len(there) > 1:
         raise SynthkitError(f"{some_of(there)} are for one condition; keep only one")
-    if (there[0] / INDEX).exists():
+    if any((there[0] / marker).exists() for marker in (INDEX, LISTING)):
         raise SynthkitError(f"{there[0]} holds the exported clips and their true labels, not a system's")
     clips, labels = condition.clips, read_labels(there[0], columns=columns)
-    files = [f"{clip_id(clips.split, index)}.{clips.recipe.output.format}" for index in range(len(clips))]
+    ending = "wav" if isinstance(clips, RealClips) else clips.recipe.output.format
+    files = [f"{clip_id(clips.split, index)}.{ending}" for index in range(len(clips))]
     named = match_recordings(labels, files, there[0]) if any(labels.values()) else {}
     rows = [detections(named.get(file, [])) for file in files]
     scores_folder = folder / f"{condition.file_name}.scores"
@@ -183,6 +192,8 @@ class ClipTruth:
     polyphony: int
     lost: int
     """Events that did not fit, or were erased."""
+    recording: str | None = None
+    """The file that a real clip was cut from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,25 +220,31 @@ def read_cell(path: Path) -> Cell:
         raise SynthkitError(f"{path}: damaged; delete it, and it will be made again") from None
 
 
+def _truth(condition: Condition, index: int, clip: Clip) -> ClipTruth:
+    clips, events = condition.clips, table_events(clip.events)
+    known = clip_id(clips.split, index), clip.duration, events
+    if isinstance(clips, RealClips):
+        file = clips.spans[index][0].name
+        changes = sorted(change for each in events for change in ((each.onset, 1), (each.offset, -1)))
+        polyphony = max(accumulate(change for _, change in changes), default=0)
+        return ClipTruth(
+            *known, [(each.label, file) for each in events], condition.clips_digest, polyphony, 0, file
+        )
+    plan = clip.plan
+    assert plan
+    excerpts = sorted((e.label, e.source.file, e.source_time, e.source_duration) for e in plan.events)
+    return ClipTruth(
+        *known, clips.recordings(index), digest(excerpts), plan.polyphony, plan.unplaced + clip.erased
+    )
+
+
 def fill_cell(path: Path, condition: Condition, predict: Predictor) -> None:
     """The system gets only the audio. One clip is held at a time, or as many as it takes at once."""
     truth: list[ClipTruth] = []
 
     def unlabelled() -> Iterator[Clip]:
-        for clip in condition.clips:
-            plan = clip.plan
-            assert plan
-            excerpts = sorted((e.label, e.source.file, e.source_time, e.source_duration) for e in plan.events)
-            own = ClipTruth(
-                name=plan.id,
-                duration=clip.duration,
-                events=table_events(clip.events),
-                recordings=condition.clips.recordings(plan.index),
-                sounds=digest(excerpts),
-                polyphony=plan.polyphony,
-                lost=plan.unplaced + clip.erased,
-            )
-            truth.append(own)
+        for index, clip in enumerate(condition.clips):
+            truth.append(_truth(condition, index, clip))
             yield Clip(clip.audio, clip.sample_rate, supervision="none")
 
     answers = list(predict(condition, unlabelled()))
