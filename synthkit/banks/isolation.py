@@ -25,7 +25,7 @@ from synthkit.plan import Seconds
 Times = NDArray[np.float64]
 """Rows of a start and an end, in seconds."""
 
-_METHOD = 1
+_METHOD = 2
 """Part of each cache entry's name. Raise it when the result of isolation changes."""
 _WANTED: Seconds = 2.0
 _WANTED_SAMPLES = 8192
@@ -145,7 +145,9 @@ class IsolatedSource(Source):
         first, last, free = surroundings(self._gaps, start, end, rate)
         last = min(last, span.probe.info.frames)
         path, offsets = Path(span.probe.location), self.scan.offsets
-        audio = self._mixed(read_span(path, first / rate, (last - first) / rate, rate, offsets=offsets), 1)
+        audio = self.with_channels(
+            read_span(path, first / rate, (last - first) / rate, rate, offsets=offsets), 1
+        )
         if span.band:
             audio = band_limited(audio, rate, span.band)
         samples, at = np.ascontiguousarray(audio[0]), to_samples(start, rate) - first

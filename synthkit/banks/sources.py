@@ -150,9 +150,9 @@ class Source:
     def _decode(self, piece: int, sample_rate: int, channels: int) -> Audio:
         if (audio := self._from_own_rate(sample_rate)) is None:
             audio = self.span.read_piece(piece, sample_rate, self.scan.offsets)
-        return self._mixed(audio, channels)
+        return self.with_channels(audio, channels)
 
-    def _mixed(self, audio: Audio, channels: int) -> Audio:
+    def with_channels(self, audio: Audio, channels: int) -> Audio:
         """What was just decoded, with so many channels."""
         probe = self.span.probe
         if file_stamp(probe.location) != probe.stamp:

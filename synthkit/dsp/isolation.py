@@ -21,14 +21,17 @@ Cells = NDArray[np.float32]
 _SIZES = (64, 256, 1024, 4096, 16384)
 """Of the windows, in samples and not in seconds, so that they suit infrasound and ultrasound too."""
 _OVERLAP = 4
-_FLOOR = 0.06
+_FLOOR = 0.05
 """The least gain of a cell. The ambience is turned down and not off, so a call that is missed is still there."""
+_BAND_FLOOR = 0.03
+"""The least gain of a band, on top of that."""
 _FEWEST_FRAMES, _MOST_FRAMES = 6, 400
 """Of ambience, for an estimate of its spectrum."""
-_OUTLIER = 6
+_OUTLIER = 10
 """Ambience counts up to this multiple of its usual power. What is louder may be a call that has no label."""
 _DOUBTFUL, _CLEAR = 1.5, 6.0
 """Decibels by which a band of the sound passes the loud moments of the ambience."""
+_SWELL = 0.5
 _RESIDUE = 0.02
 """The power of ambience that a band without the sound may have before the mask, as a share of the sound's."""
 _TINY = np.float32(1e-20)
@@ -69,6 +72,10 @@ def _ambience(samples: Audio, free: Spans, size: int) -> _Ambience | None:
     if len(cells) < 40:
         # So few frames leave dips, through which noise would whistle.
         noise = np.maximum(noise, np.convolve(noise, np.full(5, 0.2, np.float32), "same"))
+    # Lossy coders switch their highest bands on and off.
+    half, decay = len(noise) // 2, np.geomspace(1, 1e-3, len(noise) - len(noise) // 2, dtype=np.float32)
+    held = np.maximum.accumulate(np.minimum(noise[half:], np.median(noise[half:])) / decay) * decay
+    noise[half:] = np.maximum(noise[half:], held)
     return _Ambience(size, cells, noise + noise.max() * np.float32(1e-10) + _TINY)
 
 
@@ -91,6 +98,17 @@ def _mask(power: Cells, noise: Cells) -> Cells:
     return mask
 
 
+def _contrast(own: Cells, around: Cells, frames: int) -> Cells:
+    """Decibels by which each column's loudest run of so many frames passes the ambience's loud runs."""
+    frames = min(frames, len(own))
+    levels = np.sort(_mean(around, frames, 1), axis=0).clip(_TINY)
+    usual, loud = levels[len(levels) // 2], levels[int(0.97 * len(levels))]
+    # The more a band swells, the further its next gust may pass all that were seen.
+    loud = loud * (loud / usual) ** _SWELL
+    contrast: Cells = 10 * np.log10(_mean(own, frames, 1).max(axis=0).clip(_TINY) / loud)
+    return contrast
+
+
 def _band_gains(power: Cells, ambience: _Ambience, sample_rate: int, box: Band | None) -> Cells:
     """For each bin, a gain that turns down strong ambience in the bands where the sound does not stand out.
 
@@ -100,9 +118,11 @@ def _band_gains(power: Cells, ambience: _Ambience, sample_rate: int, box: Band |
     edges = np.unique(np.append(np.round(2 ** np.arange(1, math.log2(bins) - 0.2, 1 / 3)), 0)).astype(int)
     widths = np.diff(edges, append=bins)
     own, around, noise = (np.add.reduceat(each, edges, axis=-1) for each in (power, *ambience[1:]))
-    frames = min(len(own), 4)
-    loud = np.sort(_mean(around, frames, 1), axis=0)[int(0.97 * len(around))]
-    contrast = 10 * np.log10(np.maximum(_mean(own, frames, 1).max(axis=0), _TINY) / np.maximum(loud, noise))
+    ratios = [each / ambience.noise for each in (power, ambience.cells)]
+    # A whistle stands out in a few bins, and a faint rasp only in the mean of a whole band and a longer time.
+    peaks = (np.maximum.reduceat(_mean(each, min(len(own), 3), 3), edges, axis=1) for each in ratios)
+    views = [(*peaks, 1), (own, around, 4), (own, around, 16)]
+    contrast = np.max([_contrast(*view) for view in views], axis=0)
     if box:
         low, high = (edge * ambience.size / sample_rate for edge in box)
         contrast[(edges > high) | (edges + widths < low)] = -np.inf
@@ -110,7 +130,7 @@ def _band_gains(power: Cells, ambience: _Ambience, sample_rate: int, box: Band |
     sound = (np.maximum(own.mean(axis=0) - noise, 0) * clear**2).sum()
     density = noise / widths
     harmless = max(2 * np.median(ambience.noise), density[contrast.argmax()])
-    allowed = np.minimum(np.maximum(_RESIDUE * sound / noise, harmless / density), 1)
+    allowed = np.maximum(_RESIDUE * sound / noise, harmless / density).clip(_BAND_FLOOR**2, 1)
     levels = np.log(allowed) * (1 - clear) / 2
     gains: Cells = np.exp(np.interp(np.arange(bins), edges + (widths - 1) / 2, levels)).astype(np.float32)
     return gains
@@ -151,7 +171,7 @@ def isolated(
         return samples[start:end]
     power = _power(spectra(samples, _centred(start, end, usual.size), usual.size))
     gains = _band_gains(power, usual, sample_rate, box)
-    sizes = (size for size in _SIZES if size <= max((end - start) // 2, _SIZES[0]))
+    sizes = (size for size in _SIZES if size <= max(end - start, _SIZES[0]))
     ambiences = filter(None, (_ambience(samples, free, size) for size in sizes))
     results, risks = zip(*(_masked(samples, start, end, each, gains) for each in ambiences), strict=True)
     weights = ((min(risks) + 1e-40) / (np.array(risks) + 1e-40)) ** 4
@@ -177,6 +197,7 @@ def separated(
         return None
     size = ambience.size
     power = _power(spectra(samples, _centred(start, end, size), size))
-    gains = np.maximum(_mask(power, ambience.noise), _FLOOR) * _band_gains(power, ambience, sample_rate, box)
+    gains = _band_gains(power, ambience, sample_rate, box)
+    gains = gains * np.maximum(_mask(power, ambience.noise), _FLOOR)
     rows = (power * gains**2).mean(axis=0), power.mean(axis=0) - ambience.noise, ambience.noise
     return Separated(*(np.array(rows, np.float64) * (4 / size**2)))

@@ -142,7 +142,7 @@ def facts_about(event: Event, plan: Plan | None) -> list[Fact]:
 
 
 def _placement(placed: EventPlan, plan: Plan) -> Iterator[Fact]:
-    yield "Source", _excerpt(placed.source, placed.source_time)
+    yield "Source", excerpt_text(placed.source, placed.source_time)
     snr = plan.snr(placed)
     yield ("Loudness", f"{placed.level:.1f} LUFS") if snr is None else ("SNR", f"{snr:.1f} dB")
     yield "Pitch", f"{placed.pitch:+.2f} semitones"
@@ -151,7 +151,7 @@ def _placement(placed: EventPlan, plan: Plan) -> Iterator[Fact]:
         yield "Steps", "; ".join(map(step_text, placed.steps))
 
 
-def _excerpt(source: SourceRef, start: Seconds) -> str:
+def excerpt_text(source: SourceRef, start: Seconds) -> str:
     return f"{source.bank}/{source.file}" + (f" from {start:.2f} s" if start >= 0.005 else "")
 
 
@@ -160,7 +160,7 @@ def step_text(step: Step) -> str:
     drawn = []
     for name, value in step.drawn.items():
         if name == "source" and step.source:
-            drawn.append(_excerpt(step.source, 0))
+            drawn.append(excerpt_text(step.source, 0))
         elif isinstance(value, str | int | float) and "seed" not in name:
             drawn.append(f"{name} {short(value) if isinstance(value, float) else value}")
     return step.name + (f" ({', '.join(drawn)})" if drawn else "")

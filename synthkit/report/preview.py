@@ -12,6 +12,8 @@ from synthkit.errors import SynthkitError
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe import RecipeLike, load_recipe
 from synthkit.report.clips import Player, setting_of
+from synthkit.report.comparison import Comparison
+from synthkit.report.isolation import isolated_examples, isolation_players
 from synthkit.report.page import render
 from synthkit.report.statistics import Statistics
 from synthkit.runtime.files import checked_path, write_whole
@@ -35,6 +37,8 @@ def preview(
     progress: bool = False,
 ) -> Path:
     """Write a page on which to see and hear a recipe's first clips, with a forecast of the rest.
+
+    It also shows what `isolate` keeps, and compares the clips with the split's real audio if that has strong labels.
 
     Args:
         recipe: A `Recipe`, a path, a built-in name or a mapping.
@@ -69,7 +73,12 @@ def preview(
         shown = (_versions(soundscapes, number) for number in range(min(int(clips), recipe.splits[split])))
         encoded = encoders.map(partial(_players, soundscapes.classes), shown)
         statistics = Statistics(_first_plans(soundscapes), soundscapes.classes, len(soundscapes))
-        page = render("preview.html", recipe=recipe, split=split, statistics=statistics, shown=list(encoded))
+        compare = partial(
+            isolation_players, soundscapes.catalog, soundscapes.sample_rate, soundscapes.classes
+        )
+        isolated = encoders.map(compare, isolated_examples(statistics.plans))
+        parts = {"comparison": Comparison.of(soundscapes), "shown": list(encoded), "isolated": list(isolated)}
+        page = render("preview.html", recipe=recipe, split=split, statistics=statistics, **parts)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, page.encode())
     return path
