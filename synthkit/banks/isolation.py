@@ -25,7 +25,7 @@ from synthkit.plan import Seconds
 Times = NDArray[np.float64]
 """Rows of a start and an end, in seconds."""
 
-_METHOD = 2
+_METHOD = 3
 """Part of each cache entry's name. Raise it when the result of isolation changes."""
 _WANTED: Seconds = 2.0
 _WANTED_SAMPLES = 8192
@@ -53,6 +53,9 @@ def surroundings(gaps: Times, start: Seconds, end: Seconds, sample_rate: int) ->
     wanted = max(_WANTED, _WANTED_SAMPLES / sample_rate, min(end - start, _REACH * _WANTED))
     farthest = _REACH * wanted
     near = gaps[np.searchsorted(gaps[:, 1], start - farthest) : np.searchsorted(gaps[:, 0], end + farthest)]
+    if ((near[:, 0] <= start) & (near[:, 1] >= end)).any():
+        # A decoy lies in a gap, and is no part of the ambience around it.
+        near = np.concatenate([near.clip(max=start), near.clip(min=end)])
     for reach in np.geomspace(wanted / 2, farthest, 6).tolist():
         cut = near.clip(start - reach, end + reach)
         if np.diff(cut).sum() >= 0.99 * wanted:
@@ -116,12 +119,7 @@ class IsolatedSource(Source):
         if not span.region:
             calls = [call[:2] for call in self.scan.calls or ()]
             return clear_of(calls or [(0, duration)], duration)
-        gaps = _unlabelled(self.recording, duration)
-        if self.co_labels:
-            return gaps
-        # A decoy lies in a gap, and is no part of the ambience around it.
-        cut = np.concatenate([gaps.clip(max=span.region[0]), gaps.clip(min=span.region[1])])
-        return cut[cut[:, 1] > cut[:, 0]]
+        return _unlabelled(self.recording, duration)
 
     def _piece(self, piece: int) -> tuple[Seconds, Seconds]:
         start = self.span.start + piece * PIECE
@@ -148,6 +146,8 @@ class IsolatedSource(Source):
         audio = self.with_channels(
             read_span(path, first / rate, (last - first) / rate, rate, offsets=offsets), 1
         )
+        # Only the region itself is known to be free of damage.
+        audio = np.nan_to_num(audio, posinf=0, neginf=0)
         if span.band:
             audio = band_limited(audio, rate, span.band)
         samples, at = np.ascontiguousarray(audio[0]), to_samples(start, rate) - first

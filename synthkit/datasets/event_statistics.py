@@ -146,7 +146,8 @@ def _with_spectrum(
         audio = with_channels(item.audio[:, first:last], 1)
     else:
         audio = read_span(item.path, first / rate, (last - first) / rate, rate, 1)
-    samples = audio[0] - audio[0].mean()
+    samples = np.nan_to_num(audio[0], posinf=0, neginf=0)
+    samples -= samples.mean()
     found = separated(samples, rate, start, end, or_own_pauses(free, samples, start, end, rate), box)
     if not found or not found.shape.sum() > 0:
         return event

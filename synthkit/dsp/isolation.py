@@ -23,7 +23,7 @@ _SIZES = (64, 256, 1024, 4096, 16384)
 _OVERLAP = 4
 _FLOOR = 0.05
 """The least gain of a cell. The ambience is turned down and not off, so a call that is missed is still there."""
-_BAND_FLOOR = 0.03
+_BAND_FLOOR = 0.01
 """The least gain of a band, on top of that."""
 _FEWEST_FRAMES, _MOST_FRAMES = 6, 400
 """Of ambience, for an estimate of its spectrum."""
@@ -31,8 +31,7 @@ _OUTLIER = 10
 """Ambience counts up to this multiple of its usual power. What is louder may be a call that has no label."""
 _DOUBTFUL, _CLEAR = 1.5, 6.0
 """Decibels by which a band of the sound passes the loud moments of the ambience."""
-_SWELL = 0.5
-_RESIDUE = 0.02
+_RESIDUE = 0.003
 """The power of ambience that a band without the sound may have before the mask, as a share of the sound's."""
 _TINY = np.float32(1e-20)
 
@@ -101,11 +100,10 @@ def _mask(power: Cells, noise: Cells) -> Cells:
 def _contrast(own: Cells, around: Cells, frames: int) -> Cells:
     """Decibels by which each column's loudest run of so many frames passes the ambience's loud runs."""
     frames = min(frames, len(own))
-    levels = np.sort(_mean(around, frames, 1), axis=0).clip(_TINY)
-    usual, loud = levels[len(levels) // 2], levels[int(0.97 * len(levels))]
+    levels = np.sort(_mean(around, frames, 1), axis=0)[[len(around) // 2, int(0.97 * len(around))]]
+    usual, loud, peak = 10 * np.log10(np.vstack([levels, _mean(own, frames, 1).max(axis=0)]).clip(_TINY))
     # The more a band swells, the further its next gust may pass all that were seen.
-    loud = loud * (loud / usual) ** _SWELL
-    contrast: Cells = 10 * np.log10(_mean(own, frames, 1).max(axis=0).clip(_TINY) / loud)
+    contrast: Cells = peak - loud - (loud - usual) / 2
     return contrast
 
 
@@ -129,7 +127,7 @@ def _band_gains(power: Cells, ambience: _Ambience, sample_rate: int, box: Band |
     clear = _step(contrast, _DOUBTFUL, _CLEAR)
     sound = (np.maximum(own.mean(axis=0) - noise, 0) * clear**2).sum()
     density = noise / widths
-    harmless = max(2 * np.median(ambience.noise), density[contrast.argmax()])
+    harmless = max(2 * np.median(ambience.noise), density[contrast.argmax()] * clear.max() ** 2)
     allowed = np.maximum(_RESIDUE * sound / noise, harmless / density).clip(_BAND_FLOOR**2, 1)
     levels = np.log(allowed) * (1 - clear) / 2
     gains: Cells = np.exp(np.interp(np.arange(bins), edges + (widths - 1) / 2, levels)).astype(np.float32)

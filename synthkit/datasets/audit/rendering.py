@@ -120,6 +120,9 @@ class StemChecker:
             longest = math.inf if self.by_extent.intersection(each.label for each in labels) else gap
             return LabelTolerances(settings.threshold + leeway, longest, needs_sound=False)
         loose = event.labelling == "extent" or bool(settings.clean_up)
+        if event.labelling == "inner":
+            # What sounds between the labels of a phrase or a window was not annotated, and needs no label.
+            return LabelTolerances(settings.threshold + leeway, math.inf, needs_sound=False)
         return LabelTolerances(
             silent_below=settings.threshold + leeway,
             longest_silence=math.inf if loose else gap,
