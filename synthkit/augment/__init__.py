@@ -6,8 +6,11 @@ from typing import Any
 
 import synthkit
 from synthkit.augment.base import TRANSFORMS, Context, Transform, register
+from synthkit.augment.codecs import Codec
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
+from synthkit.augment.distance import Distance
 from synthkit.augment.editing import BlockMix, Crop, Mixup, Pad, Shift, Silence, Splice
+from synthkit.augment.effects import Audiomentations, Pedalboard
 from synthkit.augment.environment import Microphone, Noise, RecordedNoise, Reverb
 from synthkit.augment.filters import (
     BandPass,
@@ -24,15 +27,18 @@ from synthkit.augment.warping import PitchShift, Speed, TimeStretch
 
 __all__ = [
     "TRANSFORMS",
+    "Audiomentations",
     "BandPass",
     "BandStop",
     "BlockMix",
     "ByCopy",
     "Clipping",
+    "Codec",
     "Compose",
     "Compress",
     "Context",
     "Crop",
+    "Distance",
     "Equalizer",
     "Gain",
     "HighPass",
@@ -45,6 +51,7 @@ __all__ = [
     "OneOf",
     "Pad",
     "Peak",
+    "Pedalboard",
     "PitchShift",
     "RecordedNoise",
     "Reverb",

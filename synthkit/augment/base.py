@@ -8,17 +8,20 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import accumulate, product
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, overload
 
 import numpy as np
 from pydantic import Field, GetPydanticSchema, TypeAdapter
 from pydantic_core import core_schema
 
+from synthkit.augment.arrays import augmented_arrays
 from synthkit.augment.checked import applied, processed
+from synthkit.augment.randomness import default_rng, seeded_globals
+from synthkit.augment.timeline import fit
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import BankUse
 from synthkit.clip import MOST_SAMPLES, Audio, Clip
-from synthkit.distributions import Distribution
+from synthkit.distributions import Distribution, stable_hash
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.plan import Drawn, Seconds, Step
 from synthkit.runtime.registry import Class, Registry, is_built_in
@@ -28,6 +31,11 @@ from synthkit.settings import BadKeyError, Probability, Settings
 Range = tuple[Seconds, Seconds]
 """The least and the greatest duration."""
 
+Samples = TypeVar("Samples")
+"""A NumPy array or a tensor."""
+
+_GLOBAL_SEED = "global_seed"
+"""In what a user's own step drew, the seed of the global generators while it runs. The step does not see it."""
 _TAIL = 1e-9
 """A distribution with an open tail ends at its setting's limit. This much of each tail is never drawn in practice."""
 
@@ -78,8 +86,8 @@ class Transform(Settings):
         ...     def process(self, audio, sample_rate, drawn):
         ...         return audio + drawn["level"]
         >>> clip = Offset(level=0.5)(sk.Clip(np.zeros(4), 8000), np.random.default_rng(0))
-        >>> clip.audio.tolist(), clip.steps[0].drawn
-        ([[0.5, 0.5, 0.5, 0.5]], {'level': 0.5})
+        >>> clip.audio.tolist(), clip.steps[0].drawn["level"]
+        ([[0.5, 0.5, 0.5, 0.5]], 0.5)
     """
 
     p: Probability = 1.0
@@ -96,27 +104,90 @@ class Transform(Settings):
         super().__init_subclass__(**options)
         cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
 
-    def __call__(self, clip: Clip, rng: np.random.Generator, context: Context = NO_CONTEXT) -> Clip:
-        """Draw the parameters and apply them, with the probability `p`.
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, samples: Clip, rng: np.random.Generator | None = None, context: Context = NO_CONTEXT
+    ) -> Clip: ...
+    @overload
+    def __call__(
+        self, samples: Samples, sample_rate: int, /, *, rng: np.random.Generator | None = None
+    ) -> Samples: ...
+    @overload
+    def __call__(
+        self,
+        samples: Samples,
+        rng: np.random.Generator | None = None,
+        context: Context = NO_CONTEXT,
+        *,
+        sample_rate: int,
+    ) -> Samples: ...
+    @overload
+    def __call__(
+        self,
+        samples: Samples,
+        rng: np.random.Generator | int | None = None,
+        context: Context = NO_CONTEXT,
+        *,
+        sample_rate: int | None = None,
+        events: Any = None,
+        targets: Any = None,
+        hop: Seconds | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> tuple[Samples, Any]: ...
+    def __call__(  # type: ignore[misc]
+        self,
+        samples: Any,
+        rng: Any = None,
+        context: Context = NO_CONTEXT,
+        *,
+        sample_rate: int | None = None,
+        events: Any = None,
+        targets: Any = None,
+        hop: Seconds | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> Any:
+        """Draw the parameters and apply them, with the probability `p`. Nothing that is given is changed.
 
         Args:
-            clip: The audio and its labels. It is not changed.
-            rng: The source of all random choices.
+            samples: A `Clip`, or an array or a tensor that is shaped (samples,) or (channels, samples).
+            rng: The source of all random choices. By default they follow from PyTorch's global generator, or
+                from that of `random` if PyTorch is not imported, and differ between workers, ranks and epochs.
             context: Other clips and banks to draw from. A recipe supplies it.
+            sample_rate: Of an array, in hertz. It may also be the second argument.
+            events: The array's labels, as tuples `(label, onset, offset)`, dicts with those keys, or `Event`s.
+            targets: The array's labels, as values from 0 to 1 that are shaped (frames, classes).
+            hop: Seconds from one frame of the targets to the next. By default they divide the audio evenly.
+            classes: The label of each column of the targets. It is needed to mix in the events of a partner.
 
         Returns:
-            A clip whose labels are true to its audio, and whose `steps` record what was drawn.
+            For a clip, a clip whose labels are true to its audio, and whose `steps` record what was drawn.
+            For an array, one of the same kind and shape; only a step that sets the duration, such as a crop,
+            changes its length. With `events` or `targets`, a pair of the array and those labels, moved.
 
         Raises:
-            SynthkitError: If an argument has the wrong type, or the step cannot be applied to this clip.
+            SynthkitError: If an argument has the wrong type or an ambiguous layout, or the step cannot be
+                applied to this audio.
+
+        Example:
+            >>> step = sk.augment.Shift(seconds=1)
+            >>> samples, events = step(np.zeros(32000), sample_rate=8000, events=[("dog", 1.0, 2.5)])
+            >>> samples.shape, events
+            ((32000,), [('dog', 2.0, 3.5)])
         """
-        if not (isinstance(clip, Clip) and hasattr(rng, "random")):
-            raise SynthkitError(
-                f"{self.name} takes a Clip(audio, sample_rate, events) and a np.random.default_rng(seed), "
-                f"not {type(clip).__name__} and {type(rng).__name__}"
-            )
-        steps = self._chain.plan(rng, context)
-        return self._chain.replay(clip, steps, context) if steps else clip
+        is_clip = isinstance(samples, Clip)
+        if not is_clip and sample_rate is None and not hasattr(rng, "random"):
+            sample_rate, rng = rng, None
+        if rng is None:
+            rng = default_rng()
+        elif not hasattr(rng, "random"):
+            raise SynthkitError(f"{self.name}: `rng` must be a np.random.default_rng(seed), not {rng!r:.60}")
+        chain = self._chain
+        if not is_clip:
+            return augmented_arrays(chain, samples, sample_rate, rng, context, events, targets, hop, classes)
+        if not (sample_rate is events is targets is hop is classes is None):
+            raise SynthkitError(f"{self.name}: a Clip holds its own sample rate and labels, so give none")
+        steps = chain.plan(rng, context)
+        return chain.replay(samples, steps, context) if steps else samples
 
     def replay(self, clip: Clip, steps: Sequence[Step], context: Context = NO_CONTEXT) -> Clip:
         """Apply what this transform drew earlier, with no new random choice.
@@ -153,6 +224,10 @@ class Transform(Settings):
 
     # The rest is for `Chain`, and only built-in transforms override it.
     _needs_partners: ClassVar[bool] = False
+
+    @property
+    def _treats_sounds_alike(self) -> bool:
+        return not self._may_erase({})
 
     def _may_erase(self, drawn: Drawn) -> bool:
         return self.linear or type(self).apply is Transform.apply
@@ -263,11 +338,25 @@ class Chain:
         self._parts = list(map(Chain, self._combination.steps)) if self._combination else []
         self._slots = [0, *accumulate(len(part.leaves) for part in self._parts)]
         self.leaves: list[Transform] = [leaf for leaf, _ in self._located(())]
+        self._is_built_in = is_built_in(type(root))
 
     def plan(self, rng: np.random.Generator, context: Context = NO_CONTEXT, slot: int = 0) -> list[Step]:
         """Decide which steps happen, and draw for them."""
-        if rng.random() >= self._root.p:
+        if (chance := rng.random()) >= self._root.p:
             return []
+        if self._is_built_in:
+            return self._planned(rng, context, slot)
+        # The rest of the chance is as good as a new draw, and leaves the later steps' draws where they were.
+        seed = int(chance / self._root.p * 2**32)
+        with seeded_globals(stable_hash("draw", seed) >> 32):
+            steps = self._planned(rng, context, slot)
+        return (
+            steps
+            if self._combination
+            else [Step(self._root.name, steps[0].drawn | {_GLOBAL_SEED: seed}, slot)]
+        )
+
+    def _planned(self, rng: np.random.Generator, context: Context, slot: int) -> list[Step]:
         if not self._combination:
             return [Step(self._root.name, self._root.draw(rng, context), slot)]
         chosen = self._combination.chosen(rng, context)
@@ -278,29 +367,46 @@ class Chain:
         for step in steps:
             if step.slot >= len(self.leaves) or self.leaves[step.slot].name != step.name:
                 raise SynthkitError(f"the step {step.name!r} was planned by another chain of transforms")
-        return [(self.leaves[step.slot], step.drawn) for step in steps]
+        return [(self.leaves[step.slot], _without_seed(step.drawn)) for step in steps]
 
     def replay(self, clip: Clip, steps: Sequence[Step], context: Context = NO_CONTEXT) -> Clip:
         """Apply planned steps. Neighbours that can be done in one pass are joined, and none may grow too long."""
-        work: list[tuple[Transform, Drawn]] = []
-        for leaf, drawn in self.resolve(steps):
+        work: list[tuple[Transform, Drawn, int | None]] = []
+        for step, (leaf, drawn) in zip(steps, self.resolve(steps), strict=True):
             if work and (both := work[-1][0]._joined(work[-1][1], leaf, drawn)) is not None:
-                work[-1] = (work[-1][0], both)
+                work[-1] = (work[-1][0], both, work[-1][2])
             else:
-                work.append((leaf, drawn))
+                work.append((leaf, drawn, step.drawn.get(_GLOBAL_SEED)))
         duration = clip.duration
         most = max(MOST_SAMPLES / (clip.sample_rate * clip.channels), duration)
-        for leaf, drawn in work:
+        for leaf, drawn, _ in work:
             if (duration := leaf.duration_after(duration, drawn)) > most:
                 raise SynthkitError(
                     f"{leaf.name}: would make a clip of {duration:g} s, which has over {MOST_SAMPLES:,} samples "
                     f"in {clip.channels} channel(s) at {clip.sample_rate} Hz"
                 )
         history = [*clip.steps, *steps]
-        for leaf, drawn in work:
-            result = leaf.apply(clip, drawn, context)
+        for leaf, drawn, seed in work:
+            if seed is None:
+                result = leaf.apply(clip, drawn, context)
+            else:
+                with seeded_globals(seed):
+                    result = leaf.apply(clip, drawn, context)
             clip = result if is_built_in(leaf.apply) else applied(clip, result, leaf.name)
         return clip.changed(steps=history)
+
+    def replay_to_length(self, clip: Clip, steps: Sequence[Step], context: Context) -> Clip:
+        """The result is as long as the clip, or as the last step that sets a duration has made it."""
+        for done in range(len(steps), 0, -1):
+            if self.leaves[steps[done - 1].slot].sets_duration:
+                clip, steps = self.replay(clip, steps[:done], context), steps[done:]
+                break
+        return fit(self.replay(clip, steps, context), clip.audio.shape[1]) if steps else clip
+
+    @cached_property
+    def follows_sounds(self) -> bool:
+        """Whether a step may treat one sound otherwise than the next: erase it, or shrink it to under a frame."""
+        return not all(is_built_in(type(leaf)) and leaf._treats_sounds_alike for leaf in self.leaves)
 
     def duration_after_steps(self, duration: Seconds, steps: Sequence[Step]) -> Seconds:
         for leaf, drawn in self.resolve(steps):
@@ -376,6 +482,10 @@ class Chain:
                 changed = yield from part._durations(after, own, as_factors)
                 after = changed if self._combination.picks == "all" else _covering(after, changed)
         return after if root.p == 1 else _covering(after, before)
+
+
+def _without_seed(drawn: Drawn) -> Drawn:
+    return {key: drawn[key] for key in drawn if key != _GLOBAL_SEED} if _GLOBAL_SEED in drawn else drawn
 
 
 def _durations_after(leaf: Transform, before: Range) -> Range:

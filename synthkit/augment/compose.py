@@ -1,7 +1,5 @@
 """Transforms made of other transforms, or of a plain function."""
 
-import random
-import threading
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Self
 
@@ -9,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from synthkit.augment.base import Combination, Context, Steps, Transform
+from synthkit.augment.randomness import seeded_globals
 from synthkit.clip import Audio
 from synthkit.distributions import Distribution, Weighted, Within, fixed
 from synthkit.plan import Drawn
@@ -94,14 +93,11 @@ class ByCopy(Combination):
         return [context.copy % len(self.steps)]
 
 
-_global_generators = threading.Lock()
-
-
 class Wrap(Transform):
     """Any function of `(samples, sample_rate)` that keeps the timing, such as an audiomentations transform.
 
-    It is given a copy, with one dimension if the clip is mono. Such functions draw from the global generators
-    of `random` and NumPy, so those are seeded for the call and put back after it, and the step replays.
+    It is given a copy, with one dimension if the clip is mono. Such functions draw from the global generators,
+    so those are seeded for the call and put back after it, and the step replays.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -117,12 +113,5 @@ class Wrap(Transform):
         return {"seed": int(rng.random() * 2**32)}
 
     def process(self, audio: Audio, sample_rate: int, drawn: Drawn) -> Audio:
-        with _global_generators:
-            python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-            random.seed(drawn["seed"])
-            np.random.seed(drawn["seed"])  # noqa: NPY002
-            try:
-                return np.asarray(self.function((audio[0] if len(audio) == 1 else audio).copy(), sample_rate))
-            finally:
-                random.setstate(python_state)
-                np.random.set_state(numpy_state)  # noqa: NPY002
+        with seeded_globals(drawn["seed"]):
+            return np.asarray(self.function((audio[0] if len(audio) == 1 else audio).copy(), sample_rate))

@@ -19,6 +19,7 @@ from synthkit.banks.sources import MOSTLY, Source, background_excerpt
 from synthkit.clip import Audio, Clip, to_samples
 from synthkit.distributions import Distribution, Weighted, Within, between, stable_hash
 from synthkit.dsp.biquads import Sections, butterworth
+from synthkit.dsp.convolve import Response
 from synthkit.dsp.mix import LOOP_CROSSFADE, looped
 from synthkit.dsp.noise import POSITIONS, Colour, noise
 from synthkit.errors import Key, SettingError, SynthkitError
@@ -153,7 +154,8 @@ class RecordedNoise(FromBank):
         snr, place = self.snr.draw(rng), rng.random()
         return {"snr": snr, "source": source, "which": which, "place": place, "least_sound": MOSTLY}
 
-    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+    def excerpt(self, clip: Clip, channels: int, drawn: Drawn, context: Context) -> tuple[Audio, str]:
+        """The noise that was drawn, at the clip's length and rate, and its label."""
         # Picked again, since in a split by time it is the split's part of the file that counts.
         source, rate = self._sources(context).pick(drawn["which"]), clip.sample_rate
         samples = max(min(clip.samples, int(source.duration * rate)), 1)
@@ -161,10 +163,14 @@ class RecordedNoise(FromBank):
         least_sound = drawn.get("least_sound", 0)
         start, length = background_excerpt(source, samples / rate, drawn["place"], least_sound)
         samples = max(to_samples(length, rate), 1)
-        audio = source.read(start, samples, rate, clip.channels)
+        audio = source.read(start, samples, rate, channels)
         if samples < clip.samples:
             audio = looped(audio, clip.samples, to_samples(LOOP_CROSSFADE, rate), drawn["place"])
-        return with_noise(clip, audio, drawn["snr"], source.label)
+        return audio, source.label
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
+        audio, label = self.excerpt(clip, clip.channels, drawn, context)
+        return with_noise(clip, audio, drawn["snr"], label)
 
 
 _ROOM_PLANS = TypeAdapter[RoomPlan](CustomRoomPlan | RoomPlan)
@@ -200,17 +206,19 @@ class Reverb(FromBank, RoomSettings):
             drawn["position"] = list(positions[int(rng.random() * len(positions))])
         return drawn
 
-    def apply(self, clip: Clip, drawn: Drawn, context: Context, may_erase: bool = False) -> Clip:
+    def response(self, sample_rate: int, channels: int, drawn: Drawn, context: Context) -> Response:
+        """The room that was drawn, for audio with so many channels."""
         room, position = _ROOM_PLANS.validate_python(drawn), drawn.get("position")
         # A bank is only known to have as many channels as its pool asked for.
-        asked = min(context.channels or 1, clip.channels) if room.source else clip.channels
-        channels = len(room.microphones) or asked
-        if channels not in (1, clip.channels):
-            raise SynthkitError(
-                f"{self.name}: the room has {channels} channels, and the clip {clip.channels}"
-            )
-        rendering = RenderContext(clip.sample_rate, channels, self.catalog(context))
-        response = ROOMS.named(room.kind).response(room, position and tuple(position), rendering)
+        asked = min(context.channels or 1, channels) if room.source else channels
+        own = len(room.microphones) or asked
+        if own not in (1, channels):
+            raise SynthkitError(f"{self.name}: the room has {own} channels, and the clip {channels}")
+        rendering = RenderContext(sample_rate, own, self.catalog(context))
+        return ROOMS.named(room.kind).response(room, position and tuple(position), rendering)
+
+    def apply(self, clip: Clip, drawn: Drawn, context: Context, may_erase: bool = False) -> Clip:
+        response = self.response(clip.sample_rate, clip.channels, drawn, context)
 
         def process(audio: Audio) -> Audio:
             wet = response.convolve(audio, audio.shape[1])

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from synthkit.augment.frames import is_sound, moved_part
 from synthkit.clip import ERASED, Clip, Event, Stem
 from synthkit.dsp.activity import (
     FRAME_RATE,
@@ -90,7 +91,7 @@ def without_erased(
     It may have changed the sample rate. Its `gains`, if they are known, spare the analysis by bands where it
     cuts nothing deeply.
     """
-    if not after.events or after.supervision != "strong":
+    if not any(map(is_sound, after.events)) or after.supervision != "strong":
         return after
     rate, count = after.sample_rate, math.ceil(after.duration * FRAME_RATE)
     pairs = zip(before.stems, after.stems, strict=False)
@@ -104,6 +105,9 @@ def without_erased(
     remainders, tracker, cut = [], None, None
     judged: dict[int | None, tuple[Envelope, Envelope]] = {}
     for event, (start, end) in zip(after.events, frames, strict=True):
+        if not is_sound(event):
+            remainders.append([event])
+            continue
         least = _KEPT_POWER / event.remaining / allowance
         if event.origin in stems:
             if event.origin not in judged:
@@ -167,7 +171,7 @@ def without_erased_by_unknown(before: Clip, after: Clip, origins: Sequence[Event
     stems = {stem.origin: stem for stem in before.stems if are_true and stem.origin is not None}
     frames = _frames(after.events, math.ceil(after.duration * FRAME_RATE))
     for old, event, (start, end) in zip(origins, after.events, frames, strict=True):
-        if old is None or old.remaining != event.remaining:
+        if old is None or old.remaining != event.remaining or not is_sound(event):
             remainders.append([event])
             continue
         powers = tracker.track(old, event, None if old.origin is None else stems.get(old.origin))
@@ -186,7 +190,12 @@ def _with_remainders(clip: Clip, remainders: list[list[Event]]) -> Clip:
 
 
 def _frames(events: Sequence[Event], count: int) -> list[Span]:
-    return [(math.floor(e.onset * FRAME_RATE), min(math.ceil(e.offset * FRAME_RATE), count)) for e in events]
+    return [
+        (math.floor(e.onset * FRAME_RATE), min(math.ceil(e.offset * FRAME_RATE), count))
+        if is_sound(e)
+        else (0, 0)
+        for e in events
+    ]
 
 
 def _allowance(fall: float) -> float:
@@ -224,7 +233,7 @@ def _remainder(event: Event, kept: float, cuts: list[Span]) -> list[Event]:
         return [event]
     edges = [event.onset, *(frame / FRAME_RATE for cut in cuts for frame in cut), event.offset]
     parts = zip(edges[::2], edges[1::2], strict=True)
-    return [event.moved(a, b) for a, b in parts if (b - a) * FRAME_RATE >= _SHORTEST_REMAINDER]
+    return [moved_part(event, a, b, a, b) for a, b in parts if (b - a) * FRAME_RATE >= _SHORTEST_REMAINDER]
 
 
 @kernel

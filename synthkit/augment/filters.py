@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from synthkit.augment.base import Context, Transform
+from synthkit.augment.erasure import Gains
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Within, as_distribution, between, fixed
@@ -47,6 +48,16 @@ def _zero_phase_gains(sections: Sections, angles: Values) -> Values:
     return gains
 
 
+def gains_of(branches: list[Sections], sample_rate: int) -> Gains:
+    """Of cascades that are run both ways and summed."""
+
+    def gains(frequencies: Values) -> Values:
+        angles = frequencies * (2 * math.pi / sample_rate)
+        return np.asarray(sum(_zero_phase_gains(sections, angles) for sections in branches))
+
+    return gains
+
+
 class Filter(Transform):
     linear = True
 
@@ -60,10 +71,7 @@ class Filter(Transform):
         def process(audio: Audio) -> Audio:
             return reduce(iadd, (filter_zero_phase(audio, sections) for sections in branches))
 
-        def gains(frequencies: Values) -> Values:
-            angles = frequencies * (2 * math.pi / clip.sample_rate)
-            return np.asarray(sum(_zero_phase_gains(sections, angles) for sections in branches))
-
+        gains = gains_of(branches, clip.sample_rate)
         return filtered(clip, process, max(map(ringing, branches)) if clip.stems else 0, gains=gains)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from synthkit.augment.frames import moved_part
 from synthkit.augment.stems import each_stem
 from synthkit.clip import Audio, Clip, Event, Mark, Stem, Supervision
 from synthkit.dsp.jit import inlined, kernel
@@ -36,10 +37,9 @@ def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
             if not shift and first <= onset and offset <= last:
                 events.append(event)
             elif offset - shortest >= first and onset + shortest <= last:
-                onset = onset + shift if onset > first else to / rate
-                offset = (offset if offset < last else last) + shift
-                offset = offset if offset < duration else duration
-                events.append(event.moved(onset, offset))
+                low, high = onset if onset > first else first, offset if offset < last else last
+                onset, offset = onset + shift if onset > first else to / rate, high + shift
+                events.append(moved_part(event, low, high, onset, offset if offset < duration else duration))
         for onset, offset in clip.unreviewed:
             if onset < last and first < offset:
                 unreviewed.append((max(onset, first) + shift, min(offset, last) + shift))
@@ -125,7 +125,10 @@ def reversed_clip(clip: Clip) -> Clip:
     end = clip.duration
     return clip.changed(
         audio=clip.audio[:, ::-1].copy(),
-        events=[e.moved(max(end - e.offset, 0.0), end - e.onset) for e in reversed(clip.events)],
+        events=[
+            moved_part(e, e.offset, e.onset, max(end - e.offset, 0.0), end - e.onset)
+            for e in reversed(clip.events)
+        ],
         unreviewed=[(end - offset, end - onset) for onset, offset in reversed(clip.unreviewed)],
         marks=[m._replace(onset=end - m.offset, offset=end - m.onset) for m in reversed(clip.marks)],
         stems=each_stem(clip.stems, lambda stem: (stem.audio[:, ::-1].copy(), clip.samples - stem.end)),

@@ -1,6 +1,7 @@
 """Time stretch, pitch shift and speed. Next to each other in a chain, they are one pass."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
 import numpy as np
@@ -10,12 +11,21 @@ from synthkit.augment.base import Context, Transform
 from synthkit.augment.erasure import without_erased
 from synthkit.augment.stems import each_stem, with_residual
 from synthkit.augment.timeline import rescaled
-from synthkit.clip import Clip
+from synthkit.clip import Audio, Clip, Stem
 from synthkit.distributions import Distribution, Within, between
 from synthkit.dsp.stretch import pitch_ratio, require_spectral, spectral_warp, warp
 from synthkit.plan import Drawn, Seconds
 
 _MOST = 16
+
+
+def after_warp(clip: Clip, audio: Audio, stems: Sequence[Stem], ratio: float) -> Clip:
+    """With its audio at another pace and `ratio` times its frequencies, less the events that passed Nyquist."""
+    warped = rescaled(clip, audio, stems, ratio)
+    if ratio == 1:
+        return warped
+    highest, scale = clip.sample_rate / 2 / ratio, warped.samples / clip.samples
+    return without_erased(clip, warped, scale, ratio, lambda hz: np.where(hz > highest, 0.0, 1.0))
 
 
 class Warping(Transform):
@@ -45,6 +55,10 @@ class Warping(Transform):
     def duration_after(self, duration: Seconds, drawn: Drawn) -> Seconds:
         return duration * self._factors(drawn)[0]
 
+    @property
+    def _treats_sounds_alike(self) -> bool:
+        return False
+
     def _may_erase(self, drawn: Drawn) -> bool:
         return self._factors(drawn)[1] != 1
 
@@ -54,10 +68,7 @@ class Warping(Transform):
             return clip
         audio, mapping = warp(clip.audio, clip.sample_rate, stretch, ratio)
         stems = each_stem(clip.stems, lambda stem: mapping.follow(stem.audio, stem.start))
-        warped = rescaled(clip, audio, stems, ratio)
-        if ratio != 1:
-            highest, scale = clip.sample_rate / 2 / ratio, warped.samples / clip.samples
-            warped = without_erased(clip, warped, scale, ratio, lambda hz: np.where(hz > highest, 0.0, 1.0))
+        warped = after_warp(clip, audio, stems, ratio)
         if self.method == "splice":
             return warped
         # A phase vocoder is not linear, so the stems are those of the splice method.

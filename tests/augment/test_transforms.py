@@ -385,7 +385,7 @@ def test_wrap_replays_and_leaves_global_generators_alone(clip, rng):
             "no/such/folder does not exist",
         ),
         (lambda clip, rng: a.Gain().replay(clip, a.Shift()(clip, rng).steps), "another chain"),
-        (lambda clip, rng: a.Gain()(clip.audio, 16000), "takes a Clip.*not ndarray and int"),
+        (lambda clip, rng: a.Gain()(clip.audio, rng), "give `sample_rate=`"),
         (lambda clip, rng: a.Compose([a.Gain()])(clip, 0), "default_rng"),
         (
             lambda clip, rng: a.PitchShift()(clip.changed(audio=np.broadcast_to(0.0, (1, 2**31))), rng),

@@ -10,7 +10,12 @@ from synthkit import augment as a
 from synthkit.plan import Step
 from tests.augment.bursts import OWN, PARTNERS, assert_labels_true, assert_well_formed, burst_clip
 
-BUILT_IN = sorted(name for name, kind in a.TRANSFORMS.items() if kind.__module__.startswith("synthkit."))
+OF_OTHER_LIBRARIES = ("audiomentations", "pedalboard")
+BUILT_IN = sorted(
+    name
+    for name, kind in a.TRANSFORMS.items()
+    if kind.__module__.startswith("synthkit.") and name not in OF_OTHER_LIBRARIES
+)
 MIXING = ("block_mix", "mixup", "splice")
 COMBINING = ("compose", "one_of", "some_of", "by_copy")
 
@@ -35,6 +40,8 @@ def examples(recordings, partners):
         "microphone": a.OneOf(
             [a.Microphone(high_cut=(9000, 20000)), a.Microphone(bank=recordings / "responses")]
         ),
+        "codec": a.Codec(bitrate=(64, 96), quality=(3, 6)),
+        "distance": a.Distance(metres=(5, 30)),
         "gain": a.Gain(db=(-6, 6)),
         "compress": a.Compress(threshold=-6, ratio=3),
         "clipping": a.OneOf([a.Clipping(level=(-2, 0)), a.Clipping(level=0, soft=True)]),

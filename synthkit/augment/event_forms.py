@@ -1,0 +1,98 @@
+"""Events as users hold them: tuples, dicts, a dict of columns or `Event`s. Each comes back in its own form."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from synthkit.clip import ERASED, Event, to_gain
+from synthkit.errors import SynthkitError
+
+Restore = Callable[[Sequence[Event]], Any]
+
+_LABEL_KEYS = ("label", "event_label")
+_FAINTEST = to_gain(ERASED)
+"""A form that has no weight leaves out what mixup has made fainter than this, as tables do."""
+_FORMS = "tuples (label, onset, offset), dicts with those keys, or Events, and all in one form"
+
+
+class Span(NamedTuple):
+    """The form of a partner's events if the caller's list was empty. It reads as a tuple and as an `Event`."""
+
+    label: str
+    onset: float
+    offset: float
+
+
+def read_events(given: Any) -> tuple[list[Event], Restore]:
+    """The events, and a function that gives changed ones the same form."""
+    try:
+        if type(given) is not list and isinstance(given, Mapping):
+            return _from_columns(given)
+        rows = list(given)
+        if not rows:
+            return [], _as_tuples(Span._make, 3)
+        if isinstance(rows[0], tuple | list):
+            return _from_tuples(rows)
+        if not isinstance(rows[0], Event):
+            return _from_dicts(rows, rows[0])
+        if all(isinstance(row, Event) for row in rows):
+            return rows, list
+    except SynthkitError:
+        raise
+    except (TypeError, ValueError, LookupError):
+        pass
+    raise SynthkitError(f"events must be a list of {_FORMS}; not {given!r:.100}")
+
+
+def _from_tuples(rows: list[Any]) -> tuple[list[Event], Restore]:
+    first = rows[0]
+    # A time in the label's place means (onset, offset, label).
+    if len(first) not in (3, 4) or isinstance(first[0], float) or isinstance(first[2], str):
+        raise TypeError
+    if len(first) == 3:
+        events = [Event(label, float(onset), float(offset)) for label, onset, offset in rows]
+    else:
+        events = [Event(label, float(on), float(off), float(weight)) for label, on, off, weight in rows]
+    return events, _as_tuples(getattr(first, "_make", type(first)), len(first))
+
+
+def _as_tuples(make: Callable[[Iterable[Any]], Any], size: int) -> Restore:
+    if size == 4:
+        return lambda events: [make((e.label, e.onset, e.offset, e.weight)) for e in events]
+    return lambda events: [make((e.label, e.onset, e.offset)) for e in events if e.weight > _FAINTEST]
+
+
+def _from_dicts(rows: list[Any], keys: Iterable[str]) -> tuple[list[Event], Restore]:
+    label = next((key for key in _LABEL_KEYS if key in keys), _LABEL_KEYS[0])
+    has_weight = "weight" in keys
+    events = [
+        Event(
+            row[label],
+            float(row["onset"]),
+            float(row["offset"]),
+            float(row["weight"]) if has_weight else 1.0,
+            attributes=row,
+        )
+        for row in rows
+    ]
+
+    def restore(changed: Sequence[Event]) -> list[dict[str, Any]]:
+        return [
+            {**e.attributes, label: e.label, "onset": e.onset, "offset": e.offset}
+            | ({"weight": e.weight} if has_weight else {})
+            for e in changed
+            if has_weight or e.weight > _FAINTEST
+        ]
+
+    return events, restore
+
+
+def _from_columns(columns: Mapping[str, Any]) -> tuple[list[Event], Restore]:
+    """As Hugging Face gives a sequence of records."""
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    events, as_rows = _from_dicts(rows, columns)
+
+    def restore(changed: Sequence[Event]) -> dict[str, list[Any]]:
+        rows = as_rows(changed)
+        return {key: [row.get(key) for row in rows] for key in columns}
+
+    return events, restore
