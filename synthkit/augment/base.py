@@ -113,7 +113,7 @@ class Transform(Settings):
         self, samples: Samples, sample_rate: int, /, *, rng: np.random.Generator | None = None
     ) -> Samples: ...
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self,
         samples: Samples,
         rng: np.random.Generator | None = None,
@@ -184,7 +184,7 @@ class Transform(Settings):
         chain = self._chain
         if not is_clip:
             return augmented_arrays(chain, samples, sample_rate, rng, context, events, targets, hop, classes)
-        if not (sample_rate is events is targets is hop is classes is None):
+        if sample_rate or hop or not (events is targets is classes is None):
             raise SynthkitError(f"{self.name}: a Clip holds its own sample rate and labels, so give none")
         steps = chain.plan(rng, context)
         return chain.replay(samples, steps, context) if steps else samples

@@ -199,7 +199,7 @@ class Audiomentations(LibraryEffect):
         return set(signature(self._kind).parameters) - {"p"}
 
     def _built(self, kind: type, parameters: dict[str, Any]) -> Effect:
-        arguments = {}
+        arguments: dict[str, Any] = {}
         for name, value in parameters.items():
             names = {name} & self._arguments or {f"min_{name}", f"max_{name}"}
             if not names <= self._arguments:

@@ -11,6 +11,7 @@ import orjson
 from pydantic import BeforeValidator, TypeAdapter
 
 from synthkit.augment.base import Context, Transform
+from synthkit.augment.erasure import Gains
 from synthkit.augment.filters import Boost, Filter, Frequency, band_controls, octaves
 from synthkit.augment.stems import filtered, with_noise
 from synthkit.banks.catalog import Catalog
@@ -154,22 +155,24 @@ class RecordedNoise(FromBank):
         snr, place = self.snr.draw(rng), rng.random()
         return {"snr": snr, "source": source, "which": which, "place": place, "least_sound": MOSTLY}
 
-    def excerpt(self, clip: Clip, channels: int, drawn: Drawn, context: Context) -> tuple[Audio, str]:
-        """The noise that was drawn, at the clip's length and rate, and its label."""
+    def excerpt(
+        self, rate: int, channels: int, samples: int, drawn: Drawn, context: Context
+    ) -> tuple[Audio, str]:
+        """So many samples of the noise that was drawn, and its label."""
         # Picked again, since in a split by time it is the split's part of the file that counts.
-        source, rate = self._sources(context).pick(drawn["which"]), clip.sample_rate
-        samples = max(min(clip.samples, int(source.duration * rate)), 1)
+        source = self._sources(context).pick(drawn["which"])
+        wanted = max(min(samples, int(source.duration * rate)), 1)
         # A stored plan that names no share of sound took any excerpt that was not all pause.
         least_sound = drawn.get("least_sound", 0)
-        start, length = background_excerpt(source, samples / rate, drawn["place"], least_sound)
-        samples = max(to_samples(length, rate), 1)
-        audio = source.read(start, samples, rate, channels)
-        if samples < clip.samples:
-            audio = looped(audio, clip.samples, to_samples(LOOP_CROSSFADE, rate), drawn["place"])
+        start, length = background_excerpt(source, wanted / rate, drawn["place"], least_sound)
+        found = max(to_samples(length, rate), 1)
+        audio = source.read(start, found, rate, channels)
+        if found < samples:
+            audio = looped(audio, samples, to_samples(LOOP_CROSSFADE, rate), drawn["place"])
         return audio, source.label
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        audio, label = self.excerpt(clip, clip.channels, drawn, context)
+        audio, label = self.excerpt(clip.sample_rate, clip.channels, clip.samples, drawn, context)
         return with_noise(clip, audio, drawn["snr"], label)
 
 
@@ -251,22 +254,25 @@ class Microphone(FromBank, Filter):
     """Decibels. Without `bank`, drawn for each of six bands between the two."""
 
     @cached_property
-    def _measured(self) -> Reverb:
+    def measured(self) -> Reverb:
         return Reverb(bank=self.bank, labels=self.labels, where=self.where)
 
     def _prepare(self, key: Key, context: Context, sample_rate: int, workers: Workers) -> None:
         if self.bank:
-            self._measured._prepare(key, context, sample_rate, workers)
+            self.measured._prepare(key, context, sample_rate, workers)
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         if self.bank:
-            return self._measured.draw(rng, context)
+            return self.measured.draw(rng, context)
         return super().draw(rng, context) | {"ripple": [self.ripple.draw(rng) for _ in range(_RIPPLES)]}
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         if self.bank:
-            return self._measured.apply(clip, drawn, context, may_erase=True)
+            return self.measured.apply(clip, drawn, context, may_erase=True)
         return super().apply(clip, drawn, context)
+
+    def gains(self, drawn: Drawn, sample_rate: int) -> Gains | None:
+        return None if self.bank else super().gains(drawn, sample_rate)
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         low, high = drawn["low_cut"], drawn["high_cut"]

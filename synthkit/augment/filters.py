@@ -48,9 +48,7 @@ def _zero_phase_gains(sections: Sections, angles: Values) -> Values:
     return gains
 
 
-def gains_of(branches: list[Sections], sample_rate: int) -> Gains:
-    """Of cascades that are run both ways and summed."""
-
+def _gains_of(branches: list[Sections], sample_rate: int) -> Gains:
     def gains(frequencies: Values) -> Values:
         angles = frequencies * (2 * math.pi / sample_rate)
         return np.asarray(sum(_zero_phase_gains(sections, angles) for sections in branches))
@@ -65,13 +63,17 @@ class Filter(Transform):
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         """The cascades whose outputs are summed."""
 
+    def gains(self, drawn: Drawn, sample_rate: int) -> Gains | None:
+        """The factor of amplitude at each frequency, if that is known."""
+        return _gains_of(self.branches(drawn, sample_rate), sample_rate)
+
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         branches = self.branches(drawn, clip.sample_rate)
 
         def process(audio: Audio) -> Audio:
             return reduce(iadd, (filter_zero_phase(audio, sections) for sections in branches))
 
-        gains = gains_of(branches, clip.sample_rate)
+        gains = _gains_of(branches, clip.sample_rate)
         return filtered(clip, process, max(map(ringing, branches)) if clip.stems else 0, gains=gains)
 
 

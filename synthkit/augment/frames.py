@@ -78,7 +78,7 @@ def checked_matrix(targets: NDArray[Any]) -> Matrix:
     """As float32, or float64 if it is that."""
     if targets.dtype.kind not in "fiub":
         raise SynthkitError(f"targets must be numbers, not {targets.dtype}")
-    matrix = np.ascontiguousarray(targets, np.float64 if targets.dtype == np.float64 else np.float32)
+    matrix: Matrix = np.ascontiguousarray(targets, np.float64 if targets.dtype == np.float64 else np.float32)
     if not _are_shares(matrix.reshape(-1)):
         raise SynthkitError(f"targets must lie from 0 to 1, not from {matrix.min():g} to {matrix.max():g}")
     return matrix

@@ -4,6 +4,7 @@ import synthkit.models  # noqa: F401 - first, since it explains a missing `train
 from synthkit.learn.data import Batch, SoundscapeDataset, collate, recipe_datasets
 from synthkit.learn.loaders import endless_batches, make_loader
 from synthkit.learn.training import Scores, Trained, TrainingSummary, train
+from synthkit.learn.waveform_augment import WaveformAugment
 from synthkit.models.inference import Detection, detect
 from synthkit.models.store import load_model
 
@@ -14,6 +15,7 @@ __all__ = [
     "SoundscapeDataset",
     "Trained",
     "TrainingSummary",
+    "WaveformAugment",
     "collate",
     "detect",
     "endless_batches",

@@ -1,21 +1,23 @@
 """Augmentations of a whole batch of features, on the device that holds it.
 
-Each is called as `features, batch = transform(features, batch, generator)`, with features shaped
-(batch, channels, bands, frames) and targets shaped (batch, frames, classes). It changes nothing in place, and
-leaves the batch's "audio" as it was. Draws are made on the CPU, so a seed gives the same result on any device.
+Each is a module that takes features shaped (batch, channels, bands, frames), alone or with their targets. It changes
+nothing in place. Draws are made on the CPU, so a seed gives the same result on any device.
 """
 
 import math
-from typing import ClassVar
+from inspect import signature
+from typing import Any, ClassVar, Generic, TypeVar, get_args, overload
 
 import numpy as np
 import torch
 from numpy.random import Generator
-from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 
-from synthkit.distributions import Distribution
+from synthkit.augment.randomness import process_key
+from synthkit.distributions import Distribution, stable_hash
+from synthkit.errors import SynthkitError
 from synthkit.learn.data import Batch, check_batch
+from synthkit.learn.waveform_kernels import tensor_on
 from synthkit.recipe import training
 
 Augmented = tuple[Tensor, Batch]
@@ -23,41 +25,114 @@ NATURAL_LOG_POWER = math.log(10) / 10
 """How much the natural logarithm of a power rises for each dB."""
 
 
-class BatchTransform(training.BatchStep):
+Parameters = TypeVar("Parameters", bound=training.BatchStep)
+
+
+class BatchTransform(nn.Module, Generic[Parameters]):
     """The base of the batch augmentations. Their parameters are written once, as the recipe's settings."""
 
     moves_targets: ClassVar[bool] = False
     """If so, a teacher model must get the same draw as its student."""
     needs: ClassVar[tuple[str, ...]] = ()
-    """The keys of the batch that it cannot do without."""
+    """The keys of a batch's dict that it cannot do without."""
+    settings_type: ClassVar[type[Any]]
 
-    def __call__(self, features: Tensor, batch: Batch, generator: torch.Generator | None = None) -> Augmented:
-        """Augment a batch.
+    def __init_subclass__(cls) -> None:
+        for kind in get_args(vars(cls).get("__orig_bases__", [None])[0]):
+            cls.settings_type, cls.__signature__ = kind, signature(kind)  # type: ignore[attr-defined]
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__()
+        try:
+            self.settings: Parameters = self.settings_type(**settings)
+        except SynthkitError as error:
+            raise SynthkitError(
+                str(error).replace(self.settings_type.__name__, type(self).__name__, 1)
+            ) from None
+
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.settings.model_dump(mode="json").items())
+
+    @overload
+    def forward(self, features: Tensor, *, generator: torch.Generator | None = None) -> Tensor: ...
+    @overload
+    def forward(
+        self, features: Tensor, targets: Tensor, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor]: ...
+    @overload
+    def forward(
+        self, features: Tensor, targets: Batch, generator: torch.Generator | None = None
+    ) -> Augmented: ...
+    def forward(self, features: Tensor, targets: Any = None, generator: torch.Generator | None = None) -> Any:
+        """Augment a batch. In evaluation mode, nothing changes.
 
         Args:
-            features: Shaped (batch, channels, bands, frames).
-            batch: The targets, as `collate` gives them.
-            generator: The source of the draws. By default, torch's global one.
+            features: Shaped (batch, channels, bands, frames). Unless `targets` is a dict, the channels may be left out.
+            targets: A tensor shaped (batch, frames, classes) or (batch, classes), or a dict as `collate` gives it.
+                Its "audio" is left as it was.
+            generator: The source of the draws. By default they follow from torch's global one and the rank.
 
         Returns:
-            The new features and the new batch.
+            The new features or, with `targets`, a pair of them and the new targets.
 
         Raises:
-            SynthkitError: If the batch lacks a key that the transform needs, or the shapes disagree.
+            SynthkitError: If a dict lacks a key that the transform needs, or the shapes disagree or are ambiguous.
         """
-        check_batch(type(self).__name__, features, batch, self.needs)
-        device = None if generator is None else generator.device
-        rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=device)))
-        return self.apply(features, batch, (rng.random(len(features)) < self.p).tolist(), rng)
+        if targets is not None and not isinstance(targets, Tensor):
+            return self._on_batch(features, targets, generator)
+        lacks_channels = isinstance(features, Tensor) and features.ndim == 3
+        features = features[:, None] if lacks_channels else features
+        features, batch = self._on_batch(
+            features, _batch_of(type(self).__name__, features, targets), generator
+        )
+        features = features[:, 0] if lacks_channels else features
+        if targets is None or not self.moves_targets:
+            return features if targets is None else (features, targets)
+        return features, batch["targets" if targets.ndim == 3 else "weak"]
 
-    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+    def _on_batch(self, features: Tensor, batch: Batch, generator: torch.Generator | None) -> Augmented:
+        check_batch(type(self).__name__, features, batch, self.needs)
+        if not self.training:
+            return features, batch
+        seed = int(
+            torch.randint(2**62, (), generator=generator, device=generator.device if generator else "cpu")
+        )
+        key = () if generator else process_key()
+        rng = np.random.default_rng(stable_hash(seed, *key) if key else seed)
+        return self.augment(features, batch, (rng.random(len(features)) < self.settings.p).tolist(), rng)
+
+    def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+        """Change the items that are `chosen`."""
         raise NotImplementedError
 
 
-def _tensor_on(values: ArrayLike, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-    """The values as a tensor on the device of `tensor`."""
-    # Only a copy to CUDA may be left to finish by itself. On Apple's MPS it would read freed memory.
-    return torch.as_tensor(np.asarray(values)).to(dtype).to(tensor.device, non_blocking=tensor.is_cuda)
+def _pooling(frames: int, target_frames: int) -> int:
+    """How many frames of the features make one of the targets, or 0 if that is no whole number."""
+    pooling = round(frames / target_frames)
+    # Framing and pooling round the counts, so 626 frames pooled by 4 may have 156 or 157 targets.
+    return pooling if abs(frames - pooling * target_frames) <= pooling else 0
+
+
+def _batch_of(user: str, features: Tensor, targets: Tensor | None) -> Batch:
+    """A batch's dict for plain tensors: every frame is known, and none is padding."""
+    check_batch(user, features, {}, ())
+    items, frames = len(features), features.shape[3]
+    known = torch.ones(items, frames, dtype=torch.bool, device=features.device)
+    batch = {"targets": features.new_zeros(items, frames, 0), "weak": features.new_zeros(items, 0)}
+    if targets is not None:
+        shape = tuple(targets.shape)
+        if len(shape) not in (2, 3) or shape[0] != items or not targets.numel():
+            raise SynthkitError(
+                f"{user}: targets must be shaped ({items}, frames, classes) or ({items}, classes), not {shape}"
+            )
+        if len(shape) == 3 and shape[1] < shape[2] and shape[1] != frames and _pooling(frames, shape[2]):
+            raise SynthkitError(
+                f"{user}: targets shaped {shape} seem to have their classes before their frames, since the "
+                f"features have {frames} frames; transpose them"
+            )
+        batch["targets" if len(shape) == 3 else "weak"] = targets.to(features.device)
+    strong = known[:, :1].expand(batch["targets"].shape[:2])
+    return batch | {"strong_known": strong, "weak_known": known[:, 0], "scene": known[:, 0].long()}
 
 
 def _filled_frames(batch: Batch) -> Tensor:
@@ -65,7 +140,7 @@ def _filled_frames(batch: Batch) -> Tensor:
     return batch.get("mask", torch.ones_like(batch["strong_known"])).sum(1)
 
 
-class BatchMixup(training.BatchMixupSettings, BatchTransform):
+class BatchMixup(BatchTransform[training.BatchMixupSettings]):
     """Blend each item, and its targets, with another that has the same kind of labels.
 
     A frame of the blend is known where it is known in both items, and so is the scene if they share it.
@@ -76,21 +151,18 @@ class BatchMixup(training.BatchMixupSettings, BatchTransform):
 
     Example:
         >>> import torch
-        >>> weak, known = torch.eye(2), torch.ones(2, 1, dtype=torch.bool)
-        >>> batch = {"targets": weak[:, None], "weak": weak, "scene": torch.zeros(2)}
-        >>> batch |= {"strong_known": known, "weak_known": known[:, 0]}
-        >>> BatchMixup(p=1, weight=0.75)(torch.zeros(2, 1, 4, 1), batch)[1]["weak"].tolist()
+        >>> BatchMixup(p=1, weight=0.75)(torch.zeros(2, 1, 4, 1), torch.eye(2))[1].tolist()
         [[0.75, 0.25], [0.25, 0.75]]
     """
 
     moves_targets = True
     needs = ("targets", "weak", "strong_known", "weak_known", "scene")
 
-    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
-        weights = _tensor_on([self.weight.draw(rng) if mixed else 1 for mixed in chosen], features)
+    def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+        weights = tensor_on([self.settings.weight.draw(rng) if mixed else 1 for mixed in chosen], features)
         # Mixing labelled with unlabelled audio would throw the labels away.
         kinds = 2 * batch["strong_known"].any(1) + batch["weak_known"]
-        order = (kinds * len(kinds) + _tensor_on(rng.permutation(len(kinds)), kinds, torch.int64)).argsort()
+        order = (kinds * len(kinds) + tensor_on(rng.permutation(len(kinds)), kinds, torch.int64)).argsort()
         ranked = kinds[order]
         following = torch.arange(1, len(kinds) + 1, device=kinds.device)
         ends_its_kind = following == torch.searchsorted(ranked, ranked, right=True)
@@ -99,6 +171,7 @@ class BatchMixup(training.BatchMixupSettings, BatchTransform):
         partners = torch.where(weights < 1, partners, torch.arange(len(kinds), device=kinds.device))
 
         def blended(values: Tensor) -> Tensor:
+            values = values if values.is_floating_point() else values.float()
             shares = (1 - weights).view(-1, *[1] * (values.ndim - 1)).to(values.dtype)
             return values.lerp(values[partners], shares)
 
@@ -113,7 +186,7 @@ class BatchMixup(training.BatchMixupSettings, BatchTransform):
         return blended(features), batch | changes
 
 
-class FrameShift(training.FrameShiftSettings, BatchTransform):
+class FrameShift(BatchTransform[training.FrameShiftSettings]):
     """Rotate each item and its targets in time, by whole target frames.
 
     Features may have more frames than targets, as before a model pools time. Padding stays at the end.
@@ -124,17 +197,16 @@ class FrameShift(training.FrameShiftSettings, BatchTransform):
 
     Example:
         >>> import torch
-        >>> batch = {"targets": torch.zeros(1, 4, 1), "strong_known": torch.ones(1, 4, dtype=torch.bool)}
-        >>> FrameShift(shift=0.25)(torch.arange(4).view(1, 1, 1, 4), batch)[0].flatten().tolist()
+        >>> FrameShift(shift=0.25)(torch.arange(4).view(1, 1, 1, 4)).flatten().tolist()
         [3, 0, 1, 2]
     """
 
     moves_targets = True
     needs = ("targets", "strong_known")
 
-    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+    def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         filled = _filled_frames(batch)[:, None]
-        shares = _tensor_on([self.shift.draw(rng) if shifted else 0 for shifted in chosen], features)
+        shares = tensor_on([self.settings.shift.draw(rng) if shifted else 0 for shifted in chosen], features)
         shifts = (shares[:, None] * filled).round().long()
 
         def origins(frames: int, scale: float) -> Tensor:
@@ -143,10 +215,7 @@ class FrameShift(training.FrameShiftSettings, BatchTransform):
             return torch.where(places < period, (places - by) % period, places).clamp(max=frames - 1)
 
         targets, frames = batch["targets"], features.shape[3]
-        pooling = round(frames / targets.shape[1])
-        # Framing and pooling round the counts, so 626 frames pooled by 4 may have 156 or 157 targets.
-        whole = abs(frames - pooling * targets.shape[1]) <= pooling
-        of_features = origins(frames, pooling if whole else frames / targets.shape[1])
+        of_features = origins(frames, _pooling(frames, targets.shape[1]) or frames / targets.shape[1])
         of_targets = origins(targets.shape[1], 1)
         return features.gather(3, of_features[:, None, None].expand_as(features)), batch | {
             "targets": targets.gather(1, of_targets[:, :, None].expand_as(targets)),
@@ -154,7 +223,7 @@ class FrameShift(training.FrameShiftSettings, BatchTransform):
         }
 
 
-class BandWarp(training.BandWarpSettings, BatchTransform):
+class BandWarp(BatchTransform[training.BandWarpSettings]):
     """Move the two ends of the frequency axis, and all between them in proportion.
 
     Bands are interpolated, and the first and the last are held beyond the ends.
@@ -166,20 +235,23 @@ class BandWarp(training.BandWarpSettings, BatchTransform):
 
     Example:
         >>> import torch
-        >>> BandWarp(bottom=0.25, top=0.25)(torch.arange(5.0).view(1, 1, 5, 1), {})[0].flatten().tolist()
+        >>> BandWarp(bottom=0.25, top=0.25)(torch.arange(5.0).view(1, 1, 5, 1)).flatten().tolist()
         [1.0, 2.0, 3.0, 4.0, 4.0]
     """
 
-    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+    def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         last = features.shape[2] - 1
-        moves = [(self.bottom.draw(rng), self.top.draw(rng)) if warped else (0, 0) for warped in chosen]
+        moves = [
+            (self.settings.bottom.draw(rng), self.settings.top.draw(rng)) if warped else (0, 0)
+            for warped in chosen
+        ]
         bottoms, tops = np.transpose(moves)
         offsets = last * np.linspace(bottoms, tops, last + 1, axis=1)
         places = (np.arange(last + 1) + offsets).clip(0, last)
         items, rows = torch.arange(len(features), device=features.device)[:, None], features.transpose(1, 2)
-        below = rows[items, _tensor_on(np.floor(places), features, torch.int64)]
-        above = rows[items, _tensor_on(np.ceil(places), features, torch.int64)]
-        weights = _tensor_on(places % 1, features, features.dtype)[..., None, None]
+        below = rows[items, tensor_on(np.floor(places), features, torch.int64)]
+        above = rows[items, tensor_on(np.ceil(places), features, torch.int64)]
+        weights = tensor_on(places % 1, features, features.dtype)[..., None, None]
         return below.lerp(above, weights).transpose(1, 2), batch
 
 
@@ -193,11 +265,11 @@ def _runs(
             share = width.draw(rng)
             start = rng.random() * (1 - share)
             bounds[:, item, run, 0] = start, start + share
-    starts, stops = _tensor_on(bounds[0], places), _tensor_on(bounds[1], places)
+    starts, stops = tensor_on(bounds[0], places), tensor_on(bounds[1], places)
     return ((places[:, None] >= starts) & (places[:, None] < stops)).any(1)
 
 
-class SpecAugment(training.SpecAugmentSettings, BatchTransform):
+class SpecAugment(BatchTransform[training.SpecAugmentSettings]):
     """Replace runs of bands and of frames by the item's mean. Padding is neither masked nor counted in the mean.
 
     Args:
@@ -209,28 +281,36 @@ class SpecAugment(training.SpecAugmentSettings, BatchTransform):
 
     Example:
         >>> import torch
-        >>> batch = {"targets": torch.zeros(1, 1, 1), "strong_known": torch.ones(1, 1, dtype=torch.bool)}
         >>> mask = SpecAugment(band_masks=1, band_width=0.25, time_masks=0)
-        >>> int((mask(torch.arange(8.0).view(1, 1, 8, 1), batch)[0] == 3.5).sum())
+        >>> int((mask(torch.arange(8.0).view(1, 1, 8, 1)) == 3.5).sum())
         2
     """
 
     needs = ("targets", "strong_known")
 
-    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+    def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         bands, frames = (
             (torch.arange(n, device=features.device)[None] + 0.5) / n for n in features.shape[2:]
         )
         frames = frames * batch["targets"].shape[1] / _filled_frames(batch)[:, None]
         audible = (frames < 1)[:, None, None]
-        in_bands = _runs(self.band_masks, self.band_width, chosen, rng, bands)[:, None, :, None]
-        in_frames = _runs(self.time_masks, self.time_width, chosen, rng, frames)[:, None, None]
+        in_bands = _runs(self.settings.band_masks, self.settings.band_width, chosen, rng, bands)[
+            :, None, :, None
+        ]
+        in_frames = _runs(self.settings.time_masks, self.settings.time_width, chosen, rng, frames)[
+            :, None, None
+        ]
         levels = features.mean(2, keepdim=True, dtype=torch.float32)
         mean = (levels * audible).sum(3, keepdim=True) / audible.sum(3, keepdim=True)
         return torch.where((in_bands | in_frames) & audible, mean.to(features.dtype), features), batch
 
 
-class FilterAugment(training.FilterAugmentSettings, BatchTransform):
+class _FilterAugmentSettings(training.FilterAugmentSettings):
+    per_decibel: float = 1.0
+    """How much a feature rises for each dB: 1 for features in dB, or `NATURAL_LOG_POWER`."""
+
+
+class FilterAugment(BatchTransform[_FilterAugmentSettings]):
     """Give each item a random frequency response. It is for logarithmic features, before they are standardised.
 
     Args:
@@ -242,29 +322,28 @@ class FilterAugment(training.FilterAugmentSettings, BatchTransform):
 
     Example:
         >>> import torch
-        >>> FilterAugment(gain=3)(torch.zeros(1, 1, 2, 1), {})[0].flatten().tolist()
+        >>> FilterAugment(gain=3)(torch.zeros(1, 1, 2, 1)).flatten().tolist()
         [3.0, 3.0]
     """
 
-    per_decibel: float = 1.0
-    """How much a feature rises for each dB: 1 for features in dB, or `NATURAL_LOG_POWER`."""
-
-    def apply(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+    def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
         places = np.linspace(0, 1, features.shape[2])
         responses = np.zeros((len(features), len(places)))
         for item in np.flatnonzero(chosen):
-            inner_edges = np.sort(rng.random(int(self.bands.draw(rng)) - 1))
-            gains = np.array([self.gain.draw(rng) for _ in range(len(inner_edges) + 2)])
-            if self.shape == "step":
+            inner_edges = np.sort(rng.random(int(self.settings.bands.draw(rng)) - 1))
+            gains = np.array([self.settings.gain.draw(rng) for _ in range(len(inner_edges) + 2)])
+            if self.settings.shape == "step":
                 responses[item] = gains[np.searchsorted(inner_edges, places)]
             else:
                 responses[item] = np.interp(places, [0, *inner_edges, 1], gains)
-        offsets = _tensor_on(responses * self.per_decibel, features, features.dtype)
+        offsets = tensor_on(responses * self.settings.per_decibel, features, features.dtype)
         return features + offsets[:, None, :, None], batch
 
 
-def batch_transforms(steps: training.BatchSteps) -> list[BatchTransform]:
+def batch_transforms(steps: training.BatchSteps) -> list[BatchTransform[Any]]:
     """The transforms that a recipe asks for, in order, for features in dB."""
     given = (settings for _, settings in steps if settings)
     kinds = BatchMixup, FrameShift, BandWarp, FilterAugment, SpecAugment
-    return [kind(**dict(each)) for each in given for kind in kinds if issubclass(kind, type(each))]
+    return [
+        kind(**dict(each)) for each in given for kind in kinds if issubclass(kind.settings_type, type(each))
+    ]

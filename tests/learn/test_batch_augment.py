@@ -138,7 +138,10 @@ def test_the_examples_run():
 
 def test_a_recipes_settings_become_transforms():
     steps = BatchSteps.model_validate({"spec_augment": {}, "mixup": {"weight": {"beta": [1, 2]}}})
-    assert batch_transforms(steps) == [BatchMixup(weight={"beta": [1, 2]}), SpecAugment()]
+    made = [(type(each), each.settings) for each in batch_transforms(steps)]
+    assert made == [
+        (type(each), each.settings) for each in (BatchMixup(weight={"beta": [1, 2]}), SpecAugment())
+    ]
     assert BatchSteps.model_validate(steps.model_dump(mode="json")) == steps
 
 
@@ -180,3 +183,26 @@ def test_copies_to_a_device_that_is_not_cuda_are_waited_for(kind, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "to", watched)
     kind()(*example())
     assert set(asked) == {False}
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_plain_tensors_get_what_a_dict_gets(kind):
+    features, batch = example()
+    module = kind(p=1)
+    expected, changed = module(features, batch, seeded())
+    torch.testing.assert_close(module(features, batch["targets"], seeded()), (expected, changed["targets"]))
+    torch.testing.assert_close(module(features[:, 0], batch["targets"], seeded())[0], expected[:, 0])
+    alone, weak = module(features, batch["weak"], seeded())
+    torch.testing.assert_close((module(features, generator=seeded()), weak), (alone, changed["weak"]))
+    assert kind is FrameShift or torch.equal(alone, expected)
+    with pytest.raises(SynthkitError, match="classes before their frames"):
+        module(features, batch["targets"].mT)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_a_transform_is_a_module_that_rests_in_evaluation(kind):
+    features, model = example()[0].requires_grad_(), torch.nn.Sequential(kind(p=1))
+    assert model(features).requires_grad and not torch.equal(model(features), features)
+    assert torch.equal(model.eval()(features), features)
+    with pytest.raises(SynthkitError, match=f"^{kind.__name__}.p: "):
+        kind(p=2)
