@@ -1,12 +1,9 @@
 """A whole model: a front end, an encoder, and outputs for events and scenes."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
-from traceback import extract_tb
 from typing import Literal, NamedTuple
 
 import torch
@@ -14,7 +11,11 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError
+from synthkit.models.encoders.backbone import EncoderConfig
+from synthkit.models.encoders.frontend import EncoderFrontend
+from synthkit.models.failures import explaining_failure
 from synthkit.models.frontends import Frontend
 from synthkit.plan import Seconds
 from synthkit.postprocessing import PostProcessing
@@ -23,24 +24,30 @@ from synthkit.settings import Settings
 
 
 class Crnn(nn.Module):
-    """From features (batch, channels, bands, frames) to embeddings (batch, pooled frames, width)."""
+    """From features (batch, channels, bands, frames) to embeddings (batch, pooled frames, width).
+
+    The last `embedded` bands are a pretrained encoder's embeddings. They are pooled to the frames of the convolutions,
+    joined to those, and projected back to their width, as in DESED_task. Alone, they replace the convolutions.
+    """
 
     heights: Tensor
 
-    def __init__(self, channels: int, bands: int, settings: NetworkSettings) -> None:
+    def __init__(self, channels: int, bands: int, settings: NetworkSettings, embedded: int = 0) -> None:
         super().__init__()
+        self.embedded, bands, embedded_width = embedded, bands - embedded, channels * embedded
         self.flatten = settings.bands == "flatten"
         self.register_buffer("heights", torch.linspace(-1, 1, bands)[:, None], persistent=False)
         channels += not self.flatten
         self.lookahead = settings.lookahead or 0
-        self.pool = math.prod(block.stride[1] * block.pool[1] for block in settings.blocks)
+        self.pool = _time_pooling(settings) if bands else 1
         self.blocks = nn.Sequential()
-        for block in settings.blocks:
+        for block in settings.blocks if bands else ():
             layers = _layers(channels, block, causal=settings.lookahead is not None)
             self.blocks.append(nn.Sequential(*layers, nn.Dropout(settings.block_dropout)))
             channels, bands = block.filters, -(-bands // (block.stride[0] * block.pool[0]))
         self.dropout = nn.Dropout(settings.dropout)
-        width = channels * bands if self.flatten else channels
+        width = (channels * bands if self.flatten else channels) if bands else embedded_width
+        self.join = nn.Linear(width + embedded_width, width) if bands and embedded else None
         self.recurrent = None
         if settings.layers:
             self.recurrent = (nn.GRU if settings.recurrent == "gru" else nn.LSTM)(
@@ -51,18 +58,29 @@ class Crnn(nn.Module):
         self.dense = nn.Sequential(*(nn.Sequential(nn.Linear(*size), nn.ReLU()) for size in sizes))
 
     def forward(self, features: Tensor) -> Tensor:
-        if self.lookahead:
-            features = functional.pad(features, (0, self.lookahead * self.pool, 0, 0), mode="replicate")
-        features = self.with_heights(features)
-        # A one-channel input has no layout of its own, so the first block's output is the one to convert.
-        maps = self.blocks[0](features.contiguous(memory_format=torch.channels_last))
-        frames = self.to_frames(self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)))
+        frames = self._with_embeddings(features) if self.embedded else self._convolved(features)
         if self.recurrent is not None:
             # CUDA's autocast may run these in float16 even when bfloat16 is asked for, with no loss scaling.
             with torch.autocast("cuda", enabled=False):
                 frames = self.recurrent(frames.float())[0]
         embeddings: Tensor = self.dropout(self.dense(frames))
         return embeddings[:, self.lookahead :]
+
+    def _convolved(self, features: Tensor) -> Tensor:
+        if self.lookahead:
+            features = functional.pad(features, (0, self.lookahead * self.pool, 0, 0), mode="replicate")
+        # A one-channel input has no layout of its own, so the first block's output is the one to convert.
+        maps = self.blocks[0](self.with_heights(features).contiguous(memory_format=torch.channels_last))
+        return self.to_frames(self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)))
+
+    def _with_embeddings(self, features: Tensor) -> Tensor:
+        pooled = functional.avg_pool1d(
+            features[:, :, -self.embedded :].flatten(1, 2), self.pool, ceil_mode=True
+        )
+        frames: Tensor = self.dropout(pooled.transpose(1, 2))
+        if self.join is not None:
+            frames = self.join(torch.cat((self._convolved(features[:, :, : -self.embedded]), frames), dim=2))
+        return frames
 
     def with_heights(self, features: Tensor) -> Tensor:
         return features if self.flatten else torch.cat((features, self.heights.expand_as(features[:, :1])), 1)
@@ -71,6 +89,10 @@ class Crnn(nn.Module):
         maps = maps.permute(0, 3, 2, 1)
         frames: Tensor = self.dropout(maps.flatten(2) if self.flatten else maps.amax(dim=2))
         return frames
+
+
+def _time_pooling(settings: NetworkSettings) -> int:
+    return math.prod(block.stride[1] * block.pool[1] for block in settings.blocks)
 
 
 def _layers(channels: int, block: ConvSettings, causal: bool) -> Iterator[nn.Module]:
@@ -97,7 +119,6 @@ EncoderFactory = Callable[[int, int], nn.Module]
 The module may pool time by any whole factor.
 """
 
-_LIBRARY_FILE = re.compile(r"^<frozen|contextlib\.py$|/torch/|/synthkit/(models|formats|runtime)/")
 _PROBE_FRAMES = 1920
 _RARE = -2.0
 """The logit that events start from, since most are absent most of the time."""
@@ -120,6 +141,8 @@ class ModelConfig(Settings):
     """The front end and its settings."""
     network: NetworkSettings | None = NetworkSettings()
     """The CRNN. None stands for an encoder of your own."""
+    encoder: EncoderConfig | None = None
+    """The pretrained encoder."""
     pooling: Literal["attention", "linear_softmax"] = "attention"
     """How frames are pooled to meet a weak label."""
 
@@ -139,7 +162,7 @@ class Detector(nn.Module):
 
     Args:
         config: Its classes, sample rate, features and network.
-        module: Makes the encoder, if `config.network` is None.
+        module: Makes the encoder, if `config.network` is None. Or it is the pretrained encoder, if that is your own.
 
     Attributes:
         config: As given.
@@ -159,12 +182,14 @@ class Detector(nn.Module):
         self.config = config
         self.postprocessing = dict.fromkeys(config.classes, PostProcessing())
         with explaining_failure(f"the front end {config.features.kind!r}"):
-            self.frontend = _frontend(config)
+            self.frontend = _encoder_frontend(config, module) if config.encoder else _frontend(config)
             probe = torch.zeros(2, config.channels, self.frontend.bands, _PROBE_FRAMES)
             probe = self.frontend.encoder_input(probe)
         _, channels, bands, _ = probe.shape
         self.standardise = nn.BatchNorm1d(channels * bands).requires_grad_(False)
-        if (factory := partial(Crnn, settings=config.network) if config.network else module) is None:
+        embedded = config.encoder.width if config.encoder else 0
+        factory = partial(Crnn, settings=config.network, embedded=embedded) if config.network else module
+        if factory is None:
             raise SynthkitError("this model has an encoder of your own; name it with --module FILE.py:NAME")
         with explaining_failure("the encoder"):
             self.encoder: nn.Module = factory(channels, bands)
@@ -189,6 +214,7 @@ class Detector(nn.Module):
         return self.frontend.extract(audio, self.pool)
 
     def from_features(self, features: Tensor) -> Logits:
+        features = self.frontend.embed(features)
         with torch.autocast(features.device.type, enabled=False):
             features = self.frontend.encoder_input(features.float())
             features = self.standardise(features.flatten(1, 2)).reshape(features.shape)
@@ -224,17 +250,11 @@ class Detector(nn.Module):
                     self.head.bias[row] = earlier.head.bias[rows[output]]
 
 
-@contextmanager
-def explaining_failure(part: str) -> Iterator[None]:
-    """A part of the model may be the user's code, so its failure is a mistake that the user can fix."""
-    try:
-        yield
-    except SynthkitError:
-        raise
-    except Exception as error:
-        frames = (each for each in extract_tb(error.__traceback__) if not _LIBRARY_FILE.search(each.filename))
-        place = next((f"{each.filename}:{each.lineno}: " for each in frames), "")
-        raise SynthkitError(f"{place}{part} fails with {type(error).__name__}: {error}") from error
+def _encoder_frontend(config: ModelConfig, code: EncoderFactory | None) -> EncoderFrontend:
+    assert config.encoder and config.network
+    spectral = _frontend(config) if config.encoder.join else None
+    crnn_hop = to_samples(config.features.hop, config.sample_rate) * _time_pooling(config.network)
+    return EncoderFrontend(config.encoder, config.features, code, spectral, crnn_hop)
 
 
 def _frontend(config: ModelConfig) -> Frontend:

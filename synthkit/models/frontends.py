@@ -73,6 +73,10 @@ class Frontend(nn.Module):
         """The number of bands if the recipe gives none. `settings.bands` is then the preset's."""
         return settings.bands
 
+    def embed(self, features: Tensor) -> Tensor:
+        """The step after the batch augmentations that has gradients, which only a fine-tuned encoder needs."""
+        return features
+
     def finish(self, features: Tensor) -> Tensor:
         """A last step, which training applies after the batch augmentations. It must keep the frames."""
         return features
@@ -150,8 +154,40 @@ def _fft_size(settings: FeatureSettings, sample_rate: int) -> int:
     return 1 << (to_samples(settings.window, sample_rate) - 1).bit_length()
 
 
+def spectrum_parts(signals: Tensor, window: Tensor, hop: int) -> Tensor:
+    """The STFT with no padding, shaped (signals, frames, bins, 2) for its real and imaginary parts."""
+    if torch.onnx.is_in_onnx_export():  # ONNX has no complex numbers.
+        return torch.stft(
+            signals, len(window), hop, window=window, center=False, return_complex=False
+        ).transpose(1, 2)
+    return torch.view_as_real(torch.fft.rfft(signals.unfold(1, len(window), hop) * window))
+
+
+class BandLevels(Frontend):
+    """Bands in dB around the mean level. A subclass gives their power, in frames of `size` samples."""
+
+    size: int
+
+    def forward(self, audio: Tensor) -> Tensor:
+        peak = audio.abs().amax(dim=(1, 2), keepdim=True).clamp_min(1e-30)
+        spare = self.size - self.hop
+        power = self._band_power(functional.pad(audio / peak, (spare // 2, spare - spare // 2)).flatten(0, 1))
+        power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
+        levels = 10 * torch.log10(power.clamp_min(1e-20))
+        floor = levels.amax(dim=(1, 2, 3), keepdim=True) - RANGE_DB
+        # Digital silence, such as padding, does not count towards the mean.
+        sounding = (levels.amax(dim=2, keepdim=True) > floor).float()
+        levels = torch.maximum(levels, floor)
+        total = (levels.mean(dim=2, keepdim=True) * sounding).sum(dim=(1, 3), keepdim=True)
+        return levels - total / sounding.sum(dim=(1, 3), keepdim=True)
+
+    def _band_power(self, signals: Tensor) -> Tensor:
+        """From (signals, samples) to (signals, frames, bands)."""
+        raise NotImplementedError
+
+
 @register
-class LogMel(Frontend):
+class LogMel(BandLevels):
     """Mel bands in dB around the mean level."""
 
     name = "logmel"
@@ -200,26 +236,8 @@ class LogMel(Frontend):
         cause = f"a window of {settings.window:g} s tells nothing apart from {low:g} to {high:g} Hz"
         raise SettingError(("train", "features"), f"{cause}; make it longer")
 
-    def forward(self, audio: Tensor) -> Tensor:
-        peak = audio.abs().amax(dim=(1, 2), keepdim=True).clamp_min(1e-30)
-        spare = self.size - self.hop
-        power = self._mel_power(functional.pad(audio / peak, (spare // 2, spare - spare // 2)).flatten(0, 1))
-        power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
-        levels = 10 * torch.log10(power.clamp_min(1e-20))
-        floor = levels.amax(dim=(1, 2, 3), keepdim=True) - RANGE_DB
-        # Digital silence, such as padding, does not count towards the mean.
-        sounding = (levels.amax(dim=2, keepdim=True) > floor).float()
-        levels = torch.maximum(levels, floor)
-        total = (levels.mean(dim=2, keepdim=True) * sounding).sum(dim=(1, 3), keepdim=True)
-        return levels - total / sounding.sum(dim=(1, 3), keepdim=True)
-
-    def _mel_power(self, signals: Tensor) -> Tensor:
-        if torch.onnx.is_in_onnx_export():  # ONNX has no complex numbers.
-            parts = torch.stft(
-                signals, self.size, self.hop, window=self.window, center=False, return_complex=False
-            ).transpose(1, 2)
-        else:
-            parts = torch.view_as_real(torch.fft.rfft(signals.unfold(1, self.size, self.hop) * self.window))
+    def _band_power(self, signals: Tensor) -> Tensor:
+        parts = spectrum_parts(signals, self.window, self.hop)
         squares = (parts * parts).flatten(2)
         return torch.cat([squares[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], 2)
 
@@ -241,7 +259,7 @@ class CausalLogMel(LogMel):
         """The features of the next whole hops, and the state after them."""
         audio = torch.cat((samples, audio), dim=2)
         # Differences have no DC offset, which could not be measured in advance.
-        power = self._mel_power((audio[..., 1:] - audio[..., :-1]).flatten(0, 1))
+        power = self._band_power((audio[..., 1:] - audio[..., :-1]).flatten(0, 1))
         power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
         levels = 10 * torch.log10(power.clamp_min(1e-20))
         highest = levels.amax(dim=(1, 2), keepdim=True)

@@ -6,7 +6,6 @@ A saved model is a folder with `model.json` and `model.safetensors`. Loading one
 import io
 import os
 import warnings
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,7 +19,12 @@ import synthkit
 from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError, first_problem
 from synthkit.formats.python_file import Defined
-from synthkit.models.detector import Detector, EncoderFactory, ModelConfig, explaining_failure
+from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
+from synthkit.models.encoders.export import finished_graph
+from synthkit.models.encoders.frontend import EncoderFrontend
+from synthkit.models.encoders.loading import with_local_copy
+from synthkit.models.encoders.timing import noise
+from synthkit.models.failures import explaining_failure, require_extra
 from synthkit.models.inference import OVERLAP, probabilities
 from synthkit.models.postprocessing import PostProcessing
 from synthkit.runtime.files import checked_path, read_json, write_json, write_whole
@@ -125,7 +129,8 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | str | None
         The model, on the CPU and ready to detect.
 
     Raises:
-        SynthkitError: If the folder holds no model, a damaged one, or one whose encoder or front end is missing.
+        SynthkitError: If the folder holds no model, a damaged one, or one whose encoder or front end is missing
+            or is not the one that it was trained with.
 
     Example:
         >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000))
@@ -149,8 +154,12 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | str | None
         raise SynthkitError(f"{file}: {first_problem(error)}") from None
     except (KeyError, TypeError) as error:
         raise SynthkitError(f"{file}: incomplete or damaged, at {error}") from None
+    if config.encoder:
+        config = config.model_copy(update={"encoder": with_local_copy(config.encoder, folder)})
     with torch.random.fork_rng(devices=[]):
         model = Detector(config, encoder_factory(module))
+    if isinstance(model.frontend, EncoderFrontend):
+        model.frontend.backbone.eval()  # loads it, so that a missing or another encoder is refused at once
     model.postprocessing = stored
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))
@@ -208,12 +217,13 @@ def export(
         >>> sk.models.export("model", "dog.onnx")
         {'onnx': 'dog.onnx', 'json': 'dog.onnx.json'}
     """
-    if find_spec("onnx") is None:
-        raise SynthkitError("exporting needs the `export` extra: pip install 'synthkit-sed[export]'")
+    require_extra("export", "onnx", "exporting")
     path = checked_path(out)
     beside = Path(f"{path}.json")
-    check_output_files([path, beside], overwrite, inputs=model_files(model, module))
-    detector = load_model(model, module)
+    detector, inputs = load_model(model, module), model_files(model, module)
+    if (encoder := detector.config.encoder) and encoder.onnx:
+        inputs.append(Path(encoder.local_copy or encoder.onnx))
+    check_output_files([path, beside], overwrite, inputs=inputs)
     graph, config = _Graph(detector).eval(), detector.config
     outputs = [kind for kind, names in graph.outputs.items() if names]
     axes = {"audio": {0: "batch", 2: "samples"}} | {name: {0: "batch", 1: "frames"} for name in outputs}
@@ -222,7 +232,7 @@ def export(
     with warnings.catch_warnings(action="ignore"), explaining_failure("the export to ONNX"):
         torch.onnx.export(
             graph,
-            (torch.ones(1, config.channels, to_samples(config.window, config.sample_rate)),),
+            (noise(to_samples(config.window, config.sample_rate)).repeat(1, config.channels, 1),),
             encoded,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=_OPSET,
@@ -230,7 +240,10 @@ def export(
             output_names=outputs,
             dynamic_axes=axes,
         )
+    content = encoded.getvalue()
+    if isinstance(detector.frontend, EncoderFrontend):
+        content = finished_graph(content, graph, detector.frontend, config.channels)
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_whole(path, encoded.getbuffer())
+    write_whole(path, content)
     write_json(beside, describe(detector) | {"overlap": OVERLAP})
     return {"onnx": str(path), "json": str(beside)}
