@@ -160,6 +160,17 @@ def array_path(kind: str, name: str) -> Path:
     return cache_folder() / kind / name[:2] / f"{name}.sealed.f32"
 
 
+def cached_file(name: str, content: bytes) -> Path:
+    """A file among the decoded audio. It is written again only if it is missing or damaged."""
+    path = cache_folder() / "audio" / name
+    with naming_the_cache():
+        if not (path.exists() and path.read_bytes() == content):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_whole(path, content)
+            _note_added(len(content))
+    return path
+
+
 def mapped_array(path: Path, channels: int) -> Audio | None:
     """A read-only, memory-mapped array, if the cache has it undamaged. The map closes with the array."""
     try:

@@ -9,7 +9,7 @@ from itertools import chain, compress
 from synthkit.banks.bank import Bank, gaps_between
 from synthkit.banks.groups import add_groups
 from synthkit.banks.index import BankIndex
-from synthkit.banks.listing import by_key
+from synthkit.banks.listing import by_key, matching
 from synthkit.banks.settings import BankSettings, BankUse, Role
 from synthkit.banks.sources import Source
 from synthkit.banks.splits import Division, time_part
@@ -156,8 +156,15 @@ class Catalog:
         if role == "rooms" and bank.settings.split.by == "time":
             raise SettingError((*bank.index.key, "split"), "a room's response cannot be divided by time")
         # Kept, since every pool and split asks several times.
-        if (name := repr((bank.name, role, selection.where))) not in self._selected:
+        if (name := repr((bank.name, role, selection.where, selection.files))) not in self._selected:
             passes = bank.index.filter(selection.where, (s.columns for s in bank.sources[role]), key)
+            if selection.files:
+                named = matching(
+                    [each.file for each in bank.index.recordings], selection.files, (*key, "files")
+                )
+                passes = [
+                    ok and s.ref.file in named for ok, s in zip(passes, bank.sources[role], strict=True)
+                ]
             self._selected[name] = by_key((s.label, s) for s in compress(bank.sources[role], passes))
         by_label = self._selected[name]
         for label in selection.labels or ():

@@ -7,7 +7,14 @@ from dataclasses import dataclass, replace
 from itertools import compress, product
 from pathlib import Path
 
-from synthkit.banks.listing import audio_files, composed, folder_labels, matching, rows_by_file
+from synthkit.banks.listing import (
+    AUDIO_SUFFIXES,
+    audio_files,
+    composed,
+    folder_labels,
+    matching,
+    rows_by_file,
+)
 from synthkit.banks.settings import BankSettings, Evidence, Where
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.formats.columns import ColumnMap, mapping_columns
@@ -100,6 +107,8 @@ def _locate(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
     if settings.table and settings.table.is_dir():
         raise SettingError((*key, "table"), f"{settings.table} is a folder, not a table")
     folder = settings.path or Path(settings.table or "").parent
+    if folder.suffix.lower() in AUDIO_SUFFIXES and folder.is_file() and not settings.table:
+        return folder.parent, None
     if not folder.is_dir():
         raise SettingError((*key, "path"), f"{folder} is a file; give the folder that holds it")
     return folder, settings.table
@@ -167,12 +176,16 @@ class BankIndex:
             passes = [so_far and cell in wanted for so_far, cell in zip(passes, cells, strict=True)]
         return passes
 
+    def _audio_files(self) -> list[str]:
+        path = self.settings.path
+        return [path.name] if path and path != self.folder else audio_files(self.folder)
+
     def _recordings(self) -> list[BankFile]:
         if self.table:
             rows = rows_by_file(self.table, self.folder, self._included)
             files = sorted(rows, key=composed)
         else:
-            files = self._included(audio_files(self.folder))
+            files = self._included(self._audio_files())
         parents = [file.rpartition("/")[0] for file in files]
         shared = {}
         for parent, own in folder_labels(parents, self.folder, self.settings.label_depth).items():
@@ -240,7 +253,7 @@ class BankIndex:
             return {} if is_other else read_annotations(file, recording, columns)
 
         by_file = {recording.file: recording for recording in self.recordings}
-        files = sorted({*audio_files(self.folder), *by_file})
+        files = sorted({*self._audio_files(), *by_file})
         found = read_label_files(path, self._mapping, read)
         labels, spellings = found.labels, Spellings(files if found.unread else ())
         if path == self.settings.reviewed and len(files) == 1 and [*labels] == [recording_name(path.name)]:

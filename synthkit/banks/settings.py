@@ -125,7 +125,7 @@ class BankSettings(Settings):
     """A pool of labelled recordings."""
 
     path: PathSetting | None = None
-    """A folder of audio files, in folders named by label. By default, the table's folder."""
+    """A folder of audio files, in folders named by label; or one file. By default, the table's folder."""
     manifest: Annotated[str, BeforeValidator(_manifest)] | None = None
     """Instead of `path`: a bank from `synthkit fetch`, by name or by its `.json` manifest."""
     starter: Literal["events", "ambiences", "distractors"] | None = None
@@ -189,6 +189,8 @@ class Selection(Settings):
     """The bank's labels to use, as a list or a mapping to weights. By default all, equally."""
     where: Where = Field(default_factory=dict)
     """Keep only the rows in which each of these columns has one of the listed values."""
+    files: OneOrMore[FilePattern] | None = None
+    """The only files of the bank to use, as paths, folders or patterns such as `dog/bark_*`. By default all."""
 
 
 class CooccurringSelection(Selection):

@@ -21,6 +21,7 @@ from synthkit.recipe.schema import AugmentSettings
 from synthkit.recipe.split_names import spelled_as_in
 from synthkit.runtime.files import checked_path, read_text, taking_apart
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
+from synthkit.store.stem_files import read_stems
 
 plan_in = TypeAdapter(Plan).validate_python
 """Makes a plan from a line of a table of plans."""
@@ -60,13 +61,19 @@ class Dataset:
             self.channels: int = index["channels"]
             # Not validated, since the steps may be the user's own, and need not be importable here.
             self.augment = AugmentSettings.model_construct(**index["settings"].get("augment", {}))
+            self.has_stems: bool = index["settings"]["output"]["stems"]
             self.layout = Layout.of(self.folder, index["settings"]["output"])
 
-    def split(self, name: str) -> "StoredClips":
-        """The clips of one split, as a `ClipSource` that reads each from disk when it is asked for."""
+    def split(self, name: str, *, stems: bool = False) -> "StoredClips":
+        """The clips of one split, as a `ClipSource` that reads each from disk when it is asked for.
+
+        With `stems`, each clip also has the stems that `output.stems` wrote.
+        """
+        if stems and not self.has_stems:
+            raise SynthkitError(f"{self.folder} has no stems; generate it with --set output.stems=true")
         if (name := spelled_as_in(self.splits, name)) not in self.splits:
             raise SynthkitError(f"{self.folder}: {unknown('split', name, self.splits)}")
-        return StoredClips(self, name)
+        return StoredClips(self, name, stems)
 
 
 class StoredLabels(NamedTuple):
@@ -86,7 +93,8 @@ class StoredLabels(NamedTuple):
 class StoredClips(SyntheticClips):
     """One split of a dataset, with every label instance and its mixup weight."""
 
-    def __init__(self, dataset: Dataset, split: str) -> None:
+    def __init__(self, dataset: Dataset, split: str, stems: bool = False) -> None:
+        self._stems = stems
         self.classes, self.scenes, self.split = dataset.classes, dataset.scenes, split
         self.sample_rate, self.channels = dataset.sample_rate, dataset.channels
         self.bit_depth = dataset.layout.bit_depth
@@ -173,4 +181,8 @@ class StoredClips(SyntheticClips):
         record, (audio, rate) = self._record(index), self._audio(self.checked(index))
         plan, events = plan_in(record), [Event(**label) for label in record["labels"]]
         scene, gain, erased = self.scene_plan(plan).scene, record["gain"], record["erased"]
-        return Clip(audio, rate, events, scene, steps=plan.steps, gain=gain, erased=erased, plan=plan)
+        clip = Clip(audio, rate, events, scene, steps=plan.steps, gain=gain, erased=erased, plan=plan)
+        if not self._stems:
+            return clip
+        end = sum(self._places[2 * plan.index : 2 * plan.index + 2])
+        return clip.changed(stems=read_stems(self._layout, self.split, plan.index, record, self.classes, end))

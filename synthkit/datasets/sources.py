@@ -13,7 +13,7 @@ from synthkit.augment.erasure import after_resampling
 from synthkit.augment.stems import below_full_scale
 from synthkit.augment.timeline import fit
 from synthkit.banks.catalog import Catalog
-from synthkit.clip import Clip, Supervision
+from synthkit.clip import Audio, Clip, Supervision
 from synthkit.datasets.targets import check_whole_numbers
 from synthkit.distributions import random_stream
 from synthkit.errors import SynthkitError
@@ -157,9 +157,13 @@ class Resampled(SourceWrapper):
         clip = self.source.clip(index, epoch)
         if (clip.sample_rate, clip.channels) == (self.sample_rate, self.channels):
             return clip
-        audio = resampled(with_channels(clip.audio, self.channels), clip.sample_rate, self.sample_rate)
-        converted = replace(clip, audio=audio, sample_rate=self.sample_rate, stems=())
-        return after_resampling(converted, clip.sample_rate, lambda: clip)
+
+        def convert(audio: Audio) -> Audio:
+            return resampled(with_channels(audio, self.channels), clip.sample_rate, self.sample_rate)
+
+        converted = replace(clip, audio=convert(clip.audio), sample_rate=self.sample_rate, stems=())
+        stems = [replace(stem, start=0, audio=convert(stem.padded(clip.samples))) for stem in clip.stems]
+        return after_resampling(converted, clip.sample_rate, lambda: clip).changed(stems=stems or ())
 
 
 class Subset(SourceWrapper):

@@ -2,12 +2,13 @@
 
 Frame k covers `[k * hop, (k + 1) * hop)`, and is active where an event covers its centre. A last frame that
 the audio only partly fills is centred on that part. An event too short to cover any centre takes the frame
-that it lies in, so none is lost.
+that it lies in, so none is lost. With the rounding `outwards`, a frame is active where an event touches it.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,6 +17,7 @@ from synthkit.clip import Clip, Event
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Seconds
 
+Rounding = Literal["centres", "outwards"]
 _ROUNDING = 1e-6
 """In frames: 0.14 s holds 7 frames of 0.02 s, though the quotient is a little more."""
 
@@ -31,6 +33,11 @@ def check_seconds(**values: object) -> None:
     for name, value in values.items():
         if not (isinstance(value, int | float | np.floating | np.integer) and 0 < value < math.inf):
             raise SynthkitError(f"the {name} must be a positive number of seconds, not {value!r}")
+
+
+def check_rounding(rounding: object) -> None:
+    if rounding not in get_args(Rounding):
+        raise SynthkitError(unknown("rounding", rounding, get_args(Rounding)))
 
 
 def frame_count(duration: Seconds, hop: Seconds) -> int:
@@ -54,6 +61,11 @@ def _frames_of(onset: Seconds, offset: Seconds, duration: Seconds, hop: Seconds)
     return slice(first, stop)
 
 
+def _frames_touched(onset: Seconds, offset: Seconds, duration: Seconds, hop: Seconds) -> slice:
+    first = math.floor(onset / hop + _ROUNDING)
+    return slice(first, max(frame_count(min(offset, duration), hop), first + 1) if onset < duration else 0)
+
+
 def _by_weight(events: Iterable[Event]) -> list[Event]:
     try:
         return sorted(events, key=attrgetter("weight"))
@@ -74,6 +86,8 @@ def frame_targets(
     duration: Seconds,
     hop: Seconds,
     frames: int | None = None,
+    *,
+    rounding: Rounding = "centres",
 ) -> NDArray[np.float32]:
     """Turn events into a matrix of frame targets.
 
@@ -85,6 +99,8 @@ def frame_targets(
         duration: The clip's length in seconds.
         hop: Seconds from frame to frame.
         frames: A number of frames to cut or pad the end to, so that it fits a model's output.
+        rounding: "centres" marks the frames whose centre an event covers. "outwards" marks every frame that it
+            touches, as DESED_task's encoder does.
 
     Returns:
         Targets from 0 to 1, shaped (frames, classes).
@@ -98,12 +114,14 @@ def frame_targets(
     """
     check_seconds(duration=duration, hop=hop)
     check_whole_numbers(1, frames=frames)
+    check_rounding(rounding)
+    frames_of = _frames_of if rounding == "centres" else _frames_touched
     shape = (frames or frame_count(duration, hop), len(classes))
     layers: dict[int, NDArray[np.float32]] = {}
     for event in _by_weight(events):
         if event.layer not in layers:
             layers[event.layer] = np.zeros(shape, np.float32)
-        rows = _frames_of(event.onset, event.offset, duration, hop)
+        rows = frames_of(event.onset, event.offset, duration, hop)
         layers[event.layer][rows, _column(event.label, classes)] = event.weight
     if len(layers) == 1:
         return layers.popitem()[1]

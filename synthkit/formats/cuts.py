@@ -72,7 +72,7 @@ class Cuts:
             raise SynthkitError(f"{path}: holds no cuts")
         root = self._root
         places = [os.path.normpath(root / source) for source in self._by_source]
-        self.folder = Path(os.path.commonpath(map(os.path.dirname, places)))  # type: ignore[arg-type]
+        self.folder = Path(os.path.commonpath(map(os.path.dirname, places)))
         self.names = [
             place.removeprefix(str(self.folder)).lstrip(os.sep).replace(os.sep, "/") for place in places
         ]

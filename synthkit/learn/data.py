@@ -18,9 +18,17 @@ from synthkit.clip import Clip, to_samples
 from synthkit.datasets import reader
 from synthkit.datasets.leaks import recipe_recordings
 from synthkit.datasets.recordings import Recordings, RecordingWindows
+from synthkit.datasets.separation import StemRows, StemsBy
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.datasets.sources import Augmented, ClipList, ClipSource, ClipTransform, Resampled
-from synthkit.datasets.targets import check_whole_numbers, frame_targets, known_frames, weak_targets
+from synthkit.datasets.targets import (
+    Rounding,
+    check_rounding,
+    check_whole_numbers,
+    frame_targets,
+    known_frames,
+    weak_targets,
+)
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.formats.audio import fitted
 from synthkit.plan import Seconds
@@ -115,6 +123,8 @@ class SoundscapeDataset(Dataset[Item]):
     - "weak": float32 (classes,)
     - "strong_known": bool (frames,), and "weak_known": bool (), which say what a loss may use
     - "scene": int64 (), an index into `scenes`, or -1; and "index": int64 ()
+    - with `stems`, "stems": float32 (rows, channels, samples), which sum to the audio; and "stem_classes": int64
+      (rows,), an index into `classes`, or -1
 
     Args:
         source: A recipe, the folder of a generated dataset, what `load_recordings` gives, any other `ClipSource`,
@@ -133,6 +143,9 @@ class SoundscapeDataset(Dataset[Item]):
         fresh: Whether items change with the epoch. By default only in a split with "train" in its name, or in
             a recipe's first split if none has.
         seed: For the windows and the transform; by default the recipe's, or 0.
+        rounding: "outwards" marks every frame that an event touches, as DESED_task does, and not only its "centres".
+        stems: A row for each "class" or for each "source", then one for the background and all the rest.
+        max_sources: The rows for sources; by default, for the most that the recipe can place.
 
     Raises:
         SynthkitError: If an argument is wrong, the source has no clips, or it has a class that `classes` lacks.
@@ -159,7 +172,11 @@ class SoundscapeDataset(Dataset[Item]):
         transform: ClipTransform | None = None,
         fresh: bool | None = None,
         seed: int | None = None,
+        rounding: Rounding = "centres",
+        stems: StemsBy | None = None,
+        max_sources: int | None = None,
     ) -> None:
+        check_rounding(rounding)
         check_whole_numbers(1, sample_rate=sample_rate, frames=frames, channels=channels)
         if hop is not None and not (isinstance(hop, int | float | np.number) and 0 < hop <= LONGEST_HOP):
             raise SynthkitError(f"the hop must be in seconds, above 0 and up to {LONGEST_HOP:g}, not {hop!r}")
@@ -170,7 +187,9 @@ class SoundscapeDataset(Dataset[Item]):
             if classes is None or scenes is None:
                 own = _classes_and_scenes(recipe)
                 classes, scenes = own[0] if classes is None else classes, own[1] if scenes is None else scenes
-        clips = _open(source, split, classes, sample_rate=sample_rate, channels=channels, duration=duration)
+        clips = _open(
+            source, split, classes, bool(stems), sample_rate=sample_rate, channels=channels, duration=duration
+        )
         recipe = recipe or getattr(clips, "recipe", None)
         self.split = split or clips.split
         self.fresh = _is_for_training(self.split, recipe) if fresh is None else fresh
@@ -187,6 +206,8 @@ class SoundscapeDataset(Dataset[Item]):
             raise SynthkitError(f"the split {self.split!r} has no clips")
         self.classes = _ordered("classes", classes, clips.classes)
         self.scenes = _ordered("scenes", scenes, clips.scenes)
+        self.rounding = rounding
+        self._stems = StemRows.of(stems, max_sources, self.classes, recipe) if stems else None
         clips = Resampled(clips, sample_rate, channels)
         self.source = Augmented(clips, transform, recipe=recipe, split=self.split, seed=seed)
         self.source.classes, self.source.scenes = self.classes, self.scenes
@@ -225,17 +246,22 @@ class SoundscapeDataset(Dataset[Item]):
         timed = clip.events if clip.supervision == "strong" else ()
         arrays = {
             "audio": audio if audio.flags.writeable else audio.copy(),
-            "targets": frame_targets(timed, self.classes, clip.duration, hop, self.frames),
+            "targets": frame_targets(
+                timed, self.classes, clip.duration, hop, self.frames, rounding=self.rounding
+            ),
             "weak": weak_targets(clip.events, self.classes),
             "strong_known": known_frames(clip, hop, self.frames),
             "weak_known": np.array(clip.supervision != "none" and not clip.unreviewed),
             "scene": np.array(self.scenes.index(clip.scene) if clip.scene in self.scenes else -1, np.int64),
             "index": np.array(index, np.int64),
         }
+        arrays |= self._stems.arrays(clip) if self._stems else {}
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def _open(source: Any, split: str | None, classes: Sequence[str] | None, **audio: Any) -> ClipSource:
+def _open(
+    source: Any, split: str | None, classes: Sequence[str] | None, stems: bool, **audio: Any
+) -> ClipSource:
     """`audio` has the settings that a recipe is rendered with, or None for its own."""
     is_path = isinstance(source, str | os.PathLike)
     if is_path and not Path(source).is_dir():
@@ -247,11 +273,11 @@ def _open(source: Any, split: str | None, classes: Sequence[str] | None, **audio
         source = load_recipe(source)
     if isinstance(source, Recipe | Mapping):
         changes = {f"audio.{key}": value for key, value in audio.items() if value is not None}
-        return Soundscapes(load_recipe(source, changes), split or "train", stems=False)
+        return Soundscapes(load_recipe(source, changes), split or "train", stems=stems)
     if audio["duration"] is not None and not isinstance(source, Recordings):
         raise SynthkitError("only recipes and recordings take a `duration`; other clips keep their length")
     if is_path or isinstance(source, reader.Dataset):
-        return (reader.Dataset(source) if is_path else source).split(split or "train")
+        return (reader.Dataset(source) if is_path else source).split(split or "train", stems=stems)
     if isinstance(source, ClipSource):
         return source
     # A list is cheap to check whole. Any other sequence may read a file for each clip.
@@ -362,7 +388,7 @@ def _padded(item: Item, samples: int, frames: int) -> Item:
     if not (more_samples or more_frames):
         return item
     return item | {
-        "audio": pad(item["audio"], (0, more_samples)),
+        **{key: pad(item[key], (0, more_samples)) for key in ("audio", "stems") if key in item},
         "targets": pad(item["targets"], (0, 0, 0, more_frames)),
         "strong_known": pad(item["strong_known"], (0, more_frames)),
     }

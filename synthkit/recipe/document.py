@@ -210,11 +210,12 @@ _NAMED_BY_THE_USER = frozenset(
 _ONE_OR_MORE = ("events", "background")
 _TEXT_FOR_A_MAPPING = ("clean_up", "cooccurrence")
 _ALTERNATIVES: tuple[dict[str, tuple[str, ...]], ...] = (
-    {"noise": (), "bank": ("labels", "where"), "rt60": ("drr",), "shoebox": ()},
+    {"noise": (), "bank": ("labels", "where", "files", "source_time"), "rt60": ("drr",), "shoebox": ()},
     {"path": ("table",), "manifest": (), "starter": ()},
     {"column": (), "pattern": ()},
     {"snr": ("snr_by", "snr_band"), "loudness": ()},
     {"onset": (), "pin": ()},
+    {"excerpt": (), "source_time": ()},
     {"labels": (), "cooccurrence": ()},
 )
 """Keys that exclude each other, each with the keys that go when it does."""

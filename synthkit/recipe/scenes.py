@@ -133,13 +133,15 @@ class Layer(Selection):
     """Instead of `bank`: the colour of the noise. `varied` is another rumble, hiss or hum in each clip."""
     loudness: Loudness = fixed(-50)
     """LUFS, over the whole clip."""
+    source_time: Annotated[Distribution, Within(0)] | None = None
+    """Seconds into the recording at which the layer starts. By default anywhere that holds sound."""
     fill: Literal["loop", "noise"] = "loop"
     """What a recording that is shorter than the clip does: repeat, or go on as new noise of the same spectrum."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
         self.require_one_of("bank", "noise")
-        self.require_with("bank", "labels", "where")
+        self.require_with("bank", "labels", "where", "files", "source_time")
         return self
 
     def use(self, scene: Key, number: int) -> BankUse:
@@ -190,6 +192,8 @@ class Pool(Selection):
     """Never cut these sounds: true, or a list of labels. Sources too long for the clip are not drawn."""
     excerpt: Literal["anywhere", "start"] = "anywhere"
     """Where in its source an excerpt begins: anywhere that holds sound, or at the start, whatever is there."""
+    source_time: Annotated[Distribution, Within(0)] | None = None
+    """Instead of `excerpt`: seconds into the file or the region at which it begins. Shorter sources are not drawn."""
     overhang: bool = False
     """As in DESED, the clip's edges cut sounds off. A source longer than the clip shows its onset or its offset."""
     onset: Annotated[Distribution, Within(0)] | None = None
@@ -236,7 +240,11 @@ class Pool(Selection):
         for first, second in (("snr", "loudness"), ("onset", "pin"), ("labels", "cooccurrence")):
             if getattr(self, first) is not None:
                 self.require_one_of(first, second)
-        for other in ("duration", "onset", "pin", "bout") if self.overhang else ():
+        if self.source_time and (self.whole or self.excerpt == "start"):
+            raise BadKeyError(
+                "source_time", "decides where an excerpt begins, so `whole` and `excerpt` cannot"
+            )
+        for other in ("duration", "onset", "pin", "bout", "source_time") if self.overhang else ():
             if getattr(self, other) is not None:
                 raise BadKeyError("overhang", f"decides each event's length and place, so `{other}` cannot")
         if self.unit != "event" and not self.gives_labels:
@@ -261,14 +269,16 @@ class Pool(Selection):
         return self.labelled and not self.decoys
 
     def use(self, key: Key) -> BankUse:
-        selection = Selection(bank=self.bank, labels=self.labels, where=self.where)
+        selection = Selection(bank=self.bank, labels=self.labels, where=self.where, files=self.files)
         if self.cooccurrence:
             leads = {label: lead for label, lead in self.cooccurrence.items() if lead.weight}
             others = (
                 label for lead in leads.values() for label, weight in (lead.others or {}).items() if weight
             )
             labels = dict.fromkeys((*leads, *others), 1.0)
-            selection = CooccurringSelection(bank=self.bank, labels=labels, where=self.where)
+            selection = CooccurringSelection(
+                bank=self.bank, labels=labels, where=self.where, files=self.files
+            )
         return BankUse(selection, "decoys" if self.decoys else _ROLES[self.unit], key)
 
 

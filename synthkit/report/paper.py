@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, cycle
+from typing import Any
 
 from synthkit.report.charts import LineChart
 from synthkit.report.results import Json, factor_charts
@@ -25,7 +26,7 @@ _ESCAPES = str.maketrans(
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _INCHES = (3.4, 2.6)
 """A column of a two-column paper."""
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 8,
     "text.parse_math": False,
     "text.usetex": False,
@@ -118,7 +119,7 @@ def _figure(chart: LineChart, kind: str) -> bytes:
         for name, marker in zip(chart.series, cycle("osD^vPX"), strict=False):
             dots = [(chart.x.low + span * across, point) for point, across in chart.dots(name, most=None)]
             dots.sort(key=lambda dot: dot[0])
-            style = {
+            style: dict[str, Any] = {
                 "marker": marker,
                 "markersize": 3,
                 "linewidth": 1,
@@ -137,7 +138,12 @@ def _figure(chart: LineChart, kind: str) -> bytes:
             axes.tick_params("x", labelrotation=30)
         axes.grid(axis="y", linewidth=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-        legend = {"loc": "outside upper center", "frameon": False, "fontsize": 7, "columnspacing": 1}
+        legend: dict[str, Any] = {
+            "loc": "outside upper center",
+            "frameon": False,
+            "fontsize": 7,
+            "columnspacing": 1,
+        }
         figure.legend(lines, list(chart.series), ncols=2 + (max(map(len, chart.series)) < 16), **legend)
         undated = {"CreationDate" if kind == "pdf" else "Date": None}
         figure.savefig(file := io.BytesIO(), format=kind, metadata=undated)

@@ -52,7 +52,7 @@ class RoomSettings(Selection):
                 others.update(TypeAdapter(dict[str, kind]).validate_python({name: settings}))
         self.require_one_of("rt60", "bank", "shoebox", *others)
         self.require_with("rt60", "drr")
-        self.require_with("bank", "labels", "where")
+        self.require_with("bank", "labels", "where", "files")
         return self
 
     @cached_property

@@ -12,6 +12,7 @@ import numpy as np
 
 from synthkit.augment import Context
 from synthkit.banks.catalog import Catalog
+from synthkit.banks.settings import BankUse
 from synthkit.banks.sources import Source, background_excerpt
 from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, random_stream, stable_hash
@@ -19,10 +20,12 @@ from synthkit.dsp.noise import POSITIONS
 from synthkit.errors import Key, SettingError
 from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, Position, Seconds
 from synthkit.recipe import Recipe
+from synthkit.recipe.scenes import Layer
 from synthkit.rooms import RoomPool
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.place import Limit, Placement, place
 from synthkit.scenes.pools import ROUNDING, EventGroup, PoolPlanner
+from synthkit.scenes.source_times import excerpt_at, reached_by
 
 _lock = RLock()
 
@@ -67,8 +70,15 @@ class ScenePlanner:
         self.duration = scene.duration or recipe.audio.duration
         self._rate = recipe.audio.sample_rate
         self._noise_seed = stable_hash("noise", recipe.seed, split) >> 32
+
+        def sources_of(layer: Layer, use: BankUse) -> Weighted[Source]:
+            choices = catalog.choices(use, split)
+            return replace(
+                choices, sources=reached_by(layer.source_time, choices.sources, use.key)
+            ).weighted()
+
         self.layers = [
-            (layer, catalog.choices(layer.use(key, at), split).weighted() if layer.bank else None)
+            (layer, sources_of(layer, layer.use(key, at)) if layer.bank else None)
             for at, layer in enumerate(scene.background)
         ]
         self.pools = [
@@ -127,9 +137,13 @@ class ScenePlanner:
                 continue
             source = sources.pick(which)
             length = min(duration, max(math.floor(source.duration * rate), 1) / rate)
-            start, length = background_excerpt(source, length, where)
+            if layer.source_time:
+                (start, length), where = excerpt_at(layer.source_time, source, length, where), 0.0
+                length = min(duration, to_samples(length, rate) / rate)
+            else:
+                start, length = background_excerpt(source, length, where)
             start, phase = to_samples(start, rate) / rate, round(where, 6) if length < duration else 0.0
-            seed = int(where * 2**32) if layer.fill == "noise" else None
+            seed = int((which if layer.source_time else where) * 2**32) if layer.fill == "noise" else None
             yield BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase, seed)
 
     def placed(

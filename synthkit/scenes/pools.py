@@ -16,6 +16,7 @@ from synthkit.errors import SettingError
 from synthkit.plan import EventPlan, Seconds
 from synthkit.recipe import Recipe
 from synthkit.scenes.classes import Ambiences, pool_choices, with_calls
+from synthkit.scenes.source_times import excerpt_at, reached_by
 
 Pin = Literal["start", "end", "both"] | None
 
@@ -78,6 +79,7 @@ class PoolPlanner:
         choices = pool_choices(pool, self.key, catalog, context.split, classes)
         self._ambiences = Ambiences(catalog.banks[pool.bank].sources.get("events", ()), recipe.labels)
         self.sources = self._ambiences.usable(choices.sources, pool, self.key, context.split)
+        self.sources = reached_by(pool.source_time, self.sources, self.key)
         relative = recipe.scenes[scene].background and pool.loudness is None
         self._level = (pool.snr or _DEFAULT_SNR) if relative else (pool.loudness or _DEFAULT_LOUDNESS)
         self._level_by: Literal["loudness", "rms", "band", "absolute"]
@@ -184,6 +186,10 @@ class PoolPlanner:
             if not pool.duration.mass(0, high):
                 return None
             duration = min(duration, pool.duration.at(drawn.duration, high=high))
+        if pool.source_time:
+            start, duration = excerpt_at(
+                pool.source_time, source, min(duration, longest + 1 / rate), drawn.excerpt
+            )
 
         # One that fills the clip takes a sample too many, since a stretch can skip the exact length.
         most = max(math.floor(longest * rate) + fills, 1)
@@ -202,7 +208,7 @@ class PoolPlanner:
         on_call = self._ambiences.left_out(source, name)
         if pool.excerpt == "start":
             start = source.excerpt_start(duration, 0.0, on_call) if on_call else source.start
-        else:
+        elif not pool.source_time:
             start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt), on_call)
         mode = "extent" if source.ref.region else self._ambiences.labelling.of(name).mode
         co_labels = self._co_labels(source, start, duration) if source.co_labels else ()

@@ -44,7 +44,7 @@ def write_clips(
         write_audio(path, clip.audio, clip.sample_rate, layout.bit_depth)
         rendered.append((plan, _without_sound(clip), names))
     for plan, clip, names in rendered:
-        text, jams, rows = _labels(clip, plan, layout, recordings_in(plan), names)
+        text, jams, rows = label_files(clip, plan, layout, recordings_in(plan), names)
         for suffix, content in (".txt", text), (".jams", jams):
             write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
             files.append(path)
@@ -75,7 +75,7 @@ def write_tar(
         for clip in clips:
             plan, names = clip.plan, stem_names(clip.stems) if stems else None
             assert plan
-            text, jams, rows = _labels(clip, plan, layout, recordings_in(plan), names)
+            text, jams, rows = label_files(clip, plan, layout, recordings_in(plan), names)
             audio = encoded_audio(clip.audio, clip.sample_rate, layout.audio_format, layout.bit_depth)
             add(name := f"{plan.id}.{layout.audio_format}", audio)
             offset = file.tell() - len(audio) - -len(audio) % tarfile.BLOCKSIZE
@@ -90,7 +90,7 @@ def write_tar(
     return written
 
 
-def _labels(
+def label_files(
     clip: Clip, plan: Plan, layout: Layout, recordings: list[tuple[str, str]], stems: list[str] | None
 ) -> tuple[bytes, bytes, Rows]:
     """A clip's label file, its JAMS and its rows. Its record is the plan, and what rendering that gave."""

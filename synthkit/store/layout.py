@@ -132,12 +132,14 @@ def _stems_by_their_look(folder: Path) -> list[Path]:
     return [found[key] for role in roles for key in takewhile(found.__contains__, zip(repeat(role), count()))]
 
 
-def stem_names(stems: Iterable[Stem]) -> list[str]:
+def in_stem_name(label: str) -> str:
     """A label is cut down to what any file system takes; the JAMS has it whole."""
+    return _UNSAFE.sub("_", label)[:48]
+
+
+def stem_names(stems: Iterable[Stem]) -> list[str]:
     numbers: defaultdict[str, Iterator[int]] = defaultdict(count)
-    return [
-        f"{stem.role}{next(numbers[stem.role])}_{_UNSAFE.sub('_', stem.label)[:48]}.wav" for stem in stems
-    ]
+    return [f"{stem.role}{next(numbers[stem.role])}_{in_stem_name(stem.label)}.wav" for stem in stems]
 
 
 def refuse_newer(place: object, version: Any) -> None:

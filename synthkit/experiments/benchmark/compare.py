@@ -145,9 +145,9 @@ def _detections(cell: Cell, classes: Sequence[str], label: int) -> Detections:
 
 def _row(label: str | None, scores: _Scores, baseline: _Scores | None, first_system: _Scores | None) -> Json:
     def less(other: _Scores | None) -> Json | None:
-        return other and {
-            name: _estimate(name, own, other[label][name]) for name, own in scores[label].items()
-        }
+        if other is None:
+            return None
+        return {name: _estimate(name, own, other[label][name]) for name, own in scores[label].items()}
 
     values = {name: _estimate(name, own) for name, own in scores[label].items()}
     return {"scores": values, "differences": less(baseline), "system_differences": less(first_system)}
