@@ -8,8 +8,9 @@ from itertools import chain, compress
 
 from synthkit.banks.bank import Bank, gaps_between
 from synthkit.banks.groups import add_groups
-from synthkit.banks.index import BankIndex
+from synthkit.banks.index import BankFile, BankIndex
 from synthkit.banks.listing import by_key, matching
+from synthkit.banks.phrases import Interval
 from synthkit.banks.settings import BankSettings, BankUse, Role
 from synthkit.banks.sources import Source
 from synthkit.banks.splits import Division, time_part
@@ -120,24 +121,30 @@ class Catalog:
         """How many independent recordings they come from."""
         return len({self.units[source.recording] for source in sources if source.recording in self.units})
 
+    def spans(self, recording: BankFile, split: str) -> list[Interval]:
+        """The parts of a usable recording that a split may use."""
+        bank, unit = self.banks[recording.bank], self.units.get(recording)
+        method = bank.settings.split.by
+        if method != "shared" and not (unit and (method == "time" or unit.split == split)):
+            return []
+        share = self._shares[bank.name][split] if method == "time" else (0.0, 1.0)
+        return gaps_between(
+            bank.avoided.get(recording, ()), *time_part(share, bank.probes[recording].info.duration)
+        )
+
     def in_split(self, sources: Iterable[Source], split: str) -> list[Source]:
         """Those of one bank's sources, or the parts of them, that a split may use."""
         if not (sources := list(sources)):
             return []
         bank = self.banks[sources[0].ref.bank]
-        method, avoided = bank.settings.split.by, bank.avoided
-        if method == "time":
-            sources = [source for source in sources if source.recording in self.units]
-        elif method != "shared":
-            sources = [s for s in sources if (unit := self.units.get(s.recording)) and unit.split == split]
-        if method != "time" and not avoided:
+        if bank.settings.split.by == "shared" and not bank.avoided:
             return sources
-        share = self._shares[bank.name][split] if method == "time" else (0.0, 1.0)
+        if bank.settings.split.by != "time" and not bank.avoided:
+            return [s for s in sources if (unit := self.units.get(s.recording)) and unit.split == split]
         whole_only = {source for role in ("events", "decoys") for source in bank.sources.get(role, ())}
         parts = []
         for source in sources:
-            own = time_part(share, source.span.probe.info.duration)
-            for start, end in gaps_between(avoided.get(source.recording, ()), *own):
+            for start, end in self.spans(source.recording, split):
                 if start <= source.start and source.end <= end:
                     parts.append(source)
                 elif not (source.ref.region and source in whole_only) and (part := source.part(start, end)):

@@ -39,6 +39,10 @@ def init(
     backgrounds: Annotated[
         Path | None, typer.Option(metavar="FOLDER", help="Recordings without the events, to place them in.")
     ] = None,
+    unlabelled: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Audio from the same places, in which targets may sound."),
+    ] = None,
     reviewed: Annotated[
         str | None,
         typer.Option(metavar="all|PATH", help="The spans in which every target is labelled, or `all`."),
@@ -53,6 +57,7 @@ def init(
         folder,
         out,
         backgrounds=backgrounds,
+        unlabelled=unlabelled,
         reviewed=reviewed,
         columns=columns_from(columns),
         overwrite=overwrite,

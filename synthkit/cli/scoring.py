@@ -36,6 +36,9 @@ def print_trained(scores: Mapping[str, Any], training: Mapping[str, Any], folder
         f"the model of step {training['best_step']:,} is in {folder}\n"
     )
     names = in_reading_order(scores)
+    if names == ["train_synthetic"]:
+        print(*scores[names[0]]["notes"][-1:])
+        return
     if "segment" in scores[names[0]]:
         print_scores(scores[names[0]], f"Scores of {names[0]}")
         print()

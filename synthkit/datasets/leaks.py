@@ -111,10 +111,18 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
 
 def recipe_recordings(recipe: Recipe, split: str, *others: Recordings) -> dict[str, Recordings]:
     """The recipe's `recordings` of one split, by name. No two splits may share any of them, or of the `others`."""
-    sets = {name: Recordings(settings) for name, settings in recipe.recordings.items()}
-    if sets or others:
-        check_splits([*others, *sets.values()], open_catalog(recipe) if recipe.scenes else None)
+    catalog = open_catalog(recipe) if (recipe.recordings or others) and any(recipe.uses()) else None
+    sets = open_recordings(recipe, catalog)
+    # The catalog has divided its banks' own recordings already.
+    check_splits([*others, *(each for each in sets.values() if not each.settings.bank)], catalog)
     return {name: each for name, each in sets.items() if each.split == split}
+
+
+def open_recordings(recipe: Recipe, catalog: Catalog | None = None) -> dict[str, Recordings]:
+    """All the recipe's `recordings`, by name, with no check for leaks."""
+    if any(each.bank for each in recipe.recordings.values()):
+        catalog = catalog or open_catalog(recipe)
+    return {name: Recordings(settings, catalog=catalog) for name, settings in recipe.recordings.items()}
 
 
 def _leak(uses: list[_SplitFile], cause: str) -> SynthkitError:

@@ -17,7 +17,8 @@ from pydantic import ValidationError
 
 from synthkit.augment.erasure import after_resampling
 from synthkit.augment.timeline import window
-from synthkit.banks.bank import gaps_between, labelled_stretch, merge_intervals
+from synthkit.banks.bank import free_stretches, gaps_between, labelled_stretch, merge_intervals
+from synthkit.banks.catalog import Catalog
 from synthkit.banks.listing import audio_files
 from synthkit.banks.phrases import Interval
 from synthkit.clip import END_TOLERANCE, Clip, Event, NotFiniteError, Supervision, merge_overlaps, to_samples
@@ -114,11 +115,17 @@ class Recordings(ClipSource):
     Each clip is one of `files`, at its own rate. `RecordingWindows` cuts them up.
     """
 
-    def __init__(self, settings: RecordingsSettings, read: Reader = read_annotations) -> None:
+    def __init__(
+        self, settings: RecordingsSettings, read: Reader = read_annotations, catalog: Catalog | None = None
+    ) -> None:
         self.settings, self.split = settings, settings.split
-        self.files: list[Recording] = list(_read(settings, read))
+        self.place = settings.audio or f"bank {settings.bank!r}"
+        """How messages name them."""
+        self.files: list[Recording] = list(
+            _of_bank(settings, catalog) if settings.bank else _read(settings, read)
+        )
         if not self.files:
-            raise SynthkitError(f"{settings.audio}: no recording has a span that is labelled and reviewed")
+            raise SynthkitError(f"{self.place}: no recording has a span that is labelled and reviewed")
         self.classes = sorted({event.label for file in self.files for event in file.events})
         self.channels = max(file.info.channels for file in self.files)
         self.scenes = sorted({file.scene for file in self.files if file.scene})
@@ -135,7 +142,7 @@ class Recordings(ClipSource):
         rates = sorted({file.info.sample_rate for file in self.files})
         if len(rates) > 1:
             raise SynthkitError(
-                f"{self.settings.audio}: the files have rates of {some_of(rates)} Hz; give a `sample_rate`"
+                f"{self.place}: the files have rates of {some_of(rates)} Hz; give a `sample_rate`"
             )
         return rates[0]
 
@@ -153,7 +160,7 @@ class Recordings(ClipSource):
         if strangers := [label for label in self.classes if label not in classes]:
             others = f" (also {some_of(map(repr, strangers[1:]))})" if strangers[1:] else ""
             raise SynthkitError(
-                f"{self.settings.labels}: {unknown('class', strangers[0], classes)}{others} "
+                f"{self.settings.labels or self.place}: {unknown('class', strangers[0], classes)}{others} "
                 "Add it to the classes, or list it under the recordings' `rename` or `ignore`."
             )
 
@@ -221,8 +228,29 @@ def _strong(path: Path, names: list[str], read: Reader, columns: ColumnMap) -> A
     return matched
 
 
+def _of_bank(settings: RecordingsSettings, catalog: Catalog | None) -> Iterator[Recording]:
+    if not catalog or not (bank := catalog.banks[settings.bank or ""]).index.annotated:
+        raise SynthkitError(f"bank {settings.bank!r}: recordings need a recipe's bank that has annotations")
+    for file, probe in bank.probes.items():
+        end, rows = probe.info.duration, file.annotations
+        doubts = [each for each, _ in rows if not each.is_sure]
+        usable = free_stretches(doubts, bank.reviewed(file))
+        unreviewed = _united([*_gaps(usable, end), *_gaps(catalog.spans(file, settings.split), end)], end)
+        marks = (
+            Event(bank.index.label_of(row), each.onset, min(each.offset, end), band=each.band)
+            for each, row in rows
+            if each not in file.unwanted and each.onset < end
+        )
+        recording = Recording(
+            file.file, file.path, probe.info, "strong", _as_classes(marks, settings), unreviewed
+        )
+        if recording.reviewed:
+            yield replace(recording, scene=settings.scene)
+
+
 def _read(settings: RecordingsSettings, read: Reader) -> Iterator[Recording]:
     audio = settings.audio
+    assert audio
     if not audio.exists():
         raise SynthkitError(f"{audio}: no such recording or folder")
     paths = {name: audio / name for name in audio_files(audio)} if audio.is_dir() else {audio.name: audio}
@@ -339,6 +367,8 @@ class RecordingWindows(ClipSource):
         self.sample_rate, self.channels, self.varies, self.seed = sample_rate, channels, random, seed
         self.classes, self.scenes, self.split = recordings.classes, recordings.scenes, recordings.split
         self._on_events = recordings.settings.on_events
+        # What a bank withholds may be another split's, so it must not even sound behind a mask.
+        self._longest_gap = 0.0 if recordings.settings.bank else duration / 2
         self._regions = [region for file in recordings.files for region in self._regions_of(file)]
         self._firsts = np.cumsum([0, *map(self._tiles, self._regions)])
         self._events = self._events_by_class() if self._on_events else []
@@ -352,7 +382,7 @@ class RecordingWindows(ClipSource):
                 f"{file.path}: lasts {file.duration:.0f} s, but weak labels need the whole recording in one "
                 f"item, and the limit is {LONGEST_WEAK:g} s; cut it into tagged clips, or label its times"
             )
-        spans = merge_overlaps((Event("", *span) for span in file.reviewed), self.duration / 2)
+        spans = merge_overlaps((Event("", *span) for span in file.reviewed), self._longest_gap)
         return [_Region(file, span.onset, span.offset) for span in spans]
 
     def _tiles(self, region: _Region) -> int:

@@ -1,7 +1,6 @@
 """The main job: a dataset, a detector, its scores and a report."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from synthkit.datasets import Dataset, generate
 from synthkit.datasets.generation import refuse_mistakes
 from synthkit.errors import SettingError
 from synthkit.learn.loop import read_log
-from synthkit.learn.scoring import OUTCOMES, excerpt_of, held_out_sets
+from synthkit.learn.scoring import OUTCOMES, excerpt_of
 from synthkit.learn.setup import TrainingSetup, prepare_training
 from synthkit.learn.training import SETTINGS, Trained, check_model_dir, run_training
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
@@ -67,7 +66,7 @@ def run(
             remove_own([results_file, page])
         summary = generate(recipe, data, jobs=jobs, overwrite=overwrite, progress=progress)
         # Training draws its clips from the recipe, the first pass being the dataset's. Scores are of the files.
-        setup = replace(setup, held_out=held_out_sets(recipe, Dataset(data).classes, data))
+        setup = setup.scored_on(data)
         trained = run_training(setup, model, jobs=jobs, overwrite=overwrite, progress=progress)
         about = {
             "recipe": recipe.name,

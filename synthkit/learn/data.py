@@ -16,7 +16,7 @@ from torch.utils.data import Dataset, default_collate, get_worker_info
 
 from synthkit.clip import Clip, to_samples
 from synthkit.datasets import reader
-from synthkit.datasets.leaks import recipe_recordings
+from synthkit.datasets.leaks import open_recordings, recipe_recordings
 from synthkit.datasets.recordings import Recordings, RecordingWindows
 from synthkit.datasets.separation import StemRows, StemsBy
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
@@ -296,7 +296,7 @@ def _classes_and_scenes(recipe: Recipe) -> tuple[list[str], list[str]]:
     if recipe.scenes:
         with recipe.locating_errors():
             return find_classes(recipe, open_catalog(recipe)), list(recipe.scenes)
-    sets = [Recordings(settings) for settings in recipe.recordings.values()]
+    sets = open_recordings(recipe).values()
     classes = recipe.labels.classes or sorted({name for each in sets for name in each.classes})
     return list(classes), sorted({name for each in sets for name in each.scenes})
 
@@ -316,7 +316,7 @@ def _check_recordings(
 ) -> None:
     if spelled_as_in([recordings.split], split) != recordings.split:
         raise SynthkitError(
-            f"{recordings.settings.audio}: these recordings are in the split {recordings.split!r}, "
+            f"{recordings.place}: these recordings are in the split {recordings.split!r}, "
             f"not {split!r}; give each split its own, with `split`"
         )
     if classes is not None:

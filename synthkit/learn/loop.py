@@ -53,7 +53,9 @@ _MAX_GRADIENT_NORM = 1.0
 _OUR_ERROR = re.compile(r".*^synthkit\.[\w.]+Error: (.*)", re.MULTILINE | re.DOTALL)
 
 
-def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
+def fit(
+    setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool, title: str = "Training"
+) -> None:
     """Train until the checkpoint in `folder` is the last one."""
     from lightning.fabric import Fabric
     from lightning.fabric.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
@@ -75,7 +77,7 @@ def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) 
         )
         try:
             # Fabric cannot pass a frozen dataclass as an argument.
-            fabric.launch(partial(_fit_rank, setup, folder, hardware, progress))
+            fabric.launch(partial(_fit_rank, setup, folder, hardware, title if progress else ""))
         except Exception as error:
             # torch reports an error in another process as the text of its traceback.
             if ours := _OUR_ERROR.match(str(error)):
@@ -83,9 +85,9 @@ def fit(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) 
             raise
 
 
-def _fit_rank(setup: TrainingSetup, folder: Path, hardware: Hardware, shown: bool, fabric: "Fabric") -> None:
+def _fit_rank(setup: TrainingSetup, folder: Path, hardware: Hardware, title: str, fabric: "Fabric") -> None:
     with torch_threads(hardware.threads):
-        _Loop(fabric, setup, hardware).run(folder, shown and fabric.is_global_zero)
+        _Loop(fabric, setup, hardware).run(folder, title if fabric.is_global_zero else "")
     if hardware.devices > 1:
         # Gloo's threads abort the process if they still hold tensors when Python exits. They are joined once
         # nothing refers to their group, and the DDP wrapper does, from within a cycle.
@@ -130,8 +132,9 @@ class _Loop:
         self.student = fabric.setup_module(_Student(self.model).train())
         optimiser = MuonAdamW(self.model, self.settings.weight_decay, muon, dtype)
         self.optimiser = cast(Optimizer, fabric.setup_optimizers(optimiser))
-        validate = setup.held_out[setup.validate]
-        self.examples = validation_examples(validate, setup.config) if fabric.is_global_zero else []
+        self.last_step = setup.last_step or self.settings.steps
+        checked = setup.checked_on if fabric.is_global_zero else None
+        self.examples = validation_examples(checked, setup.config) if checked else []
         self.best: dict[str, Tensor] = {}
         self.log: list[Row] = []
 
@@ -143,9 +146,10 @@ class _Loop:
         scores = [row["validation"] for row in self.log]
         # Scores of 0 mean that the validate split has nothing to find, so it cannot tell when to stop.
         without_gain = len(scores) - 1 - scores.index(max(scores)) if any(scores) else 0
-        return self.step >= self.settings.steps or without_gain >= (self.settings.patience or math.inf)
+        return self.step >= self.last_step or without_gain >= (self.settings.patience or math.inf)
 
-    def run(self, folder: Path, progress: bool) -> None:
+    def run(self, folder: Path, title: str) -> None:
+        """Without a `title`, no progress is shown."""
         setup, settings, model, leads = self.setup, self.settings, self.model, self.fabric.is_global_zero
         if (folder / CHECKPOINT).exists():
             self.resume(folder)
@@ -161,7 +165,7 @@ class _Loop:
             collate_fn=partial(_with_features, model.frontend, model.pool) if on_cpu else collate,
         )
         batches = iter(loader)
-        with progress_bar("Training", settings.steps, progress, self.step) as advance:
+        with progress_bar(title, self.last_step, bool(title), self.step) as advance:
             while not self.is_finished():
                 self.log.append(self.train_and_validate(batches, advance))
                 if best_row(self.log) is self.log[-1]:
@@ -173,7 +177,7 @@ class _Loop:
     def train_and_validate(self, batches: Iterator[Batch], advance: Callable[[float], None]) -> Row:
         fabric, settings, first = self.fabric, self.settings, self.step
         between_checks = settings.check_every or min(max(math.ceil(settings.steps / 8), 50), 1000)
-        count = min(between_checks, settings.steps - first)
+        count = min(between_checks, self.last_step - first)
         total, waited = torch.zeros(len(LOSSES), device=fabric.device), 0.0
         began = ready = time.perf_counter()
         for step, batch in enumerate(islice(batches, count), first):
@@ -183,7 +187,7 @@ class _Loop:
             ready = time.perf_counter()
         if not total.isfinite().all():
             raise SynthkitError(f"the loss is not finite by step {first + count}; lower train.learning_rate")
-        validation = validation_metric(self.average, self.examples) if fabric.is_global_zero else 0.0
+        validation = validation_metric(self.average, self.examples) if self.examples else 0.0
         return {
             "step": first + count,
             "seconds": (self.log[-1]["seconds"] if self.log else 0) + time.perf_counter() - began,

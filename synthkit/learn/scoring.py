@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from synthkit.banks.listing import by_key
 from synthkit.clip import Clip, Event, merge_overlaps, table_events, to_samples
 from synthkit.datasets import Dataset, Soundscapes
 from synthkit.datasets.leaks import recipe_recordings
@@ -36,7 +37,7 @@ from synthkit.postprocessing import postprocess
 from synthkit.recipe import Recipe
 from synthkit.runtime.progress import progress_bar
 
-TRAIN = "train"
+TRAIN, CROSS_VALIDATION, TRAIN_SYNTHETIC = "train", "cross_validation", "train_synthetic"
 _VALIDATED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
 _VALIDATED_PIECE: Seconds = 60
@@ -207,14 +208,26 @@ def _predictions(model: Detector, examples: Iterable[Example], advance: Callable
     return Predictions(labels, list(predict_frames(model, readers())))
 
 
+def thinned(spans: list[Span], seconds: Seconds) -> list[Span]:
+    """Evenly spread pieces that last about so long in all. Where events are rare, those with one get up to half."""
+    if (total := sum(end - start for _, _, start, end in spans)) <= seconds:
+        return spans
+    pieces: list[Span] = []
+    for name, file, start, end in spans:
+        edges = np.linspace(start, end, math.ceil((end - start) / _VALIDATED_PIECE) + 1).tolist()
+        pieces += [(name, file, *piece) for piece in pairwise(edges)]
+    kinds = by_key((bool(piece[1].events_in(piece[2], piece[3] - piece[2])), piece) for piece in pieces)
+    count, eventful = max(round(len(pieces) * seconds / total), 1), len(kinds.get(True, ()))
+    taken = min(max(math.ceil(count / 2), count * eventful // len(pieces)), eventful)
+    counts = {True: taken, False: min(count - taken, len(pieces) - eventful)}
+    return [own[at * len(own) // counts[kind]] for kind, own in kinds.items() for at in range(counts[kind])]
+
+
 def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:
     """An evenly spread part of a set, small enough to score often."""
-    if isinstance(held_out, RealSet) and held_out.seconds > _VALIDATED:
-        pieces = []
-        for name, file, start, end in held_out.spans:
-            edges = np.linspace(start, end, math.ceil((end - start) / _VALIDATED_PIECE) + 1).tolist()
-            pieces += [(name, file, *piece) for piece in pairwise(edges)]
-        held_out = replace(held_out, spans=pieces)
+    if isinstance(held_out, RealSet):
+        held_out = replace(held_out, spans=thinned(held_out.spans, _VALIDATED))
+        return [held_out.example(number, config) for number in range(len(held_out))]
     count = min(max(round(len(held_out) * _VALIDATED / held_out.seconds), 1), len(held_out))
     return [held_out.example(number * len(held_out) // count, config) for number in range(count)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Literal
@@ -12,13 +12,25 @@ import torch
 from synthkit import __version__
 from synthkit.banks.cache import entry_name
 from synthkit.banks.manifest import checksum
-from synthkit.datasets import Subset
-from synthkit.datasets.recordings import Recordings
+from synthkit.datasets import Dataset, Soundscapes, Subset
+from synthkit.datasets.leaks import open_recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
-from synthkit.learn.scoring import TRAIN, HeldOut, held_out_sets, synthetic_splits, usual_duration
+from synthkit.learn.folds import Fold, recipe_folds
+from synthkit.learn.scoring import (
+    CROSS_VALIDATION,
+    TRAIN,
+    TRAIN_SYNTHETIC,
+    HeldOut,
+    RealSet,
+    SyntheticSet,
+    held_out_sets,
+    synthetic_splits,
+    usual_duration,
+)
+from synthkit.learn.unlabelled import chosen_files
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.frontends import Frontend
 from synthkit.models.inference import device_named
@@ -35,6 +47,7 @@ from synthkit.store.recipes import user_code
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 Sources = list[tuple[SoundscapeDataset, float]]
 _MOST_WORKERS = 16
+_TUNING_CLIPS = 300
 _ULTRASONIC = 96_000
 """Hz. Nobody records above this rate except to capture ultrasound, so it is kept."""
 _WIDE_PITCH = 3
@@ -91,11 +104,21 @@ class TrainingSetup:
     held_out: dict[str, HeldOut]
     identity: dict[str, Any]
     """What must be the same for a training to resume."""
+    data: Path | None
+    validate: str
+    """The name of the held-out set that chooses the thresholds."""
+    checked_on: HeldOut | None
+    """What chooses the checkpoint while this model trains. Without it, the last one is kept."""
+    folds: list[Fold]
+    unlabelled: list[str]
+    """The files of `train.unlabelled` that are used."""
+    last_step: int | None = None
+    """Where training ends, if that is before the end of the schedule."""
 
-    @property
-    def validate(self) -> str:
-        """The name of the held-out set that chooses the checkpoint and the thresholds."""
-        return spelled_as_in(self.held_out, VALIDATE)
+    def scored_on(self, data: Path) -> "TrainingSetup":
+        """With the files of a generated dataset as its synthetic held-out clips."""
+        held_out = self.held_out | held_out_sets(self.recipe, Dataset(data).classes, data)
+        return replace(self, held_out=held_out, checked_on=self.checked_on and held_out[self.validate])
 
     @property
     def batch_steps(self) -> BatchSteps:
@@ -123,10 +146,14 @@ def prepare_training(
         config = _model_config(recipe, named, module)
         model = _new_model(recipe, config, module)
         held_out = held_out_sets(recipe, named.classes, data)
-        _check_validate(recipe, config, held_out[spelled_as_in(held_out, VALIDATE)])
-        audio = {"sample_rate": config.sample_rate, "channels": config.channels, "hop": model.hop}
-        pairs = recipe_datasets(recipe, TRAIN, data=data, classes=named.classes, scenes=named.scenes, **audio)
-        sources, has_teacher = _with_supervision(recipe, pairs, data)
+        validate, folds = _choose_validation(recipe, held_out)
+        _check_validate(recipe, config, held_out[validate])
+        if not config.classes and (
+            key := "folds" if folds else "unlabelled" if settings.unlabelled else None
+        ):
+            raise SettingError(("train", key), "needs a model of events, and this one learns only scenes")
+        unlabelled = chosen_files(recipe)
+        sources, has_teacher = _sources(recipe, data, config, named, model.hop)
     frontend = type(model.frontend)
     design = config.model_dump(mode="json")
     identity: dict[str, Any] = recipe.to_data() | {"design": design, "synthkit": __version__}
@@ -136,7 +163,50 @@ def prepare_training(
     banks = open_catalog(recipe).fingerprints if data is None else read_index(data)
     identity |= {"data": data and str(data.resolve()), "sounds": banks}
     identity |= _other_inputs(recipe, module, frontend)
-    return TrainingSetup(recipe, config, module, frontend, sources, has_teacher, held_out, identity)
+    if unlabelled:
+        identity["train.unlabelled"] = entry_name(list(unlabelled.items()))
+    checked_on = None if validate in (CROSS_VALIDATION, TRAIN_SYNTHETIC) else held_out[validate]
+    rest = identity, data, validate, checked_on, folds, list(unlabelled)
+    return TrainingSetup(recipe, config, module, frontend, sources, has_teacher, held_out, *rest)
+
+
+def with_recipe(setup: TrainingSetup, recipe: Recipe, data: Path | None) -> TrainingSetup:
+    """The same model, to be trained on the clips of another recipe."""
+    like = setup.sources[0][0]
+    with recipe.locating_errors():
+        sources, has_teacher = _sources(recipe, data, setup.config, like, like.hop)
+    return replace(setup, recipe=recipe, data=data, sources=sources, has_teacher=has_teacher)
+
+
+def _sources(
+    recipe: Recipe, data: Path | None, config: ModelConfig, named: SoundscapeDataset, hop: float | None
+) -> tuple[Sources, bool]:
+    audio = {"sample_rate": config.sample_rate, "channels": config.channels, "hop": hop}
+    pairs = recipe_datasets(recipe, TRAIN, data=data, classes=named.classes, scenes=named.scenes, **audio)
+    return _with_supervision(recipe, pairs, data)
+
+
+def _choose_validation(recipe: Recipe, held_out: dict[str, HeldOut]) -> tuple[str, list[Fold]]:
+    """The name of the set that chooses the thresholds, which is added to `held_out` if need be, and its folds."""
+    name = spelled_as_in(held_out, VALIDATE)
+    if not recipe.train.folds or isinstance(held_out.get(name), RealSet):
+        return name, []
+    for taken in held_out.keys() & {CROSS_VALIDATION, TRAIN_SYNTHETIC}:
+        raise SettingError(
+            ("splits",), f"`train.folds` keeps the name {taken!r} for itself; rename that split"
+        )
+    if folds := recipe_folds(recipe):
+        held_out[CROSS_VALIDATION] = RealSet([span for fold in folds for span in fold.spans], weak=False)
+        return CROSS_VALIDATION, folds
+    if name in held_out:
+        return name, []
+    if not recipe.scenes:
+        raise SettingError(("train", "folds"), "the classes have too few examples to hold any out")
+    other = recipe.with_overrides(
+        {"seed": recipe.seed + 1, f"splits.{TRAIN}": _TUNING_CLIPS, "augment": None}
+    )
+    held_out[TRAIN_SYNTHETIC] = SyntheticSet(Soundscapes(other, TRAIN), usual_duration(recipe))
+    return TRAIN_SYNTHETIC, []
 
 
 def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type) -> dict[str, Any]:
@@ -150,9 +220,9 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type)
         found["front end"] = fingerprint(frontend)
     if recipe.train.start_from:
         found["train.start_from"] = checksum(model_folder(recipe.train.start_from) / WEIGHTS)
-    for name, settings in recipe.recordings.items():
+    for name, recordings in open_recordings(recipe).items():
         # Audio may run to terabytes, so it is known by its name and header.
-        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in Recordings(settings).files]
+        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in recordings.files]
         found[f"recordings.{name}"] = entry_name(files)
     return found
 
@@ -167,7 +237,7 @@ def _check_resources(recipe: Recipe, data: Path | None) -> None:
     splits, real = synthetic_splits(recipe, data), recipe.recordings.values()
     have = {*splits, *(each.split for each in real if each.split == TRAIN or each.supervision == "strong")}
     for split, use in (TRAIN, "to learn from"), (VALIDATE, "to choose the checkpoint and the thresholds on"):
-        if spelled_as_in(have, split) not in have:
+        if spelled_as_in(have, split) not in have and not (split == VALIDATE and settings.folds):
             cause = f"training needs a split named {split!r} {use}, but has {some_of(sorted(have)) or 'none'}"
             raise SettingError(("splits",), cause) if data is None else SynthkitError(f"{data}: {cause}")
 

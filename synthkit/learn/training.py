@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NotRequired, TypedDict
 
 from synthkit.errors import SynthkitError
+from synthkit.learn.first_models import FirstModels, forget_first_models, train_first_models
 from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_checkpoint, write_log
-from synthkit.learn.scoring import OUTCOMES, outcomes, predict, score
+from synthkit.learn.scoring import CROSS_VALIDATION, OUTCOMES, TRAIN_SYNTHETIC, outcomes, predict, score
 from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
+from synthkit.learn.unlabelled import TABLE
 from synthkit.metrics import Evaluation, SceneResult
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
@@ -21,6 +23,13 @@ from synthkit.runtime.output import Marker, OutputDir
 from synthkit.runtime.workers import worker_count
 
 SETTINGS, SCORES = "training.json", "scores.json"
+_TUNED_HERE = "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
+_NOTES = {
+    CROSS_VALIDATION: "Each recording was scored by a first model that had not trained on it. The thresholds were "
+    "chosen on these scores, and the final model has trained on all this audio, so this is not a test score.",
+    TRAIN_SYNTHETIC: "The classes have too few examples to hold any out. These clips are made of the training "
+    "sounds and only choose the thresholds. Their scores say nothing about new recordings.",
+}
 
 
 class Scores(Evaluation):
@@ -45,8 +54,9 @@ class TrainingSummary(TypedDict):
         parameters: The number of weights.
         steps: The optimiser steps that were taken.
         best_step: The step whose weights were kept.
-        stopped_early: Whether `train.patience` ended the training.
-        seconds: The time of the steps and validations.
+        stopped_early: Whether `train.patience` or cross-validation ended the training.
+        seconds: The time of the steps and validations, with those of any first models.
+        first_steps: The steps of all first models together. A model of format 1 may lack this key.
         mean_teacher: Whether a mean teacher learnt from unlabelled audio.
         tuned_for: The recipe's `train.tune`.
         hardware: The `accelerator`, `devices`, `precision`, `workers` and `threads`.
@@ -58,6 +68,7 @@ class TrainingSummary(TypedDict):
     best_step: int
     stopped_early: bool
     seconds: float
+    first_steps: NotRequired[int]
     mean_teacher: bool
     tuned_for: Json
     hardware: Json
@@ -128,7 +139,7 @@ class _ModelDir(OutputDir):
         return marker
 
     def files(self, marker: Marker) -> list[Path]:
-        return [self.path / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG)]
+        return [self.path / name for name in (DESCRIPTION, WEIGHTS, SCORES, OUTCOMES, CHECKPOINT, LOG, TABLE)]
 
 
 def check_model_dir(setup: TrainingSetup, folder: Path, overwrite: bool) -> OutputDir:
@@ -151,22 +162,26 @@ def run_training(
         if (folder / WEIGHTS).exists() and not (folder / CHECKPOINT).exists():
             output.refuse_losses(results)
         if not all(path.exists() for path in results):
-            fit(setup, folder, hardware, progress)
+            first = train_first_models(setup, folder, hardware, progress)
+            fit(first.final, folder, hardware, progress)
             with torch_threads(worker_count(jobs)):
-                _finish(setup, folder, hardware, progress)
+                _finish(setup, first, folder, hardware, progress)
+        forget_first_models(folder)
         (folder / CHECKPOINT).unlink(missing_ok=True)
     model = load_model(folder, setup.module)
     return Trained(model, read_json(folder / SCORES), read_json(folder / DESCRIPTION)["training"])
 
 
-def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> None:
+def _finish(
+    setup: TrainingSetup, first: FirstModels, folder: Path, hardware: Hardware, progress: bool
+) -> None:
     settings, classes = setup.recipe.train, setup.config.classes
     parts, log, _ = read_checkpoint(folder)
     write_log(folder, log)  # a kill may have come between the last checkpoint and its line
     model = setup.new_model()
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)
-    validate = predict(model, setup.held_out[setup.validate], "Tuning on validate", progress)
+    validate = first.predictions or predict(model, setup.held_out[setup.validate], "Tuning", progress)
     if classes:
         references = [known.events for known in validate.labels]
         model.postprocessing = tune(validate.scores, references, model.hop, settings.tuning)
@@ -180,8 +195,7 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
         if classes and not held_out.weak:
             found = postprocessed(model, predicted.predictions)
             errors[name] = outcomes(predicted.labels, found, classes, predicted.provenance(held_out.audio))
-    note = "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
-    scores[setup.validate].setdefault("notes", []).append(note)
+    scores[setup.validate].setdefault("notes", []).append(_NOTES.get(setup.validate, _TUNED_HERE))
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, errors)
     training: TrainingSummary = {
@@ -190,7 +204,8 @@ def _finish(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bo
         "steps": int(log[-1]["step"]),
         "best_step": int(best_row(log)["step"]),
         "stopped_early": log[-1]["step"] < settings.steps,
-        "seconds": log[-1]["seconds"],
+        "seconds": log[-1]["seconds"] + first.seconds,
+        "first_steps": first.steps,
         "mean_teacher": setup.has_teacher,
         "tuned_for": settings.tuning.model_dump(),
         "hardware": asdict(hardware),

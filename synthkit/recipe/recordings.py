@@ -9,12 +9,16 @@ from synthkit.clip import Supervision
 from synthkit.formats.cuts import is_cuts
 from synthkit.settings import BadKeyError, Name, PathSetting, Settings
 
+_OF_FILES = ("labels", "columns", "reviewed", "unreviewed_labels", "unlisted", "past_end")
+
 
 class RecordingsSettings(Settings):
     """Real recordings of your own, of any length, to train on or to be scored on."""
 
-    audio: PathSetting
+    audio: PathSetting | None = None
     """A recording, a folder of them, or lhotse's cuts, which are then also the `labels`."""
+    bank: Name | None = None
+    """Instead of `audio` and `labels`: an annotated bank. These are its reviewed spans in `split`, as they are."""
     labels: PathSetting | None = None
     """A table of events or a folder of one label file per recording; for weak labels, a table of classes."""
     columns: ColumnsSetting = Field(default_factory=dict)
@@ -46,17 +50,21 @@ class RecordingsSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _strong_if_labelled(cls, data: Any) -> Any:
-        if (
-            isinstance(data, dict)
-            and is_cuts(data.get("audio"))
-            and data.get("supervision", "strong") == "strong"
-        ):
+        if not isinstance(data, dict):
+            return data
+        if is_cuts(data.get("audio")) and data.get("supervision", "strong") == "strong":
             data = {"reviewed": "all"} | data | {"labels": data.get("labels") or data["audio"]}
-        return {"supervision": "strong"} | data if isinstance(data, dict) and data.get("labels") else data
+        return {"supervision": "strong"} | data if data.get("labels") or data.get("bank") else data
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if self.supervision != "none" and self.labels is None:
+        self.require_one_of("audio", "bank")
+        for key in _OF_FILES if self.bank else ():
+            if getattr(self, key) != (type(self).model_fields[key].get_default(call_default_factory=True)):
+                raise BadKeyError(key, "has no meaning with `bank`, whose own settings say how it is read")
+        if self.bank and self.supervision != "strong":
+            raise BadKeyError("supervision", "a bank's recordings have strong labels")
+        if self.supervision != "none" and not (self.labels or self.bank):
             raise BadKeyError("supervision", f"{self.supervision} supervision needs `labels`")
         for key in ("reviewed", "unreviewed_labels", "on_events"):
             if self.supervision != "strong" and getattr(self, key):

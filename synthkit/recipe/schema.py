@@ -15,7 +15,7 @@ from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
 from synthkit.augment.base import Chain, Steps
-from synthkit.banks.settings import BankSettings, BankUse
+from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import MOST_SAMPLES
 from synthkit.distributions import fixed
 from synthkit.errors import Key, SettingError, SynthkitError, nearest, unknown
@@ -224,6 +224,9 @@ class Recipe(Settings):
         for name, scene in self.scenes.items():
             yield from scene.uses(("scenes", name))
         yield from self.augment.chain.uses(("augment",))
+        for name, each in self.recordings.items():
+            if each.bank:
+                yield BankUse(Selection(bank=each.bank), "events", ("recordings", name))
 
     def clips_in(self, split: str) -> int:
         """With the augmented copies."""

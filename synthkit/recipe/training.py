@@ -314,6 +314,17 @@ class TuneSettings(Settings):
         return self
 
 
+class UnlabelledSettings(Settings):
+    """Audio from the same places, in which targets may sound. It gives backgrounds and hard negatives."""
+
+    audio: PathSetting
+    """A folder of recordings. Files that cannot be read, or that a bank has too, are left out."""
+    threshold: float = Field(default=0.5, gt=0, lt=1)
+    """Audio to which the first models give a higher score than this is set aside, since it may hold a target."""
+    hours: float = Field(default=2, gt=0)
+    """Files are taken from all over the folder until they last this long."""
+
+
 class TrainSettings(Settings):
     """How the detector is trained."""
 
@@ -360,6 +371,13 @@ class TrainSettings(Settings):
     """The weight of the scene loss beside the event loss, when both are learnt."""
     tune: TuneSettings = TuneSettings()
     """How scores become events; chosen on the validate split."""
+    folds: int = Field(default=0, ge=0, le=20)
+    """Folds of the `recordings` that come from a bank. One first model for each chooses the checkpoint and the
+    thresholds, and the final model trains on everything. Real `validate` recordings take their place."""
+    unlabelled: UnlabelledSettings | None = None
+    """Audio that gives negatives to the final model, after first models have set aside what may be targets."""
+    first_steps: int | None = Field(default=None, ge=1, le=100_000_000)
+    """Optimiser steps of each first model. Default: half of `steps`."""
     check_every: int | None = Field(default=None, ge=1)
     """Steps between validations and checkpoints. Default: an eighth of the steps, from 50 to 1,000."""
     patience: int = Field(default=6, ge=0)
@@ -384,6 +402,8 @@ class TrainSettings(Settings):
     def _consistent(self) -> Self:
         if not 0 < sum(self.supervision.values()) <= 1 + 1e-9:
             raise BadKeyError("supervision", "the shares must add up to more than 0, and at most 1")
+        if self.folds == 1:
+            raise BadKeyError("folds", "cross-validation needs two or more; 0 turns it off")
         if self.module and self.network.model_fields_set:
             raise BadKeyError("network", "`network` describes the CRNN, which `module` replaces; keep one")
         return self

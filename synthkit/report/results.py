@@ -91,7 +91,8 @@ def _learning_curves(log: Sequence[Mapping[str, float]]) -> Iterator[LineChart]:
     losses = {name.removesuffix("_loss"): column(name) for name in used}
     yield LineChart("Training loss", losses, "step", "The mean since the last check.")
     caption = "Segment mAP, scene accuracy or their mean. The best checkpoint is kept."
-    yield LineChart("Validation score", {"validate": column("validation")}, "step", caption, (0, 1))
+    if any(row["validation"] for row in log):
+        yield LineChart("Validation score", {"validate": column("validation")}, "step", caption, (0, 1))
 
 
 def _statistics(dataset: Dataset) -> Iterator[tuple[str, Statistics]]:

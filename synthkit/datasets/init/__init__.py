@@ -22,14 +22,20 @@ from synthkit.banks.listing import by_key, files_in
 from synthkit.banks.settings import BankSettings, BankUse, Role, Selection
 from synthkit.banks.sources import Source
 from synthkit.datasets.check.listing import borrowed_files, grouped_files, grouping_lines, unused_data
+from synthkit.datasets.event_statistics import measure_events
 from synthkit.datasets.init import survey
+from synthkit.datasets.init.fitting import fit_files, fit_recordings, rounded
+from synthkit.datasets.init.scenes import DISTRACTORS, features, scenes_of_files, scenes_of_recordings
 from synthkit.datasets.init.survey import BankData
+from synthkit.datasets.init.writing import YamlBlock, recipe_text
+from synthkit.datasets.recordings import Recordings
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
 from synthkit.recipe.json_schema import schema_file
+from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.output import check_output_files
 from synthkit.runtime.workers import Workers
@@ -39,45 +45,14 @@ __all__ = ["Draft", "init"]
 
 _CLIPS = {"train": 1200, "validate": 300, "test": 300}
 _RECIPES = (".yaml", ".yml")
-_CLIP: Seconds = 10
-_LONGEST_CLIP: Seconds = 60
-_LONGEST_EVENT: Seconds = 6
-"""Files that are longer give excerpts."""
-_MOST_EVENTS = 4
-_ULTRASONIC_RATE = 96_000
+_STEPS, _FOLDS = 900, 3
+"""For annotated recordings. Fewer steps than the default, since the first models take as long again."""
+_ENOUGH_RECORDINGS = 20
+"""With fewer in the middle class, held-out splits would be too small to trust, and too dear to spare."""
+_MEASURED_EVENTS, _TOGETHER = 400, 4.0
 _LONG_RECORDING: Seconds = 20
 """From here on, the parts of a file make sources of their own."""
 _ADVICE = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
-_WIDTH = 110
-_PLAIN = re.compile(r"[\w./-]+")
-_COMMENTS = {
-    "splits": "clips in each",
-    "table": "gives each file's label",
-    "annotations": "its regions are the events",
-    "reviewed": "where every target is labelled; backgrounds and decoys come from there",
-    "columns": "what the columns of the labels hold",
-    "unusable": "leave out damaged, silent or mislabelled sources",
-    "overlaps": "keep a source in which two classes sound, and label both",
-    "pin": "these stay in their split, whatever files are added",
-    "background": "loudness is in LUFS",
-    "count": "per clip",
-    "duration": "seconds cut from a source",
-    "snr": "dB above the background",
-    "snr_by": "loudness would weigh frequencies for human ears",
-    "pitch": "semitones",
-    "stretch": "above 1 is longer",
-    "decoys": "unannotated cuts, pasted like events but unlabelled, so the paste is no clue",
-    "empty": "the share of clips with no event, which teach a detector to stay quiet",
-    "max_polyphony": "the most events at one time",
-}
-_WAYS_TO_SPLIT = {
-    "auto": "by recording; set `group` to keep a site or a speaker together",
-    "time": "too few recordings, so each file is divided",
-}
-
-
-class YamlBlock(dict[str, Any]):
-    """A mapping that is written with one key a line."""
 
 
 class _Trial:
@@ -119,6 +94,15 @@ def _divided(first: _Trial, stated: BankData | None, notes: list[str]) -> _Trial
             cause = error.cause
         notes.append(f"The folder's own division is not used: {cause}.")
     sources, trials = first.sources("events"), [first]
+    counts = map(
+        first.catalog.count_recordings, by_key((source.label, source) for source in sources).values()
+    )
+    if first.bank.index.annotated and median(counts) < _ENOUGH_RECORDINGS:
+        notes.append(
+            "There are few recordings, so all of them train, and cross-validation chooses the thresholds. "
+            "For a test score, label other recordings and add them under `recordings` with `split: test`."
+        )
+        return first.changed(["train"], split="auto")
     if median(source.span.probe.info.duration for source in sources) >= _LONG_RECORDING:
         trials.append(first.changed(split="time"))
     best = max(trials, key=lambda trial: len(trial.labels_everywhere("events")))
@@ -149,18 +133,20 @@ def init(
     out: str | Path = "recipe.yaml",
     *,
     backgrounds: str | Path | None = None,
+    unlabelled: str | Path | None = None,
     reviewed: str | Path | None = None,
     columns: Mapping[str, str | Sequence[str]] | None = None,
     overwrite: bool = False,
     jobs: int | None = None,
     progress: bool = False,
 ) -> Draft:
-    """Write a first recipe for a folder of sounds.
+    """Write a first recipe that is fitted to a folder of sounds.
 
     Args:
         folder: Sounds in folders by label, or with a table or label files.
         out: The recipe file to write.
         backgrounds: A folder of recordings without the events, to place them in. By default, noise is used.
+        unlabelled: A folder of audio from the same places, in which targets may sound. Training takes negatives from it.
         reviewed: A table or folder of the spans in which every target is labelled, or `all`.
         columns: What the columns of the tables hold, as in `{"path": "recording"}`.
         overwrite: Whether to replace `out` if it exists.
@@ -185,7 +171,8 @@ def init(
     out, workers, notes = checked_path(out), Workers(jobs, progress), list[str]()
     folder, files = survey.audio_in(folder)
     spans = checked_path(reviewed).expanduser().resolve() if reviewed and reviewed != "all" else None
-    given = [folder, survey.audio_in(backgrounds)[0]] if backgrounds else [folder]
+    site = survey.audio_in(unlabelled)[0] if unlabelled else None
+    given = [folder, *(survey.audio_in(each)[0] for each in (backgrounds, site) if each)]
     inputs = (each / name for each in given for name in files_in(each) if not name.endswith(_RECIPES))
     check_output_files([out], overwrite, inputs=chain(inputs, [spans] if spans else []))
     if not isinstance(columns or {}, Mapping):
@@ -199,18 +186,18 @@ def init(
         places = _Trial(settings, ["backgrounds"], events.catalog.splits, workers)
         if not places.serves_every_split("backgrounds"):
             places = places.changed(split="time")
-    data = _recipe(folder.name[:100] or "recipe", events, places, notes)
+    data = _recipe(folder.name[:100] or "recipe", events, places, site, notes)
     home = out.resolve().parent
-    recipe = Recipe.from_document(parse_document(_recipe_text(data, notes, home), str(out), home), str(out))
+    recipe = Recipe.from_document(parse_document(recipe_text(data, notes, home), str(out), home), str(out))
     catalog = open_catalog(recipe, workers)
     clips = [Soundscapes(recipe, split, catalog=catalog) for split in recipe.splits]
     # Only now are the banks open together, which may show a recording that they share.
-    for bank in catalog.banks.values():
+    for bank in (each for each in catalog.banks.values() if not each.settings.starter):
         unused = (f"{each.message}." for each in unused_data(bank, catalog, negatives=True))
         lines = (*grouping_lines(grouped_files(bank, catalog)), *unused)
         notes += [f"In {bank.index.folder.name!r}, {line}" for line in lines]
     home.mkdir(parents=True, exist_ok=True)
-    write_whole(out, _recipe_text(data, notes, home).encode())
+    write_whole(out, recipe_text(data, notes, home).encode())
     count = len(catalog.banks["sounds"].index.recordings)
     return Draft(str(out), clips[0].classes, count, **data["audio"], splits=data["splits"], notes=notes)
 
@@ -249,7 +236,7 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> _Trial:
         problems = (f"{name}: {cause}" for name, cause in trial.bank.problems.items())
         raise SynthkitError(f"{folder}: no sound in it can be used:\n  " + some_of(problems, 20, "\n  "))
     trial = _divided(trial, survey.stated_split(index), notes)
-    if trial.catalog.splits == ["train", "test"]:
+    if trial.catalog.splits == ["train", "test"] and not index.annotated:
         notes.append(
             "The folder has no validation part. To train, add one to `split` and `splits` as `validate`."
         )
@@ -275,95 +262,65 @@ def _bank(trial: _Trial, notes: list[str]) -> YamlBlock:
     return settings
 
 
-def _recipe(name: str, events: _Trial, places: _Trial | None, notes: list[str]) -> YamlBlock:
+def _recipe(
+    name: str, events: _Trial, places: _Trial | None, unlabelled: Path | None, notes: list[str]
+) -> YamlBlock:
     sources, banks = events.sources("events"), YamlBlock(sounds=_bank(events, notes))
-    rate = _sample_rate(sources)
-    longest = float(np.quantile([source.duration for source in sources], 0.9))
-    regions = sources[0].ref.region is not None
-    duration = min(max(math.ceil(1.5 * longest / _CLIP), 1) * _CLIP, _LONGEST_CLIP) if regions else _CLIP
-
-    shape: dict[str, Any] = {"snr": {"uniform": [3, 24]}}
-    if rate > _ULTRASONIC_RATE:
-        shape["snr_by"] = "rms"
-    if longest > _LONGEST_EVENT and not regions:
-        shape["duration"] = {"uniform": [1, 5]}
-    shape |= {"pitch": {"uniform": [-1, 1]}, "stretch": {"uniform": [0.9, 1.1]}}
-    pools = [YamlBlock(bank="sounds", count={"integers": [1, _MOST_EVENTS]}, **shape)]
-    divisible = events.labels_everywhere("events")
-    if scarce := sorted({source.label for source in sources} - divisible):
+    rate, splits, annotated = _sample_rate(sources), events.catalog.splits, events.bank.index.annotated
+    labels = sorted(events.labels_everywhere("events"))
+    if scarce := sorted({source.label for source in sources} - set(labels)):
         notes.append(f"Left out, with too few recordings to split: {some_of(map(repr, scarce))}. {_ADVICE}")
-        pools[0]["labels"] = sorted(divisible)
-
-    background = {"noise": "white" if rate > _ULTRASONIC_RATE else "pink"}
+    backgrounds = None
     if places:
-        banks["places"], background = _bank(places, notes), {"bank": "places"}
-    elif regions and events.serves_every_split("backgrounds"):
-        background = {"bank": "sounds"}
+        banks["places"], backgrounds = _bank(places, notes), "places"
+    elif annotated and events.serves_every_split("backgrounds"):
+        backgrounds = "sounds"
         notes.append("Backgrounds and decoys are cut between the labels, so no target there may lack one.")
     else:
         notes.append(
-            "The background is plain noise, so a detector will take real wind, traffic or voices for events. "
+            "The background is generated noise, so a detector may take real wind, traffic or voices for events. "
             "Give recordings of your places, without the events, as `init --backgrounds FOLDER`."
         )
-    if regions and events.labels_everywhere("decoys"):
-        pools.append(YamlBlock(bank="sounds", decoys=True, count={"integers": [0, 2]}, **shape))
-    scene = YamlBlock(background=background | {"loudness": {"uniform": [-55, -45]}}, events=pools)
-    return YamlBlock(
-        name=name,
-        seed=1,
-        audio={"sample_rate": rate, "duration": duration},
-        splits={split: _CLIPS[split] for split in events.catalog.splits},
-        banks=banks,
-        scenes=YamlBlock(anywhere=YamlBlock(scene, empty=0.1, max_polyphony=3)),
+    banks["distractors"] = DISTRACTORS
+    real, train = YamlBlock(), YamlBlock()
+    if annotated:
+        measured = measure_events(_recordings(events), _MEASURED_EVENTS, _TOGETHER)
+        fit = fit_recordings(measured, rate)
+        banks["sounds"]["phrase_gap"] = fit.phrase_gap
+        scenes = scenes_of_recordings(
+            fit, backgrounds, scarce and labels, bool(events.labels_everywhere("decoys"))
+        )
+        own = {"bank": "sounds"} | ({"ignore": scarce} if scarce else {})
+        real.update(
+            {
+                f"real_{split}": own | ({"share": 0.25} if split == "train" else {"split": split})
+                for split in splits
+            }
+        )
+        train["steps"] = _STEPS
+        if "validate" not in splits:
+            train["folds"] = _FOLDS
+    else:
+        fit = fit_files(sources, rate)
+        long = np.quantile([source.duration for source in sources], 0.9) > 0.6 * fit.clip
+        scenes = scenes_of_files(fit, backgrounds, scarce and labels, bool(long))
+    notes.append(
+        f"The middle event lasts {rounded(fit.length):g} s, so clips last {fit.clip:g} s, and the model gives "
+        f"a score every {1000 * fit.frame:g} ms for {fit.low:g} to {fit.rate // 2} Hz."
     )
+    train.update(features=features(fit, rate), unlabelled=unlabelled and {"audio": unlabelled})
+    recipe = YamlBlock(name=name, seed=1, audio={"sample_rate": rate, "duration": fit.clip})
+    recipe.update(splits={split: _CLIPS[split] for split in splits}, banks=banks, scenes=scenes)
+    recipe.update(recordings=real, train=YamlBlock({key: value for key, value in train.items() if value}))
+    return YamlBlock({key: value for key, value in recipe.items() if value})
+
+
+def _recordings(trial: _Trial) -> Recordings:
+    """Only the train split's, so that nothing is fitted to held-out audio."""
+    return Recordings(RecordingsSettings(bank="sounds"), catalog=trial.catalog)
 
 
 def _sample_rate(sources: list[Source]) -> int:
     """That of the middle class, so that one class with many files does not decide."""
     rates = by_key((source.label, source.span.probe.info.sample_rate) for source in sources)
     return min(max(median_high(map(median_high, rates.values())), 4000), 384_000)
-
-
-def _recipe_text(recipe: YamlBlock, notes: list[str], folder: Path) -> str:
-    """Commented YAML, in which the user's names stay text however they are spelled. Paths are seen from `folder`."""
-    lines = [f"# yaml-language-server: $schema={schema_file().as_uri()}"]
-    for note in ("A first recipe. After each change, `synthkit check` shows what it would make.", *notes):
-        legible = "".join(letter if letter.isprintable() else " " for letter in note)
-        lines += textwrap.wrap(legible, _WIDTH, initial_indent="# ", subsequent_indent="#   ")
-    return "\n".join([*lines, *_lines(recipe, folder), ""])
-
-
-def _lines(block: YamlBlock, folder: Path) -> Iterator[str]:
-    for key, value in block.items():
-        if isinstance(value, YamlBlock):
-            yield f"{key}:"
-            yield from (f"  {line}" for line in _lines(value, folder))
-        elif key == "events":
-            yield f"{key}:"
-            for pool in value:
-                yield from (f"  {' ' if at else '-'} {line}" for at, line in enumerate(_lines(pool, folder)))
-        else:
-            comment = _WAYS_TO_SPLIT.get(str(value)) if key in ("split", "by") else _COMMENTS.get(key)
-            yield f"{key}: {_one_line(value, folder)}" + (f"  # {comment}" if comment else "")
-
-
-def _one_line(value: Any, folder: Path) -> str:
-    yaml, text = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = True, 10**9
-    yaml.dump({"_": _quoted(value, folder)}, text)
-    return text.getvalue().strip().removeprefix("{_: ").removesuffix("}")
-
-
-def _quoted(value: Any, folder: Path) -> Any:
-    if isinstance(value, Mapping):
-        return {_quoted(key, folder): _quoted(item, folder) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_quoted(item, folder) for item in value]
-    if isinstance(value, Path):
-        # Relative if they share more than the root, so that both can be moved together.
-        is_near = value.parts[:2] == folder.parts[:2]
-        if is_near and not (own := os.path.relpath(value, folder)).startswith("~"):
-            value = Path(own)
-        value = value.as_posix()
-    needs_quotes = isinstance(value, str) and not _PLAIN.fullmatch(value)
-    return DoubleQuotedScalarString(value) if needs_quotes else value

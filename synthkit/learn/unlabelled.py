@@ -1,0 +1,142 @@
+"""Unlabelled audio as negatives: first models set aside what may be a target, and the rest joins the scenes."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from synthkit.banks.catalog import Catalog
+from synthkit.banks.listing import audio_files
+from synthkit.banks.settings import BankSettings, BankUse, Selection
+from synthkit.clip import Event, merge_overlaps
+from synthkit.dsp.activity import runs
+from synthkit.errors import SettingError
+from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info
+from synthkit.formats.labels.writing import STRONG_HEADER, strong_rows
+from synthkit.formats.scores import FrameScores
+from synthkit.models.detector import Detector
+from synthkit.models.inference import AudioReader, predict_frames
+from synthkit.plan import Seconds
+from synthkit.recipe import Recipe
+from synthkit.recipe.training import UnlabelledSettings
+from synthkit.runtime.files import write_whole
+from synthkit.runtime.progress import progress_bar
+from synthkit.runtime.workers import Workers
+
+TABLE = "unlabelled.tsv"
+SET_ASIDE, HARD_NEGATIVE = "set_aside", "hard_negative"
+_BANK = "unlabelled audio"
+_KEY = ("train", "unlabelled", "audio")
+_MARGIN: Seconds = 0.5
+"""Around a high score. Faint parts of a target often lie just beside the part that was found."""
+_LEVELS = (-12, 6)
+"""Decibels from a scene's first background layer: sometimes hidden by it, and sometimes in its place."""
+_HARD = 0.2
+"""The lowest score of a hard negative, as a share of the score from which audio is set aside."""
+
+
+def chosen_files(recipe: Recipe) -> dict[str, AudioInfo]:
+    """An even sample of the unlabelled files, without any that is a recording of one of the recipe's banks."""
+    if not (settings := recipe.train.unlabelled):
+        return {}
+    if not settings.audio.is_dir() or not (names := audio_files(settings.audio)):
+        raise SettingError(_KEY, f"{settings.audio} is not a folder with audio files")
+    infos, seconds = {}, 0.0
+    # In this order, the first files of any number are spread over the whole folder.
+    for at in np.argsort(np.arange(len(names)) * (5**0.5 - 1) / 2 % 1).tolist():
+        try:
+            infos[names[at]] = info = audio_info(settings.audio / names[at])
+        except UnusableAudioError:  # a recorder leaves such files when its battery ends
+            continue
+        if (seconds := seconds + info.duration) >= settings.hours * 3600:
+            break
+    if infos:
+        uses = [*recipe.uses(), BankUse(Selection(bank=_BANK), "backgrounds", _KEY)]
+        banks = recipe.banks | {_BANK: BankSettings(**_bank(settings, sorted(infos)))}
+        catalog = Catalog(banks, uses, list(recipe.splits), Workers())
+        units = ((each.file, catalog.units.get(each)) for each in catalog.banks[_BANK].probes)
+        own = {name for name, unit in units if unit and {each.bank for each in unit.recordings} == {_BANK}}
+        infos = {name: infos[name] for name in sorted(own)}
+    if not infos:
+        cause = f"{settings.audio} holds no usable recording but those that the banks have already"
+        raise SettingError(_KEY, cause)
+    return infos
+
+
+def _bank(settings: UnlabelledSettings, files: Sequence[str]) -> dict[str, Any]:
+    return {"path": settings.audio, "include": files, "split": "shared", "unusable": "skip"}
+
+
+def screen(
+    settings: UnlabelledSettings,
+    files: Sequence[str],
+    models: Sequence[Detector],
+    table: Path,
+    progress: bool,
+) -> None:
+    """Write the table of what the models, on average, take for targets or nearly so."""
+    rows = [STRONG_HEADER]
+    with progress_bar("Screening unlabelled audio", len(files), progress) as advance:
+        for name in files:
+            reader = AudioReader.of_file(settings.audio / name, models[0].config)
+            scores = [
+                found.scores for model in models for found in predict_frames(model, [reader]) if found.scores
+            ]
+            mean = FrameScores(
+                np.mean([each.values for each in scores], 0), scores[0].edges, scores[0].classes
+            )
+            rows.append(strong_rows(name, marked(mean, settings.threshold)))
+            advance(1)
+    write_whole(table, "".join(rows).encode())
+
+
+def marked(scores: FrameScores, threshold: float) -> list[Event]:
+    """The spans to set aside, and the hard negatives that are clear of them."""
+    highest, edges = scores.values.max(axis=1), scores.edges.tolist()
+
+    def above(least: float) -> list[Event]:
+        def widened() -> Iterator[Event]:
+            for first, stop in runs(highest > least, 1.0):
+                yield Event(
+                    SET_ASIDE, max(edges[int(first)] - _MARGIN, 0), min(edges[int(stop)] + _MARGIN, edges[-1])
+                )
+
+        return merge_overlaps(widened())
+
+    def is_clear(span: Event) -> bool:
+        first, stop = scores.edges.searchsorted([span.onset, span.offset])
+        return bool(highest[first:stop].max(initial=0) <= threshold)
+
+    hard = [
+        Event(HARD_NEGATIVE, span.onset, span.offset) for span in above(_HARD * threshold) if is_clear(span)
+    ]
+    return sorted(above(threshold) + hard, key=lambda event: event.onset)
+
+
+def with_negatives(recipe: Recipe, files: Sequence[str], table: Path) -> Recipe:
+    """The recipe with the screened audio in each scene that has a background: as a layer, and as distractors."""
+    settings = recipe.train.unlabelled
+    assert settings
+    bank = _bank(settings, files) | {"annotations": table.resolve(), "reviewed": "all"}
+    uses = [BankUse(Selection(bank=_BANK), role, _KEY) for role in ("backgrounds", "events")]
+    sources = Catalog({_BANK: BankSettings(**bank)}, uses, ["train"], Workers()).banks[_BANK].sources
+    changes: dict[str, Any] = {"banks": dict(recipe.banks) | {_BANK: BankSettings(**bank)}, "scenes": {}}
+    for name, scene in recipe.scenes.items():
+        layers, pools = list[Any](scene.background), list[Any](scene.events)
+        if layers and sources["backgrounds"]:
+            level = scene.background[0].loudness.at(0.5)
+            low, high = (min(max(level + by, -120), 0) for by in _LEVELS)
+            layers.append({"bank": _BANK, "loudness": {"uniform": [low, high]}, "fill": "noise"})
+        if layers and any(source.label == HARD_NEGATIVE for source in sources["events"]):
+            pools.append(_hard_negatives(recipe, name))
+        changes["scenes"][name] = dict(scene) | {"background": layers, "events": pools}
+    return recipe.with_overrides(changes)
+
+
+def _hard_negatives(recipe: Recipe, scene: str) -> dict[str, Any]:
+    """They are pasted as the scene's first pool of targets is, so that only their sound tells them apart."""
+    pools = [pool for pool in recipe.scenes[scene].events if pool.gives_labels]
+    shared = ("snr", "snr_by", "snr_band", "loudness", "isolate", "pitch", "stretch", "fade")
+    like = {key: getattr(pool, key) for pool in pools[:1] for key in shared}
+    return like | {"bank": _BANK, "labels": [HARD_NEGATIVE], "labelled": False, "count": {"integers": [0, 1]}}
