@@ -317,7 +317,7 @@ def _repeated(rng: Generator, make: Callable[[], Signal]) -> Signal:
 
 def sweeps(rng: Generator) -> Signal:
     pitch, duration = _octaves(rng, 500, 8500), _octaves(rng, 0.03, 0.8)
-    harmonics = _octaves(rng, 0.01, 0.6) ** np.arange(4)
+    harmonics = np.geomspace(1, _octaves(rng, 0.01, 0.6) ** 3, 4, dtype=np.float64)
     return _repeated(rng, lambda: _note(rng, pitch * 2 ** rng.normal(0, 0.15), duration, harmonics))
 
 
@@ -326,8 +326,8 @@ def buzzes(rng: Generator) -> Signal:
     pitch, duration = _octaves(rng, 70, 900), _octaves(rng, 0.06, 1.5)
 
     def make() -> Signal:
-        hertz = pitch * np.arange(1, 100)
-        peaks = sum(band(_octaves(rng, 250, 5000), rng.uniform(0.15, 0.6))(hertz) for _ in range(3))
+        hertz = pitch * np.arange(1, 100, dtype=np.float64)
+        peaks = np.sum([band(_octaves(rng, 250, 5000), rng.uniform(0.15, 0.6))(hertz) for _ in range(3)], 0)
         return _note(rng, pitch * 2 ** rng.normal(0, 0.1), duration * rng.uniform(0.6, 1.4), peaks + 0.02)
 
     return _repeated(rng, make)
@@ -347,7 +347,7 @@ def rings(rng: Generator) -> Signal:
 def swells(rng: Generator) -> Signal:
     time = timeline(duration := _octaves(rng, 0.3, 3))
     flutter = 1 + rng.choice([0, rng.random()]) * drift(rng, time, _octaves(rng, 2, 80))
-    sound = noise(rng, time, _octaves(rng, 60, 9000), _octaves(rng, 0.05, 1.5)) * flutter
+    sound: Signal = noise(rng, time, _octaves(rng, 60, 9000), _octaves(rng, 0.05, 1.5)) * flutter
     return sound * swell(time, *(duration * rng.uniform(0.1, 0.5, 2)))
 
 

@@ -36,7 +36,7 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
     settings, is_crossed = setup.recipe.train, setup.validate == CROSS_VALIDATION
     if not (is_crossed or settings.unlabelled):
         return FirstModels(setup, None)
-    setups = [_first_setup(setup, fold) for fold in setup.folds or [None]]
+    setups = [_first_setup(setup, fold) for fold in setup.folds] or [_first_setup(setup, None)]
     checkpoints = []
     for number, own in enumerate(setups, 1):
         (place := folder / UNFINISHED / f"first-model-{number}").mkdir(parents=True, exist_ok=True)

@@ -37,7 +37,9 @@ from synthkit.postprocessing import postprocess
 from synthkit.recipe import Recipe
 from synthkit.runtime.progress import progress_bar
 
-TRAIN, CROSS_VALIDATION, TRAIN_SYNTHETIC = "train", "cross_validation", "train_synthetic"
+TRAIN = "train"
+CROSS_VALIDATION = "cross_validation"
+TRAIN_SYNTHETIC = "train_synthetic"
 _VALIDATED: Seconds = 2400
 """About how much of the validate split is scored at each check during training."""
 _VALIDATED_PIECE: Seconds = 60
