@@ -1,20 +1,12 @@
 """A first recipe for a folder of sounds, which is tried out before it is written."""
 
-import io
-import math
-import os
-import re
-import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from statistics import median, median_high
-from typing import Any
 
 import numpy as np
-from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.index import BankIndex
@@ -34,7 +26,6 @@ from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.document import parse_document
-from synthkit.recipe.json_schema import schema_file
 from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.runtime.files import checked_path, write_whole
 from synthkit.runtime.output import check_output_files
@@ -146,7 +137,7 @@ def init(
         folder: Sounds in folders by label, or with a table or label files.
         out: The recipe file to write.
         backgrounds: A folder of recordings without the events, to place them in. By default, noise is used.
-        unlabelled: A folder of audio from the same places, in which targets may sound. Training takes negatives from it.
+        unlabelled: A folder of audio from the same places, in which targets may sound. It gives negatives.
         reviewed: A table or folder of the spans in which every target is labelled, or `all`.
         columns: What the columns of the tables hold, as in `{"path": "recording"}`.
         overwrite: Whether to replace `out` if it exists.

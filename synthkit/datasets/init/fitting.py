@@ -18,7 +18,7 @@ USUAL_FRAME: Seconds = 0.08
 USUAL_RATE, ULTRASONIC_RATE = 22050, 96_000
 _RATES = (4000, 8000, 16_000, USUAL_RATE, 32_000, 44_100, 48_000, ULTRASONIC_RATE, 192_000, 256_000, 384_000)
 _FINEST_FRAME: Seconds = 0.002
-_FRAMES_AN_EVENT = 4
+_FRAMES_AN_EVENT = 3
 _FRAMES = (125, 250)
 """Output frames in a clip, at the least and at the most. So a training step costs about the same for any data."""
 _LONGEST_CLIP: Seconds = 60
@@ -90,10 +90,11 @@ def fit_recordings(measured: EventStatistics, rate: int) -> Fit:
     """For annotated recordings."""
     lengths = [event.length for event in measured.events]
     length, gaps = float(np.median(lengths)), measured.gaps or [math.inf]
+    alone = sum(count for (one, other), count in measured.together.items() if one == other)
+    take_turns = measured.overlap_share < 0.02 and measured.together.total() - alone > alone / 4
     # A frame must also fit into the pauses, or neighbouring events run together.
-    frame = min(
-        length / _FRAMES_AN_EVENT, max(_quantile(gaps, 0.25) / 2, length / 20), max(USUAL_FRAME, length / 20)
-    )
+    pause = _quantile(gaps, 0.25) / 2 if take_turns else _quantile(gaps, 0.5) / 3
+    frame = max(min(length / _FRAMES_AN_EVENT, pause, USUAL_FRAME), length / 20)
     frame = rounded(min(max(frame, _FINEST_FRAME), _LONGEST_CLIP / _FRAMES[0]))
     clip = _clip(frame, _quantile(lengths, 0.9))
     classes = list(by_key((event.label, event) for event in measured.events).values())
@@ -103,8 +104,6 @@ def fit_recordings(measured: EventStatistics, rate: int) -> Fit:
         # Fainter copies of loud events teach the most. Under the ambience, a label would be on nothing.
         low = max(round(_quantile(snrs, 0.1)) - 9, 0)
         fit = replace(fit, snr=(low, min(max(round(_quantile(snrs, 0.9)), low + 18), 60)))
-    alone = sum(count for (one, other), count in measured.together.items() if one == other)
-    take_turns = measured.overlap_share < 0.02 and measured.together.total() - alone > alone / 4
     return replace(
         fit,
         count=min(max(math.ceil(1.25 * measured.events_per_second * clip), 6), 24),
