@@ -77,7 +77,7 @@ def forget_first_models(folder: Path) -> None:
 def _first_setup(setup: TrainingSetup, fold: Fold | None) -> TrainingSetup:
     """It draws its own clips, since those of a stored dataset hold the sounds of every fold."""
     settings = setup.recipe.train
-    steps = settings.first_steps or max(settings.steps // 2, 1)
+    steps = settings.first_steps or max(settings.steps // 3, 1)
     banks = dict(setup.recipe.banks)
     for bank, files in fold.avoided.items() if fold else ():
         given = banks[bank].avoid

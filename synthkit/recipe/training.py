@@ -377,7 +377,7 @@ class TrainSettings(Settings):
     unlabelled: UnlabelledSettings | None = None
     """Audio that gives negatives to the final model, after first models have set aside what may be targets."""
     first_steps: int | None = Field(default=None, ge=1, le=100_000_000)
-    """Optimiser steps of each first model. Default: half of `steps`."""
+    """Optimiser steps of each first model. Default: a third of `steps`."""
     check_every: int | None = Field(default=None, ge=1)
     """Steps between validations and checkpoints. Default: an eighth of the steps, from 50 to 1,000."""
     patience: int = Field(default=6, ge=0)

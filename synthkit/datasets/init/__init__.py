@@ -36,7 +36,7 @@ __all__ = ["Draft", "init"]
 
 _CLIPS = {"train": 1200, "validate": 300, "test": 300}
 _RECIPES = (".yaml", ".yml")
-_STEPS, _FOLDS = 900, 3
+_STEPS, _FOLDS = 750, 3
 """For annotated recordings. Fewer steps than the default, since the first models take as long again."""
 _ENOUGH_RECORDINGS = 20
 """With fewer in the middle class, held-out splits would be too small to trust, and too dear to spare."""
