@@ -27,6 +27,7 @@ from .experiments.benchmark import benchmark as benchmark
 from .experiments.check import check as check
 from .experiments.detect import detect as detect
 from .experiments.evaluate import evaluate as evaluate
+from .experiments.postprocess import postprocess as postprocess
 from .experiments.run import run as run
 from .learn import train as train
 from .models import export as export

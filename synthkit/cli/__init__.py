@@ -11,7 +11,7 @@ import typer
 from synthkit import __version__
 from synthkit.cli.banks import cache, fetch, manifest
 from synthkit.cli.datasets import audit, augment, convert, generate, replay, to_scaper
-from synthkit.cli.models import detect, export, run, train
+from synthkit.cli.models import detect, export, postprocess, run, train
 from synthkit.cli.recipes import check, init, preview, schema
 from synthkit.cli.scoring import benchmark, evaluate
 from synthkit.errors import SynthkitError
@@ -33,6 +33,7 @@ for _command in (
     convert,
     train,
     detect,
+    postprocess,
     export,
     evaluate,
     benchmark,

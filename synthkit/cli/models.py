@@ -2,14 +2,16 @@
 
 import shlex
 import sys
+from io import BufferedIOBase
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import typer
 
 import synthkit as sk
 from synthkit.cli.datasets import print_summary
 from synthkit.cli.options import (
+    ColumnOption,
     JobsOption,
     JsonOption,
     ModelArgument,
@@ -19,6 +21,8 @@ from synthkit.cli.options import (
     RecipeArgument,
     ReplaceOption,
     SetOption,
+    columns_from,
+    overrides_from,
     print_json,
     print_result,
     recipe_from,
@@ -73,7 +77,12 @@ def train(
 
 def detect(
     model: ModelArgument,
-    audio: Annotated[list[Path], typer.Argument(metavar="AUDIO", help="Recordings, or folders of them.")],
+    audio: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="AUDIO", help="Recordings, or folders of them; or - for live audio from a pipe."
+        ),
+    ],
     out: Annotated[
         Path | None,
         typer.Option("--out", "-o", help="A table to write; for audacity and raven, a folder of them."),
@@ -87,28 +96,112 @@ def detect(
     ] = None,
     module: ModuleOption = None,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where the model runs.")] = "auto",
+    onsets: Annotated[
+        bool, typer.Option("--onsets", help="Live audio: also print each event when it begins.")
+    ] = False,
+    sample_rate: Annotated[
+        int | None,
+        typer.Option("--sample-rate", "--rate", min=1, metavar="HZ", help="Raw live audio: its rate."),
+    ] = None,
+    channels: Annotated[int, typer.Option(help="Raw live audio: its channels.")] = 1,
+    encoding: Annotated[
+        Literal["u8", "s16le", "s24le", "s32le", "f32le", "f64le", "alaw", "mulaw"],
+        typer.Option(help="Raw live audio: the form of a sample."),
+    ] = "s16le",
+    jobs: JobsOption = None,
     overwrite: ReplaceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Find events in recordings of any length."""
-    results = sk.detect(
-        model,
-        audio,
-        out or (None if as_json else sys.stdout),
-        format=format,
-        scores=scores,
-        threshold=threshold,
-        module=module,
-        device=device,
-        overwrite=overwrite,
-        progress=True,
-    )
-    if as_json:
+    """Find events in recordings of any length, or in live audio. Run it again to resume."""
+    from synthkit.experiments.detect import live, work
+    from synthkit.experiments.detect.results import UnreadableRecordingsError
+
+    if "-" in audio:
+        if len(audio) > 1 or scores:
+            raise sk.SynthkitError("- reads live audio, and goes with no other recording and no --scores")
+        live.detect_live(
+            work.Job(model, module, device, threshold, with_bands=False),
+            cast(BufferedIOBase, sys.stdin.buffer),
+            out or sys.stdout,
+            (sample_rate, channels, encoding),
+            format=format,
+            as_json=as_json,
+            onsets=onsets,
+            jobs=jobs,
+            overwrite=overwrite,
+        )
+        return
+    if onsets or (sample_rate, channels, encoding) != (None, 1, "s16le"):
+        raise sk.SynthkitError(
+            "--onsets, --sample-rate, --channels and --encoding are for live audio, named as -"
+        )
+    unread = None
+    try:
+        results = sk.detect(
+            model,
+            audio,
+            out or (None if as_json else sys.stdout),
+            format=format,
+            scores=scores,
+            threshold=threshold,
+            module=module,
+            device=device,
+            jobs=jobs,
+            overwrite=overwrite,
+            progress=True,
+        )
+    except UnreadableRecordingsError as error:
+        results, unread = error.results, error
+    if as_json and results:
         print_json(results)
-    elif out:
+    elif out and results:
         events = sum(len(each["events"]) for each in results.values())
         what = "the scenes of" if format == "scenes" else f"{events:,} event(s) in"
         print(f"Wrote {out}: {what} {len(results):,} recording(s)")
+    if unread:
+        raise unread
+
+
+def postprocess(
+    scores: Annotated[
+        Path, typer.Argument(metavar="SCORES", help="A folder with each recording's frame scores.")
+    ],
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="The table of events to write.")] = None,
+    validate_scores: Annotated[Path | None, typer.Option(help="The frame scores to tune on.")] = None,
+    validate_labels: Annotated[Path | None, typer.Option(help="The true events for those scores.")] = None,
+    tune: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A key of the recipe's train.tune, as in f1=event."),
+    ] = None,
+    settings: Annotated[Path | None, typer.Option(help="Saved settings, in place of tuning.")] = None,
+    save_settings: Annotated[Path | None, typer.Option(help="A JSON file for the settings.")] = None,
+    save_scores: Annotated[
+        Path | None, typer.Option(help="A folder for the scores after post-processing, for PSDS.")
+    ] = None,
+    ending: Annotated[str, typer.Option(help="The ending of the recordings' names in the table.")] = ".wav",
+    columns: ColumnOption = None,
+    overwrite: ReplaceOption = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Turn any system's frame scores into events, by bounding boxes or by thresholds."""
+    result = sk.postprocess(
+        scores,
+        out or (None if as_json else sys.stdout),
+        validate_scores=validate_scores,
+        validate_labels=validate_labels,
+        tune=overrides_from(tune),
+        settings=settings,
+        save_settings=save_settings,
+        save_scores=save_scores,
+        ending=ending,
+        columns=columns_from(columns),
+        overwrite=overwrite,
+    )
+    if as_json:
+        print_json(result)
+    elif out:
+        events = result["events"]
+        print(f"Wrote {out}: {sum(map(len, events.values())):,} event(s) in {len(events):,} recording(s)")
 
 
 def export(

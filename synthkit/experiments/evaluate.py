@@ -233,6 +233,16 @@ def evaluate(
     return cast(Evaluation, result | {"version": __version__})
 
 
+def references_for(
+    scores: Mapping[str, FrameScores], folder: Path, reference: Path, columns: ColumnChoice
+) -> tuple[Labels, Mapping[str, FrameScores]]:
+    """The true events of the recordings that a folder of scores is for, and those scores under the same names."""
+    with mapping_columns(columns, reference) as mapping:
+        truth = _References(read_label_files(reference, mapping).labels)
+    scores = _respelled(scores, folder, truth.events, reference)
+    return {name: truth.events.get(name, ()) for name in scores}, truth.scores(scores)
+
+
 def _path(name: str, given: object) -> Path:
     if not isinstance(given, str | Path):
         raise SynthkitError(

@@ -17,7 +17,7 @@ from synthkit.plan import Seconds
 BACKGROUND: Seconds = 6.0
 """A sound that lasts so long is a background, however long the gaps beside it are."""
 _SHORTEST: Seconds = 0.005
-_STILL = 1e-5
+STILL = 1e-5
 """As a share of the peak. Resampling leaves a ripple on a constant."""
 _SMEARED: Seconds = 0.02
 """Resampling and lossy coding spread a gap's edge this far into the sound."""
@@ -45,9 +45,9 @@ def without_dropouts(
     gaps = _still_runs(audio, recorded, max(round(_SHORTEST * rate), 16))
     if len(gaps):
         # Resampling makes a click of a constant that is not zero, at each end of the recording.
-        if gaps[0, 0] < _SMEARED * rate and abs(audio[:, gaps[0, 0]]).max() > _STILL:
+        if gaps[0, 0] < _SMEARED * rate and abs(audio[:, gaps[0, 0]]).max() > STILL:
             gaps[0, 0] = 0
-        if gaps[-1, 1] > recorded - _SMEARED * rate and abs(audio[:, gaps[-1, 1] - 1]).max() > _STILL:
+        if gaps[-1, 1] > recorded - _SMEARED * rate and abs(audio[:, gaps[-1, 1] - 1]).max() > STILL:
             gaps[-1, 1] = recorded
         _fill(filled := filled.copy(), sounding, audio, gaps, recorded, window.start, rate, hop)
     return filled, sounding
@@ -67,7 +67,7 @@ def _still_runs(audio: Audio, samples: int, shortest: int) -> Gaps:
     tolerance = 0.0
     for row in audio:
         for at in range(0, samples, shortest):
-            tolerance = max(tolerance, _STILL * abs(row[at]))
+            tolerance = max(tolerance, STILL * abs(row[at]))
     found, count, end = np.empty((samples // shortest + 1, 2), np.int64), 0, 0
     for at in range(0, samples, shortest):
         if at >= end:

@@ -1,34 +1,41 @@
-"""Frame scores and events for audio of any length, from overlapping windows.
+"""Frame scores and events for recordings of any length. Only one batch of audio is in memory at a time."""
 
-Windows start on the grid of output frames and are blended into one row of scores before post-processing,
-so an event that crosses a window's edge stays whole. Only one batch of audio is in memory at a time.
-"""
-
-import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
+from numbers import Real
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from synthkit.clip import Audio, Clip, Event, to_samples
+from synthkit.dsp.activity import FRAME_RATE
 from synthkit.dsp.offset import LONGEST_READ_WHOLE
 from synthkit.errors import SynthkitError, unknown
-from synthkit.formats.audio import audio_info, fitted, read_span, resampled, with_channels, without_offsets
+from synthkit.formats.audio import (
+    UnusableAudioError,
+    audio_info,
+    fitted,
+    read_span,
+    resampled,
+    with_channels,
+    without_offsets,
+)
 from synthkit.formats.scores import FrameScores
+from synthkit.models.causal import CausalScorer, CausalStep, is_causal
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.dropouts import BACKGROUND, without_dropouts
+from synthkit.models.windows import OVERLAP as OVERLAP
+from synthkit.models.windows import Blend, Values, Window, Windows
 from synthkit.plan import Seconds
 from synthkit.postprocessing import postprocess
 from synthkit.runtime.files import checked_path
 
-OVERLAP = 0.25
-"""The share of a window that overlaps the next one."""
+Owner = TypeVar("Owner")
+_HIGHEST_RATE, _MOST_CHANNELS = 10_000_000, 64
 _BATCH_SAMPLES = 2_000_000
 _POSTPROCESSED_TOGETHER: Seconds = 600
 """Post-processing costs about as much for one short recording as for many."""
@@ -70,27 +77,16 @@ class Detection:
 
     Attributes:
         duration: The length of the recording, in seconds.
-        scores: Each class's frame scores after its median filter. None from a model of scenes alone.
+        scores: Each class's frame scores as its threshold meets them: after the median filter, and with each
+            bounding box's confidence in all of its frames. None from a model of scenes alone.
         scene: The scene that most frames vote for. None if the vote is tied, or the model knows no scenes.
-        events: In order of onset.
+        events: In order of onset, each with its confidence as `attributes["score"]`.
     """
 
     duration: Seconds
     scores: FrameScores | None
     scene: str | None
     events: list[Event] = field(default_factory=list)
-
-
-@dataclass(frozen=True, slots=True)
-class _Window:
-    recording: int
-    duration: Seconds
-    frames: int
-    """Of the whole recording."""
-    start: int
-    audio: Audio
-    sounding: NDArray[np.bool_]
-    """False for the frames in which nothing was recorded."""
 
 
 def device_named(name: str) -> torch.device:
@@ -101,30 +97,69 @@ def device_named(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def detect(model: Detector, audio: Clip | str | os.PathLike[str]) -> Detection:
-    """Find the events in one recording. To write tables for many, use `sk.detect`.
+def detect(
+    model: Detector, audio: Clip | str | os.PathLike[str] | ArrayLike, sample_rate: int | None = None
+) -> Detection:
+    """Find the events in one recording. To write tables for many, use `sk.detect`; for live audio, `Stream`.
 
     Args:
         model: A model from `load_model` or `train`.
-        audio: A clip, or an audio file of any length, sample rate and channel count.
+        audio: An audio file or a clip; or an array or a tensor shaped (samples,) or (channels, samples). It may have
+            any length, sample rate and channel count.
+        sample_rate: The rate of an array or a tensor, in Hz.
 
     Returns:
         The events, the frame scores and the scene.
 
     Raises:
-        SynthkitError: If the audio cannot be read, or holds NaN or infinite samples.
+        SynthkitError: If the audio cannot be read, holds NaN or infinite samples, or lacks its sample rate.
 
     Example:
         >>> model = sk.models.Detector(sk.models.ModelConfig(classes=["dog"], sample_rate=8000))
-        >>> found = sk.learn.detect(model, sk.Clip(np.zeros((1, 16000), np.float32), 16000))
+        >>> found = sk.learn.detect(model, np.zeros(16000), sample_rate=16000)
         >>> found.events, found.scores.values.shape
         ([], (13, 1))
     """
-    if not isinstance(model, Detector):
-        raise SynthkitError(f"the model must be one from load_model or train, not {model!r:.60}")
+    check_model(model)
+    if not isinstance(audio, Clip | str | os.PathLike):
+        audio = Clip(as_audio(audio), usable_rate(sample_rate))
+    elif sample_rate is not None:
+        raise SynthkitError("`sample_rate` is for arrays and tensors; a file or a clip has its own")
     if isinstance(audio, Clip):
         return next(detect_each(model, [AudioReader.of_clip(audio, model.config)]))
     return next(detect_each(model, [AudioReader.of_file(checked_path(audio), model.config)]))
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Detector):
+        raise SynthkitError(f"the model must be one from load_model or train, not {model!r:.60}")
+
+
+def usable_rate(sample_rate: object) -> int:
+    rate = float(sample_rate) if isinstance(sample_rate, Real) else 0.0
+    if not (FRAME_RATE <= rate <= _HIGHEST_RATE and rate.is_integer()):
+        raise SynthkitError(
+            f"`sample_rate` is {sample_rate!r:.60}; give a whole number of hertz from {FRAME_RATE} to {_HIGHEST_RATE:,}"
+        )
+    return int(rate)
+
+
+def as_audio(samples: object) -> Audio:
+    """Shaped (channels, samples). Sound cards give integers, whose full scale is that of their type."""
+    if isinstance(samples, torch.Tensor):
+        samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
+    if (array := np.asarray(samples)).ndim == 0:
+        raise SynthkitError(f"the audio must be an array or a tensor of samples, not {samples!r:.60}")
+    if array.dtype in (np.int16, np.int32):
+        array = array / np.float32(-np.iinfo(array.dtype).min)
+    if array.dtype.kind != "f":
+        raise SynthkitError(f"the audio must hold floats, or integers of 16 or 32 bits, not {array.dtype}")
+    if not (array.ndim == 1 or (array.ndim == 2 and len(array) <= _MOST_CHANNELS)):
+        raise SynthkitError(
+            f"the audio must be shaped (samples,) or (channels, samples), not {array.shape}"
+            + "; transpose it with .T" * (array.ndim == 2)
+        )
+    return np.atleast_2d(array.astype(np.float32, copy=False))
 
 
 def detect_each(
@@ -153,25 +188,17 @@ def predict_frames(
 ) -> Iterator[Detection]:
     """Each recording's raw scores and scene, without events. `advance` is given the seconds as they are scored."""
     classes, scenes = model.config.classes, model.config.scenes
-    for _, scored in groupby(_scored(model, _windows(model, readers)), key=lambda pair: pair[0].recording):
-        done = 0
-        for window, values in scored:
-            if not done:
-                total = np.zeros((window.frames, values.shape[1]), np.float32)
-                weights = np.zeros((window.frames, 1), np.float32)
-            values[~window.sounding, : len(classes)] = 0
-            # Frames near a window's edge lack context, so they count for least.
-            ramp = np.arange(1, len(values) + 1, dtype=np.float32)[:, None]
-            taper, end = np.minimum(ramp, ramp[::-1]), window.start + len(values)
-            total[window.start : end] += taper * values
-            weights[window.start : end] += taper
-            advance((end - done) / window.frames * window.duration)
-            done = end
-        total /= weights
-        edges = np.append(np.arange(window.frames) * model.hop, window.duration)
+    for (_, duration), scored in groupby(_settled(model, readers), key=lambda pair: pair[0]):
+        parts = []
+        for _, part in scored:
+            parts.append(part)
+            advance(len(part) * model.hop)
+        total = np.concatenate(parts)
+        advance(duration - len(total) * model.hop)
+        edges = np.append(np.arange(len(total)) * model.hop, duration)
         yield Detection(
-            window.duration,
-            FrameScores(total[:, : len(classes)].clip(0, 1), edges, classes) if classes else None,
+            duration,
+            FrameScores(total[:, : len(classes)], edges, classes) if classes else None,
             majority(total[:, len(classes) :], scenes) if scenes else None,
         )
 
@@ -181,46 +208,62 @@ def majority(scores: NDArray[np.float32], names: list[str]) -> str | None:
     return names[votes.argmax()] if (votes == votes.max()).sum() == 1 else None
 
 
-def _windows(model: Detector, readers: Iterable[AudioReader]) -> Iterator[_Window]:
-    rate, hop = model.config.sample_rate, model.hop_samples
-    length = math.ceil(to_samples(model.config.window, rate) / hop)
-    context = math.ceil(BACKGROUND / model.hop)
-    for number, reader in enumerate(readers):
-        samples = max(to_samples(reader.duration, rate), 1)
-        frames = math.ceil(samples / hop)
-        last = max(frames - length, 0)
-        # A short recording is read at once, so that finding its offset takes no second decoding.
-        ahead = frames if reader.duration <= LONGEST_READ_WHOLE else _READ_SAMPLES // hop
-        held, first, stop = np.empty((model.config.channels, 0), np.float32), 0, 0
-        for start in (*range(0, last, max(round(length * (1 - OVERLAP)), 1)), last):
-            end = min(start + length, frames)
-            begin, needed = max(start - context, 0), min(end + context, frames)
-            if needed > stop:
-                # The audio of the last window is kept, so that nothing is decoded or resampled twice.
-                more = min(max(needed - stop, ahead), frames - stop)
-                fresh = reader.read(stop * hop, more * hop)
-                if not (finite := np.isfinite(fresh)).all():
-                    # To the second below, since resampling spreads one bad sample over its neighbours.
-                    at = (stop * hop + finite.all(axis=0).argmin()) // rate
-                    raise SynthkitError(f"{reader.name}: holds NaN or infinite samples after {at} s")
-                held = np.concatenate((held[:, (begin - first) * hop :], fresh), axis=1)
-                first, stop = begin, stop + more
-            around = held[:, (begin - first) * hop : (needed - first) * hop]
-            recorded = min(needed * hop, samples) - begin * hop
-            window = slice((start - begin) * hop, (end - begin) * hop)
-            audio, sounding = without_dropouts(around, recorded, window, rate, hop)
-            yield _Window(number, reader.duration, frames, start, audio, sounding)
+def _settled(model: Detector, readers: Iterable[AudioReader]) -> Iterator[tuple[tuple[int, Seconds], Values]]:
+    """All scores in order, each part with its recording's number and duration."""
+    if is_causal(model):
+        step = CausalStep(model)
+        for number, reader in enumerate(readers):
+            scorer = CausalScorer(step)
+            for piece in _pieces(reader, model.config.sample_rate):
+                yield from (((number, reader.duration), part) for part in scorer.score(*piece))
+        return
+
+    def windows() -> Iterator[tuple[tuple[tuple[int, Seconds], Blend], Window]]:
+        for number, reader in enumerate(readers):
+            cutter, owner = Windows(model), ((number, reader.duration), Blend(model))
+            for piece in _pieces(reader, model.config.sample_rate):
+                yield from ((owner, window) for window in cutter.cut(*piece))
+
+    # The windows of several recordings share a batch.
+    for (recording, blend), window, values in _scored(model, windows()):
+        yield recording, blend.add(window, values)
 
 
-def _scored(model: Detector, windows: Iterator[_Window]) -> Iterator[tuple[_Window, NDArray[np.float32]]]:
-    """Each window with its event and scene probabilities, side by side."""
+def _pieces(reader: AudioReader, rate: int) -> Iterator[tuple[Audio, bool]]:
+    """A recording's audio, each piece with whether it is the last."""
+    samples = max(to_samples(reader.duration, rate), 1)
+    # A short recording is read at once, so that finding its offset takes no second decoding.
+    size = samples if reader.duration <= LONGEST_READ_WHOLE else _READ_SAMPLES
+    for first in range(0, samples, size):
+        audio = reader.read(first, min(size, samples - first))
+        if not (finite := np.isfinite(audio)).all():
+            # To the second below, since resampling spreads one bad sample over its neighbours.
+            at = (first + finite.all(axis=0).argmin()) // rate
+            raise UnusableAudioError(Path(reader.name), f"holds NaN or infinite samples after {at} s")
+        yield audio, first + size >= samples
+
+
+def _scored(
+    model: Detector, windows: Iterable[tuple[Owner, Window]]
+) -> Iterator[tuple[Owner, Window, Values]]:
     model.eval()
-    for size, alike in groupby(windows, key=lambda window: window.audio.size):
+    for size, alike in groupby(windows, key=lambda pair: pair[1].audio.size):
         while batch := list(islice(alike, max(_BATCH_SAMPLES // size, 1))):
-            audio = torch.from_numpy(np.stack([window.audio for window in batch]))
+            audio = torch.from_numpy(np.stack([window.audio for _, window in batch]))
             with torch.inference_mode():
                 values = torch.cat(probabilities(model, audio.to(model.head.weight.device)), dim=2)
-            yield from zip(batch, values.cpu().numpy(), strict=True)
+            yield from ((*pair, own) for pair, own in zip(batch, values.cpu().numpy(), strict=True))
+
+
+class WindowScorer:
+    """Scores one recording as its audio comes, as `CausalScorer` does for a causal model."""
+
+    def __init__(self, model: Detector) -> None:
+        self._model, self.windows, self._blend = model, Windows(model), Blend(model)
+
+    def score(self, audio: Audio, last: bool) -> list[Values]:
+        windows = ((self._blend, window) for window in self.windows.cut(audio, last))
+        return [blend.add(window, values) for blend, window, values in _scored(self._model, windows)]
 
 
 def probabilities(model: Detector, audio: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

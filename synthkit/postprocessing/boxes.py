@@ -16,7 +16,10 @@ Boxes = Floats
 """A row for each box, in order of time, with the columns below. Frames are counted over all recordings."""
 CLIP, ONSET, OFFSET, FIRST, FRAMES, TOTAL, PEAK, LOW = range(8)
 BOX, GAP, RUN, BEFORE = range(4)
-"""The rows of a scan's state: a box that may still grow, the gap after it, the run after that, and the last frame."""
+"""The rows of a scan's state: a box that may still grow, the gap after it, the run after that, and the last frame.
+
+That frame's `ONSET` is its centre, and its `TOTAL` is its margin.
+"""
 _PARTS = 16
 """An edge lies on one of so many parts of a frame, so that rounding errors in the scores do not move it."""
 
@@ -80,15 +83,39 @@ def scan(frames: Frames, state: Floats, interpolate: bool, difference: float, ra
             peak = max(state[BOX, PEAK], run[PEAK]) if active else state[BOX, PEAK]
             if peak - gap[LOW] >= difference and peak >= ratio * gap[LOW]:
                 count = _emit(state, found, count)
-        before[ONSET], before[TOTAL], before[FRAMES] = centre, margin, not frames.last[at]
+        before[ONSET], before[OFFSET], before[TOTAL], before[FRAMES] = centre, frames.offset[at], margin, 1
         before[FIRST] += 1
         if frames.last[at]:
-            if active:
-                _close_run(state, frames.offset[at])
-            if state[BOX, FRAMES]:
-                count = _emit(state, found, count)
-            before[CLIP] += 1
+            count = _end_recording(state, found, count)
     return found[:count].copy()
+
+
+@kernel
+def at_end(state: Floats) -> Boxes:
+    """The box that the end of the recording completes, if there is one."""
+    found = np.empty((1, 8))
+    return found[: _end_recording(state, found, 0)]
+
+
+def open_run(state: Floats) -> Boxes:
+    """The run that is still going on, if there is one, as far as it surely reaches."""
+    run = state[RUN : RUN + bool(state[RUN, FRAMES])].copy()
+    run[:, OFFSET] = state[BEFORE, ONSET]
+    return run
+
+
+def earliest_onset(state: Floats) -> float:
+    """No box that is still to come starts before this."""
+    return float(state[next((row for row in (BOX, RUN) if state[row, FRAMES]), BEFORE), ONSET])
+
+
+@inlined
+def _end_recording(state: Floats, found: Boxes, count: int) -> int:
+    if state[RUN, FRAMES]:
+        _close_run(state, state[BEFORE, OFFSET])
+    state[BEFORE, FRAMES] = 0
+    state[BEFORE, CLIP] += 1
+    return _emit(state, found, count) if state[BOX, FRAMES] else count
 
 
 @inlined

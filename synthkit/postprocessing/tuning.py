@@ -37,7 +37,7 @@ _GAPS = (0, 0.08, 0.15, 0.3, 0.6, 1.0)
 _SHORTEST = (0, 0.1, 0.2, 0.35, 0.6)
 """These four are shares of the median length of an event."""
 _MERGES = [
-    *({"merge_difference": value, "merge_ratio": 1.0} for value in (0.05, 0.15, 0.3, 0.5)),
+    *({"merge_difference": value, "merge_ratio": 1.0} for value in (0.05, 0.15, 0.3)),
     *({"merge_difference": 0.0, "merge_ratio": value} for value in (1.2, 1.5, 2.0, 3.0, 5.0)),
 ]
 _COLLAR = 1 / 3
@@ -145,12 +145,12 @@ def _methods(length: Seconds, hop: Seconds, settings: TuneSettings) -> list[Meth
     # A median filter and a minimum duration each hold an onset back.
     wait = np.inf if settings.max_delay is None else settings.max_delay / 2
     medians = [size for share in _MEDIANS if (size := frames(share) // 2 * 2 + 1) // 2 * hop <= wait]
+    gaps = tried("gap", [round(share * length, 4) for share in _GAPS])
     both = [
-        tried("gap", [round(share * length, 4) for share in _GAPS]),
         tried("shortest", [round(min(share * length, wait), 4) for share in _SHORTEST]),
         tried("interpolate", [False, True]),
     ]
-    plain = PostProcessing(interpolate=True), [tried("median", medians), *both]
+    plain = PostProcessing(interpolate=True), [tried("median", medians), gaps, *both]
     start = PostProcessing(step=frames(0.24), merge_ratio=2, interpolate=True)
     boxes = start, [tried("step", [frames(share) for share in _STEPS]), _MERGES, *both]
     if settings.max_delay is not None:

@@ -95,7 +95,7 @@ def test_events_stay_whole_at_any_level_rate_and_channel_count(run, tmp_path, na
 def test_silence_and_a_single_sample_hold_no_events(run, tmp_path):
     soundfile.write(tmp_path / "silence.wav", np.zeros(30000), 8000)
     soundfile.write(tmp_path / "tiny.wav", np.zeros(1), 48000)
-    assert synthkit("detect", run, tmp_path).splitlines()[1:] == ["silence.wav\t\t\t", "tiny.wav\t\t\t"]
+    assert synthkit("detect", run, tmp_path).splitlines()[1:] == ["silence.wav\t\t\t\t", "tiny.wav\t\t\t\t"]
 
 
 def test_memory_does_not_follow_the_length(run, tmp_path):
@@ -165,7 +165,7 @@ def test_detect_names_what_is_wrong(run, tmp_path):
         ((run, one, twin, "--scores", tmp_path / "out"), "both be written"),
         ((run, one, twin, "--format=raven"), "-o"),
         ((run, one, "--format=raven", "-o", twin), "day.flac: is a file"),
-        ((run, one, tmp_path / "broken.wav", "-o", tmp_path / "out"), "broken.wav"),
+        ((run, tmp_path / "broken.wav", "-o", tmp_path / "out"), "broken.wav"),
         ((run, tmp_path / "nothing.wav"), "no such recording"),
         ((tmp_path, one), "not a trained model"),
         ((run, one, "-o", one, "--overwrite"), "is an input of this command"),

@@ -1,15 +1,17 @@
 from fractions import Fraction
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import numpy as np
 import pytest
 from hypothesis import given
+from hypothesis import settings as limits
 from hypothesis import strategies as st
 
 from synthkit.clip import Event
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics import Criteria, evaluate
 from synthkit.postprocessing import PostProcessing, postprocess, tune
+from synthkit.postprocessing.live import EventTracker
 from synthkit.recipe.training import TuneSettings
 
 HOP = 0.1
@@ -82,6 +84,40 @@ def test_boxes_match_the_published_method(clips, step, merging, threshold):
         for first, end, score in boxes:
             expected[first:end] = score
         np.testing.assert_allclose(painted.values[:, 0], expected, atol=1e-7)
+
+
+@limits(max_examples=200, deadline=None)
+@given(
+    st.lists(st.tuples(*[st.integers(0, 8).map(lambda n: n / 8)] * 2), min_size=1, max_size=40),
+    st.lists(st.integers(0, 40), max_size=30),
+    st.lists(
+        st.builds(
+            PostProcessing,
+            median=st.sampled_from([1, 3, 5]),
+            step=st.sampled_from([0, 0, 1, 3]),
+            merge_difference=st.sampled_from([0, 0.3]),
+            merge_ratio=st.sampled_from([1, 2]),
+            threshold=st.sampled_from([0.3, 0.5]),
+            interpolate=st.booleans(),
+            gap=st.sampled_from([0, 1, 2.5]),
+            shortest=st.sampled_from([0, 2]),
+        ),
+        min_size=2,
+        max_size=2,
+    ),
+)
+def test_scores_in_any_pieces_give_the_events_of_the_whole(rows, cuts, both):
+    values, settings = np.array(rows), dict(zip("ab", both, strict=True))
+    tracker, ended, begun = EventTracker(settings), [], set()
+    for first, end in pairwise([0, *sorted(cuts), len(values)]):
+        ended += tracker.push(values[first:end], np.arange(1.0, len(values) + 1)[first:end], False)
+        begun |= {(event.label, event.onset) for event in tracker.active()}
+    ended += tracker.push(values[:0], np.empty(0), True)
+    (whole,), _ = postprocess([FrameScores.regular(values, 1, "ab")], settings)
+    assert sorted((e.label, e.onset, e.offset, e.attributes["score"]) for e in ended) == sorted(
+        (e.label, e.onset, e.offset, e.attributes["score"]) for e in whole
+    )
+    assert begun <= {(event.label, event.onset) for event in whole}
 
 
 def blurred(events, seconds, hop, classes, rng, levels=(0.9, 0.9)):

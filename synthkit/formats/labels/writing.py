@@ -3,11 +3,17 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import NotRequired, TypedDict
 
 from synthkit.clip import Event
 from synthkit.formats.tables import quoted, spreadsheet_text
 
 STRONG_HEADER = "filename\tonset\toffset\tevent_label\n"
+SCORED_HEADER = "filename\tonset\toffset\tevent_label\tscore\n"
+_RAVEN_COLUMNS = (
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
+    *("Low Freq (Hz)", "High Freq (Hz)", "Annotation", "Score"),
+)
 WEAK_HEADER = "filename\tevent_labels\n"
 
 # A spreadsheet may split a table with tabs at commas and semicolons too.
@@ -59,3 +65,42 @@ def weak_row(filename: str, labels: Iterable[str]) -> str:
     """A clip's row under `WEAK_HEADER`: each class once, in the order given."""
     listed = (quoted(label) if _BREAKS_LIST.search(label) else label for label in dict.fromkeys(labels))
     return tsv_row(filename, ",".join(listed))
+
+
+class DetectedEvent(TypedDict):
+    """An event, with its times in seconds and its confidence from 0 to 1. For Raven it also has its band in Hz."""
+
+    label: str
+    onset: float
+    offset: float
+    score: float
+    band: NotRequired[list[float]]
+
+
+def detection_data(event: Event) -> DetectedEvent:
+    data = DetectedEvent(
+        label=event.label, onset=event.onset, offset=event.offset, score=event.attributes["score"]
+    )
+    if event.band:
+        data["band"] = list(event.band)
+    return data
+
+
+def scored_row(filename: str, event: Event, has_ended: bool = True) -> str:
+    """A detection under `SCORED_HEADER`. One that has not ended has no offset yet."""
+    offset = event.offset if has_ended else ""
+    return tsv_row(filename, event.onset, offset, event.label, event.attributes["score"])
+
+
+def scored_rows(filename: str, events: Iterable[Event]) -> str:
+    """A recording with no detection is one row with only its name."""
+    return "".join(scored_row(filename, event) for event in events) or tsv_row(filename, "", "", "", "")
+
+
+def raven_table(events: Iterable[Event]) -> str:
+    """A selection table of one recording's detections, which all have a band."""
+    rows = (
+        (number, "Spectrogram 1", 1, e.onset, e.offset, *(e.band or ()), e.label, e.attributes["score"])
+        for number, e in enumerate(events, 1)
+    )
+    return "".join(tsv_row(*row) for row in (_RAVEN_COLUMNS, *rows))
