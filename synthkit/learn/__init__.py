@@ -7,12 +7,14 @@ from synthkit.learn.training import Scores, Trained, TrainingSummary, train
 from synthkit.learn.waveform_augment import WaveformAugment
 from synthkit.models.inference import Detection, detect
 from synthkit.models.store import load_model
+from synthkit.models.stream import Stream
 
 __all__ = [
     "Batch",
     "Detection",
     "Scores",
     "SoundscapeDataset",
+    "Stream",
     "Trained",
     "TrainingSummary",
     "WaveformAugment",

@@ -15,8 +15,8 @@ from synthkit.metrics import Evaluation, SceneResult
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
 from synthkit.models.inference import postprocessed
-from synthkit.models.postprocessing import tune
 from synthkit.models.store import DESCRIPTION, WEIGHTS, encoder_factory, load_model, model_folder, save_model
+from synthkit.postprocessing import tune
 from synthkit.recipe import RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path, read_json, write_json
 from synthkit.runtime.output import Marker, OutputDir

@@ -19,8 +19,8 @@ if _missing := [
 
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.frontends import Frontend, register
-from synthkit.models.postprocessing import PostProcessing
 from synthkit.models.store import export, load_model, save_model
+from synthkit.postprocessing import PostProcessing
 from synthkit.recipe.training import FeatureSettings
 
 __all__ = [

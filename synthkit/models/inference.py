@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
-from numbers import Real
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from synthkit.augment.arrays import MOST_CHANNELS, as_numpy, checked_rate
 from synthkit.clip import Audio, Clip, Event, to_samples
 from synthkit.dsp.activity import FRAME_RATE
 from synthkit.dsp.offset import LONGEST_READ_WHOLE
@@ -28,14 +28,13 @@ from synthkit.formats.audio import (
 from synthkit.formats.scores import FrameScores
 from synthkit.models.causal import CausalScorer, CausalStep, is_causal
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.windows import OVERLAP as OVERLAP
 from synthkit.models.windows import Blend, Values, Window, Windows
 from synthkit.plan import Seconds
 from synthkit.postprocessing import postprocess
 from synthkit.runtime.files import checked_path
 
 Owner = TypeVar("Owner")
-_HIGHEST_RATE, _MOST_CHANNELS = 10_000_000, 64
+_HIGHEST_RATE = 10_000_000
 _BATCH_SAMPLES = 2_000_000
 _POSTPROCESSED_TOGETHER: Seconds = 600
 """Post-processing costs about as much for one short recording as for many."""
@@ -136,25 +135,21 @@ def check_model(model: object) -> None:
 
 
 def usable_rate(sample_rate: object) -> int:
-    rate = float(sample_rate) if isinstance(sample_rate, Real) else 0.0
-    if not (FRAME_RATE <= rate <= _HIGHEST_RATE and rate.is_integer()):
+    if not FRAME_RATE <= (rate := checked_rate(sample_rate)) <= _HIGHEST_RATE:
         raise SynthkitError(
-            f"`sample_rate` is {sample_rate!r:.60}; give a whole number of hertz from {FRAME_RATE} to {_HIGHEST_RATE:,}"
+            f"`sample_rate` is {rate:,} Hz; it must be from {FRAME_RATE} to {_HIGHEST_RATE:,}"
         )
-    return int(rate)
+    return rate
 
 
 def as_audio(samples: object) -> Audio:
     """Shaped (channels, samples). Sound cards give integers, whose full scale is that of their type."""
-    if isinstance(samples, torch.Tensor):
-        samples = (samples.float() if samples.is_floating_point() else samples).numpy(force=True)
-    if (array := np.asarray(samples)).ndim == 0:
-        raise SynthkitError(f"the audio must be an array or a tensor of samples, not {samples!r:.60}")
+    array = as_numpy(samples.detach() if isinstance(samples, torch.Tensor) else samples, "the audio")
     if array.dtype in (np.int16, np.int32):
         array = array / np.float32(-np.iinfo(array.dtype).min)
     if array.dtype.kind != "f":
         raise SynthkitError(f"the audio must hold floats, or integers of 16 or 32 bits, not {array.dtype}")
-    if not (array.ndim == 1 or (array.ndim == 2 and len(array) <= _MOST_CHANNELS)):
+    if not (array.ndim == 1 or (array.ndim == 2 and len(array) <= MOST_CHANNELS)):
         raise SynthkitError(
             f"the audio must be shaped (samples,) or (channels, samples), not {array.shape}"
             + "; transpose it with .T" * (array.ndim == 2)

@@ -19,18 +19,21 @@ import synthkit
 from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError, first_problem
 from synthkit.formats.python_file import Defined
+from synthkit.models.causal import CausalStep, is_causal
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.encoders.export import finished_graph
 from synthkit.models.encoders.frontend import EncoderFrontend
 from synthkit.models.encoders.loading import with_local_copy
 from synthkit.models.encoders.timing import noise
 from synthkit.models.failures import explaining_failure, require_extra
-from synthkit.models.inference import OVERLAP, probabilities
-from synthkit.models.postprocessing import PostProcessing
+from synthkit.models.inference import probabilities
+from synthkit.models.windows import OVERLAP
+from synthkit.postprocessing import PostProcessing
 from synthkit.runtime.files import checked_path, read_json, write_json, write_whole
 from synthkit.runtime.output import check_output_files
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 only added keys, whose defaults are what version 1 did."""
 DESCRIPTION, WEIGHTS = "model.json", "model.safetensors"
 _OPSET = 17
 """The first version of ONNX that has an STFT."""
@@ -142,10 +145,10 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | str | None
     file = folder / DESCRIPTION
     saved = read_json(file)
     version = saved.get("format_version") if isinstance(saved, dict) else None
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         advice = "upgrade it" if isinstance(version, int) and version > FORMAT_VERSION else "is it a model?"
         raise SynthkitError(
-            f"{file}: format version {version}; this synthkit reads version {FORMAT_VERSION}; {advice}"
+            f"{file}: format version {version}; this synthkit reads up to version {FORMAT_VERSION}; {advice}"
         )
     try:
         config = ModelConfig.model_validate(saved["design"])
@@ -173,11 +176,13 @@ class _Graph(nn.Module):
     def __init__(self, model: Detector) -> None:
         super().__init__()
         self.model = model
+        self.step = CausalStep(model) if is_causal(model) else None
         self.outputs = {"events": model.config.classes, "scenes": model.config.scenes}
 
-    def forward(self, audio: Tensor) -> tuple[Tensor, ...]:
-        both = zip(probabilities(self.model, audio), self.outputs.values(), strict=True)
-        return tuple(values for values, names in both if names)
+    def forward(self, audio: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        events, scenes, *after = self.step(audio, *state) if self.step else probabilities(self.model, audio)
+        both = zip((events, scenes), self.outputs.values(), strict=True)
+        return *(values for values, names in both if names), *after
 
 
 class ExportedFiles(TypedDict):
@@ -197,7 +202,7 @@ def export(
     """Write a model as ONNX, with its front end inside and its thresholds beside it.
 
     The graph takes `audio` (batch, channels, samples). It gives `events` and `scenes`, whichever the model has, as
-    probabilities shaped (batch, frames, names).
+    probabilities shaped (batch, frames, names). That of a causal model also takes `state` and gives `next_state`.
 
     Args:
         model: The folder of a model, or of a run.
@@ -227,16 +232,26 @@ def export(
     graph, config = _Graph(detector).eval(), detector.config
     outputs = [kind for kind, names in graph.outputs.items() if names]
     axes = {"audio": {0: "batch", 2: "samples"}} | {name: {0: "batch", 1: "frames"} for name in outputs}
+    examples = {"audio": noise(to_samples(config.window, config.sample_rate)).repeat(1, config.channels, 1)}
+    usage: dict[str, Any] = {"overlap": OVERLAP}
+    if step := graph.step:
+        size, frame = sum(step.sizes), detector.hop_samples
+        examples = {"audio": noise(2 * frame).repeat(1, config.channels, 1), "state": torch.zeros(1, size)}
+        outputs, axes = (
+            [*outputs, "next_state"],
+            axes | {name: {0: "batch"} for name in ("state", "next_state")},
+        )
+        usage = {"causal": {"frame_samples": frame, "lookahead": step.network.lookahead, "state_size": size}}
     encoded = io.BytesIO()
     # The tracing exporter is deprecated and says so, but it leaves a recurrent layer's length free.
     with warnings.catch_warnings(action="ignore"), explaining_failure("the export to ONNX"):
         torch.onnx.export(
             graph,
-            (noise(to_samples(config.window, config.sample_rate)).repeat(1, config.channels, 1),),
+            tuple(examples.values()),
             encoded,  # type: ignore[arg-type]
             dynamo=False,
             opset_version=_OPSET,
-            input_names=["audio"],
+            input_names=list(examples),
             output_names=outputs,
             dynamic_axes=axes,
         )
@@ -245,5 +260,5 @@ def export(
         content = finished_graph(content, graph, detector.frontend, config.channels)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, content)
-    write_json(beside, describe(detector) | {"overlap": OVERLAP})
+    write_json(beside, describe(detector) | usage)
     return {"onnx": str(path), "json": str(beside)}

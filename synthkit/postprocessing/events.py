@@ -1,7 +1,6 @@
 """Each class's settings, and the events and scores that they give."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
 from pydantic import Field
@@ -81,7 +80,7 @@ class ClassScores:
         self._last = np.zeros(len(self._values), np.bool_)
         self._last[self._ends] = True
         self._filtered: dict[int, Floats] = {1: self._values}
-        self._recent_boxes = lru_cache(maxsize=2)(self._scan)
+        self._latest: dict[object, Boxes] = {}
 
     def filtered(self, median: int) -> Floats:
         """Each recording's first and last scores are held beyond its ends."""
@@ -102,12 +101,13 @@ class ClassScores:
         margin = _above_neighbours(score, self._ends, step) if step else score - threshold
         return Frames(score, margin, self._onset, self._offset, self._last)
 
-    def _scan(self, bar: tuple[int, int, float], interpolate: bool, merging: tuple[float, float]) -> Boxes:
-        return scan(self.frames(*bar), new_state(), interpolate, *merging)
-
     def boxes(self, settings: PostProcessing) -> Boxes:
         bar = settings.median, settings.step, 0.0 if settings.step else settings.threshold
-        return self._recent_boxes(bar, settings.interpolate, settings.merging)
+        if (key := (bar, settings.interpolate, settings.merging)) not in self._latest:
+            self._latest = {
+                key: scan(self.frames(*bar), new_state(), settings.interpolate, *settings.merging)
+            }
+        return self._latest[key]
 
     def events(self, settings: PostProcessing) -> Floats:
         return long_enough(joined(confident(self.boxes(settings), settings), settings), settings)

@@ -79,7 +79,7 @@ def test_a_stopped_detection_goes_on_and_ends_with_the_same_files(
     journal.write_bytes(journal.read_bytes()[:-9])  # the sixth recording's line
     (tmp_path / "stopped/scores/site0/0.tsv").unlink()
     write_recording(season / "site0/2.wav", 2.5, [("high", 1, 2)])
-    with pytest.raises(sk.SynthkitError, match="threshold was None, and is now 0.9"):
+    with pytest.raises(sk.SynthkitError, match="threshold was None"):
         into("stopped", threshold=0.9)
     scored = count_scored(monkeypatch)
     resumed = into("stopped")

@@ -12,8 +12,8 @@ from synthkit.errors import SynthkitError
 from synthkit.learn.loop import LOSSES, losses, orthogonalised
 from synthkit.models.detector import Detector, Logits, ModelConfig
 from synthkit.models.inference import detect
-from synthkit.models.postprocessing import PostProcessing
 from synthkit.models.store import export, load_model, save_model
+from synthkit.postprocessing import PostProcessing
 from synthkit.recipe.training import FeatureSettings, preset
 from synthkit.runtime.files import read_json
 
@@ -116,7 +116,7 @@ def test_a_saved_model_comes_back_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda saved: saved.update(format_version=2), "format version 2"),
+        (lambda saved: saved.update(format_version=3), "format version 3"),
         (lambda saved: saved["decisions"].pop("a"), "incomplete"),
         (lambda saved: saved["design"].update(sample_rate="x"), "sample_rate"),
         (lambda saved: saved["design"]["network"].update(units=7), "do not fit"),

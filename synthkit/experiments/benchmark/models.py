@@ -15,8 +15,8 @@ from synthkit.learn.setup import TrainingSetup, prepare_training, torch_threads
 from synthkit.learn.training import run_training
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
 from synthkit.models.inference import AudioReader, predict_frames
-from synthkit.models.postprocessing import postprocess
 from synthkit.models.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
+from synthkit.postprocessing import postprocess
 from synthkit.recipe import Recipe
 from synthkit.runtime.fingerprint import fingerprint
 from synthkit.runtime.output import OutputDir
