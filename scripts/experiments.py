@@ -1,4 +1,4 @@
-"""The accuracy experiments of docs/models.md, one sub-command each.
+"""The accuracy experiments of docs/models.md and docs/detection.md, one sub-command each.
 
 Everything goes under --out, and an interrupted experiment resumes when it is started again. Each writes
 OUT/NAME.json and prints it. Those with several models train one on each core at a time.
@@ -7,13 +7,17 @@ OUT/NAME.json and prints it. Those with several models train one on each core at
 import argparse
 import json
 import time
+from collections.abc import Sequence
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 import synthkit as sk
-from synthkit.learn import train
+from synthkit.clip import table_events
+from synthkit.learn import Stream, detect, load_model, train
 from synthkit.learn.scoring import held_out_sets, predict, score
 from synthkit.learn.setup import torch_threads
 from synthkit.models.detector import Detector
@@ -24,6 +28,7 @@ from testkit.data import MissingDataError, benchmark_recipe
 from testkit.peer_tools import run_scaper, scaper_job
 
 _SCAPER_CHUNK = 250
+_LIVE_CLIPS = 60
 _SIDES = ("ours", "ours_extent", "scaper")
 
 
@@ -52,6 +57,71 @@ def side_by_side(recipes: dict[str, sk.Recipe], folder: Path, jobs: int | None) 
 def default(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
     """The default model on fresh clips."""
     return trained(recipe, folder, options.jobs)
+
+
+def boxes(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """The default model's scores through thresholds, and through bounding boxes."""
+    model, found = train(recipe, folder.with_name("default"), jobs=options.jobs).model, {}
+    sets = held_out_sets(recipe, model.config.classes)
+    predicted = {name: predict(model, each) for name, each in sets.items()}
+    references = [known.events for known in predicted["validate"].labels]
+    for method in "threshold", "boxes":
+        settings = recipe.train.tuning.model_copy(update={"method": method})
+        model.postprocessing = tune(predicted["validate"].scores, references, model.hop, settings)
+        found[method] = {name: headline(score(model, sets[name], each)) for name, each in predicted.items()}
+    return found
+
+
+def live(model: Detector, clips: Sequence[sk.Clip]) -> dict[str, Any]:
+    """Stream the clips end to end in pieces of 20 ms, and note how much audio had come when each onset was reported."""
+    stream, reported, events, truth = Stream(model, clips[0].sample_rate), {}, [], []
+    began = time.process_time()
+    for clip in clips:
+        start, size = stream.duration, clip.sample_rate // 50
+        truth += [
+            event.moved(event.onset + start, event.offset + start) for event in table_events(clip.events)
+        ]
+        for first in range(0, clip.samples, size):
+            events += (ended := stream.push(clip.audio[:, first : first + size]))
+            for event in ended + stream.active:
+                reported.setdefault((event.label, event.onset), stream.duration)
+    load, events = (time.process_time() - began) / stream.duration, events + stream.finish()
+    # A true onset counts if its event is found, and was not reported already as part of an earlier one.
+    after_truth = []
+    for true in truth:
+        own = (e for e in events if e.label == true.label and e.onset < true.offset and e.offset > true.onset)
+        delays = [reported.get((event.label, event.onset), stream.duration) - true.onset for event in own]
+        after_truth += [min(delays)] if delays and min(delays) > 0 else []
+
+    def spread(delays: list[float]) -> dict[str, float]:
+        quantiles = dict(
+            zip(("median", "90%", "most"), np.quantile(delays, [0.5, 0.9, 1]).tolist(), strict=True)
+        )
+        return quantiles | {
+            "within_half_a_second": fmean(each <= 0.5 for each in delays),
+            "count": len(delays),
+        }
+
+    alone = [
+        dict(enumerate(side))
+        for side in zip(*((c.events, detect(model, c).events) for c in clips), strict=True)
+    ]
+    return {
+        "after_the_reported_onset": spread([at - onset for (_, onset), at in reported.items()]),
+        "after_the_true_onset": spread(after_truth),
+        "segment_f1_as_one_stream": sk.metrics.evaluate({0: truth}, {0: events}, resamples=0)["segment"][
+            "f1"
+        ],
+        "segment_f1_clip_by_clip": sk.metrics.evaluate(*alone, resamples=0)["segment"]["f1"],
+        "share_of_a_core": load,
+    }
+
+
+def causal(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """The causal preset, to compare with `default`; and its delay on the first test clips."""
+    scores = trained(recipe, folder, options.jobs)
+    with torch_threads(1):
+        return scores | {"live": live(load_model(folder), sk.Soundscapes(recipe, "test")[:_LIVE_CLIPS])}
 
 
 def scaper_clips(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> None:
@@ -87,7 +157,7 @@ def on_each_test(model: Detector, recipes: dict[str, sk.Recipe]) -> dict[str, di
         for tuned_on, each in sets.items():
             heard = predict(model, each["validate"])
             references = [known.events for known in heard.labels]
-            model.postprocessing = tune(heard.scores, references, model.hop, recipes[tuned_on].train.tune)
+            model.postprocessing = tune(heard.scores, references, model.hop, recipes[tuned_on].train.tuning)
             for name, test in tests.items():
                 found[f"{name}, tuned on {tuned_on}"] = headline(score(model, sets[name]["test"], test))
     return found
@@ -162,6 +232,8 @@ def weak(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[s
 
 EXPERIMENTS = {
     default: {"train.steps": 9400},
+    boxes: {"train.steps": 9400},
+    causal: {"train.steps": 9400, "train.model": "causal"},
     scaper: {"train.steps": 1000, "audio.sample_rate": 22050, "splits.validate": 400, "splits.test": 800},
     joint: {"train.steps": 2000, "train.batch_size": 6},
     weak: {"train.steps": 1000, "splits.validate": 500, "splits.test": 1000},

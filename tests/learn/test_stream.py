@@ -83,12 +83,18 @@ def assert_same(found, expected):
     ],
 )
 def test_a_stream_gives_the_events_of_the_whole_file(model, tmp_path, seconds, rate, channels, sizes):
-    audio = swells(seconds, rate, channels)
+    audio = np.diff(swells(seconds, rate, channels))  # nothing in it can pass for a DC offset
     audio[:, 9 * rate : 10 * rate] = 0
     soundfile.write(tmp_path / "a.wav", audio.T, rate, "FLOAT")
     whole = detect(model, tmp_path / "a.wav").events
     assert len(whole) > seconds / 4
     assert_same(streamed(model, audio, rate, sizes), whole)
+
+
+def test_a_stream_removes_a_dc_offset_too():
+    model, audio = untrained("windows"), np.diff(swells(20))
+    model.postprocessing["a"] = model.postprocessing["b"]
+    assert_same(streamed(model, audio + 0.2, RATE, [5000]), detect(model, audio, RATE).events)
 
 
 @pytest.mark.parametrize("samples", [0, 1, 640])

@@ -57,7 +57,8 @@ class Fit:
         """Of the spectrum: about a frame, but long enough to resolve a low sound."""
         return rounded(
             min(
-                max(min(0.75 * self.frame, _USUAL_WINDOW), self.frame / 2, 256 / self.rate, 8 / self.centre), 1
+                max(min(0.75 * self.frame, _USUAL_WINDOW), self.frame / 2, 256 / self.rate, 8 / self.centre),
+                1,
             )
         )
 
