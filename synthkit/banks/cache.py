@@ -37,12 +37,13 @@ from synthkit.runtime.workers import Result, Task, Workers
 _KINDS = {
     "audio": "audio",
     "rooms": "rooms",
+    "embeddings": "embeddings",
     "scans": "scans.sqlite*",
     "starter": "starter-*",
     "compiled": "compiled",
 }
 """All that synthkit puts in the folder."""
-_LIMITED = ("audio", "rooms")
+_LIMITED = ("audio", "rooms", "embeddings")
 _DEFAULT_GB = 20
 _SLACK = 0.1
 _LEDGER = "added"
@@ -52,7 +53,7 @@ _ABANDONED = 3600
 
 
 def _size_limit() -> int:
-    """In bytes, for decoded audio and room responses."""
+    """In bytes, for decoded audio, room responses and embeddings."""
     text = os.environ.get("SYNTHKIT_CACHE_GB") or _DEFAULT_GB
     with suppress(ValueError):
         if 0 < float(text) < math.inf:
@@ -99,9 +100,9 @@ class CacheUsage:
 
     folder: str
     limit: int
-    """In bytes, for decoded audio and room responses together."""
+    """In bytes, for decoded audio, room responses and embeddings together."""
     bytes: dict[str, int]
-    """Of each kind: `audio`, `rooms`, `scans`, `starter` and `compiled`."""
+    """Of each kind: `audio`, `rooms`, `embeddings`, `scans`, `starter` and `compiled`."""
 
 
 def cache(*, clear: bool = False) -> CacheUsage:
@@ -120,7 +121,7 @@ def cache(*, clear: bool = False) -> CacheUsage:
 
     Example:
         >>> sorted(sk.cache().bytes)
-        ['audio', 'compiled', 'rooms', 'scans', 'starter']
+        ['audio', 'compiled', 'embeddings', 'rooms', 'scans', 'starter']
     """
     limit = _size_limit()
     # First the mark of a whole starter bank, so that a kill cannot leave it on half of one.

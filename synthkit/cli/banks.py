@@ -56,6 +56,7 @@ _TITLES = {
     "rooms": "Room responses",
     "scans": "Scans of banks",
     "starter": "Starter bank",
+    "embeddings": "Embeddings",
     "compiled": "Compiled code",
 }
 
@@ -69,6 +70,6 @@ def cache(
     lines = [
         f"{'Cleared' if clear else 'The cache is in'} {usage.folder}",
         *(f"  {_TITLES[kind]:<14}  {size / 1e6:>10,.1f} MB" for kind, size in usage.bytes.items()),
-        f"Decoded audio and room responses are kept to {usage.limit / 1e9:g} GB.",
+        f"Decoded audio, room responses and embeddings are kept to {usage.limit / 1e9:g} GB.",
     ]
     print_result(usage, "\n".join(lines), as_json)

@@ -29,6 +29,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.tables import write_csv
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.data import Batch, Item, collate
+from synthkit.learn.encoders import collate_embedded, embedded_sources, fitted_transforms, uses_cache
 from synthkit.learn.loaders import endless_batches
 from synthkit.learn.scoring import validation_examples, validation_metric
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
@@ -122,15 +123,15 @@ class _Loop:
         chosen = preset(self.settings.model)
         self.seeds = setup.recipe.seed, self.settings.seed
         self.peak_rate = self.settings.learning_rate or chosen.learning_rate
-        self.transforms = batch_transforms(setup.batch_steps)
         self.model = setup.new_model().to(fabric.device)
+        self.transforms = fitted_transforms(self.model, batch_transforms(setup.batch_steps))
         # `to` packs a copied recurrent layer's weights together again, as cuDNN wants them.
         self.average = deepcopy(self.model).to(fabric.device).eval().requires_grad_(False)
         """The moving average of the model: its teacher, and what is validated."""
         muon = self.model.encoder if (self.settings.optimiser or chosen.optimiser) == "muon" else None
         dtype = torch.bfloat16 if hardware.precision == "bf16-mixed" else torch.float32
         self.student = fabric.setup_module(_Student(self.model).train())
-        optimiser = MuonAdamW(self.model, self.settings.weight_decay, muon, dtype)
+        optimiser = MuonAdamW(self.model, self.settings.weight_decay, muon, dtype, self.model.frontend)
         self.optimiser = cast(Optimizer, fabric.setup_optimizers(optimiser))
         self.last_step = setup.last_step or self.settings.steps
         checked = setup.checked_on if fabric.is_global_zero else None
@@ -154,15 +155,22 @@ class _Loop:
         if (folder / CHECKPOINT).exists():
             self.resume(folder)
         on_cpu = self.hardware.accelerator == "cpu"
+        sources, workers = setup.sources, self.hardware.workers
+        # A pretrained encoder is too large to run in each worker.
+        in_workers = on_cpu and not model.config.encoder
+        batched = partial(_with_features, model.frontend, model.pool) if in_workers else collate
+        if uses_cache(model, settings):
+            sources, workers = embedded_sources(sources, model, settings, self.hardware.devices), 0
+            batched = partial(collate_embedded, model.config.channels)
         loader = endless_batches(
-            setup.sources,
+            sources,
             settings.batch_size,
             self.step,
-            self.hardware.workers,
+            workers,
             seed=stable_hash(*self.seeds),
             pin_memory=not on_cpu,
             persistent_workers=False,
-            collate_fn=partial(_with_features, model.frontend, model.pool) if on_cpu else collate,
+            collate_fn=batched,
         )
         batches = iter(loader)
         with progress_bar(title, self.last_step, bool(title), self.step) as advance:
@@ -225,7 +233,8 @@ class _Loop:
             self.student, self.optimiser, max_norm=_MAX_GRADIENT_NORM, error_if_nonfinite=False
         )
         for group in self.optimiser.param_groups:
-            group["lr"] = self.learning_rate(step)
+            own = settings.encoder and group.get("pretrained") and settings.encoder.learning_rate
+            group["lr"] = self.learning_rate(step) * (own / self.peak_rate if own else 1)
         self.optimiser.step()
         self.optimiser.zero_grad()
         # Early on, the average forgets fast, or the random start would linger in it. torch's AveragedModel has a
@@ -334,18 +343,29 @@ class MuonAdamW(AdamW):
 
     Muon makes each matrix's momentum nearly orthogonal before the step, so that weak directions learn as fast as
     strong ones. That costs a few matrix products and saves many steps. torch's own takes no convolutions.
+
+    The weights of the module `pretrained` that learn are marked, so that they can get a rate of their own.
     """
 
     def __init__(
-        self, model: nn.Module, weight_decay: float, muon: nn.Module | None, dtype: torch.dtype
+        self,
+        model: nn.Module,
+        weight_decay: float,
+        muon: nn.Module | None,
+        dtype: torch.dtype,
+        pretrained: nn.Module | None = None,
     ) -> None:
         matrices = [each for each in (muon.parameters() if muon else ()) if each.ndim > 1]
         hidden = {each for each in matrices if min(len(each), each[0].numel()) >= _SMALLEST_SIDE}
-        rest = [each for each in model.parameters() if each not in hidden]
+        tuned = dict.fromkeys(
+            each for each in (pretrained.parameters() if pretrained else ()) if each.requires_grad
+        )
+        rest = [each for each in model.parameters() if each not in hidden and each not in tuned]
         groups: list[dict[str, Any]] = [
             {"params": [each for each in model.parameters() if each in hidden]},
             {"params": [each for each in rest if each.ndim > 1]},
             {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0},
+            {"params": list(tuned), "weight_decay": 0, "pretrained": True},
         ]
         super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, foreach=True)
         self.dtype = dtype

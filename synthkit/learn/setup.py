@@ -18,6 +18,7 @@ from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
+from synthkit.learn.encoders import encoder_config, prepare_encoder
 from synthkit.learn.folds import Fold, recipe_folds
 from synthkit.learn.scoring import (
     CROSS_VALIDATION,
@@ -129,7 +130,9 @@ class TrainingSetup:
         return settings.augment or varied or chosen.augment
 
     def new_model(self) -> Detector:
-        return _new_model(self.recipe, self.config, self.module)
+        model = _new_model(self.recipe, self.config, self.module)
+        prepare_encoder(model, self.recipe.train, self.identity.get("train.module"))
+        return model
 
 
 def prepare_training(
@@ -141,6 +144,8 @@ def prepare_training(
     with recipe.locating_errors():
         if settings.module and module is None:
             module = ModuleFile(settings.module.file, settings.module.name)
+        if (encoder := settings.encoder) and encoder.file and encoder.name and module is None:
+            module = ModuleFile(encoder.file, encoder.name)
         _check_resources(recipe, data)
         named, _ = recipe_datasets(recipe, TRAIN, data=data)[0]
         config = _model_config(recipe, named, module)
@@ -154,7 +159,7 @@ def prepare_training(
             raise SettingError(("train", key), "needs a model of events, and this one learns only scenes")
         unlabelled = chosen_files(recipe)
         sources, has_teacher = _sources(recipe, data, config, named, model.hop)
-    frontend = type(model.frontend)
+    frontend = FRONTENDS.named(config.features.kind)
     design = config.model_dump(mode="json")
     identity: dict[str, Any] = recipe.to_data() | {"design": design, "synthkit": __version__}
     identity.pop("benchmark", None)
@@ -266,14 +271,16 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
     rate = recipe.audio.sample_rate
     rate = rate if rate > _ULTRASONIC else min(rate, chosen.sample_rate)
     rate = FRONTENDS.named(settings.features.kind).default_rate or rate
-    if settings.start_from:
-        earlier = load_model(settings.start_from, module).config
+    earlier = load_model(settings.start_from, module).config if settings.start_from else None
+    if earlier:
         features, network = earlier.features, earlier.network or network
         rate, channels = earlier.sample_rate, earlier.channels
         if settings.features.over(features) != features.over(features):
             raise SettingError(("train", "features"), "a model from `start_from` must keep its features")
     features, rate = settings.features.over(features), settings.features.sample_rate or rate
-    if "bands" not in settings.features.model_fields_set:
+    if encoder := encoder_config(settings, features, rate, module, earlier):
+        rate = encoder.sample_rate or rate
+    if "bands" not in settings.features.model_fields_set and (not encoder or encoder.join):
         bands = FRONTENDS.named(features.kind).default_bands(features, rate)
         features = features.model_copy(update={"bands": bands})
     return ModelConfig(
@@ -283,7 +290,8 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
         channels=channels,
         window=usual_duration(recipe),
         features=features,
-        network=None if module else settings.network.over(network),
+        network=None if module and not encoder else settings.network.over(network),
+        encoder=encoder,
         pooling=settings.pooling,
     )
 

@@ -108,6 +108,7 @@ def train(
         out: The folder of the model.
         data: A generated dataset, in place of the recipe's clips, which are made on the fly.
         module: An encoder in place of the CRNN: a class or function that takes channels and bands, or "FILE.py:NAME".
+            If the recipe has `train.encoder`, it is that pretrained encoder instead.
         jobs: The number of cores to use. By default, all.
         overwrite: Whether to replace another training that `out` holds.
         progress: Whether to show progress bars.
@@ -199,7 +200,7 @@ def _finish(
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, errors)
     training: TrainingSummary = {
-        "model": "your own module" if setup.module else settings.model,
+        "model": settings.model if setup.config.network else "your own module",
         "parameters": sum(each.numel() for each in model.parameters()),
         "steps": int(log[-1]["step"]),
         "best_step": int(best_row(log)["step"]),

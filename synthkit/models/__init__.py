@@ -17,6 +17,7 @@ if _missing := [
         f"this needs {', '.join(_missing)}; install the `train` extra: pip install 'synthkit-sed[train]'"
     )
 
+from synthkit.models import constant_q  # noqa: F401 - registers it
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.frontends import Frontend, register
 from synthkit.models.store import export, load_model, save_model

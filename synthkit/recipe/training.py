@@ -14,6 +14,7 @@ from pydantic import (
 from synthkit.clip import Supervision
 from synthkit.distributions import Distribution, Within, as_distribution
 from synthkit.errors import unknown
+from synthkit.recipe.encoders import EncoderSettings
 from synthkit.runtime.registry import Registry
 from synthkit.settings import BadKeyError, Name, PathSetting, Probability, Settings
 
@@ -111,7 +112,7 @@ class Changes(Settings):
 
 
 FRONTENDS: Registry[Any] = Registry("front end", "synthkit.frontends")
-_BUILT_IN_FRONTENDS = ("logmel", "causal", "pcen", "mfcc")
+_BUILT_IN_FRONTENDS = ("logmel", "causal", "pcen", "mfcc", "cqt")
 """Their classes need PyTorch, which loading a recipe must not import."""
 
 
@@ -130,19 +131,21 @@ class FeatureSettings(Changes):
     """What the model sees of the audio."""
 
     kind: FrontendName = "logmel"
-    """Log-mel, causal log-mel, per-channel energy normalisation, cepstral coefficients, or another front end."""
+    """Log-mel, causal log-mel, PCEN, cepstral coefficients, constant-Q, or the name of another front end."""
     sample_rate: int | None = Field(default=None, ge=1000, le=1_000_000)
     """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
     bands: int = Field(default=128, ge=1, le=512)
-    """Mel bands. If it is left out, fewer where the window cannot fill so many from `low` to `high`."""
+    """Frequency bands. If it is left out, fewer where the window cannot fill so many from `low` to `high`."""
     window: float = Field(default=0.046, gt=0, le=1)
     """Seconds in each Hann window."""
     hop: float = Field(default=0.02, ge=0.0001, le=1)
     """Seconds between feature frames."""
     low: float = Field(default=0, ge=0)
-    """Hz at which the lowest band starts."""
+    """Hz at which the lowest band starts. For constant-Q it is its centre, and 0 stands for C1."""
     high: float | None = Field(default=None, gt=0)
     """Hz at which the highest band ends. Default: half the sample rate."""
+    bands_per_octave: int = Field(default=12, ge=1, le=192)
+    """How many constant-Q bands an octave has."""
     coefficients: int = Field(default=20, ge=1, le=512)
     """How many MFCCs are kept."""
     smoothing: int = Field(default=0, ge=0, le=1000)
@@ -336,6 +339,8 @@ class TrainSettings(Settings):
     """Changes to the preset's CRNN."""
     module: ModuleSettings | None = None
     """An encoder of your own, in place of the CRNN."""
+    encoder: EncoderSettings | None = None
+    """A pretrained encoder, under the recurrent and dense layers of `network`."""
     tasks: Tasks | None = None
     """Whether to learn events, scenes or both. Default: the preset's."""
     start_from: PathSetting | None = None
@@ -406,4 +411,10 @@ class TrainSettings(Settings):
             raise BadKeyError("folds", "cross-validation needs two or more; 0 turns it off")
         if self.module and self.network.model_fields_set:
             raise BadKeyError("network", "`network` describes the CRNN, which `module` replaces; keep one")
+        if self.encoder and self.module:
+            raise BadKeyError(
+                "module", "a pretrained `encoder` feeds `network`, which this replaces; keep one"
+            )
+        if self.encoder and self.network.over(preset(self.model).network).lookahead is not None:
+            raise BadKeyError("encoder", "a pretrained encoder looks ahead, so the model cannot be causal")
         return self

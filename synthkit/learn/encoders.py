@@ -1,0 +1,127 @@
+"""Training with a pretrained encoder: its place in the model, and the fixed set of clips of a frozen one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from synthkit.errors import SettingError
+from synthkit.learn.batch_augment import Augmented, BatchTransform
+from synthkit.learn.data import Batch, Item, SoundscapeDataset, collate
+from synthkit.models.detector import Detector, ModelConfig
+from synthkit.models.encoders.backbone import EncoderConfig, OwnEncoder
+from synthkit.models.encoders.frontend import EncoderFrontend
+from synthkit.models.encoders.loading import is_same, resolve
+from synthkit.recipe.training import FeatureSettings, TrainSettings
+
+Sources = list[tuple[SoundscapeDataset, float]]
+_FEWEST_CLIPS = 500
+_KEPT_BYTES = 2_000_000_000
+"""Of items in memory. A clip beyond them is rendered again, and its embeddings are read from the cache."""
+
+
+def encoder_config(
+    settings: TrainSettings,
+    features: FeatureSettings,
+    rate: int,
+    code: OwnEncoder | None,
+    earlier: ModelConfig | None,
+) -> EncoderConfig | None:
+    """The recipe's encoder, or that of the model that it starts from. `features` and `rate` are for an image model."""
+    before = earlier.encoder if earlier else None
+    if not settings.encoder:
+        return before
+    found = resolve(settings.encoder, features.model_copy(update={"sample_rate": rate}), code)
+    if not earlier:
+        return found
+    if not before or not is_same(before, found):
+        cause = "a model from `start_from` must keep its encoder; only `learning_rate` may change"
+        raise SettingError(("train", "encoder"), cause)
+    return found.model_copy(update={"fine_tuned": found.fine_tuned or before.fine_tuned})
+
+
+def uses_cache(model: Detector, settings: TrainSettings) -> bool:
+    encoder = model.config.encoder
+    return bool(encoder and not encoder.fine_tuned and (not settings.encoder or settings.encoder.cache))
+
+
+def prepare_encoder(model: Detector, settings: TrainSettings, code: object) -> None:
+    """Turn on the cache or the gradients, as the recipe says. `code` identifies the user's own encoder."""
+    if isinstance(model.frontend, EncoderFrontend):
+        if uses_cache(model, settings):
+            model.frontend.use_cache(code)
+        elif settings.encoder and settings.encoder.learning_rate:
+            model.frontend.unfreeze()
+
+
+@dataclass(frozen=True)
+class _OnSpectrum:
+    """Applies an augmentation to the first bands, and not to the embeddings after them."""
+
+    transform: BatchTransform
+    bands: int
+    moves_targets = False
+
+    def __call__(self, features: Tensor, batch: Batch) -> Augmented:
+        spectra, batch = self.transform(features[:, :, : self.bands], batch)
+        return torch.cat((spectra, features[:, :, self.bands :]), dim=2), batch
+
+
+def fitted_transforms(
+    model: Detector, transforms: Sequence[BatchTransform]
+) -> list[BatchTransform | _OnSpectrum]:
+    """Embeddings follow mixup and shifts. They have no frequency axis to warp, filter or mask."""
+    if not isinstance(model.frontend, EncoderFrontend):
+        return list(transforms)
+    bands = model.frontend.spectral_bands
+    return [
+        each if each.moves_targets else _OnSpectrum(each, bands)
+        for each in transforms
+        if each.moves_targets or bands
+    ]
+
+
+@dataclass
+class _Memory:
+    free: int = _KEPT_BYTES
+
+
+class _Embedded(SoundscapeDataset):
+    """Repeats a dataset's first passes. An item's "audio" is its features, as (channels * bands, frames)."""
+
+    def __init__(self, data: SoundscapeDataset, passes: int, model: Detector, memory: _Memory) -> None:
+        vars(self).update(vars(data))
+        self.passes, self.model, self.memory = passes if data.fresh else 1, model, memory
+        self.kept: dict[tuple[int, int], Item] = {}
+
+    def __getitem__(self, key: int | tuple[int, int]) -> Item:
+        assert isinstance(key, tuple)
+        if (key := (key[0], key[1] % self.passes)) in self.kept:
+            return self.kept[key]
+        item = super().__getitem__(key)
+        with torch.no_grad():
+            features = self.model.extract_features(item["audio"][None].to(self.model.head.weight.device))
+        item["audio"] = features[0].flatten(0, 1).cpu()
+        if (size := sum(each.nbytes for each in item.values())) <= self.memory.free:
+            self.kept[key] = item
+            self.memory.free -= size
+        return item
+
+
+def embedded_sources(sources: Sources, model: Detector, settings: TrainSettings, devices: int) -> Sources:
+    """A fixed set of clips, in which each source has about its share. A clip is embedded when it is first drawn."""
+    clips = (settings.encoder and settings.encoder.clips) or max(
+        _FEWEST_CLIPS, *(len(data) for data, _ in sources)
+    )
+    whole, memory = sum(share for _, share in sources), _Memory(_KEPT_BYTES // devices)
+    return [
+        (_Embedded(data, max(round(clips * share / whole / len(data)), 1), model, memory), share)
+        for data, share in sources
+    ]
+
+
+def collate_embedded(channels: int, items: list[Item]) -> Batch:
+    batch = collate(items)
+    batch["features"] = batch.pop("audio").unflatten(1, (channels, -1))
+    return batch
