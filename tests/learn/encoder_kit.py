@@ -48,11 +48,11 @@ def noise(*shape, seed=1):
     return 0.003 * torch.randn(*shape, generator=torch.Generator().manual_seed(seed))
 
 
-def click_time(model, seconds, click):
+def click_time(model, seconds, click, size=0.8):
     """When the embeddings change, on the axis of the labels, if a click is added at that time."""
     frontend, rate = model.frontend, model.config.sample_rate
     audio = noise(1, 1, round(seconds * rate)).repeat(2, 1, 1)
-    audio[1, 0, round(click * rate)] = 0.8
+    audio[1, 0, round(click * rate)] = size
     with torch.no_grad():
         quiet, clicked = frontend.embed(model.extract_features(audio))[:, 0, frontend.spectral_bands :]
     change = (clicked - quiet).norm(dim=0)

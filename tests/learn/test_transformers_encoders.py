@@ -106,8 +106,10 @@ def test_clicks_line_up_with_real_weights(encoder):
 def test_clicks_line_up_and_the_model_is_exported(tmp_path, family):
     saved(family, tmp_path / "weights")
     model = detector(transformers=tmp_path / "weights")
+    # wav2vec 2.0 normalises its whole input, so a loud click changes every frame.
+    size = 0.04 if family == "wav2vec2" else 0.8
     for click in 0.52, 1.77, 3.31:
-        assert click_time(model, 4, click) == pytest.approx(click, abs=0.7 * model.hop)
+        assert click_time(model, 4, click, size) == pytest.approx(click, abs=0.7 * model.hop)
     if family == "w2v-bert":
         with pytest.raises(sk.SynthkitError, match="cannot be exported"):
             assert_exports(model, tmp_path)
