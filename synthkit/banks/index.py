@@ -89,9 +89,10 @@ def _locate(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
     if isinstance(spans := settings.reviewed, Path) and not os.path.exists(spans):  # noqa: PTH110 - never raises
         raise SettingError((*key, "reviewed"), f"{spans} does not exist; give a path, or `all`")
     if settings.starter:
+        from synthkit.banks.distractors import distractors_folder
         from synthkit.banks.starter import starter_folder
 
-        folder = starter_folder()
+        folder = starter_folder() if settings.starter in ("events", "ambiences") else distractors_folder()
         return folder / settings.starter, folder / f"{settings.starter}.csv"
     if settings.manifest:
         from synthkit.banks.manifest import locate

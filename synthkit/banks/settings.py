@@ -128,8 +128,8 @@ class BankSettings(Settings):
     """A folder of audio files, in folders named by label; or one file. By default, the table's folder."""
     manifest: Annotated[str, BeforeValidator(_manifest)] | None = None
     """Instead of `path`: a bank from `synthkit fetch`, by name or by its `.json` manifest."""
-    starter: Literal["events", "ambiences", "distractors"] | None = None
-    """Instead of `path`: part of the synthetic starter bank."""
+    starter: Literal["events", "ambiences", "distractors", "textures"] | None = None
+    """Instead of `path`: part of the synthetic starter bank. `distractors` and `textures` imitate no real sound."""
     table: PathSetting | None = None
     """A table with the columns `path` and `label`, and any others. With `onset` and `offset`, of regions."""
     annotations: PathSetting | None = None

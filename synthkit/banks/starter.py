@@ -1,7 +1,7 @@
 """A small synthetic bank, so that the demo needs no download. Scores on it say nothing about real audio."""
 
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -20,7 +20,7 @@ RATE = 22050
 Signal = NDArray[np.float64]
 Response = Callable[[Signal], Signal]
 """A filter's gain at each frequency."""
-_HIGHEST = 0.47 * RATE
+HIGHEST = 0.47 * RATE
 
 
 def timeline(duration: Seconds) -> Signal:
@@ -55,7 +55,7 @@ def glide(time: Signal, values: Sequence[float] | Signal) -> Signal:
 
 def tone(pitch: Signal, harmonics: Sequence[float] | Signal) -> Signal:
     """A periodic wave that follows `pitch`, without the harmonics that would alias."""
-    kept = np.asarray(harmonics, dtype=np.float64)[: int(_HIGHEST / pitch.max())]
+    kept = np.asarray(harmonics, dtype=np.float64)[: int(HIGHEST / pitch.max())]
     size = 1 << 14
     cycle = np.fft.irfft(np.concatenate([[0], -1j * kept]), size)
     return normalised(cycle[(np.cumsum(pitch) * (size / RATE)).astype(np.int64) & (size - 1)])
@@ -84,7 +84,7 @@ def struck(time: Signal, modes: Iterable[tuple[Hertz, float, Seconds]]) -> Signa
     """A struck object: each mode has a frequency, a level and a decay time."""
     sound = np.zeros(len(time))
     for hertz, level, decay in modes:
-        if hertz < _HIGHEST:
+        if hertz < HIGHEST:
             ringing = time[: to_samples(9 * decay, RATE)]
             sound[: len(ringing)] += level * np.sin(2 * np.pi * hertz * ringing) * np.exp(-ringing / decay)
     return sound
@@ -290,84 +290,23 @@ def wind(rng: Generator) -> Signal:
     return sound
 
 
-# Distractors. They imitate nothing, so that none is a user's class, and their draws range as widely as sounds do.
-
-
-def _octaves(rng: Generator, low: float, high: float) -> float:
-    return float(low * (high / low) ** rng.random())
-
-
-def _note(rng: Generator, pitch: Hertz, duration: Seconds, harmonics: Signal) -> Signal:
-    time = timeline(duration)
-    bends = glide(time, rng.normal(0, _octaves(rng, 0.01, 0.5), rng.integers(2, 6)))
-    bends += rng.choice([0, rng.uniform(0, 0.15)]) * np.sin(2 * np.pi * _octaves(rng, 4, 90) * time)
-    attack, release = duration * rng.uniform(0.03, 0.5, 2)
-    return tone(np.clip(pitch * 2**bends, 40, 0.95 * _HIGHEST), harmonics) * swell(time, attack, release)
-
-
-def _repeated(rng: Generator, make: Callable[[], Signal]) -> Signal:
-    """One sound several times, or several sounds, for up to 3 s."""
-    first, varies = make(), rng.random() < 0.5
-    interval = len(first) / RATE * _octaves(rng, 1.05, 5)
-    starts = rhythm(
-        rng, max(min(int(_octaves(rng, 1, 25)), int(3 / interval)), 1), interval, rng.uniform(0, 0.4)
-    )
-    return arranged((start, (make() if varies else first) * rng.uniform(0.4, 1)) for start in starts)
-
-
-def sweeps(rng: Generator) -> Signal:
-    pitch, duration = _octaves(rng, 500, 8500), _octaves(rng, 0.03, 0.8)
-    harmonics = np.geomspace(1, _octaves(rng, 0.01, 0.6) ** 3, 4, dtype=np.float64)
-    return _repeated(rng, lambda: _note(rng, pitch * 2 ** rng.normal(0, 0.15), duration, harmonics))
-
-
-def buzzes(rng: Generator) -> Signal:
-    """Many harmonics under moving resonances, as in voices and machines."""
-    pitch, duration = _octaves(rng, 70, 900), _octaves(rng, 0.06, 1.5)
-
-    def make() -> Signal:
-        hertz = pitch * np.arange(1, 100, dtype=np.float64)
-        peaks = np.sum([band(_octaves(rng, 250, 5000), rng.uniform(0.15, 0.6))(hertz) for _ in range(3)], 0)
-        return _note(rng, pitch * 2 ** rng.normal(0, 0.1), duration * rng.uniform(0.6, 1.4), peaks + 0.02)
-
-    return _repeated(rng, make)
-
-
-def bursts(rng: Generator) -> Signal:
-    centre, width, decay = _octaves(rng, 80, 9000), _octaves(rng, 0.1, 3), _octaves(rng, 0.004, 0.2)
-    return _repeated(rng, lambda: burst(rng, centre * 2 ** rng.normal(0, 0.2), width, decay))
-
-
-def rings(rng: Generator) -> Signal:
-    lowest, decay = _octaves(rng, 80, 4000), _octaves(rng, 0.008, 0.25)
-    modes = [(lowest * _octaves(rng, 1, 8 if at else 1), rng.uniform(0.2, 1), decay) for at in range(6)]
-    return _repeated(rng, lambda: struck(timeline(5 * decay), modes))
-
-
-def swells(rng: Generator) -> Signal:
-    time = timeline(duration := _octaves(rng, 0.3, 3))
-    flutter = 1 + rng.choice([0, rng.random()]) * drift(rng, time, _octaves(rng, 2, 80))
-    sound: Signal = noise(rng, time, _octaves(rng, 60, 9000), _octaves(rng, 0.05, 1.5)) * flutter
-    return sound * swell(time, *(duration * rng.uniform(0.1, 0.5, 2)))
-
-
-_PARTS = {
-    "distractors": ((sweeps, buzzes, bursts, rings, swells), 60),
+Parts = Mapping[str, tuple[Sequence[Callable[[Generator], Signal]], int]]
+_PARTS: Parts = {
     "events": ((alarm, bell, birdsong, dog_bark, engine, footsteps, glass, knock, siren, whistle), 20),
     "ambiences": ((rain, room, traffic, wind), 5),
 }
 """The functions that make each part's labels, and how many files each label has."""
-STARTER_VERSION = 2
+STARTER_VERSION = 1
 """Raise it when any sound changes, so that cached copies are made again."""
 _FOLDS = 5
 _PEAK = 0.7 * 32767
 
 
-def write_starter_bank(folder: Path) -> None:
+def write_starter_bank(folder: Path, parts: Parts = _PARTS) -> None:
     """Write each part, with a folder per label, and a table beside it."""
     import soundfile
 
-    for part, (makers, files_per_label) in _PARTS.items():
+    for part, (makers, files_per_label) in parts.items():
         rows = []
         for make, number in product(makers, range(files_per_label)):
             label = make.__name__
@@ -381,17 +320,17 @@ def write_starter_bank(folder: Path) -> None:
         write_csv(folder / f"{part}.csv", ("path", "label", "fold", "author", "licence"), rows)
 
 
-def starter_folder() -> Path:
+def starter_folder(name: str = f"starter-{STARTER_VERSION}", parts: Parts = _PARTS) -> Path:
     """The bank's place in the cache, where it is written unless it is there undamaged."""
     from filelock import FileLock
 
-    folder = cache_folder() / f"starter-{STARTER_VERSION}"
+    folder = cache_folder() / name
     if not _is_whole(folder):
         with naming_the_cache():
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):
                 if not _is_whole(folder):
-                    write_starter_bank(folder)
+                    write_starter_bank(folder, parts)
                     write_whole(folder / "finished", _checksum(folder))
     return folder
 
