@@ -18,6 +18,7 @@ from .datasets import Soundscapes as Soundscapes
 from .datasets import generate as generate
 from .datasets.audit import audit as audit
 from .datasets.augment_files import augment_files as augment_files
+from .datasets.builder import SceneBuilder as SceneBuilder
 from .datasets.convert import convert as convert
 from .datasets.init import init as init
 from .datasets.replay import replay as replay

@@ -25,10 +25,10 @@ from synthkit.formats.audio import encoded_audio, write_audio
 from synthkit.recipe import Recipe
 from synthkit.recipe.scenes import Layer, Pool
 from synthkit.runtime.files import checked_path, write_whole
-from synthkit.runtime.output import check_output_files
+from synthkit.runtime.output import check_output_files, remove_own
 from synthkit.settings import Settings, described
-from synthkit.store.clip_files import label_files
-from synthkit.store.layout import Layout
+from synthkit.store.clip_files import label_files, write_stems
+from synthkit.store.layout import STEM_NAME, Layout
 
 Sound = str | os.PathLike[str] | Clip | ArrayLike
 Value = DistributionLike | tuple[Any, ...] | None
@@ -202,12 +202,13 @@ class SceneBuilder:
                 warnings.warn(f"{count} event(s) {cause}, and are left out of the clip", stacklevel=2)
         return clip
 
-    def generate(self, path: str | Path, seed: int | None = None, *, overwrite: bool = False) -> Clip:
+    def generate(self, path: str | Path, seed: int | None = None, *, stems: bool = False, overwrite: bool = False) -> Clip:
         """Render the scene to an audio file, with its labels beside it as `.txt` and `.jams`.
 
         Args:
             path: A WAV or FLAC file, which gets 16 bits.
             seed: As for `render`.
+            stems: Whether to write each sound by itself too, as float WAV in the folder `NAME_events`.
             overwrite: Whether to replace files that exist.
 
         Returns:
@@ -218,18 +219,20 @@ class SceneBuilder:
         """
         if (path := checked_path(path)).suffix not in (".wav", ".flac"):
             raise SynthkitError(f"{path}: the name must end in .wav or .flac")
-        files, clips = [path, path.with_suffix(".txt"), path.with_suffix(".jams")], self._open(False)
+        labels, folder = [path.with_suffix(".txt"), path.with_suffix(".jams")], path.with_name(f"{path.stem}_events")
+        earlier = [each for each in folder.glob("*.wav") if STEM_NAME.fullmatch(each.name)]
+        clips = self._open(stems)
         sounds = (each.path for bank in clips.catalog.banks.values() for each in bank.index.recordings)
-        check_output_files(files, overwrite, inputs=sounds)
-        clip = self.render(seed)
+        check_output_files([path, *labels, *earlier], overwrite, inputs=sounds)
+        clip = self.render(seed, stems=stems)
         assert clip.plan
-        text, jams, _ = label_files(
-            clip, clip.plan, Layout(path.parent), clips.recordings_in(clip.plan), None
-        )
-        path.parent.mkdir(parents=True, exist_ok=True)
+        (folder if stems else path.parent).mkdir(parents=True, exist_ok=True)
+        remove_own(earlier)
+        names = write_stems(clip, folder) if stems else None
         write_audio(path, clip.audio, clip.sample_rate)
-        write_whole(files[1], text)
-        write_whole(files[2], jams)
+        contents = label_files(clip, clip.plan, Layout(path.parent), clips.recordings_in(clip.plan), names)
+        for file, content in zip(labels, contents[:2], strict=True):
+            write_whole(file, content)
         return clip
 
     def _recipe(self, clips: int, layers: Sequence[dict[str, Any]]) -> Recipe:

@@ -33,13 +33,12 @@ def write_clips(
     """
     files, rendered, written = [] if files is None else files, [], []
     for clip in clips:
-        plan, names = clip.plan, stem_names(clip.stems) if stems else None
+        plan, names = clip.plan, None
         assert plan
         if stems:
             (folder := layout.stems(plan.split, plan.index)).mkdir(parents=True, exist_ok=True)
-        for name, stem in zip(names or (), clip.stems, strict=False):
-            files.append(path := folder / name)
-            write_audio(path, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True)
+            names = write_stems(clip, folder)
+            files += (folder / name for name in names)
         files.append(path := layout.audio(plan.split, plan.index))
         write_audio(path, clip.audio, clip.sample_rate, layout.bit_depth)
         rendered.append((plan, _without_sound(clip), names))
@@ -50,6 +49,13 @@ def write_clips(
             files.append(path)
         written.append((clip, rows))
     return written
+
+
+def write_stems(clip: Clip, folder: Path) -> list[str]:
+    """Returns the names of their files."""
+    for name, stem in zip(names := stem_names(clip.stems), clip.stems, strict=True):
+        write_audio(folder / name, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True)
+    return names
 
 
 def _without_sound(clip: Clip) -> Clip:
