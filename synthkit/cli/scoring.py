@@ -291,7 +291,7 @@ def _print_results(results: Mapping[str, Any]) -> None:
     titles = {key: results["metrics"][key] for key in _SHOWN if key in results["metrics"]}
     for name, factor in results["factors"].items():
         first = factor["conditions"][0]["system"]
-        changes = {"differences": "Difference"} | ({"system_differences": f"Less {first}"} if first else {})
+        changes = {"differences": "Difference"} | ({"system_differences": f"Minus {first}"} if first else {})
         rows = [
             [name, "Always on", *(each for title in titles.values() for each in (title, *changes.values()))]
         ]

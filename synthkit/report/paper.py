@@ -40,7 +40,10 @@ def paper_files(results: Json, figures: str | None) -> dict[str, bytes]:
     """Each file's content by its name. `figures` is "pdf", "svg" or None."""
     files: dict[str, bytes] = {}
     for name, factor in results["factors"].items():
-        own = {f"{kind}.tex": text.encode() for kind, text in _tables(name, factor, results["metrics"])}
+        notes = "".join(f"% {' '.join(note.split())}\n" for note in (*factor["notes"], *results["notes"]))
+        own = {
+            f"{kind}.tex": (notes + text).encode() for kind, text in _tables(name, factor, results["metrics"])
+        }
         for chart in factor_charts(name, factor, results["metrics"]) if figures else ():
             own[f"{_file_name(chart.title)}.{figures}"] = _figure(chart, str(figures))
         stems = (_file_name(name) + f"_{number}" * (number > 1) for number in count(1))

@@ -155,7 +155,7 @@ def factor_charts(name: str, factor: Json, titles: Mapping[str, str]) -> list[Li
         charts = [chart(titles[metric], "scores", [metric]) for metric in shown]
         if rows[-1]["system_differences"]:
             charts.append(
-                chart(f"{titles[_F1[0]]} less that of {first_system}", "system_differences", _F1[:1])
+                chart(f"{titles[_F1[0]]}: difference from {first_system}", "system_differences", _F1[:1])
             )
         return charts
     paired = all(row["audio"] == "synthetic" for row in rows)

@@ -200,7 +200,7 @@ def test_the_command_compares_systems(recipe, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text("on = lambda clip: [('low', 0, 2)]\noff = lambda clip: []\n")
     command = ["benchmark", "r.yaml", "-o", "out", "--system", "on=mine.py:on", "--system"]
     assert re.search(
-        r"Less on.*\| off: 15 .* -0\.\d+ \[",
+        r"Minus on.*\| off: 15 .* -0\.\d+ \[",
         CliRunner().invoke(app, [*command, "off=mine.py:off"]).stdout,
         re.S,
     )
