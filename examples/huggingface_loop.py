@@ -29,7 +29,9 @@ def item(row, classes, augment):
     frames = samples.unfold(0, HOP_SAMPLES, HOP_SAMPLES) * torch.hann_window(HOP_SAMPLES)
     levels = torch.fft.rfft(frames).abs().add(1e-4).log10()
     events = [sk.Event(**event) for event in events]
-    targets = frame_targets(events, classes, len(samples) / SAMPLE_RATE, HOP_SAMPLES / SAMPLE_RATE, len(frames))
+    targets = frame_targets(
+        events, classes, len(samples) / SAMPLE_RATE, HOP_SAMPLES / SAMPLE_RATE, len(frames)
+    )
     return {"features": levels - levels.median(0).values, "targets": torch.from_numpy(targets)}
 
 

@@ -20,6 +20,8 @@ def private_cache():
     """Tests neither read nor fill the user's cache."""
     with tempfile.TemporaryDirectory(prefix="synthkit-cache-") as folder:
         os.environ["SYNTHKIT_CACHE"] = folder
+        # Hugging Face `datasets` would also report each load to its makers.
+        os.environ |= {"HF_DATASETS_CACHE": f"{folder}/datasets", "HF_UPDATE_DOWNLOAD_COUNTS": "0"}
         yield Path(folder)
 
 

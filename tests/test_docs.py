@@ -9,6 +9,7 @@ import pytest
 
 import synthkit as sk
 from tests.manual import PAGES, README, ROOT, blocks, write_named_files
+from tests.stand_ins import write_bank, write_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
 
@@ -63,6 +64,12 @@ def test_the_python_of_a_page_runs(page):
     if re.search(r'"out("|/shards)', code):
         tars = {"output": {"format": "flac", "clips_per_tar": 1}, "splits": {"train": 60}}
         sk.generate(sk.load_recipe("backyard.yaml", tars if "shards" in code else {}), "out", jobs=1)
+    if "SceneBuilder(" in code:
+        write_bank(Path("foreground"), {"siren": 5, "dog_bark": 5}, seconds=3)
+        write_bank(Path("background"), {"park": 1, "noise": 1}, seconds=10)
+        for name in "park.wav", "dog.wav":
+            write_noise(Path(name), seconds=4)
+        code = code.replace("clips=1000)", "clips=1)").replace('"soundscapes")', '"soundscapes", jobs=1)')
     exec(compile(code, page.name, "exec"), {"__name__": __name__})
 
 

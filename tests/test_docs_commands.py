@@ -60,6 +60,7 @@ BEFORE = {
     "synthkit replay": "synthkit generate scaper.yaml -o old; synthkit to-scaper old -o URBAN-SED\n"
     "mkdir banks; mv foreground background banks",
     "synthkit to-scaper": "synthkit generate backyard.yaml -o DATASET",
+    "synthkit convert": "synthkit generate backyard.yaml -o DATASET",
     "out/model field/": "synthkit run backyard.yaml -o out",
     "estimate.tsv --scores": "mkdir scores; mv dawn.tsv scores",
     "splits.train=60000": "synthkit generate backyard.yaml -o out",
@@ -70,6 +71,7 @@ MAKES = {
     "augment": ["audio/*_aug2.wav", "metadata/labels.tsv"],
     "benchmark": ["report.html", "results.csv"],
     "benchmark --export": ["clips/*/audio/test/*.wav"],
+    "convert": ["README.md", "data/validation/metadata.parquet"],
     "detect": ["*.txt"],
     "generate": ["dataset.json", "audio/train/*.wav"],
     "preview": ["preview.html"],

@@ -17,8 +17,9 @@ WITHOUT_TORCH = (
         ["-c", WITHOUT_TORCH, EXAMPLES / "numpy_loop.py"],
         [EXAMPLES / "pytorch_loop.py", "--workers=1"],
         [EXAMPLES / "lightning_loop.py", "--workers=0", "--devices=2"],
+        [EXAMPLES / "huggingface_loop.py"],
     ],
-    ids=["numpy", "pytorch", "lightning on two processes"],
+    ids=["numpy", "pytorch", "lightning on two processes", "hugging face"],
 )
 def test_an_example_runs_and_learns(command, tmp_path):
     (tmp_path / "small.yaml").write_text("extends: demo\nsplits: {train: 32, validate: 8}\n")

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from speed import detect, files, generate, growth, loader, metrics, rooms, stages, startup, transforms
+from speed import detect, files, generate, growth, loader, metrics, rooms, stages, startup, tools, transforms
 from speed.bench import Bench, on_cores
 from speed.figures import Figure
 from speed.tables import gaps_table, group_table, rewrite
@@ -23,7 +23,19 @@ from testkit.data import ROOT, MissingDataError
 
 GROUPS = {
     module.__name__.removeprefix("speed."): module.CASES
-    for module in (generate, stages, startup, loader, rooms, detect, transforms, metrics, files, growth)
+    for module in (
+        generate,
+        stages,
+        startup,
+        loader,
+        rooms,
+        detect,
+        transforms,
+        metrics,
+        files,
+        tools,
+        growth,
+    )
 }
 ONLY_IF_NAMED = "growth"
 CASES = {f"{group}.{name}": case for group, cases in GROUPS.items() for name, case in cases.items()}

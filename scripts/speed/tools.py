@@ -15,7 +15,9 @@ COLUMN = "Python, a clip"
 
 def builder(bench: Bench) -> Iterator[Figure]:
     job = scaper_job(bench.recipe(), "train", bench.folder)
-    values = {name: tuple(job[name]) for name in ("snr", "pitch", "stretch")} | {"duration": job["event_duration"]}
+    values = {name: tuple(job[name]) for name in ("snr", "pitch", "stretch")} | {
+        "duration": job["event_duration"]
+    }
     least, most = map(int, job["count"])
 
     def new_scene() -> sk.SceneBuilder:
@@ -32,13 +34,19 @@ def builder(bench: Bench) -> Iterator[Figure]:
         scene.add_background(noise="pink")
         return scene.add_event(rng.normal(0, 0.1, 2 * job["sample_rate"]), "hiss").render(index)
 
-    kept, cleared = new_scene().add_event(job["foreground"], count={"integers": [least, most]}, **values), new_scene()
+    kept, cleared = (
+        new_scene().add_event(job["foreground"], count={"integers": [least, most]}, **values),
+        new_scene(),
+    )
     ways = {
         "`SceneBuilder`, rendered again": kept.render,
         "`SceneBuilder`, with new events": lambda index: with_events(cleared.clear_events(), index),
         "`SceneBuilder`, made anew": lambda index: with_events(new_scene(), index),
     }
-    timers, batches = [per_index(work, bench.size(64)) for work in ways.values()], fresh_ranges(bench.size(16) + 4)
+    timers, batches = (
+        [per_index(work, bench.size(64)) for work in ways.values()],
+        fresh_ranges(bench.size(16) + 4),
+    )
     for timer in timers:
         timer()
     peer = bench.peer("scaper_peer.py")
@@ -62,7 +70,10 @@ def convert(bench: Bench) -> Iterator[Figure]:
     for clips in bench.size(200), bench.size(20_000):
         with bench.scratch() as folder:
             changes = {"splits": {"train": clips}, "audio": {"sample_rate": 16000, "duration": 0.5}}
-            scene = {"background": {"noise": "pink"}, "events": {"bank": "sounds", "count": 4, "duration": 0.1}}
+            scene = {
+                "background": {"noise": "pink"},
+                "events": {"bank": "sounds", "count": 4, "duration": 0.1},
+            }
             sk.generate(bench.recipe(changes | {"scenes": {"park": scene}}), folder / "data", jobs=1)
             for tool in "huggingface", "lhotse", "desed-task":
                 taken = seconds(partial(sk.convert, folder / "data", folder / tool, to=tool, jobs=1))

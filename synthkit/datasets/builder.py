@@ -202,7 +202,9 @@ class SceneBuilder:
                 warnings.warn(f"{count} event(s) {cause}, and are left out of the clip", stacklevel=2)
         return clip
 
-    def generate(self, path: str | Path, seed: int | None = None, *, stems: bool = False, overwrite: bool = False) -> Clip:
+    def generate(
+        self, path: str | Path, seed: int | None = None, *, stems: bool = False, overwrite: bool = False
+    ) -> Clip:
         """Render the scene to an audio file, with its labels beside it as `.txt` and `.jams`.
 
         Args:
@@ -219,7 +221,10 @@ class SceneBuilder:
         """
         if (path := checked_path(path)).suffix not in (".wav", ".flac"):
             raise SynthkitError(f"{path}: the name must end in .wav or .flac")
-        labels, folder = [path.with_suffix(".txt"), path.with_suffix(".jams")], path.with_name(f"{path.stem}_events")
+        labels, folder = (
+            [path.with_suffix(".txt"), path.with_suffix(".jams")],
+            path.with_name(f"{path.stem}_events"),
+        )
         earlier = [each for each in folder.glob("*.wav") if STEM_NAME.fullmatch(each.name)]
         clips = self._open(stems)
         sounds = (each.path for bank in clips.catalog.banks.values() for each in bank.index.recordings)
