@@ -339,6 +339,7 @@ class Chain:
         self._slots = [0, *accumulate(len(part.leaves) for part in self._parts)]
         self.leaves: list[Transform] = [leaf for leaf, _ in self._located(())]
         self._is_built_in = is_built_in(type(root))
+        self._may_set_duration = any(leaf.sets_duration for leaf in self.leaves)
 
     def plan(self, rng: np.random.Generator, context: Context = NO_CONTEXT, slot: int = 0) -> list[Step]:
         """Decide which steps happen, and draw for them."""
@@ -397,7 +398,7 @@ class Chain:
 
     def replay_to_length(self, clip: Clip, steps: Sequence[Step], context: Context) -> Clip:
         """The result is as long as the clip, or as the last step that sets a duration has made it."""
-        for done in range(len(steps), 0, -1):
+        for done in range(len(steps) if self._may_set_duration else 0, 0, -1):
             if self.leaves[steps[done - 1].slot].sets_duration:
                 clip, steps = self.replay(clip, steps[:done], context), steps[done:]
                 break

@@ -5,11 +5,11 @@ nothing to move or mix.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from synthkit import augment
@@ -31,6 +31,7 @@ from synthkit.runtime.registry import is_built_in
 
 _ONE_PASS = (augment.Gain, augment.Shift, augment.BlockMix, augment.Mixup)
 """For these, PyTorch is the faster way on a CPU too. The others have compiled loops that beat it there."""
+_KEEPING_LABELS = (augment.Gain, augment.Noise, augment.RecordedNoise, augment.Reverb)
 
 
 class WaveformAugment(nn.Module):
@@ -120,12 +121,13 @@ class WaveformAugment(nn.Module):
                 by_slot[planned.slot][item] = planned.drawn
         is_plain_memory = audio.is_cpu and not audio.requires_grad
         for step, items in zip(self._chain.leaves, by_slot, strict=True):
+            own = None if isinstance(step, _KEEPING_LABELS) else labels
             if items and is_plain_memory and not isinstance(step, _ONE_PASS):
-                audio = self._one_by_one(step, audio, items, labels)
+                audio = self._one_by_one(step, audio, items, own)
             elif items:
                 before, audio = audio, process(step, audio, Draws(items, self.sample_rate, originals))
-                if labels:
-                    labels.follow(step, items, before, audio)
+                if own:
+                    own.follow(step, items, before, audio)
         return audio
 
     def _one_by_one(
@@ -139,7 +141,7 @@ class WaveformAugment(nn.Module):
             if item not in items:
                 new[:] = old
                 continue
-            clip = (labels.clips[item] if labels else blank).changed(audio=finite(old))
+            clip = (labels.clip(item) if labels else blank).changed(audio=finite(old))
             clip = fit(step.apply(clip, items[item], NO_CONTEXT), old.shape[1])
             new[:] = clip.audio
             if labels:
@@ -181,34 +183,40 @@ class _Labels:
         duration, self._given = samples / self._rate, as_numpy(targets, "targets")
         self._hop = frames.checked_hop(targets.shape, duration, module.hop, None)
         self._matrices = frames.checked_matrix(self._given)
-        by_sound = module.training and module.drop_erased and module._chain.follows_sounds
-        blank = BLANK.changed(audio=self._silence, sample_rate=self._rate)
-        self._originals = [
-            blank.changed(events=frames.events_of(matrix, self._hop, duration, by_sound))
-            for matrix in self._matrices
-        ]
-        if known is not None:
-            self._mask: NDArray[np.bool_] = as_numpy(known, "known")
-            items, edges = np.nonzero(np.diff(~self._mask, prepend=False, append=False))
-            for item, onset, offset in zip(
-                items[::2], *(edges * self._hop).reshape(-1, 2).T.tolist(), strict=True
+        self._by_sound = module.drop_erased and module._chain.follows_sounds
+        self._changed: dict[int, Clip] = {}
+
+    @cached_property
+    def _originals(self) -> list[Clip]:
+        """Made only if a step can change labels."""
+        blank, clips = BLANK.changed(audio=self._silence, sample_rate=self._rate), []
+        unknown: list[list[tuple[Seconds, Seconds]]] = [[] for _ in self._matrices]
+        if self._known is not None:
+            items, edges = np.nonzero(np.diff(~as_numpy(self._known, "known"), prepend=False, append=False))
+            for item, (onset, offset) in zip(
+                items[::2], (edges * self._hop).reshape(-1, 2).tolist(), strict=True
             ):
-                clip = self._originals[item]
-                self._originals[item] = clip.changed(unreviewed=[*clip.unreviewed, (onset, offset)])
-        self.clips = list(self._originals)
+                unknown[item].append((onset, offset))
+        for matrix, spans in zip(self._matrices, unknown, strict=True):
+            events = frames.events_of(matrix, self._hop, blank.duration, self._by_sound)
+            clips.append(blank.changed(events=events, unreviewed=spans))
+        return clips
+
+    def clip(self, item: int) -> Clip:
+        return self._changed.get(item) or self._originals[item]
 
     def keep(self, item: int, clip: Clip) -> None:
-        self.clips[item] = clip.changed(audio=self._silence)
+        self._changed[item] = clip.changed(audio=self._silence)
 
     def follow(self, step: Transform, items: dict[int, Drawn], before: Tensor, after: Tensor) -> None:
         """Do to the labels what a step has done to the audio."""
         if isinstance(step, augment.Shift | WithPartner):
             context = Context(partners=self._originals)
             for item, drawn in items.items():
-                self.clips[item] = step.apply(self.clips[item], drawn, context)
+                self._changed[item] = step.apply(self.clip(item), drawn, context)
             return
         for item, drawn in items.items():
-            clip = self.clips[item]
+            clip = self.clip(item)
             is_judged = step._may_erase(drawn) and any(map(frames.is_sound, clip.events))
             if isinstance(step, augment.Speed):
                 stretch, ratio = step.stretch_and_ratio(drawn)
@@ -229,16 +237,16 @@ class _Labels:
     def tensors(self) -> tuple[Tensor, ...]:
         """The targets, and `known` if it was given."""
         targets, known = self._targets, self._known
-        pairs = list(enumerate(zip(self._originals, self.clips, strict=True)))
+        pairs = [(item, (self._originals[item], clip)) for item, clip in self._changed.items()]
         if moved := [item for item, (old, new) in pairs if not frames.are_unchanged(old, new)]:
             matrices = self._matrices.copy()
             matrices[moved] = 0
             for item in moved:
-                frames.write_targets(matrices[item], self.clips[item], self._hop)
+                frames.write_targets(matrices[item], self._changed[item], self._hop)
             targets = like(targets, frames.in_type(matrices, self._given.dtype))
         if known is None:
             return (targets,)
-        mask = self._mask.copy()
+        mask = as_numpy(known, "known").copy()
         for item, (old, new) in pairs:
             if list(old.unreviewed) != list(new.unreviewed):
                 mask[item] = known_frames(new, self._hop, mask.shape[1])
