@@ -86,9 +86,8 @@ def arrays(options):
             print(
                 f"| `{step.name}` | {seconds} s | {1e6 * np.median(times[2][0]):.0f} | {extras} |", flush=True
             )
-    print(
-        f"\nLeaving `rng` out adds {1e6 * np.median(in_turns([randomness.default_rng], options.budget, repeats=10)):.0f} µs.\n"
-    )
+    seeding = np.median(in_turns([randomness.default_rng], options.budget, repeats=10))
+    print(f"\nLeaving `rng` out adds {1e6 * seeding:.0f} µs.\n")
 
 
 def peer():

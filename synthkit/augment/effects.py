@@ -63,12 +63,16 @@ Parameter = Annotated[
 ]
 
 
+def _probe(sample_rate: int) -> Audio:
+    samples = max(to_samples(_PROBE, sample_rate), 4096)
+    return np.random.default_rng(0).uniform(-0.25, 0.25, samples).astype(np.float32)
+
+
 def latency(effect: Effect, sample_rate: int, channels: int) -> int:
     """The samples after which noise first comes out of an effect. It is 0 if the waveform does not come out at all."""
     from scipy import fft
 
-    samples = max(to_samples(_PROBE, sample_rate), 4096)
-    probe = np.random.default_rng(0).uniform(-0.25, 0.25, samples).astype(np.float32)
+    samples = len(probe := _probe(sample_rate))
     heard = np.atleast_2d(effect(np.tile(probe, (channels, 1)), sample_rate))[0, :samples]
     size = fft.next_fast_len(samples * 3 // 2, real=True)
     fits = np.abs(fft.irfft(fft.rfft(heard, size) * fft.rfft(probe, size).conj(), size)[: samples // 2])
@@ -85,7 +89,7 @@ class LibraryEffect(Transform):
     """An effect of the library that has this step's name."""
 
     _replaced: ClassVar[dict[str, str]]
-    """Effects that cannot keep labels true or splits apart, and the steps that do their job."""
+    """Effects that cannot keep labels true, splits apart or data the same, and the steps that do their job."""
 
     effect: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9]*$", kw_only=False)]
     """The name of its class in the library."""
@@ -95,7 +99,9 @@ class LibraryEffect(Transform):
     @model_validator(mode="after")
     def _keeps_the_promises(self) -> Self:
         if step := self._replaced.get(self.effect):
-            cause = f"{self.effect} moves the sound or reads files, so labels or splits could go wrong"
+            cause = (
+                f"{self.effect} moves the sound, reads files or cannot be seeded, so the data could go wrong"
+            )
             raise BadKeyError("effect", f"{cause}; use the step `{step}`")
         if "p" in self.parameters:
             raise BadKeyError(("parameters", "p"), "belongs beside `effect`")
@@ -137,7 +143,11 @@ class LibraryEffect(Transform):
         for fraction in _LIMITS:
             drawn = {"seed": 0, "parameters": self._parameters_at(lambda: fraction)}  # noqa: B023
             try:
-                latency(self._seeded(drawn), sample_rate, 1)
+                effect = self._seeded(drawn)
+                if not np.array_equal(*(effect(_probe(sample_rate)[None], sample_rate) for _ in range(2))):
+                    raise SynthkitError(
+                        f"{self.name}.{self.effect} gives other audio each time, whatever the seed"
+                    )
             except SynthkitError as error:
                 raise SettingError(key, str(error)) from None
 
@@ -184,6 +194,7 @@ class Audiomentations(LibraryEffect):
         "Padding": "silence",
         "RepeatPart": "splice",
         "Resample": "speed",
+        "RoomSimulator": "reverb",
         "Shift": "shift",
         "TimeStretch": "time_stretch",
         "Trim": "crop",

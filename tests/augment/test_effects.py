@@ -132,6 +132,16 @@ def test_mistakes_surface_before_any_work(library, effect, parameters, message, 
     assert not list(tmp_path.glob("data/**/*.wav"))
 
 
+def test_an_effect_that_ignores_the_seed_is_refused(libraries, monkeypatch, tmp_path):
+    import audiomentations
+
+    monkeypatch.setattr(
+        audiomentations.Gain, "apply", lambda _, x, rate: x * np.random.default_rng().random()
+    )
+    with pytest.raises(sk.SynthkitError, match="whatever the seed"):
+        sk.generate(recipe([{"audiomentations": {"effect": "Gain"}}]), tmp_path / "data")
+
+
 def test_a_missing_library_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pedalboard", None)
     with pytest.raises(sk.SynthkitError, match="pip install pedalboard"):

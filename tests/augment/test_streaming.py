@@ -19,9 +19,11 @@ def augmented(item):
     return {"audio": {**audio, "array": samples}, "events": events}
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("form", [None, "numpy", "torch"])
 @pytest.mark.parametrize("events", [ROWS, COLUMNS], ids=["rows", "columns"])
-def test_a_stream_maps_a_transform(events, form, tmp_path):
+def test_a_stream_maps_a_transform(events, form, tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     empty = [] if events is ROWS else {key: [] for key in events}
     items = [{"audio": {"array": SAMPLES, "sampling_rate": 8000}, "events": each} for each in (events, empty)]
     datasets.Dataset.from_list(items).to_parquet(tmp_path / "items.parquet")
