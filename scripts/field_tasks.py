@@ -34,7 +34,7 @@ def _scenes(recipe: Json, change: Callable[[Json], Json]) -> Json:
 
 
 def _without_generated(scene: Json) -> Json:
-    layers = [each for each in scene["background"] if each.get("bank") not in (None, "distractors")]
+    layers = [each for each in scene["background"] if each.get("bank") not in (None, "textures")]
     pools = [each for each in scene["events"] if each["bank"] != "distractors"]
     return {"background": layers or scene["background"][:1], "events": pools}
 
@@ -105,7 +105,10 @@ def detections_in_nothing(folder: Path) -> int:
 def plain_recipe(fitted: sk.Recipe) -> sk.Recipe:
     """The same banks and events over one looped background, with no other negatives: what 0.1.0's `init` wrote."""
     scene = fitted.to_data()["scenes"]["anywhere"]
-    changes = {"background": scene["background"][0] | {"fill": "loop"}, "events": scene["events"][:1]}
+    changes = {
+        "background": scene["background"][0] | {"fill": "loop", "loudness": {"uniform": [-55, -45]}},
+        "events": [scene["events"][0] | {"isolate": False}],
+    }
     return fitted.with_overrides({"scenes.anywhere": changes | {"empty": 0.1, "max_polyphony": 3}})
 
 

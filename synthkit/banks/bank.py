@@ -17,7 +17,7 @@ from synthkit.clip import END_TOLERANCE, Event, merge_overlaps, to_samples
 from synthkit.distributions import Weighted, random_stream
 from synthkit.errors import SettingError, unknown
 from synthkit.formats.labels import Annotation
-from synthkit.plan import Seconds, SourceRef
+from synthkit.plan import Hertz, Seconds, SourceRef
 from synthkit.runtime.workers import Workers
 
 _CLEARANCE: Seconds = 0.1
@@ -41,7 +41,7 @@ class _Region(NamedTuple):
     name: str | None = None
     """How to name it if it is unusable; None for a stretch that nobody chose, which is just passed over."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
-    is_run: bool = False
+    lowest: tuple[Hertz, ...] = ()
 
 
 class Bank:
@@ -141,10 +141,10 @@ class Bank:
         return role == "rooms" or (role == "events" and not self.index.annotated)
 
     def _source(self, recording: BankFile, region: _Region, scan: Scan) -> Source:
-        span, label, columns, _, co_labels, is_run = region
+        span, label, columns, _, co_labels, lowest = region
         ref = SourceRef(self.name, recording.file, span.region, span.band)
         end = span.start + span.duration
-        return Source(ref, label, recording, columns, span, scan, span.start, end, co_labels, is_run)
+        return Source(ref, label, recording, columns, span, scan, span.start, end, co_labels, lowest)
 
     def _sources(self, role: Role, workers: Workers) -> list[Source]:
         finders: dict[Role, Callable[[BankFile, Probe], Iterator[_Region]]] = {
@@ -209,13 +209,15 @@ class Bank:
         doubts = [each for each, _ in rows if not each.is_sure]
         sure = [(self.index.label_of(row), each, row) for each, row in rows if each.is_sure]
         wanted = {(label, each.onset): row for label, each, row in sure if each not in recording.unwanted}
+        boxes = {(label, each.onset): each.band[0] for label, each, _ in sure if each.band}
         labels = [(label, each.onset, each.offset) for label, each, _ in sure]
         for region, run in runs_of(
             labels, list(free_stretches(doubts, self.reviewed(recording))), gap, margin
         ):
             leads = {label: wanted[label, onset] for label, onset, _ in run if (label, onset) in wanted}
+            lowest = tuple(boxes.get((label, onset), 0.0) for label, onset, _ in run)
             for label, row in leads.items():
-                yield _Region(Span(probe, region), label, row, None, run, is_run=True)
+                yield _Region(Span(probe, region), label, row, None, run, lowest)
 
     def _events(self, recording: BankFile, probe: Probe) -> Iterator[_Region]:
         duration = probe.info.duration

@@ -3,6 +3,7 @@
 import math
 import os
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from operator import itemgetter
@@ -23,7 +24,7 @@ from synthkit.dsp.calls import Calls
 from synthkit.dsp.jit import kernel
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted, resampled
-from synthkit.plan import Seconds, SourceRef
+from synthkit.plan import Hertz, Seconds, SourceRef
 
 _SOUND_WITHIN = 20
 """An excerpt holds sound if it comes within this many decibels of its source's loudest frame."""
@@ -54,8 +55,13 @@ class Source:
     end: Seconds
     """The part of the recording that may be used, which is less than the span in a split by time."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
-    is_run: bool = False
-    """Whether it is a phrase or a window, which has no label of its own: `co_labels` are all that it holds."""
+    lowest: Sequence[Hertz] = ()
+    """In a phrase or a window, the lowest frequency of each label's box, or 0."""
+
+    @property
+    def is_run(self) -> bool:
+        """Whether it is a phrase or a window, which has no label of its own: `co_labels` are all that it holds."""
+        return bool(self.lowest)
 
     @property
     def duration(self) -> Seconds:

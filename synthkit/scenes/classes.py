@@ -11,7 +11,7 @@ from synthkit.banks.sources import Source
 from synthkit.dsp.mix import LOOP_CROSSFADE
 from synthkit.dsp.stretch import pitch_ratio
 from synthkit.errors import Key, SettingError, unknown
-from synthkit.plan import EventPlan, Seconds
+from synthkit.plan import EventPlan, Hertz, Seconds
 from synthkit.recipe import Recipe
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.scenes import Pool
@@ -114,9 +114,14 @@ def _kind(source: Source) -> Literal["steady", "sparse", "busy"]:
     return "busy" if sum(call[1] - call[0] for call in source.scan.calls) > source.duration / 4 else "sparse"
 
 
+def highest_kept(pitch: float, sample_rate: int) -> Hertz:
+    """The highest frequency of a source that resampling and a shift by `pitch` semitones leave."""
+    return _PASSBAND * sample_rate / 2 / max(pitch_ratio(pitch), 1)
+
+
 def with_calls(event: EventPlan, source: Source, sample_rate: int) -> EventPlan:
     """The event, with those of its source's calls that lie in its excerpt and that pitch and resampling leave."""
-    highest = _PASSBAND * sample_rate / 2 / max(pitch_ratio(event.pitch), 1)
+    highest = highest_kept(event.pitch, sample_rate)
     start, length = event.source_time, event.source_duration
     once = [
         (max(onset - start, 0.0), min(offset - start, length))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from synthkit.dsp.stretch import pitch_ratio
 from synthkit.errors import SettingError
 from synthkit.plan import EventPlan, Seconds
 from synthkit.recipe import Recipe
-from synthkit.scenes.classes import Ambiences, pool_choices, with_calls
+from synthkit.scenes.classes import Ambiences, highest_kept, pool_choices, with_calls
 from synthkit.scenes.source_times import excerpt_at, reached_by
 
 Pin = Literal["start", "end", "both"] | None
@@ -211,11 +212,11 @@ class PoolPlanner:
         elif not pool.source_time:
             start = source.excerpt_start(duration, _KEPT_END.get(edge, drawn.excerpt), on_call)
         mode = "extent" if source.ref.region else self._ambiences.labelling.of(name).mode
-        co_labels = self._co_labels(source, start, duration) if source.co_labels else ()
+        pitch, band = pool.pitch.at(drawn.pitch), pool.snr_band
+        co_labels = self._co_labels(source, start, duration, pitch) if source.co_labels else ()
         if source.is_run and not co_labels:
             return None
         fade = min(pool.fade, samples / rate / 4)
-        pitch, band = pool.pitch.at(drawn.pitch), pool.snr_band
         # Steps may move or filter the box, so after them the band is measured.
         if pool.snr_by == "band" and (box := source.ref.band) and not (band or steps):
             band = (box[0] * pitch_ratio(pitch), box[1] * pitch_ratio(pitch))
@@ -260,11 +261,15 @@ class PoolPlanner:
         return suited[int(point % 1 * len(suited))] if suited else None
 
     def _co_labels(
-        self, source: Source, start: Seconds, duration: Seconds
+        self, source: Source, start: Seconds, duration: Seconds, pitch: float
     ) -> tuple[tuple[str, Seconds, Seconds], ...]:
+        highest = highest_kept(pitch, self._rate)
         spans = (
             (self.class_of(label), round(max(onset - start, 0), 6), round(min(offset - start, duration), 6))
-            for label, onset, offset in source.co_labels
+            for (label, onset, offset), lowest in zip(
+                source.co_labels, source.lowest or repeat(0.0), strict=False
+            )
+            if lowest < highest
         )
         return tuple(span for span in spans if span[0] in self._classes and span[1] < span[2])
 

@@ -29,7 +29,12 @@ def drawn(split, count=60):
 
 
 def files(split, label=None):
-    return {e.source.file for plan in drawn(split) for e in plan.events if label in (None, e.label)}
+    events = (event for plan in drawn(split) for event in plan.events if event.source.bank == "sounds")
+    return {event.source.file for event in events if label in (None, event.label)}
+
+
+def regions(plans):
+    return {event.source.region for plan in plans for event in plan.events if event.labelling == "extent"}
 
 
 def test_label_folders_give_a_recipe_that_generates_and_moves_with_them():
@@ -151,11 +156,8 @@ def test_label_files_beside_long_recordings(ending, text):
         (SOUNDS / f"night{night}{ending}").write_text(text)
     assert init(SOUNDS).classes == ["fox", "owl"]
     plans = drawn("train")
-    assert {e.source.region for plan in plans for e in plan.events if e.labelling != "none"} == {
-        (2, 3),
-        (7, 8),
-    }
-    assert any(event.labelling == "none" for plan in plans for event in plan.events)
+    assert regions(plans) == {(2, 3), (7, 8)}
+    assert any(event.label == "decoy" for plan in plans for event in plan.events)
     for layer in (plan.backgrounds[0] for plan in plans):
         assert all(
             layer.source_time >= at + 1 or layer.source_time + layer.source_duration <= at for at in (2, 7)
@@ -214,9 +216,7 @@ def test_columns_are_mapped_and_written_to_the_recipe():
     assert "calls.csv" in " ".join(init(SOUNDS).notes)
     mapped = "--column path=tape --column onset=von --column offset=bis --column label=art"
     assert "'owl'" in CliRunner().invoke(app, f"init sounds --overwrite -j 1 {mapped}").stdout
-    assert {e.source.region for plan in drawn("test") for e in plan.events if e.labelling != "none"} == {
-        (2, 3)
-    }
+    assert regions(drawn("train")) == {(2, 3)}
     with pytest.raises(SynthkitError, match="is an input of this command"):
         init(SOUNDS, SOUNDS / "calls.csv", overwrite=True)
 
@@ -241,7 +241,7 @@ def test_a_list_of_labels_gives_each_of_them():
     (SOUNDS / "dev.csv").write_text("fname,labels\n" + "".join(f"{n},{cells[n % 2]}\n" for n in range(8)))
     assert init(SOUNDS).classes == ["Alarm", "Bell"]
     for clip in Soundscapes(load_recipe("recipe.yaml"), "train")[:8]:
-        listed = any(int(Path(event.source.file).stem) % 2 for event in clip.plan.events)
+        listed = any(int(Path(event.source.file).stem) % 2 for event in clip.plan.events if event.classes)
         assert ("Alarm" in {event.label for event in clip.events}) == listed
     alone = Soundscapes(
         load_recipe("recipe.yaml", {"banks.sounds.overlaps": "skip", "banks.sounds.split": "shared"}), "train"
@@ -277,7 +277,7 @@ def test_a_damaged_file_is_skipped_and_mentioned():
     [
         ("short_events", 4),
         ("rirs", 1),
-        ("labelled/singapura", 1),
+        ("labelled/singapura", 2),
         ("labelled/urbansed", "runs past the end"),
         ("labelled/raven_birds", "did you mean 'Recording_1_Segment_07-snippet.wav'"),
         ("metrics", "no audio files"),

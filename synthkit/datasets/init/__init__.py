@@ -17,7 +17,7 @@ from synthkit.datasets.check.listing import borrowed_files, grouped_files, group
 from synthkit.datasets.event_statistics import measure_events
 from synthkit.datasets.init import survey
 from synthkit.datasets.init.fitting import fit_files, fit_recordings, rounded
-from synthkit.datasets.init.scenes import DISTRACTORS, features, scenes_of_files, scenes_of_recordings
+from synthkit.datasets.init.scenes import GENERATED_BANKS, features, scenes_of_files, scenes_of_recordings
 from synthkit.datasets.init.survey import BankData
 from synthkit.datasets.init.writing import YamlBlock, recipe_text
 from synthkit.datasets.recordings import Recordings
@@ -219,7 +219,7 @@ def _events(settings: BankData, workers: Workers, notes: list[str]) -> _Trial:
             f"{len(lists):,} file(s) have a list of labels, such as {lists[0].file}, and get each of them wherever "
             "they sound. To use only the files with one label, delete `overlaps: label`."
         )
-    roles: list[Role] = ["events", "backgrounds", "decoys"] if index.annotated else ["events"]
+    roles: list[Role] = ["events", "phrases", "backgrounds", "decoys"] if index.annotated else ["events"]
     trial = _Trial(settings, roles, list(_CLIPS), workers)
     if trial.bank.overlapped:
         trial = trial.changed(overlaps="label")
@@ -272,7 +272,7 @@ def _recipe(
             "The background is generated noise, so a detector may take real wind, traffic or voices for events. "
             "Give recordings of your places, without the events, as `init --backgrounds FOLDER`."
         )
-    banks["distractors"] = DISTRACTORS
+    banks.update(GENERATED_BANKS)
     real, train = YamlBlock(), YamlBlock()
     if annotated:
         measured = measure_events(_recordings(events), _MEASURED_EVENTS, _TOGETHER)
@@ -281,6 +281,11 @@ def _recipe(
         scenes = scenes_of_recordings(
             fit, backgrounds, scarce and labels, bool(events.labels_everywhere("decoys"))
         )
+        if not events.labels_everywhere("phrases").issuperset(labels):
+            notes.append(
+                "Some class has no label within the reviewed spans, so only single events are pasted."
+            )
+            scenes = YamlBlock(single_events=scenes["single_events"])
         own = {"bank": "sounds"} | ({"ignore": scarce} if scarce else {})
         real.update(
             {

@@ -6,12 +6,9 @@ from typing import Any
 from synthkit.datasets.init.fitting import ULTRASONIC_RATE, USUAL_FRAME, USUAL_RATE, Fit, rounded
 from synthkit.datasets.init.writing import YamlBlock
 
-DISTRACTORS = {"starter": "distractors", "split": "shared"}
+GENERATED_BANKS = {name: {"starter": name} for name in ("distractors", "textures")}
 _DISTRACTOR_CENTRE = 1500
 """Hz. Their pitches lie around this, and are moved only for classes that are over two octaves away."""
-_LOUDNESS = (-55, -45)
-_UNDER = (-72, -47)
-"""LUFS of a further layer: mostly under the first, and sometimes level with it."""
 
 
 def _between(low: float, high: float) -> dict[str, list[float]]:
@@ -22,14 +19,11 @@ def _up_to(least: int, most: int) -> dict[str, list[int]]:
     return {"integers": [least, most]}
 
 
-def _layers(bank: str | None, summed: bool) -> list[dict[str, Any]]:
-    """Recordings, if there are any, and generated noise. With `summed`, two recordings sound together."""
-    noise = {"noise": "varied"}
-    recorded = [{"bank": bank, "fill": "noise"}] * (1 + summed) if bank else [noise]
-    return [
-        layer | {"loudness": _between(*(_UNDER if at else _LOUDNESS))}
-        for at, layer in enumerate([*recorded, noise])
-    ]
+def _layers(bank: str | None) -> list[dict[str, Any]]:
+    """Recordings, if there are any, then generated textures and noise. Each is sometimes the loudest."""
+    recorded = [{"bank": bank, "fill": "noise", "loudness": _between(-60, -45)}] if bank else []
+    textures = {"bank": "textures", "fill": "noise", "loudness": _between(-68, -45)}
+    return [*recorded, {"noise": "varied", "loudness": _between(-70 if bank else -60, -45)}, textures]
 
 
 def _varied(fit: Fit) -> dict[str, Any]:
@@ -54,10 +48,11 @@ def _by_rms(fit: Fit) -> dict[str, str]:
 def scenes_of_files(fit: Fit, places: str | None, labels: list[str] | None, long: bool) -> YamlBlock:
     """For a bank of whole files. `long` ones give excerpts, and `labels` narrows the classes."""
     pool = YamlBlock(bank="sounds", count=_up_to(1, fit.count), snr=_between(*fit.snr), **_by_rms(fit))
+    pool["isolate"] = True
     if long:
         pool["duration"] = _between(rounded(fit.clip / 10), rounded(fit.clip / 2))
     pool.update(_varied(fit) | ({"labels": labels} if labels else {}))
-    scene = YamlBlock(background=_layers(places, True), events=[pool, _distractors(fit, 2)], empty=0.15)
+    scene = YamlBlock(background=_layers(places), events=[pool, _distractors(fit, 2)], empty=0.15)
     return YamlBlock(anywhere=YamlBlock(scene, max_polyphony=4))
 
 
@@ -82,7 +77,7 @@ def scenes_of_recordings(fit: Fit, places: str | None, labels: list[str] | None,
     windows.update(snr=_between(0, 20), snr_by="rms", **band, **_varied(fit), fade=rounded(fit.clip / 100))
     others = [_distractors(fit, 2)]
     pasted = [YamlBlock(bank="sounds", decoys=True, count=_up_to(0, 2), **shape)] * decoys
-    background = _layers(places, False)
+    background = _layers(places)
     return YamlBlock(
         single_events=YamlBlock(background=background, events=[events, *pasted, *others], empty=0.1),
         phrases=YamlBlock(background=background, events=[phrases, *others], empty=0.1),

@@ -27,6 +27,7 @@ _COMMENTS = {
     "background": "loudness is in LUFS",
     "phrase_gap": "seconds; annotations that are no further apart make a phrase",
     "distractors": "generated sounds that belong to no class",
+    "textures": "generated backgrounds",
     "unit": "it keeps its timing and all its labels",
     "isolate": "lifted out of its recording's ambience",
     "count": "per clip",

@@ -123,7 +123,11 @@ def results_of(
     notes = [] if has_psds else ["There is no PSDS, which needs the system's frame scores."]
     if len(seeds) == 1:
         notes.append("With one seed, the intervals leave out how much trainings differ by chance.")
-    if starter := [name for name, _ in banks if name in recipe.banks and recipe.banks[name].starter in ("events", "ambiences")]:
+    if starter := [
+        name
+        for name, _ in banks
+        if name in recipe.banks and recipe.banks[name].starter in ("events", "ambiences")
+    ]:
         notes.append(
             f"The starter bank ({some_of(starter)}) is synthesised, and says nothing about real audio."
         )

@@ -1,0 +1,194 @@
+"""Real audio in training, its folds, and unlabelled audio."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import synthkit as sk
+from synthkit.formats.scores import FrameScores
+from synthkit.learn import first_models, training
+from synthkit.learn.first_models import _first_setup, best_share
+from synthkit.learn.scoring import thinned
+from synthkit.learn.setup import prepare_training
+from synthkit.learn.unlabelled import marked, with_negatives
+from tests.tone_recordings import write
+
+SMALL = {"train.network": {"blocks": [{"filters": 8, "stride": [8, 4], "kernel": [8, 4]}], "layers": 0}}
+SMALL |= {"train.batch_size": 4, "train.workers": 0, "splits.train": 8, "train.learning_rate": 0.03}
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def record(name, seconds, events, seed=0, folder="sounds"):
+    write(Path(folder, f"{name}.wav"), seconds, events, seed)
+    if folder == "sounds":
+        Path(folder, f"{name}.txt").write_text("".join(f"{a}\t{b}\t{label}\n" for label, a, b in events))
+
+
+def calls(count, seed):
+    rng = np.random.default_rng(seed)
+    onsets = (0.5 + 1.5 * np.arange(count) + rng.uniform(0, 0.2, count)).round(2).tolist()
+    return [
+        (("low", "high")[at % 2], a, round(a + rng.uniform(0.08, 0.14), 2)) for at, a in enumerate(onsets)
+    ]
+
+
+def fitted(changes=None, **options):
+    sk.init("sounds", jobs=1, **options)
+    return sk.load_recipe("recipe.yaml", SMALL | (changes or {}))
+
+
+def used(setup):
+    """The spans of the user's files that some training clips are cut from."""
+    windows, clips = (data.source for data, _ in setup.sources)
+    while not isinstance(clips, sk.Soundscapes):
+        clips = clips.source
+    while not isinstance(windows, sk.datasets.RecordingWindows):
+        windows = windows.source
+    for epoch in range(25):
+        for plan in (clips.plan(index, epoch) for index in range(8)):
+            for part in (*plan.events, *plan.backgrounds):
+                if part.source and part.source.bank == "sounds":
+                    yield part.source.file, part.source_time, part.source_time + part.source_duration
+        for file, start, length in (windows.window(index, epoch) for index in range(len(windows))):
+            yield file.name, start, start + length
+
+
+@pytest.mark.parametrize("counts", [(4, 4, 4, 4), (12,), (5,)], ids=["recordings", "one_long", "five_calls"])
+def test_no_fold_trains_on_what_it_is_scored_on(counts):
+    for at, count in enumerate(counts):
+        record(f"night {'abcd'[at]}", 1.5 * count + 0.5, calls(count, at), at)
+    setup = prepare_training(fitted())
+    assert len(setup.folds) == (2 if counts == (5,) else 3) and setup.checked_on is None
+    for fold in setup.folds:
+        spans = list(used(_first_setup(setup, fold)))
+        assert len(spans) > 200 and any(file.events_in(a, b - a) for _, file, a, b in fold.spans)
+        for _, file, start, end in fold.spans:
+            assert not any(name == file.name and a < end - 1e-3 and b > start + 1e-3 for name, a, b in spans)
+    everything = list(used(setup))
+    for _, file, start, end in setup.held_out["cross_validation"].spans:
+        assert any(name == file.name and a < end and b > start for name, a, b in everything)
+
+
+def test_a_copy_is_held_out_with_its_original():
+    for at in range(4):
+        record("abcd"[at], 6.5, calls(4, at), at)
+    for ending in "wav", "txt":
+        shutil.copy(f"sounds/a.{ending}", f"sounds/z.{ending}")
+    held = [{file.name for _, file, _, _ in fold.spans} for fold in prepare_training(fitted()).folds]
+    assert any(names >= {"a.wav", "z.wav"} for names in held)
+
+
+def test_the_only_example_of_a_class_is_never_held_out_or_scored():
+    record("song", 4, calls(2, 0))
+    results = sk.run(fitted({"train.steps": 2}), "out", jobs=1)
+    assert list(results) == ["train_synthetic", "run"] and results["run"]["training"]["first_steps"] == 0
+    assert "say nothing about new recordings" in results["train_synthetic"]["notes"][-1]
+
+
+def test_many_recordings_give_real_held_out_splits():
+    for at in range(22):
+        record(f"{at * 7919:x} take"[::-1], 3.5, calls(2, at), at)
+    setup = prepare_training(fitted())
+    assert not setup.folds and setup.validate == "validate"
+    held = [{file.name for _, file, _, _ in setup.held_out[name].spans} for name in ("validate", "test")]
+    trained = {name for name, _, _ in used(setup)}
+    assert all(held) and sum(map(len, [*held, trained])) == len(set.union(trained, *held)) == 22
+
+
+def test_a_run_cross_validates_screens_and_resumes(monkeypatch):
+    for at in range(3):
+        record("abc"[at], 6.5, calls(4, at), at)
+    record("hidden", 6, [("low", 2.0, 2.12)], 7, "site")
+    record("quiet", 6, [], 8, "site")
+    shutil.copy("sounds/a.wav", "site/copy.wav")
+    Path("site/flat battery.wav").write_bytes(b"RIFF")
+    recipe = fitted(
+        {"train.steps": 4, "train.first_steps": 60, "train.folds": 2, "train.unlabelled.threshold": 0.2},
+        unlabelled="site",
+    )
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "fit", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        sk.run(recipe, "out", jobs=1)
+    stamps = [path.stat().st_mtime_ns for path in Path("out/model").glob(".*/*/checkpoint.safetensors")]
+    forget = first_models.forget_first_models
+    monkeypatch.setattr(training, "forget_first_models", lambda _: None)
+    results = sk.run(recipe, "out", jobs=1)
+    assert len(stamps) == 2
+    assert stamps == [
+        path.stat().st_mtime_ns for path in Path("out/model").glob(".*/*/checkpoint.safetensors")
+    ]
+    forget(Path("out/model"))
+    scores = results["cross_validation"]
+    assert (scores["audio"], scores["tuned_here"], scores["clips"]) == ("real", True, 3)
+    assert scores["segment"]["f1"] > 0.7 and results["run"]["training"]["first_steps"] == 120
+    rows = sk.formats.read_labels("out/model/unlabelled.tsv")
+    assert sorted(rows) == ["hidden.wav", "quiet.wav"]
+    assert any(row.label == "set_aside" and row.onset < 2 and row.offset > 2.12 for row in rows["hidden.wav"])
+
+
+def test_screened_audio_gives_backgrounds_and_hard_negatives_but_nothing_that_was_set_aside():
+    record("a", 6.5, calls(4, 0))
+    record("wood", 12, [("low", 2.0, 2.1), ("high", 8.0, 8.1)], 7, "site")
+    values = np.zeros((120, 2))
+    values[20, 0], values[26, 0], values[80, 1] = 0.9, 0.2, 0.3
+    spans = marked(FrameScores.regular(values, 0.1, ["low", "high"]), 0.5)
+    assert [(e.label, round(e.onset, 3), round(e.offset, 3)) for e in spans] == [
+        ("set_aside", 1.5, 2.6),
+        ("hard_negative", 7.5, 8.6),
+    ]
+    Path("t.tsv").write_text("".join(f"wood.wav\t{e.onset}\t{e.offset}\t{e.label}\n" for e in spans))
+    clips = sk.Soundscapes(with_negatives(fitted(unlabelled="site"), ["wood.wav"], Path("t.tsv")))
+    plans = [clips.plan(0, epoch) for epoch in range(60)]
+    parts = [
+        p
+        for plan in plans
+        for p in (*plan.events, *plan.backgrounds)
+        if p.source and p.source.file == "wood.wav"
+    ]
+    assert all(p.source_time >= 2.6 or p.source_time + p.source_duration <= 1.5 for p in parts)
+    assert {getattr(p, "labelling", "layer") for p in parts} == {"none", "layer"}
+    assert clips.classes == ["high", "low"]
+
+
+@pytest.mark.parametrize(
+    ("curves", "share"),
+    [
+        ([[0.5, 0.9, 0.7, 0.6], [0.4, 0.8, 0.6, 0.5]], 0.5),
+        ([[0.5, 0.9, 0.7, 0.6], [0.4, 0.4, 0.6, 0.6]], 1),
+        ([[0.5, 0.61, 0.6, 0.6]] * 2, 1),
+    ],
+)
+def test_training_stops_early_only_if_the_folds_agree(curves, share):
+    logs = [[{"step": 10 * at, "validation": score} for at, score in enumerate(own, 1)] for own in curves]
+    assert best_share(logs) == share
+
+
+def test_thinning_long_audio_keeps_rare_events():
+    record("night", 1200, [("low", 70, 71), ("low", 1000, 1001)])
+    (file,) = sk.datasets.load_recordings("sounds", "sounds").files
+    pieces = thinned([("night", file, 0, 1200)], 240)
+    assert [len(file.events_in(a, b - a)) for _, _, a, b in pieces].count(1) == 2 and len(pieces) == 4
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"recordings": {}}, "train.folds: cross-validation needs real audio"),
+        ({"train.folds": 1}, "needs two or more"),
+        ({"recordings.real_train.reviewed": "all"}, "has no meaning with `bank`"),
+        ({"recordings.real_train.bank": "sound"}, "did you mean 'sounds'"),
+        ({"recordings.real_train.bank": "distractors"}, "bank that has annotations"),
+        ({"train.unlabelled.audio": "sounds"}, "but those that the banks have already"),
+        ({"train.unlabelled.audio": "nowhere"}, "is not a folder with audio files"),
+    ],
+)
+def test_mistakes(changes, message):
+    record("a", 6.5, calls(4, 0))
+    with pytest.raises(sk.SynthkitError, match=message):
+        prepare_training(fitted(changes))
