@@ -19,7 +19,13 @@ from synthkit.metrics.counts import DCASE, FALSE_ALARMS, HITS, MISSES
 from synthkit.metrics.false_alarms import alarms_in
 from synthkit.metrics.spans import Floats
 from synthkit.plan import Seconds
-from synthkit.postprocessing.events import LONGEST_FILTER, ClassScores, PostProcessing, shared_classes
+from synthkit.postprocessing.events import (
+    LONGEST_FILTER,
+    ROUNDING,
+    ClassScores,
+    PostProcessing,
+    shared_classes,
+)
 from synthkit.recipe.training import TuneSettings
 
 Objective = Callable[[PostProcessing], float]
@@ -142,20 +148,23 @@ def _methods(length: Seconds, hop: Seconds, settings: TuneSettings) -> list[Meth
     def frames(share: float) -> int:
         return min(max(round(share * length / hop), 1), LONGEST_FILTER)
 
-    # A median filter and a minimum duration each hold an onset back.
-    wait = np.inf if settings.max_delay is None else settings.max_delay / 2
-    medians = [size for share in _MEDIANS if (size := frames(share) // 2 * 2 + 1) // 2 * hop <= wait]
+    wait = np.inf if settings.max_delay is None else settings.max_delay + ROUNDING
+    sizes = (frames(share) // 2 * 2 + 1 for share in _MEDIANS)
+    medians = tried("median", [size for size in (3, *sizes) if size // 2 * hop <= wait])
     gaps = tried("gap", [round(share * length, 4) for share in _GAPS])
-    both = [
-        tried("shortest", [round(min(share * length, wait), 4) for share in _SHORTEST]),
-        tried("interpolate", [False, True]),
-    ]
-    plain = PostProcessing(interpolate=True), [tried("median", medians), gaps, *both]
-    start = PostProcessing(step=frames(0.24), merge_ratio=2, interpolate=True)
-    boxes = start, [tried("step", [frames(share) for share in _STEPS]), _MERGES, *both]
+    shortest = tried("shortest", [round(share * length, 4) for share in _SHORTEST])
+    edges, plain = tried("interpolate", [False, True]), PostProcessing(interpolate=True)
     if settings.max_delay is not None:
-        return [plain]
-    return {None: [plain, boxes], "threshold": [plain], "boxes": [boxes]}[settings.method]
+        # With a minimum duration, an onset could stay in doubt for a whole gap.
+        return [(plain, [medians, gaps, edges])]
+    # Filling gaps between boxes would make each wait for the end of the next one, which may be all of a silence.
+    steps = tried("step", [frames(share) for share in _STEPS])
+    start = PostProcessing(step=frames(0.24), merge_ratio=2, interpolate=True)
+    methods: dict[str, Method] = {
+        "threshold": (plain, [medians, gaps, shortest, edges]),
+        "boxes": (start, [steps, _MERGES, shortest, edges]),
+    }
+    return [method for name, method in methods.items() if settings.method in (None, name)]
 
 
 def _penalised(objective: Objective, start: PostProcessing, examples: int) -> Objective:
