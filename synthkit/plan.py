@@ -24,6 +24,8 @@ class Step:
     drawn: Drawn
     slot: int = 0
     """Which transform of its chain this is, counting depth first."""
+    seed: int | None = field(default=None, repr=False)
+    """Of the global generators while a user's own step runs."""
 
     @property
     def partner(self) -> int | None:

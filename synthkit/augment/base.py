@@ -5,7 +5,7 @@ A transform is a `draw` of plain parameters, and an `apply` that draws nothing.
 
 import re
 from collections.abc import Generator, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import accumulate, product
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, overload
@@ -34,8 +34,6 @@ Range = tuple[Seconds, Seconds]
 Samples = TypeVar("Samples")
 """A NumPy array or a tensor."""
 
-_GLOBAL_SEED = "global_seed"
-"""In what a user's own step drew, the seed of the global generators while it runs. The step does not see it."""
 _TAIL = 1e-9
 """A distribution with an open tail ends at its setting's limit. This much of each tail is never drawn in practice."""
 
@@ -86,8 +84,8 @@ class Transform(Settings):
         ...     def process(self, audio, sample_rate, drawn):
         ...         return audio + drawn["level"]
         >>> clip = Offset(level=0.5)(sk.Clip(np.zeros(4), 8000), np.random.default_rng(0))
-        >>> clip.audio.tolist(), clip.steps[0].drawn["level"]
-        ([[0.5, 0.5, 0.5, 0.5]], 0.5)
+        >>> clip.audio.tolist(), clip.steps[0].drawn
+        ([[0.5, 0.5, 0.5, 0.5]], {'level': 0.5})
     """
 
     p: Probability = 1.0
@@ -351,11 +349,7 @@ class Chain:
         seed = int(chance / self._root.p * 2**32)
         with seeded_globals(stable_hash("draw", seed) >> 32):
             steps = self._planned(rng, context, slot)
-        return (
-            steps
-            if self._combination
-            else [Step(self._root.name, steps[0].drawn | {_GLOBAL_SEED: seed}, slot)]
-        )
+        return steps if self._combination else [replace(steps[0], seed=seed)]
 
     def _planned(self, rng: np.random.Generator, context: Context, slot: int) -> list[Step]:
         if not self._combination:
@@ -368,7 +362,7 @@ class Chain:
         for step in steps:
             if step.slot >= len(self.leaves) or self.leaves[step.slot].name != step.name:
                 raise SynthkitError(f"the step {step.name!r} was planned by another chain of transforms")
-        return [(self.leaves[step.slot], _without_seed(step.drawn)) for step in steps]
+        return [(self.leaves[step.slot], step.drawn) for step in steps]
 
     def replay(self, clip: Clip, steps: Sequence[Step], context: Context = NO_CONTEXT) -> Clip:
         """Apply planned steps. Neighbours that can be done in one pass are joined, and none may grow too long."""
@@ -377,7 +371,7 @@ class Chain:
             if work and (both := work[-1][0]._joined(work[-1][1], leaf, drawn)) is not None:
                 work[-1] = (work[-1][0], both, work[-1][2])
             else:
-                work.append((leaf, drawn, step.drawn.get(_GLOBAL_SEED)))
+                work.append((leaf, drawn, step.seed))
         duration = clip.duration
         most = max(MOST_SAMPLES / (clip.sample_rate * clip.channels), duration)
         for leaf, drawn, _ in work:
@@ -483,10 +477,6 @@ class Chain:
                 changed = yield from part._durations(after, own, as_factors)
                 after = changed if self._combination.picks == "all" else _covering(after, changed)
         return after if root.p == 1 else _covering(after, before)
-
-
-def _without_seed(drawn: Drawn) -> Drawn:
-    return {key: drawn[key] for key in drawn if key != _GLOBAL_SEED} if _GLOBAL_SEED in drawn else drawn
 
 
 def _durations_after(leaf: Transform, before: Range) -> Range:
