@@ -67,7 +67,7 @@ def stems(bench: Bench) -> Iterator[Figure]:
 
 
 def convert(bench: Bench) -> Iterator[Figure]:
-    for clips in bench.size(200), bench.size(20_000):
+    for clips in bench.size(200), bench.size(5000):
         with bench.scratch() as folder:
             changes = {"splits": {"train": clips}, "audio": {"sample_rate": 16000, "duration": 0.5}}
             scene = {

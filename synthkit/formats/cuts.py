@@ -1,6 +1,8 @@
 """lhotse's manifests of cuts, read as a table with a row for each supervision. lhotse itself is not needed."""
 
 import gzip
+import json
+import math
 import os
 import unicodedata
 import zlib
@@ -9,8 +11,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import orjson
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.columns import ColumnMap, claims
@@ -86,13 +86,13 @@ class Cuts:
     def _add(self, line: int, cut: dict[str, Any]) -> None:
         if cause := _why_unreadable(cut):
             raise SynthkitError(f"{self.path}:{line}: {cause}")
-        recording, start, own = cut["recording"], float(cut["start"]), _cells(cut.get("custom"))
-        new = _File(line, float(recording["duration"]), own)
+        recording, start, own = cut["recording"], _seconds(cut["start"]), _cells(cut.get("custom"))
+        new = _File(line, _seconds(recording["duration"]), own)
         file = self._by_source.setdefault(os.fspath(recording["sources"][0]["source"]), new)
-        file.cuts.append((start, round(start + float(cut["duration"]), 6)))
+        file.cuts.append((start, round(start + _seconds(cut["duration"]), 6)))
         for each in cut.get("supervisions") or ():
-            onset = round(start + float(each["start"]), 6)
-            offset = round(onset + float(each["duration"]), 6)
+            onset = round(start + _seconds(each["start"]), 6)
+            offset = round(onset + _seconds(each["duration"]), 6)
             cells = own | _cells({key: each.get(key) for key in _STANDARD}) | _cells(each.get("custom"))
             # lhotse's recipe for AudioSet lists the classes in this way.
             listed = [{"label": label} for label in cells.pop("audio_event", "").split(";") if label]
@@ -142,12 +142,12 @@ class Cuts:
 def _objects(path: Path) -> Iterator[tuple[int, Any]]:
     line = 0
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
             for line, text in enumerate(file, 1):
-                if text := text.removeprefix(b"\xef\xbb\xbf").strip():
-                    yield line, orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        raise SynthkitError(f"{path}:{line}: not a line of JSON in UTF-8: {error.msg}") from None
+                if text.strip():
+                    yield line, json.loads(text)  # not orjson, since lhotse may write NaN in a custom field
+    except (ValueError, RecursionError) as error:
+        raise SynthkitError(f"{path}:{max(line, 1)}: not a line of JSON in UTF-8: {error}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise SynthkitError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
@@ -169,6 +169,12 @@ def _why_unreadable(cut: dict[str, Any]) -> str | None:
     if set(source["channels"]) != set(used if isinstance(used := cut["channel"], list) else [used]):
         return f"the cut has only some of its file's channels; {_ADVICE}"
     return None
+
+
+def _seconds(value: Any) -> Seconds:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{value!r:.40} is not a number of seconds")
+    return float(value)
 
 
 def _cells(fields: dict[str, Any] | None) -> dict[str, str]:
