@@ -387,8 +387,8 @@ def _padded(item: Item, samples: int, frames: int) -> Item:
     more_samples, more_frames = samples - item["audio"].shape[1], frames - len(item["targets"])
     if not (more_samples or more_frames):
         return item
-    return item | {
-        **{key: pad(item[key], (0, more_samples)) for key in ("audio", "stems") if key in item},
+    sounds = {key: pad(item[key], (0, more_samples)) for key in item.keys() & {"audio", "stems"}}
+    return (item | sounds) | {
         "targets": pad(item["targets"], (0, 0, 0, more_frames)),
         "strong_known": pad(item["strong_known"], (0, more_frames)),
     }

@@ -45,7 +45,10 @@ def saved(cuts):
     "fields",
     [
         lambda label: {"text": label},
-        lambda label: {"text": "a, b", "custom": {"label": label, "status": "fp", "file": "x.wav", "snr": np.nan}},
+        lambda label: {
+            "text": "a, b",
+            "custom": {"label": label, "status": "fp", "file": "x.wav", "snr": np.nan},
+        },
         lambda label: {"custom": {"audio_event": label}},
     ],
 )
