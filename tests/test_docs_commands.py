@@ -62,7 +62,9 @@ BEFORE = {
     "synthkit to-scaper": "synthkit generate backyard.yaml -o DATASET",
     "synthkit convert": "synthkit generate backyard.yaml -o DATASET",
     "out/model field/": "synthkit run backyard.yaml -o out",
-    "estimate.tsv --scores": "mkdir scores; mv dawn.tsv scores",
+    "estimate.tsv --scores scores": "mkdir scores; mv dawn.tsv scores",
+    "synthkit postprocess": "mkdir test_scores validate_scores; cat dawn.tsv > validate_scores/dawn.tsv\n"
+    "mv dawn.tsv test_scores; mv estimate.tsv validate.tsv",
     "splits.train=60000": "synthkit generate backyard.yaml -o out",
 }
 """What a block that has this text takes the reader to have done."""

@@ -279,7 +279,7 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
 _PRESETS["causal"] = _PRESETS["crnn"] | {
     "features": {"kind": "causal"},
     "network": {"bidirectional": False, "units": 160, "lookahead": 2},
-    "max_delay": 0.16,
+    "max_delay": 0.08,
 }
 
 

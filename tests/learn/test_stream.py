@@ -1,6 +1,10 @@
 import io
 import json
+import signal
+import subprocess
+import sys
 import tracemalloc
+from itertools import product
 
 import numpy as np
 import onnxruntime
@@ -252,6 +256,20 @@ def test_standard_input_gives_the_events_of_the_file(trained, tmp_path):
     ]:
         with pytest.raises(sk.SynthkitError, match=cause):
             piped(content, trained, "-", *options)
+
+
+def test_an_event_is_printed_while_the_pipe_is_open_and_ctrl_c_ends_the_last(trained, tmp_path):
+    wav = write_recording(tmp_path / "a.wav", 3.7, EVENTS[:2]).read_bytes()
+    command = [sys.executable, "-m", "synthkit", "detect", trained, "-", "--sample-rate=8000", "--onsets"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(wav[44:])
+        process.stdin.flush()
+        lines = [process.stdout.readline() for _ in range(4)]
+        process.send_signal(signal.SIGINT)
+        lines += process.communicate()[0].splitlines()
+    rows = [line.decode().split("\t") for line in lines[1:]]
+    assert [(row[3], bool(row[2])) for row in rows] == list(product(("low", "high"), (False, True)))
+    assert process.returncode == 0
 
 
 class Trickle(io.BytesIO):
