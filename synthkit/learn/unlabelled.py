@@ -86,7 +86,7 @@ def screen(
             mean = FrameScores(
                 np.mean([each.values for each in scores], 0), scores[0].edges, scores[0].classes
             )
-            rows.append(strong_rows(name, marked(mean, settings.threshold)))
+            rows.append(strong_rows(name, marked(mean, settings.set_aside)))
             advance(1)
     write_whole(table, "".join(rows).encode())
 

@@ -322,7 +322,7 @@ class UnlabelledSettings(Settings):
 
     audio: PathSetting
     """A folder of recordings. Files that cannot be read, or that a bank has too, are left out."""
-    threshold: float = Field(default=0.5, gt=0, lt=1)
+    set_aside: float = Field(default=0.5, gt=0, lt=1)
     """Audio to which the first models give a higher score than this is set aside, since it may hold a target."""
     hours: float = Field(default=2, gt=0)
     """Files are taken from all over the folder until they last this long."""

@@ -109,7 +109,7 @@ def test_a_run_cross_validates_screens_and_resumes(monkeypatch):
     shutil.copy("sounds/a.wav", "site/copy.wav")
     Path("site/flat battery.wav").write_bytes(b"RIFF")
     recipe = fitted(
-        {"train.steps": 4, "train.first_steps": 60, "train.folds": 2, "train.unlabelled.threshold": 0.2},
+        {"train.steps": 4, "train.first_steps": 60, "train.folds": 2, "train.unlabelled.set_aside": 0.2},
         unlabelled="site",
     )
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

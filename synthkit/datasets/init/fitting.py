@@ -24,7 +24,6 @@ _FRAMES = (125, 250)
 _LONGEST_CLIP: Seconds = 60
 _USUAL_WINDOW: Seconds = 0.046
 _SOURCES_A_CLASS = 8
-_CLEAR: Decibels = 5
 
 
 @dataclass(frozen=True)
@@ -100,11 +99,7 @@ def fit_recordings(measured: EventStatistics, rate: int) -> Fit:
     frame = rounded(min(max(frame, _FINEST_FRAME), _LONGEST_CLIP / _FRAMES[0]))
     clip = _clip(frame, _quantile(lengths, 0.9))
     classes = list(by_key((event.label, event) for event in measured.events).values())
-    # What is measured of a faint event is mostly its ambience.
-    clear = [
-        [each for each in events if each.band and (each.snr or 0) > _CLEAR] or events for events in classes
-    ]
-    bands = [_middle(own) for events in clear if (own := [event.band for event in events if event.band])]
+    bands = [_middle(own) for events in classes if (own := [event.band for event in events if event.band])]
     fit = _with_bands(Fit(length, frame, clip, rate, 0, 1000), bands)
     if snrs := [event.snr for event in measured.events if event.snr is not None]:
         # Fainter copies of loud events teach the most. Under the ambience, a label would be on nothing.
@@ -113,7 +108,7 @@ def fit_recordings(measured: EventStatistics, rate: int) -> Fit:
     return replace(
         fit,
         count=min(max(math.ceil(1.25 * measured.events_per_second * clip), 6), 24),
-        pitch=rounded(min(max(12 * _spread(clear, "frequency"), 0.5), 1)),
+        pitch=rounded(min(max(12 * _spread(classes, "frequency"), 0.5), 1)),
         stretch=rounded(min(max(_spread(classes, "length"), 0.1), 0.15)),
         phrase_gap=rounded(min(max(1.25 * _quantile(gaps, 0.9), 8 * frame), clip / 4)),
         turn_gap=rounded(min(_quantile(gaps, 0.1), length)) if take_turns else None,
