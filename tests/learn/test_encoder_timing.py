@@ -72,6 +72,25 @@ def test_one_vector_for_a_window_slides(window, slides, join):
     assert abs(found).max() <= 0.55 * frame + 0.01 and abs(found.mean()) < 0.3 * frame
 
 
+def test_an_encoder_that_normalises_its_input_is_measured_too():
+    def scaled(audio):
+        return -framed(200, 800, "causal")(audio / audio.abs().amax(1, keepdim=True)).clamp_min(1e-9).log()
+
+    assert detector(scaled, sample_rate=RATE).config.encoder.first == pytest.approx(-400, abs=50)
+
+
+@pytest.mark.parametrize(("hop", "first"), [(None, 0.25), (0.375, 0.5625)])
+def test_frames_that_do_not_follow_clicks_are_centred_in_the_window(hop, first):
+    def scrambled(audio):
+        return (
+            (audio.unflatten(1, (6, -1))[..., :4] + 1e3 * audio.cumsum(1).mean(1)[:, None, None])
+            .mul(1e3)
+            .sin()
+        )
+
+    assert detector(scrambled, sample_rate=RATE, window=3, hop=hop).config.encoder.first == first * RATE
+
+
 @pytest.mark.parametrize("changes", [{}, {"window": 1}, {"join": True}])
 @pytest.mark.parametrize("samples", [1, 159, 8001])
 def test_any_length_gives_a_frame_for_each_hop_begun(changes, samples):

@@ -14,6 +14,8 @@ from synthkit.models.encoders.backbone import Backbone, EncoderConfig, Timing
 
 PROBE_SECONDS = 4
 _CLICKS = 16
+_SCATTER = 0.4
+"""In frames. Rounding a click's place to a frame alone gives 0.29."""
 _FEW_FRAMES = 32
 _SLIDES_IN_A_WINDOW = 4
 _SAMPLES_AT_ONCE = 500_000
@@ -41,7 +43,7 @@ def measure(backbone: Backbone, hop: float | None) -> tuple[Timing, torch.Size]:
     if hop and (abs(hop / step - 1) > 0.01 if step else (len(quiet) - 1) * hop > length):
         seconds = (step or length / len(quiet)) / backbone.sample_rate
         raise SettingError(("train", "encoder", "hop"), f"the encoder's own frames are {seconds:.3g} s apart")
-    return backbone.timing or _timing_from_clicks(backbone, quiet, length, step or hop), quiet.shape
+    return backbone.timing or _timing_from_clicks(backbone, len(quiet), length, step or hop), quiet.shape
 
 
 def _step_from_lengths(count: Callable[[int], int], length: int, frames: int) -> float:
@@ -60,29 +62,37 @@ def _step_from_lengths(count: Callable[[int], int], length: int, frames: int) ->
     return (late - early) / (more - fewer)
 
 
-def _timing_from_clicks(backbone: Backbone, quiet: Tensor, length: int, step: float | None) -> Timing:
-    """A click changes the frames around it most. If none stand out, frames are taken to lie evenly in the window."""
-    frames, known = len(quiet), step is not None
+def _timing_from_clicks(backbone: Backbone, frames: int, length: int, step: float | None) -> Timing:
+    """A click changes the frames around it most. If the clicks disagree, the frames are centred in the window."""
+    known = step is not None
     step, numbers = step or length / frames, np.arange(_CLICKS)
     # They spread over the middle half of the audio, and evenly over the places within a frame.
     cells = np.floor((0.25 + 0.5 * (numbers + 0.5) / _CLICKS) * length / step)
     places = ((cells + (numbers * 7 % _CLICKS + 0.5) / _CLICKS) * step).astype(int).clip(0, length - 1)
-    centres = np.empty(_CLICKS)
-    for number, place in enumerate(places):
+
+    def clicked(place: int) -> Tensor:
         audio = noise(length)
         audio[0, place] = 0.9
-        change = (backbone(audio)[0] - quiet).norm(dim=1).numpy()
+        embeddings: Tensor = backbone(audio)[0]
+        return embeddings
+
+    # An encoder may normalise its whole input, so each click is compared with one at either end, and not with none.
+    ends, centres = (
+        torch.stack([clicked(length // 50), clicked(length - 1 - length // 50)]),
+        np.empty(_CLICKS),
+    )
+    for number, place in enumerate(places):
+        change = (clicked(place) - ends).norm(dim=2).amin(0).numpy()
         weights = np.maximum(change - (change.min() + change.max()) / 2, 0) + 1e-30
         centres[number] = np.average(np.arange(frames), weights=weights)
-    if not known and np.ptp(centres) >= 1:
-        # Padding, or the lack of it, changes the count of frames. A count that divides the window seldom has any.
-        fitted = 1 / float(np.polyfit(places, centres, 1)[0])
-        if fitted > 0 and (length % frames or fitted < step * (1 - 1 / frames)):
-            step = min(round(fitted, 1), length / (frames - 1))
-    firsts = places - centres * step
-    first = np.median(firsts)
-    if np.median(abs(firsts - first)) > min(step, length / 10):
+    (slope, intercept), covariance = np.polyfit(places, centres, 1, cov=True)
+    scatter, doubt = np.std(centres - slope * places - intercept), math.sqrt(covariance[0, 0])
+    if scatter > max(_SCATTER, 0.03 * frames) or not 0.8 < slope * step < (1.25 if known else math.inf):
         return Timing(step, (length - (frames - 1) * step) / 2)
+    # Padding, or the lack of it, makes the count of frames a poor guide to their step.
+    if not known and abs(slope - 1 / step) > (1 if length % frames else 4) * doubt:
+        step = min(round(1 / slope, 1), length / (frames - 1))
+    first = np.median(places - centres * step)
     # Rounded, so that another CPU finds the same.
     return Timing(step, round(first / step * _CLICKS) * step / _CLICKS)
 
