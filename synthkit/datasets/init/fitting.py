@@ -23,6 +23,8 @@ _FRAMES = (125, 250)
 """Output frames in a clip, at the least and at the most. So a training step costs about the same for any data."""
 _LONGEST_CLIP: Seconds = 60
 _USUAL_WINDOW: Seconds = 0.046
+_CYCLES = 8
+"""Of the middle class, in a window."""
 _SOURCES_A_CLASS = 8
 
 
@@ -55,12 +57,8 @@ class Fit:
     @property
     def window(self) -> Seconds:
         """Of the spectrum: about a frame, but long enough to resolve a low sound."""
-        return rounded(
-            min(
-                max(min(0.75 * self.frame, _USUAL_WINDOW), self.frame / 2, 256 / self.rate, 8 / self.centre),
-                1,
-            )
-        )
+        usual = max(_USUAL_WINDOW * self.frame / USUAL_FRAME, min(self.frame, _USUAL_WINDOW / 2))
+        return rounded(min(max(usual, _CYCLES / self.centre), 1))
 
 
 def rounded(value: float) -> float:
@@ -105,9 +103,10 @@ def fit_recordings(measured: EventStatistics, rate: int) -> Fit:
         # Fainter copies of loud events teach the most. Under the ambience, a label would be on nothing.
         low = max(round(_quantile(snrs, 0.1)) - 9, 0)
         fit = replace(fit, snr=(low, min(max(round(_quantile(snrs, 0.9)), low + 18), 60)))
+    density = 1 / (length + _quantile(gaps, 0.5)) if take_turns else 1.25 * measured.events_per_second
     return replace(
         fit,
-        count=min(max(math.ceil(1.25 * measured.events_per_second * clip), 6), 24),
+        count=min(max(math.ceil(density * clip), 6), 24),
         pitch=rounded(min(max(12 * _spread(classes, "frequency"), 0.5), 1)),
         stretch=rounded(min(max(_spread(classes, "length"), 0.1), 0.15)),
         phrase_gap=rounded(min(max(1.25 * _quantile(gaps, 0.9), 8 * frame), clip / 4)),
@@ -142,7 +141,7 @@ def _quantile(values: Sequence[float], share: float) -> float:
 
 
 def _spread(classes: Iterable[Sequence[MeasuredEvent]], name: str) -> float:
-    """In octaves: how far an event of the middle class usually is from that class's median."""
+    """In octaves: how far an event of the middle class usually is from that class's median. Unknown is wide."""
     logs = (np.log2([value for event in events if (value := getattr(event, name))]) for events in classes)
     spreads = [np.median(np.abs(own - np.median(own))) for own in logs if len(own) > 1]
-    return float(np.median(spreads)) if spreads else 0.0
+    return float(np.median(spreads)) if spreads else math.inf

@@ -66,8 +66,9 @@ def scenes_of_recordings(fit: Fit, places: str | None, labels: list[str] | None,
         **_varied(fit),
         "fade": rounded(fit.frame / 4),
     }
+    coloured = {"steps": [{"equalizer": {"db": _between(-9, 9), "span": [fit.rate // 256, fit.rate // 2]}}]}
     apart = {"same_class_gap": rounded(2 * fit.frame)} if fit.turn_gap is None else {"min_gap": fit.turn_gap}
-    events = YamlBlock(bank="sounds", **chosen, count=_up_to(1, fit.count), **shape, **apart)
+    events = YamlBlock(bank="sounds", **chosen, count=_up_to(1, fit.count), **shape, **coloured, **apart)
     phrases = YamlBlock(bank="sounds", unit="phrase", **chosen, count=_up_to(1, 2), **shape, **apart)
     phrases["duration"] = _between(rounded(fit.clip / 4), fit.clip)
     windows = YamlBlock(
@@ -76,7 +77,7 @@ def scenes_of_recordings(fit: Fit, places: str | None, labels: list[str] | None,
     band = {"snr_band": [fit.low, fit.rate // 2]} if fit.low else {}
     windows.update(snr=_between(0, 20), snr_by="rms", **band, **_varied(fit), fade=rounded(fit.clip / 100))
     others = [_distractors(fit, 2)]
-    pasted = [YamlBlock(bank="sounds", decoys=True, count=_up_to(0, 2), **shape)] * decoys
+    pasted = [YamlBlock(bank="sounds", decoys=True, count=_up_to(0, 2), **shape, **coloured)] * decoys
     background = _layers(places)
     return YamlBlock(
         single_events=YamlBlock(background=background, events=[events, *pasted, *others], empty=0.1),

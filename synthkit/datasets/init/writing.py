@@ -36,6 +36,7 @@ _COMMENTS = {
     "snr_by": "`band` is in the event's own band; `loudness` would weigh frequencies for human ears",
     "same_class_gap": "seconds",
     "min_gap": "seconds; in the recordings, the classes take turns",
+    "steps": "another tone colour for each event, as from another distance or microphone",
     "fade": "seconds",
     "pitch": "semitones",
     "stretch": "above 1 is longer",
@@ -69,6 +70,7 @@ def recipe_text(recipe: YamlBlock, notes: list[str], folder: Path) -> str:
 def _lines(block: YamlBlock, folder: Path) -> Iterator[str]:
     for key, value in block.items():
         comment = _WAYS_TO_SPLIT.get(str(value)) if key in ("split", "by") else _COMMENTS.get(key)
+        comment = "of the optimiser" if key == "steps" and isinstance(value, int) else comment
         comment = f"  # {comment}" if comment else ""
         if isinstance(value, YamlBlock):
             yield f"{key}:{comment}"
