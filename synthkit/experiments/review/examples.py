@@ -1,0 +1,42 @@
+"""The labelled sounds that a model was trained on. They are shown beside the candidates, and never asked about."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import ValidationError
+
+from synthkit.banks.catalog import Catalog
+from synthkit.banks.settings import BankSettings, BankUse, Selection
+from synthkit.clip import Event
+from synthkit.errors import SynthkitError
+from synthkit.learn.training import SETTINGS
+from synthkit.plan import Seconds
+from synthkit.runtime.files import read_json
+from synthkit.runtime.workers import Workers
+
+_LONGEST: Seconds = 3
+
+
+class Sound(NamedTuple):
+    path: Path
+    event: Event
+
+
+def training_sounds(model: Path) -> list[Sound]:
+    """None if the model or its banks have been moved. Only the recipe's banks are read, so none of its code runs."""
+    sounds = []
+    with suppress(SynthkitError, ValidationError, KeyError):
+        recipe = read_json(model / SETTINGS)
+        pools = [pool for scene in recipe["scenes"].values() for pool in scene["events"]]
+        renames = {pool["bank"]: pool["rename"] for pool in pools if pool["labelled"] and not pool["decoys"]}
+        banks = {name: BankSettings(**recipe["banks"][name]) for name in renames}
+        uses = [BankUse(Selection(bank=name), "events", ()) for name in banks]
+        catalog = Catalog(banks, uses, list(recipe["splits"]), Workers())
+        for name, bank in catalog.banks.items():
+            for source in catalog.in_split(bank.sources["events"], "train"):
+                length = source.duration if source.ref.region else min(source.duration, _LONGEST)
+                start = source.start if source.ref.region else source.excerpt_start(length, 0.5)
+                event = Event(renames[name].get(source.label, source.label), start, start + length)
+                sounds.append(Sound(source.recording.path, event))
+    return sounds
