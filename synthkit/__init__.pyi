@@ -29,6 +29,7 @@ from .experiments.check import check as check
 from .experiments.detect import detect as detect
 from .experiments.evaluate import evaluate as evaluate
 from .experiments.postprocess import postprocess as postprocess
+from .experiments.review import review as review
 from .experiments.run import run as run
 from .learn import train as train
 from .models import export as export

@@ -13,6 +13,7 @@ from synthkit.cli.banks import cache, fetch, manifest
 from synthkit.cli.datasets import audit, augment, convert, generate, replay, to_scaper
 from synthkit.cli.models import detect, export, postprocess, run, train
 from synthkit.cli.recipes import check, init, preview, schema
+from synthkit.cli.review import review
 from synthkit.cli.scoring import benchmark, evaluate
 from synthkit.errors import SynthkitError
 from synthkit.runtime.workers import collect_garbage_rarely
@@ -33,6 +34,7 @@ for _command in (
     convert,
     train,
     detect,
+    review,
     postprocess,
     export,
     evaluate,

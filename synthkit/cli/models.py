@@ -33,13 +33,24 @@ from synthkit.cli.scoring import print_trained
 def run(
     recipe: RecipeArgument,
     out: OutOption,
+    review: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Train with the answers of a review: short for train.review."),
+    ] = None,
+    start_from: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="Go on from a model: short for train.start_from.")
+    ] = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Render a dataset, train a detector and report its scores. Run it again to resume."""
-    results = sk.run(recipe_from(recipe, assignments), out, jobs=jobs, overwrite=overwrite, progress=True)
+    keys = {"train.review": review, "train.start_from": start_from}
+    loaded = sk.load_recipe(
+        recipe, overrides_from(assignments) | {key: own for key, own in keys.items() if own}
+    )
+    results = sk.run(loaded, out, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(results)
         return

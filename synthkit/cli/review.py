@@ -44,7 +44,9 @@ def review(
         Path | None, typer.Option(metavar="LABELS", help="Label files that answer in a person's place.")
     ] = None,
     columns: ColumnOption = None,
-    budget: Annotated[int | None, typer.Option(min=0, metavar="N", help="The most answers to ask for.")] = None,
+    budget: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="The most answers to ask for.")
+    ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The page's port. 0 takes any free one.")] = 0,
     browser: Annotated[bool, typer.Option("--open", help="Open the page in your browser.")] = False,
     seed: Annotated[int, typer.Option(help="Another seed gives another sample.")] = 0,
@@ -93,7 +95,9 @@ def _estimate(found: "Estimate") -> str:
         return f"not reached with {found['answers']} sampled answer(s), so nothing is detected"
     threshold = "" if found["threshold"] is None else f"threshold {found['threshold']:.3f}, "
     low, high = found["interval"]
-    return f"{threshold}precision {found['precision']:.2f} ({low:.2f} to {high:.2f}) of {found['detections']:,}"
+    return (
+        f"{threshold}precision {found['precision']:.2f} ({low:.2f} to {high:.2f}) of {found['detections']:,}"
+    )
 
 
 def _print_summary(summary: "ReviewSummary", model: str, out: str) -> None:

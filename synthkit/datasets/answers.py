@@ -126,7 +126,9 @@ def read_marker(folder: Path) -> dict[str, tuple[Path, int]]:
     marker = read_json(file)
     with taking_apart(file, "a review"):
         if marker["format_version"] != FORMAT_VERSION:
-            raise SynthkitError(f"{file}: format version {marker['format_version']}; upgrade synthkit to read it")
+            raise SynthkitError(
+                f"{file}: format version {marker['format_version']}; upgrade synthkit to read it"
+            )
         return {name: (Path(path), size) for name, (path, size) in marker["recordings"].items()}
 
 

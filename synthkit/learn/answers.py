@@ -97,8 +97,13 @@ def _as_events(known: Mapping[Path, Knowledge], classes: Sequence[str]) -> dict[
 
 def _bank(events: Mapping[Path, Sequence[Event]], **settings: Any) -> BankSettings:
     """The table has codes for the labels, since a table reads a name with a comma as a list."""
-    codes = {label: f"c{at}" for at, label in enumerate(sorted({e.label for own in events.values() for e in own}))}
-    rows = (strong_rows(str(path), (replace(e, label=codes[e.label]) for e in own)) for path, own in events.items())
+    codes = {
+        label: f"c{at}" for at, label in enumerate(sorted({e.label for own in events.values() for e in own}))
+    }
+    rows = (
+        strong_rows(str(path), (replace(e, label=codes[e.label]) for e in own))
+        for path, own in events.items()
+    )
     text = "".join([STRONG_HEADER, *rows])
     table = cached_file(f"answers-{entry_name(text)}.tsv", text.encode())
     own = {"split": "shared", "unusable": "skip", "overlaps": "label"} | settings
@@ -171,13 +176,17 @@ def _pasting(recipe: Recipe, files: Sequence[Recording], classes: Sequence[str])
         first = next((pool for pool in scene.events if pool.gives_labels), None)
         if first and first.unit == "event" and scene.weight:
             like = pasted_like(first) | {"bank": _BANK, "count": {"integers": [1, 3]}}
-            scenes[name] = dict(scene) | {"events": [*(like | {"labels": sorted(own)} for own in kinds), *scene.events]}
+            scenes[name] = dict(scene) | {
+                "events": [*(like | {"labels": sorted(own)} for own in kinds), *scene.events]
+            }
     if not (scenes and kinds):
         return None
     # The other scenes stay, never to be drawn, so that the banks are divided as before.
     scenes = {name: scenes.get(name, dict(scene) | {"weight": 0}) for name, scene in recipe.scenes.items()}
     banks = dict(recipe.banks) | {_BANK: bank}
-    return recipe.with_overrides({"banks": banks, "scenes": scenes, "labels.classes": target_columns(classes)})
+    return recipe.with_overrides(
+        {"banks": banks, "scenes": scenes, "labels.classes": target_columns(classes)}
+    )
 
 
 def answer_sources(

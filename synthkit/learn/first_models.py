@@ -14,6 +14,8 @@ from synthkit.learn.loop import Row, fit, read_checkpoint
 from synthkit.learn.scoring import CROSS_VALIDATION, Predictions, RealSet, predict
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads, with_recipe
 from synthkit.learn.unlabelled import TABLE, screen, with_negatives
+from synthkit.models.detector import Detector
+from synthkit.models.store import load_model
 from synthkit.runtime.output import UNFINISHED
 
 _CHECKS = 4
@@ -36,6 +38,9 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
     settings, is_crossed = setup.recipe.train, setup.validate == CROSS_VALIDATION
     if not (is_crossed or settings.unlabelled):
         return FirstModels(setup, None)
+    if settings.is_round and settings.start_from:
+        earlier = load_model(settings.start_from, setup.module).to(hardware.accelerator)
+        return FirstModels(_with_unlabelled(setup, [earlier], folder, progress), None)
     setups = [_first_setup(setup, fold) for fold in setup.folds] or [_first_setup(setup, None)]
     checkpoints = []
     for number, own in enumerate(setups, 1):
@@ -48,7 +53,7 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
     for model, (parts, _, _) in zip(models, checkpoints, strict=True):
         model.load_state_dict(parts["average" if share == 1 else "best"])
         model.to(hardware.accelerator)
-    final, predictions = setup, None
+    predictions = None
     with torch_threads(hardware.threads + hardware.workers):
         if is_crossed:
             each = [
@@ -58,16 +63,21 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
             predictions = Predictions(
                 [k for one in each for k in one.labels], [p for one in each for p in one.predictions]
             )
-        if settings.unlabelled:
-            if not (folder / TABLE).exists():
-                screen(settings.unlabelled, setup.unlabelled, models, folder / TABLE, progress)
-            final = with_recipe(
-                setup, with_negatives(setup.recipe, setup.unlabelled, folder / TABLE), setup.data
-            )
+        final = _with_unlabelled(setup, models, folder, progress)
     final = replace(final, last_step=max(round(share * settings.steps), 1))
     return FirstModels(
         final, predictions, sum(int(log[-1]["step"]) for log in logs), sum(log[-1]["seconds"] for log in logs)
     )
+
+
+def _with_unlabelled(
+    setup: TrainingSetup, models: list[Detector], folder: Path, progress: bool
+) -> TrainingSetup:
+    if not (settings := setup.recipe.train.unlabelled):
+        return setup
+    if not (folder / TABLE).exists():
+        screen(settings, setup.unlabelled, models, folder / TABLE, progress)
+    return with_recipe(setup, with_negatives(setup.recipe, setup.unlabelled, folder / TABLE), setup.data)
 
 
 def forget_first_models(folder: Path) -> None:

@@ -27,6 +27,7 @@ from torch.optim import AdamW, Optimizer
 from synthkit.distributions import stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.formats.tables import write_csv
+from synthkit.learn.answers import known_targets
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.data import Batch, Item, collate
 from synthkit.learn.encoders import collate_embedded, embedded_sources, fitted_transforms, uses_cache
@@ -303,10 +304,12 @@ def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None
     found = dict.fromkeys(LOSSES, logits.events.new_zeros(()))
     mask = batch["mask"]
     if model.config.classes:
-        frames = binary_cross_entropy_with_logits(logits.events, batch["targets"], reduction="none")
+        targets, known = known_targets(batch["targets"], len(model.config.classes))
+        frames = binary_cross_entropy_with_logits(logits.events, targets, reduction="none") * known
         found["strong"] = _mean_where(frames, batch["strong_known"])
         tags = model.pooled(logits, mask).clamp(1e-6, 1 - 1e-6)
-        clips = -(batch["weak"] * tags.log() + (1 - batch["weak"]) * (-tags).log1p())
+        weak = batch["weak"][:, : tags.shape[1]]
+        clips = -(weak * tags.log() + (1 - weak) * (-tags).log1p())
         found["weak"] = _mean_where(clips, batch["weak_known"] & ~batch["strong_known"].any(dim=1))
         if teacher is not None:
             by_frame = _mean_where((logits.events.sigmoid() - teacher.events.sigmoid()).square(), mask)

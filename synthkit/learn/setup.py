@@ -17,6 +17,7 @@ from synthkit.datasets.leaks import open_recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
+from synthkit.learn.answers import answer_sources, checked_answers, target_columns
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.encoders import encoder_config, prepare_encoder
 from synthkit.learn.folds import Fold, recipe_folds
@@ -48,7 +49,7 @@ from synthkit.store.recipes import user_code
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 Sources = list[tuple[SoundscapeDataset, float]]
 _MOST_WORKERS = 16
-_TUNING_CLIPS = 300
+_TUNING_CLIPS, _ROUND_CLIPS = 300, 40
 _ULTRASONIC = 96_000
 """Hz. Nobody records above this rate except to capture ultrasound, so it is kept."""
 _WIDE_PITCH = 3
@@ -140,6 +141,8 @@ def prepare_training(
 ) -> TrainingSetup:
     """`data` is a generated dataset that takes the place of the recipe's clips."""
     recipe.refuse_mistakes()
+    if recipe.train.is_round:
+        recipe = recipe.with_overrides({"train.steps": min(recipe.train.steps, recipe.train.round_steps)})
     settings = recipe.train
     with recipe.locating_errors():
         if settings.module and module is None:
@@ -158,6 +161,7 @@ def prepare_training(
         ):
             raise SettingError(("train", key), "needs a model of events, and this one learns only scenes")
         unlabelled = chosen_files(recipe)
+        answers = checked_answers(recipe, config.classes) if settings.review else None
         sources, has_teacher = _sources(recipe, data, config, named, model.hop)
     frontend = FRONTENDS.named(config.features.kind)
     design = config.model_dump(mode="json")
@@ -170,6 +174,8 @@ def prepare_training(
     identity |= _other_inputs(recipe, module, frontend)
     if unlabelled:
         identity["train.unlabelled"] = entry_name(list(unlabelled.items()))
+    if answers:
+        identity["train.review"] = answers
     checked_on = None if validate in (CROSS_VALIDATION, TRAIN_SYNTHETIC) else held_out[validate]
     rest = identity, data, validate, checked_on, folds, list(unlabelled)
     return TrainingSetup(recipe, config, module, frontend, sources, has_teacher, held_out, *rest)
@@ -187,8 +193,14 @@ def _sources(
     recipe: Recipe, data: Path | None, config: ModelConfig, named: SoundscapeDataset, hop: float | None
 ) -> tuple[Sources, bool]:
     audio = {"sample_rate": config.sample_rate, "channels": config.channels, "hop": hop}
-    pairs = recipe_datasets(recipe, TRAIN, data=data, classes=named.classes, scenes=named.scenes, **audio)
-    return _with_supervision(recipe, pairs, data)
+    columns = target_columns(config.classes) if recipe.train.review else named.classes
+    pairs = recipe_datasets(recipe, TRAIN, data=data, classes=columns, scenes=named.scenes, **audio)
+    sources, has_teacher = _with_supervision(recipe, pairs, data)
+    if recipe.train.review:
+        answered = answer_sources(recipe, config.classes, scenes=named.scenes, **audio)
+        scale = (1 - sum(share for _, share in answered)) / sum(share for _, share in sources)
+        sources = [*((each, scale * share) for each, share in sources), *answered]
+    return sources, has_teacher
 
 
 def _choose_validation(recipe: Recipe, held_out: dict[str, HeldOut]) -> tuple[str, list[Fold]]:
@@ -200,16 +212,16 @@ def _choose_validation(recipe: Recipe, held_out: dict[str, HeldOut]) -> tuple[st
         raise SettingError(
             ("splits",), f"`train.folds` keeps the name {taken!r} for itself; rename that split"
         )
-    if folds := recipe_folds(recipe):
+    # The model that a round starts from has trained on every fold.
+    if not recipe.train.is_round and (folds := recipe_folds(recipe)):
         held_out[CROSS_VALIDATION] = RealSet([span for fold in folds for span in fold.spans], weak=False)
         return CROSS_VALIDATION, folds
     if name in held_out:
         return name, []
     if not recipe.scenes:
         raise SettingError(("train", "folds"), "the classes have too few examples to hold any out")
-    other = recipe.with_overrides(
-        {"seed": recipe.seed + 1, f"splits.{TRAIN}": _TUNING_CLIPS, "augment": None}
-    )
+    clips = _ROUND_CLIPS if recipe.train.is_round else _TUNING_CLIPS
+    other = recipe.with_overrides({"seed": recipe.seed + 1, f"splits.{TRAIN}": clips, "augment": None})
     held_out[TRAIN_SYNTHETIC] = SyntheticSet(Soundscapes(other, TRAIN), usual_duration(recipe))
     return TRAIN_SYNTHETIC, []
 

@@ -24,6 +24,10 @@ from synthkit.runtime.workers import worker_count
 
 SETTINGS, SCORES = "training.json", "scores.json"
 _TUNED_HERE = "The checkpoint and the thresholds were chosen on this split, so its scores are optimistic."
+_KEPT_THRESHOLDS = (
+    "The thresholds are those of the model that this one started from. These clips are made of the training sounds, "
+    "so their scores say nothing about new recordings."
+)
 _NOTES = {
     CROSS_VALIDATION: "Each recording was scored by a first model that had not trained on it. The thresholds were "
     "chosen on these scores, and the final model has trained on all this audio, so this is not a test score.",
@@ -186,6 +190,11 @@ def _finish(
     if classes:
         references = [known.events for known in validate.labels]
         model.postprocessing = tune(validate.scores, references, model.hop, settings.tuning)
+    note = _NOTES.get(setup.validate, _TUNED_HERE)
+    if settings.is_round and settings.start_from and setup.validate == TRAIN_SYNTHETIC:
+        earlier = load_model(settings.start_from, setup.module).postprocessing
+        model.postprocessing |= {name: earlier[name] for name in classes if name in earlier}
+        note = _KEPT_THRESHOLDS
     scores: dict[str, Json] = {}
     errors: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
@@ -196,7 +205,7 @@ def _finish(
         if classes and not held_out.weak:
             found = postprocessed(model, predicted.predictions)
             errors[name] = outcomes(predicted.labels, found, classes, predicted.provenance(held_out.audio))
-    scores[setup.validate].setdefault("notes", []).append(_NOTES.get(setup.validate, _TUNED_HERE))
+    scores[setup.validate].setdefault("notes", []).append(note)
     write_json(folder / SCORES, scores)
     write_json(folder / OUTCOMES, errors)
     training: TrainingSummary = {

@@ -10,6 +10,7 @@ from synthkit.banks.catalog import Catalog
 from synthkit.banks.listing import audio_files
 from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import Event, merge_overlaps
+from synthkit.datasets.answers import read_reviews
 from synthkit.dsp.activity import runs
 from synthkit.errors import SettingError
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info
@@ -19,6 +20,7 @@ from synthkit.models.detector import Detector
 from synthkit.models.inference import AudioReader, predict_frames
 from synthkit.plan import Seconds
 from synthkit.recipe import Recipe
+from synthkit.recipe.scenes import Pool
 from synthkit.recipe.training import UnlabelledSettings
 from synthkit.runtime.files import write_whole
 from synthkit.runtime.progress import progress_bar
@@ -119,8 +121,17 @@ def with_negatives(recipe: Recipe, files: Sequence[str], table: Path) -> Recipe:
     settings = recipe.train.unlabelled
     assert settings
     bank = _bank(settings, files) | {"annotations": table.resolve(), "reviewed": "all"}
+    # The models may have missed a target that a person has heard.
+    answers = read_reviews(recipe.train.review)
+    heard = {name: answers.get((settings.audio / name).resolve()) for name in files}
+    bank["avoid"] = {
+        name: [(max(each.onset - _MARGIN, 0), each.offset + _MARGIN) for each in known.present + known.unsure]
+        for name, known in heard.items()
+        if known
+    }
     uses = [BankUse(Selection(bank=_BANK), role, _KEY) for role in ("backgrounds", "events")]
-    sources = Catalog({_BANK: BankSettings(**bank)}, uses, ["train"], Workers()).banks[_BANK].sources
+    catalog = Catalog({_BANK: BankSettings(**bank)}, uses, ["train"], Workers())
+    sources = {role: catalog.in_split(own, "train") for role, own in catalog.banks[_BANK].sources.items()}
     changes: dict[str, Any] = {"banks": dict(recipe.banks) | {_BANK: BankSettings(**bank)}, "scenes": {}}
     for name, scene in recipe.scenes.items():
         layers, pools = list[Any](scene.background), list[Any](scene.events)
@@ -134,9 +145,14 @@ def with_negatives(recipe: Recipe, files: Sequence[str], table: Path) -> Recipe:
     return recipe.with_overrides(changes)
 
 
+def pasted_like(pool: Pool) -> dict[str, Any]:
+    """The keys of a pool that decide how its events sound."""
+    shared = ("snr", "snr_by", "snr_band", "loudness", "isolate", "pitch", "stretch", "fade")
+    return {key: getattr(pool, key) for key in shared}
+
+
 def _hard_negatives(recipe: Recipe, scene: str) -> dict[str, Any]:
     """They are pasted as the scene's first pool of targets is, so that only their sound tells them apart."""
     pools = [pool for pool in recipe.scenes[scene].events if pool.gives_labels]
-    shared = ("snr", "snr_by", "snr_band", "loudness", "isolate", "pitch", "stretch", "fade")
-    like = {key: getattr(pool, key) for pool in pools[:1] for key in shared}
+    like = pasted_like(pools[0]) if pools else {}
     return like | {"bank": _BANK, "labels": [HARD_NEGATIVE], "labelled": False, "count": {"integers": [0, 1]}}

@@ -16,7 +16,7 @@ from synthkit.distributions import Distribution, Within, as_distribution
 from synthkit.errors import unknown
 from synthkit.recipe.encoders import EncoderSettings
 from synthkit.runtime.registry import Registry
-from synthkit.settings import BadKeyError, Name, PathSetting, Probability, Settings
+from synthkit.settings import BadKeyError, Name, OneOrMore, PathSetting, Probability, Settings
 
 Share = Annotated[Distribution, Within(0, 1)]
 
@@ -383,6 +383,10 @@ class TrainSettings(Settings):
     """Audio that gives negatives to the final model, after first models have set aside what may be targets."""
     first_steps: int | None = Field(default=None, ge=1, le=100_000_000)
     """Optimiser steps of each first model. Default: a third of `steps`."""
+    review: OneOrMore[PathSetting] = ()
+    """Folders of `synthkit review`. Their confirmed and rejected sounds join the training."""
+    round_steps: int = Field(default=400, ge=1, le=100_000_000)
+    """The most optimiser steps if both `review` and `start_from` are given. No first models are trained then."""
     check_every: int | None = Field(default=None, ge=1)
     """Steps between validations and checkpoints. Default: an eighth of the steps, from 50 to 1,000."""
     patience: int = Field(default=6, ge=0)
@@ -395,6 +399,11 @@ class TrainSettings(Settings):
     """`auto` is mixed on CUDA and on CPUs with bfloat16 instructions, and 32 bits elsewhere."""
     workers: int | None = Field(default=None, ge=0, le=256)
     """Processes that make clips, for each device. Default: half its cores on a CPU, all but one on CUDA."""
+
+    @property
+    def is_round(self) -> bool:
+        """Whether it is a short training that adds a review's answers to an earlier model."""
+        return bool(self.review and self.start_from)
 
     @property
     def tuning(self) -> TuneSettings:

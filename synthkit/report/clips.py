@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHADES = ("#0b0d1a", "#241a4f", "#63237b", "#ad3572", "#ea6250", "#fbb061", "#fdf6c3")
-_RANGE: Decibels = 70
+RANGE: Decibels = 70
 """From the brightest shade to the darkest."""
 _ROWS, _MOST_COLUMNS = 160, 1000
 _WINDOW: Seconds = 0.032
@@ -35,6 +35,16 @@ _QUIETEST_PEAK: Decibels = -100
 
 def _mels(frequency: Hertz) -> float:
     return math.log1p(frequency / 700)
+
+
+def frequency_ticks(nyquist: Hertz) -> list[tuple[float, str]]:
+    """Round frequencies, each with its height in a spectrogram from 0 to 1."""
+    found: list[tuple[float, str]] = []
+    for hertz in (factor * 10**power for power in range(2, 6) for factor in (1, 2, 5)):
+        height = _mels(hertz) / _mels(nyquist)
+        if (found[-1][0] if found else 0) + 0.14 < height < 0.95:
+            found.append((height, f"{hertz / 1000:g} kHz" if hertz >= 1000 else f"{hertz} Hz"))
+    return found
 
 
 class Spectrogram:
@@ -62,13 +72,7 @@ class Spectrogram:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Round frequencies, each with its height from 0 to 1."""
-        found: list[tuple[float, str]] = []
-        for hertz in (factor * 10**power for power in range(2, 6) for factor in (1, 2, 5)):
-            height = _mels(hertz) / _mels(self.nyquist)
-            if (found[-1][0] if found else 0) + 0.14 < height < 0.95:
-                found.append((height, f"{hertz / 1000:g} kHz" if hertz >= 1000 else f"{hertz} Hz"))
-        return found
+        return frequency_ticks(self.nyquist)
 
     def webp(self, peak: Decibels) -> bytes:
         """With the brightest shade at `peak`."""
@@ -77,7 +81,7 @@ class Spectrogram:
         stops = np.array([ImageColor.getrgb(shade) for shade in _SHADES]).T
         places = np.linspace(0, len(_SHADES) - 1, 256)
         palette = np.stack([np.interp(places, range(len(_SHADES)), part) for part in stops], axis=1)
-        shades = (255 * np.clip(1 + (self.levels - peak) / _RANGE, 0, 1)).astype(np.uint8)
+        shades = (255 * np.clip(1 + (self.levels - peak) / RANGE, 0, 1)).astype(np.uint8)
         encoded = io.BytesIO()
         Image.fromarray(palette.astype(np.uint8)[shades]).save(encoded, "WEBP", quality=70, method=0)
         return encoded.getvalue()
@@ -295,7 +299,7 @@ def plot_clip(clip: Clip) -> "Figure":
     above.imshow(
         picture.levels,
         cmap=LinearSegmentedColormap.from_list("synthkit", _SHADES),
-        vmin=picture.peak - _RANGE,
+        vmin=picture.peak - RANGE,
         vmax=picture.peak,
         extent=(0, clip.duration, 0, 1),
         origin="upper",

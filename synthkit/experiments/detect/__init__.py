@@ -79,7 +79,7 @@ def detect(
     """
     check_threshold(threshold)
     job = Job(checked_path(model), module, device, threshold, with_bands=format == "raven")
-    detector, files = job.load(), _named_files(audio)
+    detector, files = job.load(), named_files(audio)
     stream = cast(TextIO, out) if hasattr(out, "write") else None
     path = None if stream or out is None else checked_path(out)
     _check_format(format, detector, bool(out), bool(scores))
@@ -88,8 +88,8 @@ def detect(
             f"--format {format} has a table for each recording; name a folder for them with -o"
         )
     score_folder = checked_path(scores) if scores else None
-    own_tables = _files_for(files, path, ENDINGS[format]) if path and format in ENDINGS else {}
-    score_files = _files_for(files, score_folder, ".tsv") if score_folder else {}
+    own_tables = files_for(files, path, ENDINGS[format]) if path and format in ENDINGS else {}
+    score_files = files_for(files, score_folder, ".tsv") if score_folder else {}
     one_table = None if own_tables else path
     written = [*filter(None, [one_table]), *own_tables.values(), *score_files.values()]
     folders = [each for each in (path if own_tables else None, score_folder) if each]
@@ -173,7 +173,7 @@ def _settings(job: Job) -> dict[str, object]:
     }
 
 
-def _named_files(audio: object) -> dict[str, Path]:
+def named_files(audio: object) -> dict[str, Path]:
     """A file goes by its name, and one found in a folder by its path within that folder."""
     files: dict[str, Path] = {}
     if hasattr(audio, "shape"):
@@ -194,7 +194,7 @@ def _named_files(audio: object) -> dict[str, Path]:
     return files
 
 
-def _files_for(names: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
+def files_for(names: Iterable[str], folder: Path, ending: str) -> dict[str, Path]:
     """Where each recording's own table goes."""
     if folder.is_file():
         raise SynthkitError(f"{folder}: is a file; name a folder, which gets a table for each recording")

@@ -59,26 +59,39 @@ class Job:
         return detector
 
 
-def outcomes(
-    job: Job, detector: Detector, tasks: Sequence[Task], jobs: int | None, progress: bool
-) -> Iterator[list[Outcome]]:
-    """Those of one bundle at a time. Recordings keep their order, but for those whose header cannot be read."""
+def bundled(tasks: Sequence[Task]) -> tuple[list[list[Task]], dict[str, str]]:
+    """In bundles, and with their durations. Also the cause for each one whose header cannot be read."""
     bundles: list[list[Task]] = []
-    total = in_bundle = 0.0
+    failures, in_bundle = {}, 0.0
     for task in tasks:
         try:
             duration = audio_info(task.path).duration
         except UnusableAudioError as error:
-            yield [(task.name, str(error))]
+            failures[task.name] = str(error)
             continue
         if not bundles or in_bundle >= _BUNDLE:
             bundles.append([])
             in_bundle = 0.0
         bundles[-1].append(task._replace(duration=duration))
-        total, in_bundle = total + duration, in_bundle + duration + _OPENING
-    cores, worth = worker_count(jobs), math.ceil((total + _OPENING * len(tasks)) / _WORTH_A_PROCESS)
+        in_bundle += duration + _OPENING
+    return bundles, failures
+
+
+def processes_for(detector: Detector, bundles: Sequence[Sequence[Task]], jobs: int | None) -> int:
+    worth = math.ceil(sum(task.duration + _OPENING for each in bundles for task in each) / _WORTH_A_PROCESS)
     # One process keeps a GPU busy, and each further one would need its own copy of the model there.
-    workers = min(cores, len(bundles), jobs or (1 if detector.head.weight.is_cuda else worth))
+    return min(worker_count(jobs), len(bundles), jobs or (1 if detector.head.weight.is_cuda else worth))
+
+
+def outcomes(
+    job: Job, detector: Detector, tasks: Sequence[Task], jobs: int | None, progress: bool
+) -> Iterator[list[Outcome]]:
+    """Those of one bundle at a time. Recordings keep their order, but for those whose header cannot be read."""
+    bundles, failures = bundled(tasks)
+    for failure in failures.items():
+        yield [failure]
+    cores, workers = worker_count(jobs), processes_for(detector, bundles, jobs)
+    total = sum(task.duration for each in bundles for task in each)
     with progress_bar("Seconds scored", total, progress) as advance:
         if workers <= 1:
             with torch_threads(cores):

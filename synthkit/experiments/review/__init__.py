@@ -92,20 +92,27 @@ def review(
     check_whole_numbers(0, budget=budget, port=port)
     if serves := answers is None and budget != 0:
         require_extra("review", "flask", "the review page")
-    folder, job = ReviewDir(checked_path(out)), Job(model_folder(model), module, device, None, with_bands=False)
+    folder, job = (
+        ReviewDir(checked_path(out)),
+        Job(model_folder(model), module, device, None, with_bands=False),
+    )
     if folder.path.resolve() in (job.model.resolve(), *job.model.resolve().parents):
         raise SynthkitError(f"{model}: is in the folder of the review; name the model that was trained")
     detector, given = job.load(), named_files(audio)
     if not (classes := detector.config.classes):
         raise SynthkitError(f"{model}: the model knows only scenes, so it has no detections to review")
-    failures = {ascii(name): f"{name!a}: its name is not UTF-8 text" for name in given if not _is_text(given[name])}
+    failures = {
+        ascii(name): f"{name!a}: its name is not UTF-8 text" for name in given if not _is_text(given[name])
+    }
     files = {name: path for name, path in given.items() if _is_text(path)}
     labels = None if answers is None else labels_for(checked_path(answers), list(files), columns)
     files = {name: path for name, path in files.items() if labels is None or name in labels}
     fingerprint = entry_name([checksum(file) for file in model_files(model, module)])
     scan = Scan(job, fingerprint, _example(detector, *like, label) if like else None, folder.path)
     with folder.lock():
-        session = Session(folder, folder.admit(files), files, classes, fingerprint, training_sounds(job.model))
+        session = Session(
+            folder, folder.admit(files), files, classes, fingerprint, training_sounds(job.model)
+        )
         session.begin(scan.rows(detector, files, failures, jobs, progress), order, seed, budget)
         if failures.keys() >= files.keys():
             raise SynthkitError("no recording can be read:\n  " + some_of(failures.values(), 5, "\n  "))
@@ -131,7 +138,9 @@ def _check_options(order: Order, precision: object, has_example: bool, has_label
     if precision is not None and not (isinstance(precision, float) and 0 < precision < 1):
         raise SynthkitError(f"--precision is {precision!r}; it must be above 0 and below 1, such as 0.9")
     if precision and (has_example or order != "sample"):
-        raise SynthkitError("--precision needs a random sample of the detections; leave out --like and --order")
+        raise SynthkitError(
+            "--precision needs a random sample of the detections; leave out --like and --order"
+        )
     if has_label and not has_example:
         raise SynthkitError("--label names the class of the example that --like gives")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from synthkit.experiments.review.scanning import Rows
 from synthkit.plan import Seconds
 
-OPEN, YES, NO, UNSURE = range(4)
+OPEN, YES, NO, UNSURE = 0, 1, 2, 3
 """What is known of a candidate."""
 Outcomes = NDArray[np.int8]
 Indices = NDArray[np.int64]

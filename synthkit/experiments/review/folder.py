@@ -50,7 +50,10 @@ class ReviewDir(OutputDir):
 
     def write_labels(self, name: str, audio: Path, known: Knowledge) -> None:
         """One recording's confirmed events, and the spans that were reviewed, each for the class that it names."""
-        band, reviewed = (0.0, audio_info(audio).sample_rate / 2), merge_overlaps(known.present + known.absent)
+        band, reviewed = (
+            (0.0, audio_info(audio).sample_rate / 2),
+            merge_overlaps(known.present + known.absent),
+        )
         boxes = (replace(event, band=band, attributes={"score": 1.0}) for event in known.present)
         for kind, ending, text in (
             ("audacity", ENDINGS["audacity"], label_lines(known.present)),

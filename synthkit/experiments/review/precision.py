@@ -17,7 +17,9 @@ THRESHOLDS: Floats = np.append(0, expit(np.linspace(-6, 10, 161)))
 """Those that can be given. Scores are counted between them."""
 FEWEST_ANSWERS = 5
 _LOGITS = np.append(-6.05, logit(THRESHOLDS[1:]) + 0.05)
-_INTERCEPTS, _SLOPES = (each.ravel() for each in np.meshgrid(np.linspace(-10, 10, 101), np.linspace(0, 4, 41)))
+_INTERCEPTS, _SLOPES = (
+    each.ravel() for each in np.meshgrid(np.linspace(-10, 10, 101), np.linspace(0, 4, 41))
+)
 _LOG_PRIOR = -0.5 * ((_INTERCEPTS / 2.5) ** 2 + (_SLOPES / 1.25) ** 2)
 """Weak. It allows that scores say nothing, but not that higher ones are worse."""
 _CURVES = expit(_INTERCEPTS[:, None] + _SLOPES[:, None] * _LOGITS)

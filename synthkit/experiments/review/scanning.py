@@ -24,7 +24,8 @@ from synthkit.models.descriptors import Vectors, descriptor_width, frame_descrip
 from synthkit.models.detector import Detector
 from synthkit.models.inference import AudioReader, predict_frames
 from synthkit.plan import Seconds
-from synthkit.postprocessing.events import CLIP, OFFSET, ONSET, ClassScores
+from synthkit.postprocessing.boxes import CLIP, OFFSET, ONSET
+from synthkit.postprocessing.events import ClassScores
 from synthkit.recipe.training import FRONTENDS
 from synthkit.runtime.files import writing
 from synthkit.runtime.progress import progress_bar
@@ -53,7 +54,9 @@ class Example(NamedTuple):
     label: int
 
     @classmethod
-    def cut(cls, model: Detector, path: Path, onset: Seconds, offset: Seconds, label: str | None) -> "Example":
+    def cut(
+        cls, model: Detector, path: Path, onset: Seconds, offset: Seconds, label: str | None
+    ) -> "Example":
         """Without a `label`, its class is the one that the model scores highest there."""
         whole, margin = AudioReader.of_file(path, model.config), model.config.window / 2
         start = max(onset - margin, 0)
@@ -79,7 +82,12 @@ class Scan:
         return self.folder / FOLDER / f"{self.fingerprint}-{entry_name(facts)}.npz"
 
     def rows(
-        self, model: Detector, files: Mapping[str, Path], failures: dict[str, str], jobs: int | None, bar: bool
+        self,
+        model: Detector,
+        files: Mapping[str, Path],
+        failures: dict[str, str],
+        jobs: int | None,
+        bar: bool,
     ) -> Iterator[Rows]:
         """Each bundle's. `recording` counts along `files`, and `failures` gets those that cannot be read."""
         bundles, unopened = bundled([Task(name, path, None) for name, path in files.items()])
@@ -144,7 +152,9 @@ def _described(
     """Each piece's first frame and its descriptors. With `wanted` frames, only of the pieces that have one."""
     step, hop = max(round(min(_PIECE, 8 * model.config.window) / model.hop), 1), model.hop_samples
     samples = max(to_samples(reader.duration, model.config.sample_rate), 1)
-    firsts = range(0, -(-samples // hop), step) if wanted is None else np.unique(wanted // step * step).tolist()
+    firsts = (
+        range(0, -(-samples // hop), step) if wanted is None else np.unique(wanted // step * step).tolist()
+    )
     for first in firsts:
         audio = reader.read(first * hop, max(min(step * hop, samples - first * hop), 1))
         if not np.isfinite(audio).all():
@@ -176,7 +186,9 @@ def _detections(model: Detector, readers: Sequence[AudioReader]) -> Rows:
     return rows
 
 
-def _events_at_all_thresholds(model: Detector, scores: Sequence[FrameScores], label: int) -> NDArray[np.float64]:
+def _events_at_all_thresholds(
+    model: Detector, scores: Sequence[FrameScores], label: int
+) -> NDArray[np.float64]:
     column, settings = ClassScores(scores, label), model.postprocessing[model.config.classes[label]]
     apart = max(each.edges[-1] for each in scores) + 1
     found = np.zeros((0, 4))
@@ -184,7 +196,9 @@ def _events_at_all_thresholds(model: Detector, scores: Sequence[FrameScores], la
         events = column.events(settings.model_copy(update={"threshold": share * settings.threshold}))
         # A lower threshold only widens and joins events, so one is new if the middle of no earlier one is in it.
         middles = np.sort(found[:, CLIP] * apart + (found[:, ONSET] + found[:, OFFSET]) / 2)
-        first, last = (middles.searchsorted(events[:, CLIP] * apart + events[:, at]) for at in (ONSET, OFFSET))
+        first, last = (
+            middles.searchsorted(events[:, CLIP] * apart + events[:, at]) for at in (ONSET, OFFSET)
+        )
         found = np.concatenate((found, events[first == last]))
     return found
 

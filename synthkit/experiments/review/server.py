@@ -159,7 +159,11 @@ def make_app(
 
 
 def serve(
-    session: Session, config: ModelConfig, precision: float | None, port: int, on_ready: Callable[[str], object]
+    session: Session,
+    config: ModelConfig,
+    precision: float | None,
+    port: int,
+    on_ready: Callable[[str], object],
 ) -> None:
     """Until the page says that it is finished, or until Ctrl-C."""
     token = secrets.token_urlsafe(24)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from numpy.lib.recfunctions import repack_fields
 from numpy.typing import NDArray
 
 from synthkit.banks.listing import by_key
@@ -62,7 +63,7 @@ class Session:
         self.budget = budget
         self.rows = rows = choosing.kept_in_memory(self._unseen(parts, seed))
         self._of_recording = by_key(zip(rows["recording"].tolist(), range(len(rows)), strict=True))
-        self._spans = np.rec.fromarrays([rows[key] for key in _SPAN], names=_SPAN)
+        self._spans = repack_fields(rows[["label", "onset", "offset"]])
         self._outcomes = np.zeros(len(rows), np.int8)
         self._settle(self.log.answers.values())
         self._sample = choosing.spread_over_scores(rows)
@@ -127,7 +128,13 @@ class Session:
         return self.names[recording], Question(self.classes[label], onset, offset, score)
 
     def answer(
-        self, candidate: int, verdict: Verdict, label: str, onset: Seconds, offset: Seconds, missed: bool = False
+        self,
+        candidate: int,
+        verdict: Verdict,
+        label: str,
+        onset: Seconds,
+        offset: Seconds,
+        missed: bool = False,
     ) -> None:
         """A `missed` event is one in the candidate's recording, and leaves the candidate open."""
         name, question = self.question(candidate)
@@ -173,9 +180,6 @@ class Session:
             places = choosing.places(rows["recording"], rows["onset"])
             samples.append(Sample(rows["score"], self._outcomes[own] == YES, places, counts))
         return samples
-
-
-_SPAN = ["label", "onset", "offset"]
 
 
 def _settled_by(answer: Answer) -> list[tuple[Verdict, Event]]:
