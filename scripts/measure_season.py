@@ -48,7 +48,7 @@ def main() -> None:
         broken = write_season(folder / "season", options.files)
 
         def command(table: str) -> list[str | Path]:
-            arguments = ["detect", options.model, folder / "season", "-o", folder / table]
+            arguments = ["detect", options.model, folder / "season", "-o", folder / table, "--threshold=0.02"]
             return [sys.executable, "-m", "synthkit", *arguments, *["-j", options.jobs] * bool(options.jobs)]
 
         def finish(table: str) -> float:
@@ -73,7 +73,7 @@ def main() -> None:
         times = [
             [(r.label, r.onset, r.offset) for rows in t.values() for r in rows] for t in (whole, resumed)
         ]
-        assert times[0] == times[1]
+        assert times[0] == times[1] != []
         print(json.dumps(figures | {"events": len(times[0])}, indent=2))
 
 

@@ -127,7 +127,7 @@ class Stream:
         scored = self._scorer.score(self._convert(last), last)
         classes = len(self._model.config.classes)
         values = np.concatenate([np.empty((0, classes)), *(part[:, :classes] for part in scored)])
-        offsets = (self._frames + 1 + np.arange(len(values))) * self._model.hop
+        offsets = (self._frames + 1 + np.arange(len(values), dtype=np.float64)) * self._model.hop
         self._frames += len(values)
         if last:
             offsets[-1:] = self.duration

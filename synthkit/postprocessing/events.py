@@ -114,7 +114,9 @@ class ClassScores:
 
     def spans(self, settings: PostProcessing) -> Spans:
         rows = self.events(settings)
-        return Spans(rows[:, CLIP], np.full(len(rows), self.label), rows[:, ONSET], rows[:, OFFSET])
+        return Spans(
+            rows[:, CLIP].astype(int), np.full(len(rows), self.label), rows[:, ONSET], rows[:, OFFSET]
+        )
 
     def scores(self, settings: PostProcessing) -> Floats:
         """What the threshold is applied to: the filtered scores, or each box's confidence in all of its frames."""

@@ -15,7 +15,7 @@ from synthkit.clip import Event
 from synthkit.errors import SynthkitError
 from synthkit.formats.scores import FrameScores
 from synthkit.metrics import Criteria, Spans, count_events, count_intersections, count_segments
-from synthkit.metrics.counts import DCASE, FALSE_ALARMS, HITS, MISSES
+from synthkit.metrics.counts import DCASE, FALSE_ALARMS, HITS, MISSES, PSDS1
 from synthkit.metrics.false_alarms import alarms_in
 from synthkit.metrics.spans import Floats
 from synthkit.plan import Seconds
@@ -49,7 +49,8 @@ _MERGES = [
 _COLLAR = 1 / 3
 """As a share of the median length, up to DCASE's collar."""
 _TIMING_WEIGHT = 0.2
-"""Segments cannot tell where in them an event starts, so collar F1 gets a small weight too."""
+"""Segments cannot tell where in them an event starts, so the F1s that can get a small weight too."""
+_CLOSE = Criteria(dtc=PSDS1.dtc, gtc=PSDS1.gtc)
 _THRESHOLD_PENALTY = 0.05
 """F1 charged per unit of distance from the common threshold, however many examples there are.
 
@@ -162,7 +163,7 @@ def _methods(length: Seconds, hop: Seconds, settings: TuneSettings) -> list[Meth
     start = PostProcessing(step=frames(0.24), merge_ratio=2, interpolate=True)
     methods: dict[str, Method] = {
         "threshold": (plain, [medians, gaps, shortest, edges]),
-        "boxes": (start, [steps, _MERGES, shortest, edges]),
+        "boxes": (start, [steps, _MERGES, medians, shortest, edges]),
     }
     return [method for name, method in methods.items() if settings.method in (None, name)]
 
@@ -196,12 +197,12 @@ def _counts(
 ) -> Floats:
     """A row of hits, misses and false alarms for each kind of F1 in the objective."""
     counters = {
-        "segment": (count_segments, count_events),
-        "event": (count_events,),
-        "intersection": (count_intersections, count_events),
+        "segment": ((count_segments, criteria), (count_events, criteria), (count_intersections, _CLOSE)),
+        "event": ((count_events, criteria),),
+        "intersection": ((count_intersections, criteria), (count_events, criteria)),
     }[settings.f1]
     estimate = column.spans(candidate)
-    return np.array([count(reference, estimate, criteria).total for count in counters])
+    return np.array([count(reference, estimate, own).total for count, own in counters])
 
 
 def _f1(counts: Floats) -> float:
