@@ -21,7 +21,7 @@ from synthkit.banks.listing import audio_files
 from synthkit.formats.audio import audio_info
 from synthkit.learn.scoring import SyntheticSet, predict, score
 from synthkit.recipe.document import parse_assignments
-from synthkit.runtime.files import write_json
+from synthkit.runtime.files import read_json, write_json
 from testkit.data import real_data, skipping
 
 Json = dict[str, Any]
@@ -70,11 +70,18 @@ def trained(
     return {"minutes": results["run"]["training"]["seconds"] / 60}
 
 
+def detect(folder: Path, *arguments: Any, **options: Any) -> Json:
+    """With the encoder of your own that the run's recipe names, if it does."""
+    encoder = read_json(folder / "run/model/training.json")["train"].get("encoder", {})
+    module = f"{encoder['file']}:{encoder['name']}" if "file" in encoder else None
+    return sk.detect(folder / "run", *arguments, module=module, **options)
+
+
 def field_task(labelled: Path, folder: Path, variant: str, seed: int, options: argparse.Namespace) -> Json:
     site, test = labelled.parent / "unlabelled", labelled.parent / "test"
     row = trained(labelled, folder, variant, seed, options, unlabelled=site if site.is_dir() else None)
     events, scores, durations = folder / "events.tsv", folder / "scores", folder / "durations.tsv"
-    sk.detect(folder / "run", test, events, scores=scores, overwrite=True)
+    detect(folder, test, events, scores=scores, overwrite=True)
     lines = [f"{name}\t{audio_info(test / name).duration}\n" for name in audio_files(test)]
     durations.write_text("".join(["filename\tduration\n", *lines]))
     usual = sk.evaluate(test, events, durations=durations, scores=scores, resamples=0)
@@ -99,7 +106,7 @@ def detections_in_nothing(folder: Path) -> int:
     (place := folder / "nothing").mkdir(exist_ok=True)
     for name, samples in sounds.items():
         soundfile.write(place / f"{name}.wav", np.rint(samples * 2**15).astype(np.int16), rate)
-    return sum(len(found["events"]) for found in sk.detect(folder / "run", place).values())
+    return sum(len(found["events"]) for found in detect(folder, place).values())
 
 
 def plain_recipe(fitted: sk.Recipe) -> sk.Recipe:
