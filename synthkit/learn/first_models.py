@@ -14,11 +14,15 @@ from synthkit.learn.loop import Row, fit, read_checkpoint
 from synthkit.learn.scoring import CROSS_VALIDATION, Predictions, RealSet, predict
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads, with_recipe
 from synthkit.learn.unlabelled import TABLE, screen, with_negatives
+from synthkit.metrics.spans import Floats
 from synthkit.models.detector import Detector
 from synthkit.models.store import load_model
+from synthkit.postprocessing.tuning import threshold_for_rare_events
 from synthkit.runtime.output import UNFINISHED
 
 _CHECKS = 4
+_LEAST_THRESHOLD = 0.5
+"""First models miss more than the final one will, and labelled audio is rich in events. Both pull thresholds down."""
 _LEAST_GAIN = 0.02
 """In segment mAP. A few recordings give noisy scores, and the last weights have had the whole schedule."""
 
@@ -31,6 +35,7 @@ class FirstModels:
     """For the set `cross_validation`, each from the model that did not train on it."""
     steps: int = 0
     seconds: float = 0.0
+    min_threshold: float = 0.0
 
 
 def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> FirstModels:
@@ -40,7 +45,7 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
         return FirstModels(setup, None)
     if settings.is_round and settings.start_from:
         earlier = load_model(settings.start_from, setup.module).to(hardware.accelerator)
-        return FirstModels(_with_unlabelled(setup, [earlier], folder, progress), None)
+        return FirstModels(_with_unlabelled(setup, [earlier], folder, progress)[0], None)
     setups = [_first_setup(setup, fold) for fold in setup.folds] or [_first_setup(setup, None)]
     checkpoints = []
     for number, own in enumerate(setups, 1):
@@ -63,21 +68,25 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
             predictions = Predictions(
                 [k for one in each for k in one.labels], [p for one in each for p in one.predictions]
             )
-        final = _with_unlabelled(setup, models, folder, progress)
+        final, peaks = _with_unlabelled(setup, models, folder, progress)
     final = replace(final, last_step=max(round(share * settings.steps), 1))
-    return FirstModels(
-        final, predictions, sum(int(log[-1]["step"]) for log in logs), sum(log[-1]["seconds"] for log in logs)
-    )
+    least = _LEAST_THRESHOLD if predictions else 0.0
+    if predictions and peaks is not None:
+        references = [known.events for known in predictions.labels]
+        least = max(least, threshold_for_rare_events(predictions.scores, references, peaks))
+    steps, seconds = sum(int(log[-1]["step"]) for log in logs), sum(log[-1]["seconds"] for log in logs)
+    return FirstModels(final, predictions, steps, seconds, least)
 
 
 def _with_unlabelled(
     setup: TrainingSetup, models: list[Detector], folder: Path, progress: bool
-) -> TrainingSetup:
+) -> tuple[TrainingSetup, Floats | None]:
     if not (settings := setup.recipe.train.unlabelled):
-        return setup
-    if not (folder / TABLE).exists():
-        screen(settings, setup.unlabelled, models, folder / TABLE, progress)
-    return with_recipe(setup, with_negatives(setup.recipe, setup.unlabelled, folder / TABLE), setup.data)
+        return setup, None
+    peaks = screen(settings, setup.unlabelled, models, folder / TABLE, progress)
+    return with_recipe(
+        setup, with_negatives(setup.recipe, setup.unlabelled, folder / TABLE), setup.data
+    ), peaks
 
 
 def forget_first_models(folder: Path) -> None:

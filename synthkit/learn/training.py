@@ -16,7 +16,7 @@ from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
 from synthkit.models.inference import postprocessed
 from synthkit.models.store import DESCRIPTION, WEIGHTS, encoder_factory, load_model, model_folder, save_model
-from synthkit.postprocessing import tune
+from synthkit.postprocessing.tuning import tune, untuned
 from synthkit.recipe import RecipeLike, load_recipe
 from synthkit.runtime.files import checked_path, read_json, write_json
 from synthkit.runtime.output import Marker, OutputDir
@@ -32,7 +32,7 @@ _NOTES = {
     CROSS_VALIDATION: "Each recording was scored by a first model that had not trained on it. The thresholds were "
     "chosen on these scores, and the final model has trained on all this audio, so this is not a test score.",
     TRAIN_SYNTHETIC: "The classes have too few examples to hold any out. These clips are made of the training "
-    "sounds and only choose the thresholds. Their scores say nothing about new recordings.",
+    "sounds, so their scores say nothing about new recordings.",
 }
 
 
@@ -189,7 +189,13 @@ def _finish(
     validate = first.predictions or predict(model, setup.held_out[setup.validate], "Tuning", progress)
     if classes:
         references = [known.events for known in validate.labels]
-        model.postprocessing = tune(validate.scores, references, model.hop, settings.tuning)
+        tuning = settings.tuning
+        if setup.validate == TRAIN_SYNTHETIC and tuning.false_alarms_per_hour is tuning.max_delay is None:
+            model.postprocessing = untuned(references, classes)
+        else:
+            if tuning.min_threshold is None:
+                tuning = tuning.model_copy(update={"min_threshold": first.min_threshold})
+            model.postprocessing = tune(validate.scores, references, model.hop, tuning)
     note = _NOTES.get(setup.validate, _TUNED_HERE)
     if settings.is_round and settings.start_from and setup.validate == TRAIN_SYNTHETIC:
         earlier = load_model(settings.start_from, setup.module).postprocessing

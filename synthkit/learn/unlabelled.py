@@ -16,9 +16,11 @@ from synthkit.errors import SettingError
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info
 from synthkit.formats.labels.writing import STRONG_HEADER, strong_rows
 from synthkit.formats.scores import FrameScores
+from synthkit.metrics.spans import Floats
 from synthkit.models.detector import Detector
 from synthkit.models.inference import AudioReader, predict_frames
 from synthkit.plan import Seconds
+from synthkit.postprocessing.tuning import segment_peaks
 from synthkit.recipe import Recipe
 from synthkit.recipe.scenes import Pool
 from synthkit.recipe.training import UnlabelledSettings
@@ -76,9 +78,9 @@ def screen(
     models: Sequence[Detector],
     table: Path,
     progress: bool,
-) -> None:
-    """Write the table of what the models, on average, take for targets or nearly so."""
-    rows = [STRONG_HEADER]
+) -> Floats:
+    """Write the table of what the models, on average, take for targets or nearly so. Gives their `segment_peaks`."""
+    rows, peaks = [STRONG_HEADER], list[Floats]()
     with progress_bar("Screening unlabelled audio", len(files), progress) as advance:
         for name in files:
             reader = AudioReader.of_file(settings.audio / name, models[0].config)
@@ -89,8 +91,12 @@ def screen(
                 np.mean([each.values for each in scores], 0), scores[0].edges, scores[0].classes
             )
             rows.append(strong_rows(name, marked(mean, settings.set_aside)))
+            peaks += map(segment_peaks, scores)
             advance(1)
-    write_whole(table, "".join(rows).encode())
+    # A training that resumes keeps its table, since other hardware could round a score the other way.
+    if not table.exists():
+        write_whole(table, "".join(rows).encode())
+    return np.concatenate(peaks)
 
 
 def marked(scores: FrameScores, threshold: float) -> list[Event]:

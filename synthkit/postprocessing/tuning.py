@@ -4,6 +4,7 @@ One setting is chosen for all classes together, and a class then departs from it
 examples can prove. All lengths that are tried follow the lengths of the labelled events.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from operator import itemgetter
@@ -46,6 +47,8 @@ _MERGES = [
     *({"merge_difference": value, "merge_ratio": 1.0} for value in (0.05, 0.15, 0.3)),
     *({"merge_difference": 0.0, "merge_ratio": value} for value in (1.2, 1.5, 2.0, 3.0, 5.0)),
 ]
+_BOX_FRAMES = 8
+"""In a shorter event, the frames at its edges decide the mean score, which then ranks events badly."""
 _COLLAR = 1 / 3
 """As a share of the median length, up to DCASE's collar."""
 _TIMING_WEIGHT = 0.2
@@ -98,6 +101,9 @@ def tune(
     parts = [(ClassScores(scores, label), spans.take(spans.label == label)) for label in range(len(classes))]
     length = _median_length(spans, 12 * hop)
 
+    if length < _BOX_FRAMES * hop and not settings.method:
+        settings = settings.model_copy(update={"method": "threshold"})
+
     def methods(reference: Spans) -> list[Method]:
         return _methods(_median_length(reference, length), hop, settings)
 
@@ -110,7 +116,7 @@ def tune(
 
     criteria = Criteria(collar=settings.collar or min(max(_COLLAR * length, hop), DCASE.collar))
     counts = [cache(partial(_counts, *part, settings, criteria)) for part in parts]
-    thresholds = [{"threshold": value} for value in _F1_THRESHOLDS]
+    thresholds = [{"threshold": value} for value in _F1_THRESHOLDS if value >= (settings.min_threshold or 0)]
 
     def search(members: Sequence[int], examples: int, anchor: PostProcessing, method: Method) -> Found:
         def objective(candidate: PostProcessing) -> float:
@@ -132,6 +138,47 @@ def tune(
     return tuned
 
 
+def untuned(references: Sequence[Sequence[Event]], classes: Sequence[str]) -> dict[str, PostProcessing]:
+    """For a model that no new example has tested. Such examples will score lower than its own, and less steadily."""
+    spans = Spans.of(references, classes)
+    lengths = (_median_length(spans.take(spans.label == label), 0) for label in range(len(classes)))
+    return {
+        name: PostProcessing(threshold=0.4, median=3, shortest=round(length / 3, 4), interpolate=True)
+        for name, length in zip(classes, lengths, strict=True)
+    }
+
+
+def threshold_for_rare_events(
+    scores: Sequence[FrameScores], references: Sequence[Sequence[Event]], unlabelled: Floats
+) -> float:
+    """The threshold that suits audio in which events may be far rarer than in the labelled recordings.
+
+    `unlabelled` holds the `segment_peaks` of that audio. Recall squared, over the share of it that is detected, is
+    proportional to recall times precision there (Lee and Liu, 2003), and needs none of its labels.
+    """
+    positives = []
+    for own, events in zip(scores, references, strict=True):
+        peaks, last = segment_peaks(own), math.ceil(own.edges[-1] / DCASE.segment)
+        cells = {
+            (segment, own.classes.index(event.label))
+            for event in events
+            for segment in range(
+                int(event.onset / DCASE.segment), min(math.ceil(event.offset / DCASE.segment), last)
+            )
+        }
+        positives += [peaks[cell] for cell in cells]
+    # Ten detections are added, so that a threshold which leaves almost none cannot win by chance.
+    return max(
+        _F1_THRESHOLDS, key=lambda at: np.mean(np.array(positives) > at) ** 2 / ((unlabelled > at).sum() + 10)
+    )
+
+
+def segment_peaks(scores: FrameScores) -> Floats:
+    """Each class's highest score in each segment, shaped (segments, classes)."""
+    starts = np.arange(math.ceil(scores.edges[-1] / DCASE.segment)) * DCASE.segment
+    return np.maximum.reduceat(scores.values, scores.edges.searchsorted(starts, "right") - 1).astype(float)
+
+
 def _best(found: Iterable[Found]) -> Found:
     return max(found, key=itemgetter(0))
 
@@ -149,18 +196,19 @@ def _methods(length: Seconds, hop: Seconds, settings: TuneSettings) -> list[Meth
     def frames(share: float) -> int:
         return min(max(round(share * length / hop), 1), LONGEST_FILTER)
 
+    first = max(settings.min_threshold or 0, 0.5)
     wait = np.inf if settings.max_delay is None else settings.max_delay + ROUNDING
     sizes = (frames(share) // 2 * 2 + 1 for share in _MEDIANS)
     medians = tried("median", [size for size in (3, *sizes) if size // 2 * hop <= wait])
     gaps = tried("gap", [round(share * length, 4) for share in _GAPS])
     shortest = tried("shortest", [round(share * length, 4) for share in _SHORTEST])
-    edges, plain = tried("interpolate", [False, True]), PostProcessing(interpolate=True)
+    edges, plain = tried("interpolate", [False, True]), PostProcessing(threshold=first, interpolate=True)
     if settings.max_delay is not None:
         # With a minimum duration, an onset could stay in doubt for a whole gap.
         return [(plain, [medians, gaps, edges])]
     # Filling gaps between boxes would make each wait for the end of the next one, which may be all of a silence.
     steps = tried("step", [frames(share) for share in _STEPS])
-    start = PostProcessing(step=frames(0.24), merge_ratio=2, interpolate=True)
+    start = PostProcessing(threshold=first, step=frames(0.24), merge_ratio=2, interpolate=True)
     methods: dict[str, Method] = {
         "threshold": (plain, [medians, gaps, shortest, edges]),
         "boxes": (start, [steps, _MERGES, medians, shortest, edges]),

@@ -304,7 +304,10 @@ class TuneSettings(Settings):
     false_alarms_per_hour: float | None = Field(default=None, gt=0)
     """If given, recall is raised instead, within this many false alarms an hour for each class."""
     method: Literal["threshold", "boxes"] | None = None
-    """Thresholds on frames, or sound event bounding boxes. By default, whichever scores higher."""
+    """Thresholds on frames, or sound event bounding boxes. By default, whichever scores higher; but
+    thresholds, if the median event has under 8 frames."""
+    min_threshold: float | None = Field(default=None, ge=0, le=0.95)
+    """No lower threshold is chosen for F1. By default 0; after cross-validation, 0.5 or what unlabelled audio shows."""
     collar: float | None = Field(default=None, gt=0)
     """Seconds, for collar F1. By default a third of the median event, from one frame up to 0.2."""
     max_delay: float | None = Field(default=None, ge=0)

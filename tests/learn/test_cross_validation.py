@@ -13,6 +13,7 @@ from synthkit.learn.first_models import _first_setup, best_share
 from synthkit.learn.scoring import thinned
 from synthkit.learn.setup import prepare_training
 from synthkit.learn.unlabelled import marked, with_negatives
+from synthkit.postprocessing.tuning import threshold_for_rare_events, tune
 from tests.tone_recordings import write
 
 SMALL = {"train.network": {"blocks": [{"filters": 8, "stride": [8, 4], "kernel": [8, 4]}], "layers": 0}}
@@ -192,3 +193,29 @@ def test_mistakes(changes, message):
     record("a", 6.5, calls(4, 0))
     with pytest.raises(sk.SynthkitError, match=message):
         prepare_training(fitted(changes))
+
+
+def test_unlabelled_audio_raises_the_threshold_only_where_events_are_rare():
+    """The best thresholds are found again with the labels of that audio."""
+    rng = np.random.default_rng(0)
+
+    def segments(count, share):
+        truth = rng.random(count) < share
+        return truth, 1 / (1 + np.exp(-rng.normal(np.where(truth, 2, -2), 1.5)))
+
+    truth, values = segments(2000, 0.5)
+    scores = [FrameScores.regular(values[:, None], 1.0, ["owl"])]
+    references = [[sk.Event("owl", at, at + 1) for at in np.flatnonzero(truth).tolist()]]
+    for share in 0.5, 0.01:
+        hidden, peaks = segments(100_000, share)
+        found = threshold_for_rare_events(scores, references, peaks[:, None])
+        best = max(
+            np.arange(0.05, 1, 0.05), key=lambda at: hidden[peaks > at].sum() ** 2 / (peaks > at).sum()
+        )
+        assert found == pytest.approx(best, abs=0.11) and (found > 0.8) == (share < 0.1)
+    settings = sk.load_recipe("demo", {"train.tune.min_threshold": 0.8}).train.tune
+    assert (
+        tune(scores, references)["owl"].threshold
+        < 0.8
+        <= tune(scores, references, 1, settings)["owl"].threshold
+    )

@@ -294,6 +294,7 @@ def _recipe(
             }
         )
         train["steps"] = _STEPS
+        train["tune"] = fit.turn_gap is not None and {"f1": "event"}
         if "validate" not in splits:
             train["folds"] = _FOLDS
     else:
