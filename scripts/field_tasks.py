@@ -149,7 +149,10 @@ def _new(source: str, target: str) -> None:
         shutil.copyfile(source, target)
 
 
-VARIANTS["plain"] = lambda recipe: {"scenes": plain_recipe(sk.load_recipe(recipe)).to_data()["scenes"]}
+VARIANTS["plain"] = lambda recipe: {
+    "scenes": plain_recipe(sk.load_recipe(recipe)).to_data()["scenes"],
+    "train.tune": {},
+}
 
 
 def tasks(given: list[str]) -> Iterator[tuple[str, Path | None]]:

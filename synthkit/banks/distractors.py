@@ -31,7 +31,7 @@ from synthkit.banks.starter import (
 )
 from synthkit.plan import Hertz, Seconds
 
-_VERSION = 1
+_VERSION = 2
 """Raise it when any sound changes, so that cached copies are made again."""
 _TEXTURE: Seconds = 11
 
@@ -95,7 +95,7 @@ def swells(rng: Generator) -> Signal:
 
 
 def textures(rng: Generator) -> Signal:
-    """A crowd of short sounds in a space, over a steady noise."""
+    """A crowd of short sounds in a space, often with a machine, over a steady noise."""
     kinds = (sweeps, buzzes, buzzes, bursts, rings, swells)
     time = timeline(_TEXTURE)
     crowd = np.zeros(len(time))
@@ -106,11 +106,31 @@ def textures(rng: Generator) -> Signal:
             onsets, count = np.zeros(len(time)), int(_octaves(rng, 0.5, 8) * len(time) / len(sound)) + 1
             onsets[rng.integers(len(time), size=count)] = rng.lognormal(0, 0.7, count)
             crowd += normalised(_circular(onsets, sound)) * _octaves(rng, 0.3, 1)
+    if rng.random() < 0.5:
+        crowd = normalised(crowd) * _octaves(rng, 0.1, 1) + _machine(rng, time)
     tail = timeline(1)
     room = rng.standard_normal(len(tail)) * np.exp(-tail / _octaves(rng, 0.02, 0.25))
     crowd = normalised(crowd) + normalised(_circular(crowd, room)) * _octaves(rng, 0.1, 3)
     steady = filtered(rng.standard_normal(len(time)), band(_octaves(rng, 60, 3000), _octaves(rng, 1, 4)))
     return normalised(crowd) + steady * _octaves(rng, 0.05, 2)
+
+
+def _machine(rng: Generator, time: Signal) -> Signal:
+    """Something that turns: a drone, a noise that pulses, or knocks that come round."""
+    pace = 1 + _octaves(rng, 0.002, 0.1) * drift(rng, time, _octaves(rng, 0.2, 3))
+    if (kind := rng.integers(3)) == 0:
+        harmonics = rng.lognormal(0, 1, 120) / np.arange(1, 121) ** rng.uniform(0.3, 1.5)
+        return tone(_octaves(rng, 25, 500) * pace, harmonics)
+    turns = np.cumsum(pace) * _octaves(rng, *((2, 60) if kind == 1 else (0.5, 12))) / RATE
+    if kind == 1:
+        pulses = np.exp(rng.uniform(0.3, 2.5) * np.cos(2 * np.pi * turns))
+        return normalised(noise(rng, time, _octaves(rng, 80, 8000), _octaves(rng, 0.05, 2)) * pulses)
+    knocks = np.zeros(len(time))
+    for phase in rng.random(rng.integers(1, 5)):
+        onsets = np.diff((turns + phase) // 1, prepend=0) * rng.lognormal(0, 0.3, len(time))
+        knock = burst(rng, _octaves(rng, 80, 5000), _octaves(rng, 0.3, 2), _octaves(rng, 0.005, 0.08))
+        knocks += _circular(onsets, knock)
+    return normalised(knocks)
 
 
 def _circular(signal: Signal, response: Signal) -> Signal:
@@ -120,7 +140,7 @@ def _circular(signal: Signal, response: Signal) -> Signal:
     return np.asarray(fft.irfft(product, len(signal)), np.float64)
 
 
-_PARTS: Parts = {"distractors": ((sweeps, buzzes, bursts, rings, swells), 60), "textures": ((textures,), 80)}
+_PARTS: Parts = {"distractors": ((sweeps, buzzes, bursts, rings, swells), 60), "textures": ((textures,), 120)}
 
 
 def distractors_folder() -> Path:

@@ -38,6 +38,8 @@ _CLIPS = {"train": 1200, "validate": 300, "test": 300}
 _RECIPES = (".yaml", ".yml")
 _STEPS, _FOLDS = 750, 3
 """For annotated recordings. Fewer steps than the default, since the first models take as long again."""
+_LEAST_THRESHOLD = 0.7
+"""For thresholds from synthetic clips, which have far more events than real audio and fewer unfamiliar sounds."""
 _ENOUGH_RECORDINGS = 20
 """With fewer in the middle class, held-out splits would be too small to trust, and too dear to spare."""
 _MEASURED_EVENTS, _TOGETHER = 400, 4.0
@@ -300,6 +302,7 @@ def _recipe(
     else:
         fit = fit_files(sources, rate)
         long = np.quantile([source.duration for source in sources], 0.9) > 0.6 * fit.clip
+        train["tune"] = {"min_threshold": _LEAST_THRESHOLD}
         scenes = scenes_of_files(fit, backgrounds, scarce and labels, bool(long))
     notes.append(
         f"The middle event lasts {rounded(fit.length):g} s, so clips last {fit.clip:g} s, and the model gives "

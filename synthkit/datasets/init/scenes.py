@@ -30,10 +30,10 @@ def _varied(fit: Fit) -> dict[str, Any]:
     return {"pitch": _between(-fit.pitch, fit.pitch), "stretch": _between(1 - fit.stretch, 1 + fit.stretch)}
 
 
-def _distractors(fit: Fit, most: int) -> YamlBlock:
+def _distractors(fit: Fit, most: int, loudest: float = 15) -> YamlBlock:
     octaves = math.log2(fit.centre / _DISTRACTOR_CENTRE)
     shift = round(math.copysign(min(max(abs(octaves) - 2, 0), 2.5), octaves) * 12)
-    pool = YamlBlock(bank="distractors", labelled=False, count=_up_to(0, most), snr=_between(-5, 15))
+    pool = YamlBlock(bank="distractors", labelled=False, count=_up_to(0, most), snr=_between(-5, loudest))
     return YamlBlock(
         pool | _by_rms(fit),
         pitch=_between(shift - 5, shift + 5),
@@ -52,8 +52,8 @@ def scenes_of_files(fit: Fit, places: str | None, labels: list[str] | None, long
     if long:
         pool["duration"] = _between(rounded(fit.clip / 10), rounded(fit.clip / 2))
     pool.update(_varied(fit) | ({"labels": labels} if labels else {}))
-    scene = YamlBlock(background=_layers(places), events=[pool, _distractors(fit, 2)], empty=0.15)
-    return YamlBlock(anywhere=YamlBlock(scene, max_polyphony=4))
+    scene = YamlBlock(background=_layers(places), events=[pool, _distractors(fit, 3, fit.snr[1])], empty=0.15)
+    return YamlBlock(anywhere=YamlBlock(scene, max_polyphony=5))
 
 
 def scenes_of_recordings(fit: Fit, places: str | None, labels: list[str] | None, decoys: bool) -> YamlBlock:

@@ -45,7 +45,7 @@ _COMMENTS = {
     "max_polyphony": "the most events at one time",
     "recordings": "the real audio as it is; `share` is its part of each training batch",
     "features": "in seconds and hertz; an output frame is four hops",
-    "tune": "events follow each other closely, so each must be found by itself",
+    "tune": "how scores become events; a higher threshold gives fewer false alarms",
     "folds": "cross-validation chooses the thresholds, and the final model trains on everything",
     "unlabelled": "gives backgrounds and hard negatives, once likely targets are set aside",
 }
