@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from synthkit.errors import SettingError
 from synthkit.learn.batch_augment import Augmented, BatchTransform
@@ -13,9 +13,12 @@ from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.encoders.backbone import EncoderConfig, OwnEncoder
 from synthkit.models.encoders.frontend import EncoderFrontend
 from synthkit.models.encoders.loading import is_same, resolve
-from synthkit.recipe.training import FeatureSettings, TrainSettings
+from synthkit.recipe.training import FeatureSettings, Preset, TrainSettings
 
 Sources = list[tuple[SoundscapeDataset, float]]
+_HEAD_RATE = 0.001
+_BIAS_RATE = 0.05
+"""Standardised embeddings have no mean, so only the bias can learn how rare a class is. It has far to go."""
 _FEWEST_CLIPS = 500
 _KEPT_BYTES = 2_000_000_000
 """Of items in memory. A clip beyond them is rendered again, and its embeddings are read from the cache."""
@@ -41,13 +44,37 @@ def encoder_config(
     return found.model_copy(update={"fine_tuned": found.fine_tuned or before.fine_tuned})
 
 
+def _is_alone(config: ModelConfig) -> bool:
+    return bool(config.encoder and not config.encoder.join)
+
+
+def fitted_preset(config: ModelConfig, chosen: Preset) -> Preset:
+    """At the rate of a CRNN that starts from nothing, a head learns its few clips by heart."""
+    changes = {"optimiser": "adamw", "learning_rate": _HEAD_RATE}
+    return chosen.model_copy(update=changes) if _is_alone(config) else chosen
+
+
+def own_rates(
+    model: Detector, settings: TrainSettings, rate: float
+) -> list[tuple[list[nn.Parameter], float]]:
+    """The weights that do not learn at `rate`, each with their own as a multiple of it."""
+    groups = [([model.head.bias], max(_BIAS_RATE / rate, 1))] if _is_alone(model.config) else []
+    if settings.encoder and settings.encoder.learning_rate:
+        tuned = [each for each in model.frontend.parameters() if each.requires_grad]
+        groups.append((tuned, settings.encoder.learning_rate / rate))
+    return groups
+
+
 def uses_cache(model: Detector, settings: TrainSettings) -> bool:
     encoder = model.config.encoder
     return bool(encoder and not encoder.fine_tuned and (not settings.encoder or settings.encoder.cache))
 
 
 def prepare_encoder(model: Detector, settings: TrainSettings, code: object) -> None:
-    """Turn on the cache or the gradients, as the recipe says. `code` identifies the user's own encoder."""
+    """Start the head, and turn on the cache or the gradients. `code` identifies the user's own encoder."""
+    if _is_alone(model.config) and not settings.start_from:
+        # A few clips span few directions of the embeddings. Random weights along the others would stay.
+        nn.init.zeros_(model.head.weight)
     if isinstance(model.frontend, EncoderFrontend):
         if uses_cache(model, settings):
             model.frontend.use_cache(code)

@@ -10,7 +10,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
@@ -30,7 +30,14 @@ from synthkit.formats.tables import write_csv
 from synthkit.learn.answers import known_targets
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.data import Batch, Item, collate
-from synthkit.learn.encoders import collate_embedded, embedded_sources, fitted_transforms, uses_cache
+from synthkit.learn.encoders import (
+    collate_embedded,
+    embedded_sources,
+    fitted_preset,
+    fitted_transforms,
+    own_rates,
+    uses_cache,
+)
 from synthkit.learn.loaders import endless_batches
 from synthkit.learn.scoring import validation_examples, validation_metric
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
@@ -121,7 +128,7 @@ class _Loop:
 
     def __init__(self, fabric: "Fabric", setup: TrainingSetup, hardware: Hardware) -> None:
         self.fabric, self.setup, self.hardware, self.settings = fabric, setup, hardware, setup.recipe.train
-        chosen = preset(self.settings.model)
+        chosen = fitted_preset(setup.config, preset(self.settings.model))
         self.seeds = setup.recipe.seed, self.settings.seed
         self.peak_rate = self.settings.learning_rate or chosen.learning_rate
         self.model = setup.new_model().to(fabric.device)
@@ -132,7 +139,13 @@ class _Loop:
         muon = self.model.encoder if (self.settings.optimiser or chosen.optimiser) == "muon" else None
         dtype = torch.bfloat16 if hardware.precision == "bf16-mixed" else torch.float32
         self.student = fabric.setup_module(_Student(self.model).train())
-        optimiser = MuonAdamW(self.model, self.settings.weight_decay, muon, dtype, self.model.frontend)
+        optimiser = MuonAdamW(
+            self.model,
+            self.settings.weight_decay,
+            muon,
+            dtype,
+            own_rates(self.model, self.settings, self.peak_rate),
+        )
         self.optimiser = cast(Optimizer, fabric.setup_optimizers(optimiser))
         self.last_step = setup.last_step or self.settings.steps
         checked = setup.checked_on if fabric.is_global_zero else None
@@ -234,8 +247,7 @@ class _Loop:
             self.student, self.optimiser, max_norm=_MAX_GRADIENT_NORM, error_if_nonfinite=False
         )
         for group in self.optimiser.param_groups:
-            own = settings.encoder and group.get("pretrained") and settings.encoder.learning_rate
-            group["lr"] = self.learning_rate(step) * (own / self.peak_rate if own else 1)
+            group["lr"] = self.learning_rate(step) * group.get("factor", 1)
         self.optimiser.step()
         self.optimiser.zero_grad()
         # Early on, the average forgets fast, or the random start would linger in it. torch's AveragedModel has a
@@ -347,7 +359,7 @@ class MuonAdamW(AdamW):
     Muon makes each matrix's momentum nearly orthogonal before the step, so that weak directions learn as fast as
     strong ones. That costs a few matrix products and saves many steps. torch's own takes no convolutions.
 
-    The weights of the module `pretrained` that learn are marked, so that they can get a rate of their own.
+    Each of `apart` is a group of weights with no decay, and with a `factor` for its learning rate.
     """
 
     def __init__(
@@ -356,19 +368,17 @@ class MuonAdamW(AdamW):
         weight_decay: float,
         muon: nn.Module | None,
         dtype: torch.dtype,
-        pretrained: nn.Module | None = None,
+        apart: Sequence[tuple[list[nn.Parameter], float]] = (),
     ) -> None:
         matrices = [each for each in (muon.parameters() if muon else ()) if each.ndim > 1]
         hidden = {each for each in matrices if min(len(each), each[0].numel()) >= _SMALLEST_SIDE}
-        tuned = dict.fromkeys(
-            each for each in (pretrained.parameters() if pretrained else ()) if each.requires_grad
-        )
-        rest = [each for each in model.parameters() if each not in hidden and each not in tuned]
+        taken = hidden.union(*(weights for weights, _ in apart))
+        rest = [each for each in model.parameters() if each not in taken]
         groups: list[dict[str, Any]] = [
             {"params": [each for each in model.parameters() if each in hidden]},
             {"params": [each for each in rest if each.ndim > 1]},
             {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0},
-            {"params": list(tuned), "weight_decay": 0, "pretrained": True},
+            *({"params": weights, "weight_decay": 0, "factor": factor} for weights, factor in apart),
         ]
         super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, foreach=True)
         self.dtype = dtype
