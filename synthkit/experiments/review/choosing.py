@@ -105,7 +105,7 @@ def _of_class(rows: Rows, own: Indices, outcomes: Outcomes, visits: Counter[int]
     taken = outcomes[own] != OPEN
     nearest = (vectors @ vectors[taken].T).max(axis=1, initial=0)
     while (left := ~taken & (outcomes[own] == OPEN)).any():
-        novelty = np.where(nearest < _NEAR_DUPLICATE, 1 - nearest, 1e-9)
+        novelty = np.where(nearest < _NEAR_DUPLICATE, np.sqrt(np.abs(1 - nearest)), 1e-9)
         worth = novelty * scores / (1 + in_place) / np.sqrt((1 + in_band) * (1 + in_recording / 4))
         taken[best := int(np.where(left, worth, -1).argmax())] = True
         nearest = np.maximum(nearest, vectors @ vectors[best])
