@@ -175,7 +175,7 @@ def _pasting(recipe: Recipe, files: Sequence[Recording], classes: Sequence[str])
     for name, scene in recipe.scenes.items():
         first = next((pool for pool in scene.events if pool.gives_labels), None)
         if first and first.unit == "event" and scene.weight:
-            like = pasted_like(first) | {"bank": _BANK, "count": {"integers": [1, 3]}}
+            like = pasted_like(first) | {"bank": _BANK, "steps": first.steps, "count": {"integers": [1, 3]}}
             scenes[name] = dict(scene) | {
                 "events": [*(like | {"labels": sorted(own)} for own in kinds), *scene.events]
             }
