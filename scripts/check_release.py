@@ -88,6 +88,11 @@ class Environment:
         )
         require(len(found) == 12, "detect")
 
+    def reviews(self):
+        self.run("python", "-c", "import synthkit.experiments.review.server")
+        command = "synthkit", "review", "out/model", "out/data/audio/test", "-o", "answers", "--budget", "0"
+        require("left" in json.loads(self.run(*command, "--json").stdout), "review")
+
     def exports(self):
         self.run("synthkit", "export", "out/model", "-o", "model.onnx")
         self.run("python", "-c", "import onnx; onnx.checker.check_model('model.onnx')")
@@ -148,6 +153,7 @@ EXTRAS = {
     "spectral": Environment.stretches_spectrally,
     "cluster": Environment.uses_a_cluster,
     "train": Environment.trains,
+    "review": Environment.reviews,
     "export": Environment.exports,
 }
 
@@ -157,7 +163,7 @@ def with_oldest_dependencies(options, folder):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     offered = project["optional-dependencies"]
     require(offered.keys() - {"dev"} == EXTRAS.keys(), "every extra has a check")
-    extras = [name for name in EXTRAS if not (options.no_train and name in ("train", "export"))]
+    extras = [name for name in EXTRAS if not (options.no_train and name in ("train", "review", "export"))]
     needed = [*project["dependencies"], *(each for name in extras for each in offered[name])]
     oldest = [each.replace(">=", "==") for each in needed if not each.startswith(NAME)]
     # Without constraints.txt, which holds PyTorch at a newer version.

@@ -54,6 +54,7 @@ SPELLINGS = {
     "splits.train=60000": "splits.train=60",
 }
 BEFORE = {
+    "review round0 field": "synthkit run backyard.yaml -o round0",
     "synthkit audit out": "synthkit generate backyard.yaml -o out",
     "split.rotate": "synthkit init sounds",
     "manifest=esc10": "synthkit fetch esc10",
@@ -78,6 +79,7 @@ MAKES = {
     "generate": ["dataset.json", "audio/train/*.wav"],
     "preview": ["preview.html"],
     "replay": ["*.wav", "*.txt", "labels.tsv"],
+    "review": ["answers.jsonl", "reviewed/dawn.txt"],
     "run": ["data/dataset.json", "model/model.safetensors", "results.json", "report.html"],
     "to-scaper": ["annotations/train/*.jams"],
 }
@@ -112,6 +114,10 @@ def write_files_of_single_pages():
     for name in "reference.tsv", "estimate.tsv":
         shutil.copy("field.tsv", name)
     Path("dawn.tsv").write_text("onset\toffset\tlow\n0\t1\t0.1\n1\t2\t0.9\n2\t5\t0.1\n")
+    calls = [("low", at, at + 0.5) for at in range(1, 30, 3)]
+    write_recording(Path("site/dawn.flac"), 32, calls)
+    Path("site/dawn.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls[:5]))
+    Path("heard.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls))
     Path("durations.tsv").write_text("filename\tduration\ndawn.wav\t5\n")
 
 
@@ -179,6 +185,10 @@ def run_command(name, *arguments):
     assert "127.0.0.1:" in values.get("--scheduler", "127.0.0.1:"), "add it to SPELLINGS"
     takes = {option.name for option in typer.main.get_command(app).commands[name].params}
     small = [f"--set={each}" for each in SMALL + SMALLER.get(name, []) if "recipe" in takes]
+    if "site.yaml" in arguments:  # one recording fills no other split
+        small[:1] = ["--set=splits.train=8"] * bool(small)
+    if name == "review":  # labels answer in place of the page
+        small = ["--budget=2", f"--answers={'heard.txt' if 'site' in arguments else 'field.tsv'}"]
     # These come first, so that the example's own settings win.
     result = CliRunner().invoke(app, [name, *small, *["-j1"] * ("jobs" in takes), *arguments])
     assert result.exit_code == 0, (name, arguments, result.output, result.exception)
