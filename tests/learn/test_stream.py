@@ -243,7 +243,7 @@ def test_standard_input_gives_the_events_of_the_file(trained, tmp_path):
         ]
         assert lines[1::2] == [pytest.approx(each, abs=1e-4) for each in expected]
     piped(wav, trained, "-", "-o", tmp_path / "live.tsv")
-    rows = read_labels(tmp_path / "live.tsv")["-"]
+    rows = read_labels(tmp_path / "live.tsv")["stdin"]
     assert [row.weight for row in rows] == pytest.approx([each["score"] for each in expected], abs=1e-4)
     for content, options, cause in [
         (b"", [], "is empty"),

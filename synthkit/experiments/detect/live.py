@@ -71,7 +71,7 @@ def detect_live(
     def line(event: Event, has_ended: bool) -> str:
         if as_json:
             return json.dumps({**detection_data(event)} | ({} if has_ended else {"offset": None})) + "\n"
-        return scored_row("-", event, has_ended) if format == "desed" else label_lines([event])
+        return scored_row("stdin", event, has_ended) if format == "desed" else label_lines([event])
 
     def lines(ended: Iterable[Event]) -> Iterable[str]:
         for event in ended:
