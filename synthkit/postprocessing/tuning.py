@@ -48,7 +48,7 @@ _MERGES = [
     *({"merge_difference": 0.0, "merge_ratio": value} for value in (1.2, 1.5, 2.0, 3.0, 5.0)),
 ]
 _BOX_FRAMES = 8
-"""In a shorter event, the frames at its edges decide the mean score, which then ranks events badly."""
+"""If events are shorter on average, the frames at their edges decide the mean scores, which then rank them badly."""
 _COLLAR = 1 / 3
 """As a share of the median length, up to DCASE's collar."""
 _TIMING_WEIGHT = 0.2
@@ -101,7 +101,7 @@ def tune(
     parts = [(ClassScores(scores, label), spans.take(spans.label == label)) for label in range(len(classes))]
     length = _median_length(spans, 12 * hop)
 
-    if length < _BOX_FRAMES * hop and not settings.method:
+    if spans.duration.sum() < _BOX_FRAMES * hop * len(spans) and not settings.method:
         settings = settings.model_copy(update={"method": "threshold"})
 
     def methods(reference: Spans) -> list[Method]:

@@ -149,7 +149,7 @@ def write_system(folder, seed):
     rng, rows = np.random.default_rng(seed), ["filename\tonset\toffset\tevent_label\n"]
     folder.mkdir()
     for clip in range(6):
-        values = np.repeat([0] + [1, 0.5] * 9 + [1, 0], lengths := rng.integers(4, 9, 21))
+        values = np.repeat([0] + [1, 0.5] * 9 + [1, 0], lengths := rng.integers(8, 15, 21))
         edges = lengths.cumsum()[:-1].reshape(-1, 2) / 10
         rows += [f"{clip}.wav\t{onset}\t{offset}\tchew\n" for onset, offset in edges]
         write_scores(
