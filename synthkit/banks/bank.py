@@ -13,7 +13,7 @@ from synthkit.banks.phrases import WINDOW_MARGIN, Interval, runs_of
 from synthkit.banks.scan import SILENT, Depth, Probe, Scan, Span, probe_files, scan_regions
 from synthkit.banks.settings import Role
 from synthkit.banks.sources import Source
-from synthkit.clip import END_TOLERANCE, Event, merge_overlaps, to_samples
+from synthkit.clip import END_TOLERANCE, Event, to_samples
 from synthkit.distributions import Weighted, random_stream
 from synthkit.errors import SettingError, unknown
 from synthkit.formats.labels import Annotation
@@ -259,8 +259,14 @@ def _cells(source: Source) -> list[tuple[str, str]]:
 
 
 def merge_intervals(intervals: Iterable[Interval]) -> list[Interval]:
-    """In order, with those that overlap or touch made one."""
-    return [(each.onset, each.offset) for each in merge_overlaps(Event("", *span) for span in intervals)]
+    """In order, with those that overlap or touch made one. A point is an interval too."""
+    merged: list[Interval] = []
+    for start, end in sorted(intervals):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        else:
+            merged.append((start, end))
+    return merged
 
 
 def gaps_between(spans: Iterable[Interval], start: Seconds, end: Seconds) -> list[Interval]:

@@ -84,6 +84,7 @@ class Catalog:
         self.banks = {index.name: Bank(index, roles[index.name], workers) for index in indexes}
         division = Division(list(self.banks.values()), self.splits, workers)
         self.units, self.left_out, self._shares = division.units, division.left_out, division.shares
+        self.copies = division.copies
         self._selected: dict[str, dict[str, list[Source]]] = {}
         pools = (sources for bank in self.banks.values() for sources in bank.sources.values())
         self._by_ref = {source.ref: source for sources in pools for source in sources}

@@ -146,7 +146,7 @@ class Division:
         }
         self.left_out: dict[BankFile, str] = {}
         """The recordings that no split may use, because another split has their audio, each with the cause."""
-        copies = copies_in(banks, workers)
+        self.copies = copies = copies_in(banks, workers)
         self.units, certain = _units(banks, copies)
         for recordings in certain:
             self._refuse_leaks(recordings)

@@ -1,7 +1,7 @@
 """Keeping the user's recordings out of every split but their own."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,7 +9,8 @@ from pathlib import Path
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.copies import copy_groups, fingerprinted_files
 from synthkit.banks.scan import FingerprintedFile
-from synthkit.datasets.recordings import Recordings
+from synthkit.datasets.reader import Dataset
+from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, open_audio, read_frames
@@ -18,6 +19,7 @@ from synthkit.runtime.workers import Workers
 
 _GLIMPSE, _BLOCK = 4096, 1 << 20
 """In samples: how much of a file is compared first, and how much of it is held at a time."""
+_SAMPLED_PLANS = 500
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +93,26 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
     ]
     if uses and catalog:
         uses += _bank_uses(catalog)
+    for group, cause in _leaks(uses):
+        raise _leak(group, cause)
+
+
+def infos_of(files: Iterable[Recording]) -> dict[Path, AudioInfo]:
+    return {file.path: file.info for file in files}
+
+
+def sharing_audio(files: Mapping[Path, AudioInfo], others: Mapping[Path, AudioInfo]) -> set[Path]:
+    """Those of the `files` that are among the `others`, themselves or as a copy of any part."""
+    uses = [
+        _SplitFile(path, info, side, FingerprintedFile.of(str(path)))
+        for side, own in (("files", files), ("others", others))
+        for path, info in own.items()
+    ]
+    return {use.path for group, _ in _leaks(uses) for use in group if use.split == "files"}
+
+
+def _leaks(uses: list[_SplitFile]) -> Iterator[tuple[list[_SplitFile], str]]:
+    """Each group of files that share audio across splits, and how that shows."""
     if len({use.split for use in uses}) < 2:
         return
     decoded_hash = cache(_decoded_hash)
@@ -99,14 +121,14 @@ def check_splits(sets: Iterable[Recordings], catalog: Catalog | None = None) -> 
     groups = _suspects(groups, lambda use: decoded_hash(use.path, False))
     for group in groups:
         for same in _suspects([group], lambda use: decoded_hash(use.path, True)):
-            raise _leak(same, "they sound the same sample for sample")
+            yield same, "they sound the same sample for sample"
     prints = list(dict.fromkeys(use.fingerprint for use in uses if use.fingerprint))
     family_of: dict[FingerprintedFile | None, int] = {
         prints[at]: family[0] for family in copy_groups(prints, Workers()) for at in family
     }
     copied = [use for use in uses if use.fingerprint in family_of]
     for copies in _suspects([copied], lambda use: family_of[use.fingerprint]):
-        raise _leak(copies, "one holds a copy of the other's audio")
+        yield copies, "one holds a copy of the other's audio"
 
 
 def recipe_recordings(recipe: Recipe, split: str, *others: Recordings) -> dict[str, Recordings]:
@@ -116,6 +138,32 @@ def recipe_recordings(recipe: Recipe, split: str, *others: Recordings) -> dict[s
     # The catalog has divided its banks' own recordings already.
     check_splits([*others, *(each for each in sets.values() if not each.settings.bank)], catalog)
     return {name: each for name, each in sets.items() if each.split == split}
+
+
+def check_stored_clips(recipe: Recipe, data: Path) -> None:
+    """Refuse a dataset whose training clips use a bank's audio that the recipe's `recordings` hold out.
+
+    That happens if the bank was divided otherwise when it was generated. A sample of the clips shows it.
+    """
+    if not any(each.bank and each.split != "train" for each in recipe.recordings.values()):
+        return
+    held_out = {
+        (each.settings.bank, file.name): (each.split, file.reviewed)
+        for each in open_recordings(recipe).values()
+        if each.settings.bank and each.split != "train"
+        for file in each.files
+    }
+    clips = Dataset(data).split("train")
+    for plan in map(clips.plan, range(0, len(clips), len(clips) // _SAMPLED_PLANS + 1)):
+        for part in (*plan.events, *plan.backgrounds):
+            if part.source and (found := held_out.get((part.source.bank, part.source.file))):
+                split, spans = found
+                middle = part.source_time + part.source_duration / 2
+                if any(start < middle < end for start, end in spans):
+                    raise SynthkitError(
+                        f"{data}: its training clips use {part.source.file}, which the recipe now has in the split "
+                        f"{split!r}; generate the dataset again, or train without it"
+                    )
 
 
 def open_recordings(recipe: Recipe, catalog: Catalog | None = None) -> dict[str, Recordings]:

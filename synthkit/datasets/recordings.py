@@ -122,7 +122,7 @@ class Recordings(ClipSource):
         self.place = settings.audio or f"bank {settings.bank!r}"
         """How messages name them."""
         self.files: list[Recording] = list(
-            _of_bank(settings, catalog) if settings.bank else _read(settings, read)
+            bank_recordings(settings, catalog) if settings.bank else _read(settings, read)
         )
         if not self.files:
             raise SynthkitError(f"{self.place}: no recording has a span that is labelled and reviewed")
@@ -228,18 +228,24 @@ def _strong(path: Path, names: list[str], read: Reader, columns: ColumnMap) -> A
     return matched
 
 
-def _of_bank(settings: RecordingsSettings, catalog: Catalog | None) -> Iterator[Recording]:
+def bank_recordings(settings: RecordingsSettings, catalog: Catalog | None) -> Iterator[Recording]:
+    """The reviewed parts of a bank's files in one split."""
     if not catalog or not (bank := catalog.banks[settings.bank or ""]).index.annotated:
         raise SynthkitError(f"bank {settings.bank!r}: recordings need a recipe's bank that has annotations")
+    label_of = bank.index.label_of
+    # A call that `where` leaves out is no source, but it is still a call of its class.
+    wanted = {
+        label_of(row) for file in bank.probes for each, row in file.annotations if each not in file.unwanted
+    }
     for file, probe in bank.probes.items():
         end, rows = probe.info.duration, file.annotations
         doubts = [each for each, _ in rows if not each.is_sure]
         usable = free_stretches(doubts, bank.reviewed(file))
         unreviewed = _united([*_gaps(usable, end), *_gaps(catalog.spans(file, settings.split), end)], end)
         marks = (
-            Event(bank.index.label_of(row), each.onset, min(each.offset, end), band=each.band)
+            Event(label_of(row), each.onset, min(each.offset, end), band=each.band)
             for each, row in rows
-            if each not in file.unwanted and each.onset < end
+            if each.is_sure and label_of(row) in wanted and each.onset < end
         )
         recording = Recording(
             file.file, file.path, probe.info, "strong", _as_classes(marks, settings), unreviewed

@@ -41,7 +41,7 @@ class FirstModels:
 def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool) -> FirstModels:
     """Their checkpoints stay in `folder` until `forget_first_models`, so a second call trains nothing."""
     settings, is_crossed = setup.recipe.train, setup.validate == CROSS_VALIDATION
-    if not (is_crossed or settings.unlabelled):
+    if not (is_crossed or setup.unlabelled):
         return FirstModels(setup, None)
     if settings.is_round and settings.start_from:
         earlier = load_model(settings.start_from, setup.module).to(hardware.accelerator)
@@ -81,7 +81,7 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
 def _with_unlabelled(
     setup: TrainingSetup, models: list[Detector], folder: Path, progress: bool
 ) -> tuple[TrainingSetup, Floats | None]:
-    if not (settings := setup.recipe.train.unlabelled):
+    if not ((settings := setup.recipe.train.unlabelled) and setup.unlabelled):
         return setup, None
     peaks = screen(settings, setup.unlabelled, models, folder / TABLE, progress)
     return with_recipe(
@@ -102,8 +102,10 @@ def _first_setup(setup: TrainingSetup, fold: Fold | None) -> TrainingSetup:
         given = banks[bank].avoid
         avoided = given | {file: (*given.get(file, ()), *spans) for file, spans in files.items()}
         banks[bank] = banks[bank].model_copy(update={"avoid": avoided})
+    left_out = fold.left_out if fold else []
     changes = {
         "banks": banks,
+        "recordings": {name: each for name, each in setup.recipe.recordings.items() if name not in left_out},
         "train.steps": steps,
         "train.patience": 0,
         "train.check_every": -(-steps // _CHECKS),

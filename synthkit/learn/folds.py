@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from synthkit.banks.bank import gaps_between
 from synthkit.banks.phrases import Interval
 from synthkit.datasets.folds import divide
-from synthkit.datasets.leaks import open_recordings
+from synthkit.datasets.leaks import infos_of, open_recordings, sharing_audio
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SettingError
 from synthkit.learn.scoring import TRAIN, Span, thinned
@@ -21,6 +21,8 @@ class Fold:
     spans: list[Span]
     avoided: dict[str, dict[str, list[Interval]]]
     """By bank and file."""
+    left_out: list[str]
+    """The recipe's other `recordings` that hold some of its audio."""
 
 
 def recipe_folds(recipe: Recipe) -> list[Fold]:
@@ -32,18 +34,19 @@ def recipe_folds(recipe: Recipe) -> list[Fold]:
     catalog = open_catalog(recipe)
     sets = open_recordings(recipe, catalog)
     files = {(bank, file.name): file for bank, name in names.items() for file in sets[name].files}
+    others = {
+        name: each.files for name, each in sets.items() if each.split == TRAIN and not each.settings.bank
+    }
     folds = []
     for parts in divide(catalog, list(names), TRAIN, recipe.train.folds):
-        fold = Fold([], {})
+        fold = Fold([], {}, [])
         for file, start, end in parts:
-            # Another bank may have the same recording, or a copy whose times are not known.
-            for other in catalog.units[file].recordings if file in catalog.units else [file]:
-                whole = 0.0, catalog.banks[other.bank].probes[other].info.duration
-                span = (start, end) if other.path == file.path else whole
-                fold.avoided.setdefault(other.bank, {}).setdefault(other.file, []).append(span)
+            fold.avoided.setdefault(file.bank, {}).setdefault(file.file, []).append((start, end))
             if real := files.get((file.bank, file.file)):
                 name = f"{names[file.bank]}/{file.file}"
                 fold.spans.extend((name, real, *span) for span in gaps_between(real.unreviewed, start, end))
         if any(file.events_in(start, end - start) for _, file, start, end in fold.spans):
-            folds.append(Fold(thinned(fold.spans, _SCORED), fold.avoided))
+            scored = infos_of(file for _, file, _, _ in fold.spans)
+            left_out = [name for name, own in others.items() if sharing_audio(infos_of(own), scored)]
+            folds.append(Fold(thinned(fold.spans, _SCORED), fold.avoided, left_out))
     return folds

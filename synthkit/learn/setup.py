@@ -1,7 +1,9 @@
 """All that a training needs, worked out from a recipe and checked before anything is written."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -13,7 +15,7 @@ from synthkit import __version__
 from synthkit.banks.cache import entry_name
 from synthkit.banks.manifest import checksum
 from synthkit.datasets import Dataset, Soundscapes, Subset
-from synthkit.datasets.leaks import open_recordings
+from synthkit.datasets.leaks import check_stored_clips, open_recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
@@ -160,7 +162,13 @@ def prepare_training(
             key := "folds" if folds else "unlabelled" if settings.unlabelled else None
         ):
             raise SettingError(("train", key), "needs a model of events, and this one learns only scenes")
-        unlabelled = chosen_files(recipe)
+        if data and TRAIN in synthetic_splits(recipe, data):
+            check_stored_clips(recipe, data)
+        if data and settings.unlabelled:
+            warnings.warn(
+                "`train.unlabelled` is not used, since a dataset's clips are mixed already", stacklevel=2
+            )
+        unlabelled = {} if data else chosen_files(recipe)
         answers = checked_answers(recipe, config.classes) if settings.review else None
         sources, has_teacher = _sources(recipe, data, config, named, model.hop)
     frontend = FRONTENDS.named(config.features.kind)
@@ -288,7 +296,8 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
         features, network = earlier.features, earlier.network or network
         rate, channels = earlier.sample_rate, earlier.channels
         if settings.features.over(features) != features.over(features):
-            raise SettingError(("train", "features"), "a model from `start_from` must keep its features")
+            cause = "a model from `start_from` must keep its features; delete this key, or set it to {}"
+            raise SettingError(("train", "features"), cause)
     features, rate = settings.features.over(features), settings.features.sample_rate or rate
     if encoder := encoder_config(settings, features, rate, module, earlier):
         rate = encoder.sample_rate or rate
@@ -311,7 +320,8 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
 def _new_model(recipe: Recipe, config: ModelConfig, module: EncoderFactory | None) -> Detector:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(stable_hash("weights", recipe.seed, recipe.train.seed))
-        model = Detector(config, module)
+        # `module` may give the same object each time, and the models of two folds must not share weights.
+        model = deepcopy(Detector(config, module))
         if recipe.train.start_from:
             try:
                 model.inherit(load_model(recipe.train.start_from, module))

@@ -28,6 +28,7 @@ _KEPT_THRESHOLDS = (
     "The thresholds are those of the model that this one started from. These clips are made of the training sounds, "
     "so their scores say nothing about new recordings."
 )
+_SEEN_BEFORE = " If the model of `train.start_from` had trained on this audio, these are training scores."
 _NOTES = {
     CROSS_VALIDATION: "Each recording was scored by a first model that had not trained on it. The thresholds were "
     "chosen on these scores, and the final model has trained on all this audio, so this is not a test score.",
@@ -197,6 +198,8 @@ def _finish(
                 tuning = tuning.model_copy(update={"min_threshold": first.min_threshold})
             model.postprocessing = tune(validate.scores, references, model.hop, tuning)
     note = _NOTES.get(setup.validate, _TUNED_HERE)
+    if settings.start_from and setup.validate == CROSS_VALIDATION:
+        note += _SEEN_BEFORE
     if settings.is_round and settings.start_from and setup.validate == TRAIN_SYNTHETIC:
         earlier = load_model(settings.start_from, setup.module).postprocessing
         model.postprocessing |= {name: earlier[name] for name in classes if name in earlier}

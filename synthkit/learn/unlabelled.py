@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from synthkit.banks.catalog import Catalog
+from synthkit.banks.index import BankFile
 from synthkit.banks.listing import audio_files
 from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import Event, merge_overlaps
 from synthkit.datasets.answers import read_reviews
+from synthkit.datasets.leaks import infos_of, open_recordings, sharing_audio
+from synthkit.datasets.soundscapes import open_catalog
 from synthkit.dsp.activity import runs
 from synthkit.errors import SettingError
 from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info
@@ -41,31 +44,51 @@ _HARD = 0.2
 
 
 def chosen_files(recipe: Recipe) -> dict[str, AudioInfo]:
-    """An even sample of the unlabelled files, without any that is a recording of one of the recipe's banks."""
+    """An even sample of the usable unlabelled files, without any that the recipe has labels for."""
     if not (settings := recipe.train.unlabelled):
         return {}
     if not settings.audio.is_dir() or not (names := audio_files(settings.audio)):
         raise SettingError(_KEY, f"{settings.audio} is not a folder with audio files")
+    catalog = open_catalog(recipe)
+    sets = (each for each in open_recordings(recipe, catalog).values() if not each.settings.bank)
+    labelled = infos_of(file for each in sets for file in each.files if file.supervision != "none")
+    known = {path.resolve() for path in (*labelled, *(each.path for each in _labelled_in_banks(catalog)))}
     infos, seconds = {}, 0.0
     # In this order, the first files of any number are spread over the whole folder.
     for at in np.argsort(np.arange(len(names)) * (5**0.5 - 1) / 2 % 1).tolist():
+        if (path := settings.audio / names[at]).resolve() in known:
+            continue
         try:
-            infos[names[at]] = info = audio_info(settings.audio / names[at])
+            infos[names[at]] = info = audio_info(path)
         except UnusableAudioError:  # a recorder leaves such files when its battery ends
             continue
         if (seconds := seconds + info.duration) >= settings.hours * 3600:
             break
-    if infos:
-        uses = [*recipe.uses(), BankUse(Selection(bank=_BANK), "backgrounds", _KEY)]
-        banks = recipe.banks | {_BANK: BankSettings(**_bank(settings, sorted(infos)))}
-        catalog = Catalog(banks, uses, list(recipe.splits), Workers())
-        units = ((each.file, catalog.units.get(each)) for each in catalog.banks[_BANK].probes)
-        own = {name for name, unit in units if unit and {each.bank for each in unit.recordings} == {_BANK}}
-        infos = {name: infos[name] for name in sorted(own)}
-    if not infos:
+    new = _new_to_banks(recipe, settings, sorted(infos)) if infos else []
+    copies = sharing_audio({settings.audio / name: infos[name] for name in new}, labelled)
+    if not (infos := {name: infos[name] for name in new if settings.audio / name not in copies}):
         cause = f"{settings.audio} holds no usable recording but those that the banks have already"
-        raise SettingError(_KEY, cause)
+        raise SettingError(_KEY, cause + ", or `recordings`" * bool(labelled))
     return infos
+
+
+def _labelled_in_banks(catalog: Catalog) -> set[BankFile]:
+    """A bank of annotated recordings also lists those with no label file, and takes nothing from them."""
+    banks = (bank for name, bank in catalog.banks.items() if name != _BANK)
+    return {each for bank in banks for each in bank.probes if each.annotations or bank.reviewed(each)}
+
+
+def _new_to_banks(recipe: Recipe, settings: UnlabelledSettings, names: Sequence[str]) -> list[str]:
+    """Those that can be read whole, and are not one recording with a labelled file of a bank."""
+    uses = [*recipe.uses(), BankUse(Selection(bank=_BANK), "backgrounds", _KEY)]
+    banks = recipe.banks | {_BANK: BankSettings(**_bank(settings, names))}
+    catalog = Catalog(banks, uses, list(recipe.splits), Workers())
+    labelled = _labelled_in_banks(catalog)
+    # A copy of a recording that is divided by time is not in its unit.
+    labelled |= {file for copy in catalog.copies if not labelled.isdisjoint(copy[:2]) for file in copy[:2]}
+    usable = (source.recording for source in catalog.banks[_BANK].sources["backgrounds"])
+    units = ((each.file, catalog.units.get(each)) for each in usable)
+    return sorted(name for name, unit in units if unit and labelled.isdisjoint(unit.recordings))
 
 
 def _bank(settings: UnlabelledSettings, files: Sequence[str]) -> dict[str, Any]:

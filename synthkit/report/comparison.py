@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from synthkit.banks.bank import Bank, gaps_between, merge_intervals
-from synthkit.banks.index import BankFile
-from synthkit.clip import Clip, Event
+from synthkit.clip import Clip
 from synthkit.datasets import Soundscapes
 from synthkit.datasets.event_statistics import EventStatistics, MeasuredEvent, measure_events
-from synthkit.datasets.recordings import Recording, Recordings
+from synthkit.datasets.recordings import Recording, Recordings, bank_recordings
 from synthkit.plan import Seconds
+from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.report.clips import Player, setting_of
 from synthkit.report.page import Component, short
 
@@ -28,34 +27,20 @@ def real_recordings(clips: Soundscapes) -> list[Recording]:
         file
         for settings in clips.recipe.recordings.values()
         if settings.supervision == "strong" and settings.split == clips.split
-        for file in Recordings(settings).for_training().files
+        for file in Recordings(settings, catalog=clips.catalog).for_training().files
     ]
     if not files:
         pools = (pool for scene in clips.recipe.scenes.values() for pool in scene.events if pool.gives_labels)
-        catalog, renames = clips.catalog, {pool.bank: pool.rename for pool in pools}
         files = [
-            _as_recording(file, bank, rename)
-            for name, rename in renames.items()
-            if (bank := catalog.banks[name]).index.annotated
-            for file in bank.probes
-            if bank.settings.split.by in ("shared", "time")
-            or ((unit := catalog.units.get(file)) and unit.split == clips.split)
+            file
+            for name, rename in {pool.bank: pool.rename for pool in pools}.items()
+            if clips.catalog.banks[name].index.annotated
+            for file in bank_recordings(
+                RecordingsSettings(bank=name, split=clips.split, rename=rename), clips.catalog
+            )
         ]
     classes = set(clips.classes)
     return [replace(file, events=tuple(e for e in file.events if e.label in classes)) for file in files]
-
-
-def _as_recording(file: BankFile, bank: Bank, rename: dict[str, str]) -> Recording:
-    info = bank.probes[file].info
-    events, unreviewed = [], gaps_between(bank.reviewed(file), 0, info.duration)
-    for each, row in file.annotations:
-        if each.onset < (offset := min(each.offset, info.duration)):
-            label = bank.index.label_of(row)
-            if each.is_sure:
-                events.append(Event(rename.get(label, label), each.onset, offset, band=each.band))
-            else:
-                unreviewed.append((each.onset, offset))
-    return Recording(file.file, file.path, info, "strong", tuple(events), tuple(merge_intervals(unreviewed)))
 
 
 class Spread(NamedTuple):

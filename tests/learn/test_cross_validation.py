@@ -5,8 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
+import torch
 
 import synthkit as sk
+from synthkit.datasets.leaks import open_recordings
 from synthkit.formats.scores import FrameScores
 from synthkit.learn import first_models, training
 from synthkit.learn.first_models import _first_setup, best_share
@@ -14,6 +17,7 @@ from synthkit.learn.scoring import thinned
 from synthkit.learn.setup import prepare_training
 from synthkit.learn.unlabelled import marked, with_negatives
 from synthkit.postprocessing.tuning import threshold_for_rare_events, tune
+from synthkit.report.comparison import real_recordings
 from tests.tone_recordings import write
 
 SMALL = {"train.network": {"blocks": [{"filters": 8, "stride": [8, 4], "kernel": [8, 4]}], "layers": 0}}
@@ -60,17 +64,21 @@ def used(setup):
             yield file.name, start, start + length
 
 
+def assert_held_out(setup):
+    for fold in setup.folds:
+        spans = list(used(_first_setup(setup, fold)))
+        assert len(spans) > 200 and any(file.events_in(a, b - a) for _, file, a, b in fold.spans)
+        for _, file, start, end in fold.spans:
+            assert not any(name == file.name and a < end - 1e-3 and b > start + 1e-3 for name, a, b in spans)
+
+
 @pytest.mark.parametrize("counts", [(4, 4, 4, 4), (12,), (5,)], ids=["recordings", "one_long", "five_calls"])
 def test_no_fold_trains_on_what_it_is_scored_on(counts):
     for at, count in enumerate(counts):
         record(f"night {'abcd'[at]}", 1.5 * count + 0.5, calls(count, at), at)
     setup = prepare_training(fitted())
     assert len(setup.folds) == (2 if counts == (5,) else 3) and setup.checked_on is None
-    for fold in setup.folds:
-        spans = list(used(_first_setup(setup, fold)))
-        assert len(spans) > 200 and any(file.events_in(a, b - a) for _, file, a, b in fold.spans)
-        for _, file, start, end in fold.spans:
-            assert not any(name == file.name and a < end - 1e-3 and b > start + 1e-3 for name, a, b in spans)
+    assert_held_out(setup)
     everything = list(used(setup))
     for _, file, start, end in setup.held_out["cross_validation"].spans:
         assert any(name == file.name and a < end and b > start for name, a, b in everything)
@@ -83,6 +91,164 @@ def test_a_copy_is_held_out_with_its_original():
         shutil.copy(f"sounds/a.{ending}", f"sounds/z.{ending}")
     held = [{file.name for _, file, _, _ in fold.spans} for fold in prepare_training(fitted()).folds]
     assert any(names >= {"a.wav", "z.wav"} for names in held)
+
+
+def test_the_files_of_one_group_are_cut_like_one_recording():
+    for at in range(3):
+        record(f"site {'abc'[at]}", 6.5, calls(4, at), at)
+    setup = prepare_training(fitted({"banks.sounds.group.pattern": "(site)"}))
+    assert len(setup.folds) == 3
+    assert_held_out(setup)
+
+
+def test_events_that_touch_are_cut_apart():
+    record("a", 9, [(("low", "high")[at % 2], at / 4, (at + 1) / 4) for at in range(36)])
+    setup = prepare_training(fitted())
+    assert len(setup.folds) == 3
+    assert_held_out(setup)
+
+
+def test_a_trimmed_copy_of_the_only_recording_is_held_out_at_the_same_sounds():
+    events = calls(12, 0)
+    record("a", 18.5, events)
+    audio, rate = soundfile.read("sounds/a.wav")
+    audio += np.random.default_rng(1).normal(0, 0.02, len(audio))  # something to know the copy by
+    soundfile.write("sounds/a.wav", audio, rate)
+    soundfile.write("sounds/z.wav", audio[3 * rate :], rate)
+    Path("sounds/z.txt").write_text("".join(f"{a - 3}\t{b - 3}\t{label}\n" for label, a, b in events[2:]))
+    setup = prepare_training(fitted())
+    assert len(setup.folds) == 3
+    for fold in setup.folds:
+        heard = [
+            (a + 3 * (name == "z.wav"), b + 3 * (name == "z.wav"))
+            for name, a, b in used(_first_setup(setup, fold))
+        ]
+        for start, end in ((a, b) for _, file, a, b in fold.spans if file.name == "a.wav"):
+            assert not any(a < end - 0.05 and b > start + 0.05 for a, b in heard)
+
+
+def test_the_only_background_of_another_bank_stays_in_every_fold():
+    for at in range(4):
+        record("abcd"[at], 6.5, calls(4, at), at)
+    record("a wind", 3, [], 9, "places")
+    group = {"pattern": "^(a)?"}
+    setup = prepare_training(
+        fitted({"banks.sounds.group": group, "banks.places.group": group}, backgrounds="places")
+    )
+    assert {file.name for _, file, _, _ in setup.held_out["cross_validation"].spans} == {
+        "b.wav",
+        "c.wav",
+        "d.wav",
+    }
+
+
+def test_other_recordings_of_the_same_audio_stay_out_of_the_first_models():
+    for at in range(3):
+        record("abc"[at], 6.5, calls(4, at), at)
+    record("other", 3, [], 9, "site")
+    more = {"again": {"audio": "sounds", "labels": "sounds"}, "site": {"audio": "site"}}
+    setup = prepare_training(fitted({f"recordings.{name}": own for name, own in more.items()}))
+    assert [list(_first_setup(setup, fold).recipe.recordings) for fold in setup.folds] == [
+        ["real_train", "site"]
+    ] * 3
+
+
+def test_first_models_share_no_weights_even_if_the_module_is_one_object():
+    record("a", 6.5, calls(4, 0))
+    sk.init("sounds", jobs=1)
+    encoder = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 1), _AsFrames())
+    setup = prepare_training(sk.load_recipe("recipe.yaml"), module=lambda *_: encoder)
+    assert set(setup.new_model().parameters()).isdisjoint(setup.new_model().parameters())
+
+
+class _AsFrames(torch.nn.Module):
+    def forward(self, features):
+        return features.mean(2).transpose(1, 2)
+
+
+def test_scores_after_start_from_may_be_training_scores():
+    record("a", 14, calls(9, 0))
+    recipe = fitted({"train.steps": 1, "train.folds": 2})
+    notes = [
+        sk.train(recipe.with_overrides({"train.start_from": earlier}), out, jobs=1).scores[
+            "cross_validation"
+        ]["notes"]
+        for earlier, out in ((None, "first"), ("first", "second"))
+    ]
+    assert ["training scores" in each[-1] for each in notes] == [False, True]
+
+
+def test_unlabelled_audio_is_only_what_has_no_labels_and_can_be_read():
+    for at in range(3):
+        record("abc"[at], 6.5, calls(4, at), at)
+    record("june", 6.5, calls(4, 5), 5)
+    Path("june").mkdir()
+    shutil.move("sounds/june.txt", "june")
+    shutil.copy("sounds/june.wav", "june")
+    write(Path("sounds/new.wav"), 3, [], 6)
+    soundfile.write("sounds/broken.wav", np.r_[np.ones(900) / 9, np.nan], 8000, "FLOAT")
+    test = {"audio": "june", "labels": "june", "split": "test"}
+    assert prepare_training(fitted({"recordings.test": test}, unlabelled="sounds")).unlabelled == ["new.wav"]
+
+
+def test_labelled_files_take_none_of_the_hours_and_a_folder_within_is_no_part_of_the_bank():
+    for at in range(3):
+        record("abc"[at], 6.5, calls(4, at), at)
+    write(Path("sounds/season [1]/new.wav"), 3, [], 6)
+    recipe = fitted(unlabelled="sounds/season [1]")
+    assert [each.file for each in sk.Soundscapes(recipe).catalog.banks["sounds"].probes] == [
+        "a.wav",
+        "b.wav",
+        "c.wav",
+    ]
+    recipe = recipe.with_overrides({"train.unlabelled": {"audio": "sounds", "hours": 1e-4}})
+    assert prepare_training(recipe).unlabelled == ["season [1]/new.wav"]
+
+
+def test_a_dataset_is_refused_once_its_sounds_are_held_out_and_takes_no_unlabelled_audio():
+    for at in range(3):
+        record("abc"[at], 6.5, calls(4, at), at)
+    record("quiet", 3, [], 8, "site")
+    recipe = fitted(unlabelled="site")
+    sk.generate(recipe, "data", jobs=1)
+    with pytest.warns(UserWarning, match="`train.unlabelled` is not used"):
+        assert not prepare_training(recipe, Path("data")).unlabelled
+    later = {
+        "banks.sounds.split": {"pin": {"test": "a.wav"}},
+        "recordings.t": {"bank": "sounds", "split": "test"},
+    }
+    with pytest.raises(
+        sk.SynthkitError, match=r"clips use a\.wav, which the recipe now has in the split 'test'"
+    ):
+        prepare_training(recipe.with_overrides(later), Path("data"))
+
+
+def test_a_stated_test_folder_stays_out_of_training_however_few_the_recordings():
+    Path("sounds").mkdir()
+    record("train/a", 14, calls(9, 0))
+    record("test/b", 6.5, calls(4, 1), 1)
+    setup = prepare_training(fitted())
+    assert {file.name for _, file, _, _ in setup.held_out["test"].spans} == {"test/b.wav"}
+    assert {name for name, _, _ in used(setup)} == {"train/a.wav"} and setup.validate == "cross_validation"
+
+
+def test_real_audio_labels_the_calls_that_where_leaves_out_and_masks_points():
+    write(Path("sounds/a.wav"), 9, events := calls(4, 0))
+    rows = [(*event, "poor" if at == 2 else "good") for at, event in enumerate(events)]
+    rows += [("low", 7, 7, "good"), ("fox", 8.5, 8.6, "poor")]
+    Path("sounds/t.csv").write_text(
+        "path,label,onset,offset,quality\n" + "".join(f"a.wav,{','.join(map(str, row))}\n" for row in rows)
+    )
+    recipe = fitted({"banks.sounds.where": {"quality": "good"}})
+    (file,) = open_recordings(recipe)["real_train"].files
+    assert [(each.label, each.onset, each.offset) for each in file.events] == events
+    assert file.unreviewed == ((6, 8),)
+
+
+def test_the_preview_of_a_first_recipe_shows_the_real_audio():
+    record("a", 6.5, calls(4, 0))
+    assert "a.wav" in sk.preview(fitted(), "page", clips=1, jobs=1).read_text()
+    assert [file.name for file in real_recordings(sk.Soundscapes("recipe.yaml"))] == ["a.wav"]
 
 
 def test_the_only_example_of_a_class_is_never_held_out_or_scored():

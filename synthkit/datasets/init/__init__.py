@@ -76,7 +76,15 @@ class _Trial:
 
 def _divided(first: _Trial, stated: BankData | None, notes: list[str]) -> _Trial:
     """The folder's own division if it works; else the way that leaves the fewest classes short of a split."""
+    sources, trials = first.sources("events"), [first]
+    counts = map(
+        first.catalog.count_recordings, by_key((source.label, source) for source in sources).values()
+    )
+    are_few = first.bank.index.annotated and median(counts) < _ENOUGH_RECORDINGS
     if stated:
+        if are_few and "fractions" in stated:
+            # Cross-validation takes the place of the fifth that would validate.
+            stated = stated | {"fractions": {"train": 1, "test": 0}}
         try:
             parts = stated.get("fractions", stated)
             own = first.changed([split for split in _CLIPS if split in parts], split=YamlBlock(stated))
@@ -86,11 +94,7 @@ def _divided(first: _Trial, stated: BankData | None, notes: list[str]) -> _Trial
         except SettingError as error:
             cause = error.cause
         notes.append(f"The folder's own division is not used: {cause}.")
-    sources, trials = first.sources("events"), [first]
-    counts = map(
-        first.catalog.count_recordings, by_key((source.label, source) for source in sources).values()
-    )
-    if first.bank.index.annotated and median(counts) < _ENOUGH_RECORDINGS:
+    if are_few:
         notes.append(
             "There are few recordings, so all of them train, and cross-validation chooses the thresholds. "
             "For a test score, label other recordings and add them under `recordings` with `split: test`."
@@ -171,7 +175,7 @@ def init(
     if not isinstance(columns or {}, Mapping):
         raise SynthkitError(f"`columns` must be a mapping of names to columns, not {columns!r:.60}")
     mapped = {role: [str(name) for name in as_list(own)] for role, own in (columns or {}).items()}
-    settings, beside = survey.event_settings(folder, files, mapped, spans or reviewed, notes)
+    settings, beside = survey.event_settings(folder, files, mapped, spans or reviewed, given[1:], notes)
     events = _events(settings, workers, notes)
     places = None
     if backgrounds := backgrounds or beside:

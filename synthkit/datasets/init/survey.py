@@ -46,13 +46,22 @@ def event_settings(
     files: list[str],
     columns: dict[str, list[str]],
     reviewed: str | Path | None,
+    apart: Sequence[Path],
     notes: list[str],
 ) -> tuple[BankData, Path | None]:
-    """The bank of events, and any folder of backgrounds beside them, as with Scaper's `background`."""
+    """The bank of events, and any folder of backgrounds beside them, as with Scaper's `background`.
+
+    The folders `apart` have another use, and are left out if they lie in this one.
+    """
+    inner = [each for each in apart if folder in each.parents]
+    prefixes = tuple(dict.fromkeys(f"{each.relative_to(folder).as_posix()}/" for each in inner))
+    files = [file for file in files if not file.startswith(prefixes)]
     found = [match[1] for file in files if (match := _BACKGROUND_FOLDER.match(file))]
     beside = found[0] if 0 < len(found) < len(files) else ""
     backgrounds, exclude = (folder / beside, [f"{glob.escape(beside)}/*"]) if beside else (None, [])
-    labels = _label_settings(folder, files, ColumnMap(columns), notes, [reviewed, backgrounds])
+    labels = _label_settings(folder, files, ColumnMap(columns), notes, [reviewed, backgrounds, *inner])
+    if "table" not in labels:  # which names the bank's files itself
+        exclude += [f"{glob.escape(composed(prefix))}*" for prefix in prefixes]
     # A few files beside the classes' folders would make a class named after the whole collection.
     loose = [file for file in files if "/" not in file]
     in_folders = sum("/" in file and file.partition("/")[0] != beside for file in files)
