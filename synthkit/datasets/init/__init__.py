@@ -299,7 +299,8 @@ def _recipe(
                 for split in splits
             }
         )
-        train["steps"] = _STEPS
+        # Unlabelled audio is much more to learn from, but only for the final model.
+        train.update({"steps": 2 * _STEPS, "first_steps": _STEPS // 3} if unlabelled else {"steps": _STEPS})
         train["tune"] = fit.turn_gap is not None and {"f1": "event"}
         if "validate" not in splits:
             train["folds"] = _FOLDS
