@@ -5,7 +5,8 @@ from types import ModuleType
 from typing import Any
 
 import synthkit
-from synthkit.augment.base import TRANSFORMS, Context, Transform, register
+from synthkit.augment.base import TRANSFORMS, Transform, register
+from synthkit.augment.chain import Context
 from synthkit.augment.codecs import Codec
 from synthkit.augment.compose import ByCopy, Compose, OneOf, SomeOf, Wrap
 from synthkit.augment.distance import Distance

@@ -16,7 +16,7 @@ from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
 
 if TYPE_CHECKING:
-    from synthkit.augment.base import Chain, Context
+    from synthkit.augment.chain import Chain, Context
 
 MOST_CHANNELS = 64
 """More rows than this are a batch, or samples that come before their channels."""

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.erasure import without_erased_by_unknown
 from synthkit.augment.filters import BandPass
 from synthkit.augment.stems import with_residual

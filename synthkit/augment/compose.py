@@ -6,7 +6,8 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from synthkit.augment.base import Combination, Context, Steps, Transform
+from synthkit.augment.base import Combination, Steps, Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.randomness import seeded_globals
 from synthkit.clip import Audio
 from synthkit.distributions import Distribution, Weighted, Within, fixed

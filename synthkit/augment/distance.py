@@ -5,7 +5,8 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.erasure import Gains
 from synthkit.augment.stems import filtered
 from synthkit.clip import Audio, Clip

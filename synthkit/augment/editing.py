@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field, PlainValidator
 from pydantic.json_schema import SkipJsonSchema
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.stems import scaled
 from synthkit.augment.timeline import Piece, fit, rearranged, rotated, summed, window, without_span
 from synthkit.clip import Clip, to_samples

@@ -12,7 +12,8 @@ import numpy as np
 from pydantic import Field, GetPydanticSchema, model_validator
 from pydantic_core import core_schema
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.randomness import seeded_globals
 from synthkit.clip import Audio, to_samples
 from synthkit.distributions import Distribution, as_distribution

@@ -10,7 +10,8 @@ import numpy as np
 import orjson
 from pydantic import BeforeValidator, TypeAdapter
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.erasure import Gains
 from synthkit.augment.filters import Boost, Filter, Frequency, band_controls, octaves
 from synthkit.augment.stems import filtered, with_noise

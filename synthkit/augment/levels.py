@@ -5,7 +5,8 @@ from typing import Annotated
 
 import numpy as np
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.stems import each_stem, scaled, with_residual, without_offset
 from synthkit.clip import Clip, to_gain
 from synthkit.distributions import Distribution, Within, between, fixed

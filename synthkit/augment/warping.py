@@ -7,7 +7,8 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from synthkit.augment.base import Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import Context
 from synthkit.augment.erasure import without_erased
 from synthkit.augment.stems import each_stem, with_residual
 from synthkit.augment.timeline import rescaled

@@ -1,7 +1,8 @@
 """Everything that needs PyTorch. Importing this package does not import Lightning."""
 
 import synthkit.models  # noqa: F401 - first, since it explains a missing `train` extra
-from synthkit.learn.data import Batch, SoundscapeDataset, collate, recipe_datasets
+from synthkit.learn.batches import Batch, collate
+from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.loaders import endless_batches, make_loader
 from synthkit.learn.training import Scores, Trained, TrainingSummary, train
 from synthkit.learn.waveform_augment import WaveformAugment

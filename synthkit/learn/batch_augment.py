@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from synthkit.augment.randomness import process_key
 from synthkit.distributions import Distribution, stable_hash
 from synthkit.errors import SynthkitError
-from synthkit.learn.data import Batch, check_batch
+from synthkit.learn.batches import Batch, check_batch
 from synthkit.learn.waveform_kernels import tensor_on
 from synthkit.recipe import training
 

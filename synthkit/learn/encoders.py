@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from synthkit.errors import SettingError
 from synthkit.learn.batch_augment import Augmented, BatchTransform
-from synthkit.learn.data import Batch, Item, SoundscapeDataset, collate
+from synthkit.learn.batches import Batch, Item, collate
+from synthkit.learn.data import SoundscapeDataset
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.encoders.backbone import EncoderConfig, OwnEncoder
 from synthkit.models.encoders.frontend import EncoderFrontend
@@ -86,7 +88,7 @@ def prepare_encoder(model: Detector, settings: TrainSettings, code: object) -> N
 class _OnSpectrum:
     """Applies an augmentation to the first bands, and not to the embeddings after them."""
 
-    transform: BatchTransform
+    transform: BatchTransform[Any]
     bands: int
     moves_targets = False
 
@@ -96,8 +98,8 @@ class _OnSpectrum:
 
 
 def fitted_transforms(
-    model: Detector, transforms: Sequence[BatchTransform]
-) -> list[BatchTransform | _OnSpectrum]:
+    model: Detector, transforms: Sequence[BatchTransform[Any]]
+) -> list[BatchTransform[Any] | _OnSpectrum]:
     """Embeddings follow mixup and shifts. They have no frequency axis to warp, filter or mask."""
     if not isinstance(model.frontend, EncoderFrontend):
         return list(transforms)

@@ -18,7 +18,8 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from synthkit.datasets.targets import check_whole_numbers
 from synthkit.distributions import random_stream, stable_hash
 from synthkit.errors import SynthkitError
-from synthkit.learn.data import Item, SoundscapeDataset, collate
+from synthkit.learn.batches import Item, collate
+from synthkit.learn.data import SoundscapeDataset
 from synthkit.recipe.schema import MOST_CLIPS
 
 Key = TypeVar("Key")

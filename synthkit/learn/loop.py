@@ -29,7 +29,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.tables import write_csv
 from synthkit.learn.answers import known_targets
 from synthkit.learn.batch_augment import batch_transforms
-from synthkit.learn.data import Batch, Item, collate
+from synthkit.learn.batches import Batch, Item, collate
 from synthkit.learn.encoders import (
     collate_embedded,
     embedded_sources,

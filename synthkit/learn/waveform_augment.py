@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from synthkit import augment
 from synthkit.augment import frames
 from synthkit.augment.arrays import BLANK, MOST_CHANNELS, as_numpy, checked_rate, finite, like
-from synthkit.augment.base import NO_CONTEXT, Chain, Context, Transform
+from synthkit.augment.base import Transform
+from synthkit.augment.chain import NO_CONTEXT, Chain, Context
 from synthkit.augment.editing import WithPartner
 from synthkit.augment.erasure import without_erased
 from synthkit.augment.filters import Filter

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from synthkit import augment
-from synthkit.augment.base import NO_CONTEXT
+from synthkit.augment.chain import NO_CONTEXT
 from synthkit.augment.filters import Filter
 from synthkit.clip import Audio, to_gain, to_samples
 from synthkit.dsp.biquads import Sections, ringing

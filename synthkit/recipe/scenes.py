@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from synthkit.augment import Compose
-from synthkit.augment.base import Chain, Steps
+from synthkit.augment.base import Steps
+from synthkit.augment.chain import Chain
 from synthkit.augment.warping import Semitones, Stretch
 from synthkit.banks.listing import FolderLabel
 from synthkit.banks.settings import BankUse, CooccurringSelection, Role, Selection

@@ -14,7 +14,8 @@ from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_
 from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
-from synthkit.augment.base import Chain, Steps
+from synthkit.augment.base import Steps
+from synthkit.augment.chain import Chain
 from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import MOST_SAMPLES
 from synthkit.distributions import fixed

@@ -10,7 +10,7 @@ import soundfile
 
 import synthkit as sk
 from synthkit import augment as a
-from synthkit.augment.base import Chain
+from synthkit.augment.chain import Chain
 from synthkit.clip import table_events
 from synthkit.datasets.targets import frame_targets, weak_targets
 from testkit.data import real_data
