@@ -14,6 +14,7 @@ from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import AudioInfo, open_audio, read_frames
+from synthkit.plan import BackgroundPlan, EventPlan
 from synthkit.recipe import Recipe
 from synthkit.runtime.workers import Workers
 
@@ -155,7 +156,7 @@ def check_stored_clips(recipe: Recipe, data: Path) -> None:
     }
     clips = Dataset(data).split("train")
     for plan in map(clips.plan, range(0, len(clips), len(clips) // _SAMPLED_PLANS + 1)):
-        for part in (*plan.events, *plan.backgrounds):
+        for part in list[EventPlan | BackgroundPlan]((*plan.events, *plan.backgrounds)):
             if part.source and (found := held_out.get((part.source.bank, part.source.file))):
                 split, spans = found
                 middle = part.source_time + part.source_duration / 2

@@ -31,7 +31,7 @@ _ROUNDING_NOISE = 2.0**-30 / 12
 @lru_cache
 def window(size: int) -> Audio:
     """Vorbis's window. Its squares add up to 1 at half overlap, and it keeps rumble out of the higher bins."""
-    return np.sin(np.pi / 2 * np.sin(np.pi * (np.arange(size) + 0.5) / size) ** 2).astype(np.float32)
+    return np.asarray(np.sin(np.pi / 2 * np.sin(np.pi * (np.arange(size) + 0.5) / size) ** 2), np.float32)
 
 
 @kernel

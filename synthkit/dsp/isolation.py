@@ -6,7 +6,7 @@ averaged in favour of those that let the least noise through: short windows for 
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,8 +93,7 @@ def _mask(power: Cells, noise: Cells) -> Cells:
     present = np.maximum(_step(_mean(limited, 17, 1), 2.0, 3.6), _step(_mean(limited, 1, 17), 1.7, 3.0))
     present = np.maximum(present, _step(_mean(limited, 9, 9), 1.3, 2.0))
     present = np.maximum(_mean(present, 3, 3), np.maximum(present, _step(near, 3.0, 6.0)))
-    mask: Cells = present * (1 - 1 / np.maximum((near + ratio) / 2, 1))
-    return mask
+    return cast(Cells, present * (1 - 1 / np.maximum((near + ratio) / 2, 1)))
 
 
 def _contrast(own: Cells, around: Cells, frames: int) -> Cells:
@@ -118,8 +117,8 @@ def _band_gains(power: Cells, ambience: _Ambience, sample_rate: int, box: Band |
     own, around, noise = (np.add.reduceat(each, edges, axis=-1) for each in (power, *ambience[1:]))
     ratios = [each / ambience.noise for each in (power, ambience.cells)]
     # A whistle stands out in a few bins, and a faint rasp only in the mean of a whole band and a longer time.
-    peaks = (np.maximum.reduceat(_mean(each, min(len(own), 3), 3), edges, axis=1) for each in ratios)
-    views = [(*peaks, 1), (own, around, 4), (own, around, 16)]
+    peaks = [np.maximum.reduceat(_mean(each, min(len(own), 3), 3), edges, axis=1) for each in ratios]
+    views = [(peaks[0], peaks[1], 1), (own, around, 4), (own, around, 16)]
     contrast = np.max([_contrast(*view) for view in views], axis=0)
     if box:
         low, high = (edge * ambience.size / sample_rate for edge in box)
@@ -147,8 +146,9 @@ def _masked(samples: Audio, start: int, end: int, ambience: _Ambience, gains: Ce
     size, hop = ambience.size, ambience.size // _OVERLAP
     starts = np.arange(start - size + hop, end, hop)
     cells = spectra(samples, starts, size)
-    gains = np.interp(np.linspace(0, 1, cells.shape[1]), np.linspace(0, 1, len(gains)), gains)
-    gains = gains.astype(np.float32)
+    gains = np.interp(np.linspace(0, 1, cells.shape[1]), np.linspace(0, 1, len(gains)), gains).astype(
+        np.float32
+    )
     mask = _mask(_power(cells), ambience.noise)
     own = mask[_OVERLAP // 2 - 1 : 1 - _OVERLAP // 2]
     risk = float((own.mean(axis=0) * gains * ambience.noise).sum()) / size**2

@@ -44,7 +44,8 @@ def isolation_players(
     kept = np.zeros_like(recorded)
     if (own := kept[:, start - first : start - first + to_samples(length, rate)]).size:
         own[:] = without_ambience(source).read(event.source_time, own.shape[1], rate)
-    spans = [(event.label, *span) for span in event.calls or [(0, length)] * (event.labelling != "inner")]
+    own_times = event.calls or [(0.0, length)] * (event.labelling != "inner")
+    spans = [(event.label, onset, offset) for onset, offset in own_times]
     before = (start - first) / rate
     labels = [
         Event(name, before + onset, before + min(offset, length))
