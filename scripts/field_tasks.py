@@ -53,6 +53,7 @@ VARIANTS: dict[str, Callable[[Json], Json]] = {
     "no_isolation": lambda recipe: _scenes(recipe, _not_isolated),
     "no_generated_negatives": lambda recipe: _scenes(recipe, _without_generated),
     "no_unlabelled": lambda recipe: {"train.unlabelled": None},
+    "no_band_masks": lambda recipe: {"train.augment": None},
     "usual_frames": lambda recipe: {"train.features": {}},
 }
 """Each gives the changes to the recipe that `init` wrote."""

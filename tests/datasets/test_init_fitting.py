@@ -61,6 +61,16 @@ def test_classes_that_take_turns_are_never_mixed(tmp_path, classes, gap):
     assert scenes["windows"].events[0].count.support[1] == (1 if gap else 2)
 
 
+def test_bands_are_masked_only_if_no_class_could_vanish(tmp_path):
+    assert fitted(tmp_path, 16000, 2000, 0.2, 0.3).train.augment is None
+    audio = soundfile.read(tmp_path / "a.wav")[0]
+    time = np.arange(len(audio)) / 16000
+    bursts = np.random.default_rng(1).normal(0, 0.05, len(audio)) * (time % 0.5 > 0.3) * (time < 6)
+    soundfile.write(tmp_path / "a.wav", audio + bursts, 16000)
+    sk.init(tmp_path, tmp_path / "recipe.yaml", reviewed="all", overwrite=True, jobs=1)
+    assert sk.load_recipe(tmp_path / "recipe.yaml").train.augment.spec_augment
+
+
 def test_short_files_give_short_frames(tmp_path):
     (tmp_path / "chip").mkdir()
     for at in range(5):

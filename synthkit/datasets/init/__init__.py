@@ -302,6 +302,7 @@ def _recipe(
         # Unlabelled audio is much more to learn from, but only for the final model.
         train.update({"steps": 2 * _STEPS, "first_steps": _STEPS // 3} if unlabelled else {"steps": _STEPS})
         train["tune"] = fit.turn_gap is not None and {"f1": "intersection"}
+        train["augment"] = fit.is_broadband and {"filter_augment": {}, "spec_augment": {"time_masks": 0}}
         if "validate" not in splits:
             train["folds"] = _FOLDS
     else:

@@ -25,6 +25,8 @@ _LONGEST_CLIP: Seconds = 60
 _USUAL_WINDOW: Seconds = 0.046
 _CYCLES = 8
 """Of the middle class, in a window."""
+_BROAD = 2 ** (2 / 3)
+"""As a ratio of frequencies: twice the octaves of the narrowest band that is measured."""
 _SOURCES_A_CLASS = 8
 
 
@@ -53,6 +55,8 @@ class Fit:
     phrase_gap: Seconds = 0.5
     turn_gap: Seconds | None = None
     """The shortest usual pause, if the classes take turns and never sound together."""
+    is_broadband: bool = False
+    """Whether every class is too wide for a mask of a few bands to hide it."""
 
     @property
     def window(self) -> Seconds:
@@ -106,6 +110,7 @@ def fit_recordings(measured: EventStatistics, rate: int) -> Fit:
     density = 1 / (length + _quantile(gaps, 0.5)) if take_turns else 1.25 * measured.events_per_second
     return replace(
         fit,
+        is_broadband=len(bands) == len(classes) and all(high > _BROAD * low for low, high in bands),
         count=min(max(math.ceil(density * clip), 6), 24),
         pitch=rounded(min(max(12 * _spread(classes, "frequency"), 0.5), 1)),
         stretch=rounded(min(max(_spread(classes, "length"), 0.1), 0.15)),

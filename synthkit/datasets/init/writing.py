@@ -46,6 +46,7 @@ _COMMENTS = {
     "recordings": "the real audio as it is; `share` is its part of each training batch",
     "features": "in seconds and hertz; an output frame is four hops",
     "tune": "how scores become events; a higher threshold gives fewer false alarms",
+    "augment": "every class is broadband, so masking some bands hides none",
     "folds": "cross-validation chooses the thresholds, and the final model trains on everything",
     "unlabelled": "gives backgrounds and hard negatives, once likely targets are set aside",
 }
