@@ -118,6 +118,11 @@ def write_files_of_single_pages():
     write_recording(Path("site/dawn.flac"), 32, calls)
     Path("site/dawn.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls[:5]))
     Path("heard.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls))
+    for seed, name in enumerate(("labelled/a", "labelled/b", "labelled/c", "season/d"), 1):
+        own = [("low", at + seed / 5, at + seed / 5 + 0.5) for at in (1, 4)]
+        write_recording(Path(f"{name}.wav"), 6 + seed, own, seed=seed)
+        if name.startswith("labelled"):
+            Path(f"{name}.txt").write_text("".join(f"{a}\t{b}\t{label}\n" for label, a, b in own))
     Path("durations.tsv").write_text("filename\tduration\ndawn.wav\t5\n")
 
 
@@ -185,7 +190,11 @@ def run_command(name, *arguments):
     assert "127.0.0.1:" in values.get("--scheduler", "127.0.0.1:"), "add it to SPELLINGS"
     takes = {option.name for option in typer.main.get_command(app).commands[name].params}
     small = [f"--set={each}" for each in SMALL + SMALLER.get(name, []) if "recipe" in takes]
-    if "site.yaml" in arguments:  # one recording fills no other split
+    # A few annotated recordings fill no other split.
+    if any(
+        each.endswith(".yaml") and Path(each).is_file() and "real_train" in Path(each).read_text()
+        for each in arguments
+    ):
         small[:1] = ["--set=splits.train=8"] * bool(small)
     if name == "review":  # labels answer in place of the page
         small = ["--budget=2", f"--answers={'heard.txt' if 'site' in arguments else 'field.tsv'}"]

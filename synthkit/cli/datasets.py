@@ -204,7 +204,7 @@ def convert(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a dataset in the form that another tool loads, without copying audio where that is possible."""
+    """Write a dataset in the form that another tool loads. Audio is not copied where that is possible."""
     done = sk.convert(dataset, out, to=to, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(done)

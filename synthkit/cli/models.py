@@ -194,7 +194,7 @@ def postprocess(
     overwrite: ReplaceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Turn any system's frame scores into events, by bounding boxes or by thresholds."""
+    """Turn any system's frame scores into events. It uses bounding boxes or thresholds."""
     result = sk.postprocess(
         scores,
         out or (None if as_json else sys.stdout),
