@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -83,8 +84,10 @@ class AnswerLog:
         self.answers: dict[int, Answer] = {}
         """Those that stand, by their line."""
         self.by_recording: dict[str, dict[int, Answer]] = {}
-        # What follows the last line break was cut short by a crash, and so was never confirmed to the page.
-        *lines, _ = (self.path.read_bytes() if self.path.exists() else b"").split(b"\n")
+        *lines, rest = (self.path.read_bytes() if self.path.exists() else b"").split(b"\n")
+        # A line that a crash cut short was never confirmed to the page. A whole one has only lost its break.
+        with suppress(orjson.JSONDecodeError):
+            lines += [rest] * bool(orjson.loads(rest))
         self._lines = self._bytes = 0
         for line in lines:
             with taking_apart(Path(f"{self.path}:{self._lines + 1}"), "an answer"):
@@ -102,8 +105,8 @@ class AnswerLog:
     def _append(self, data: object) -> None:
         line = orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY)
         with self.path.open("ab") as file:
-            file.truncate(self._bytes)
-            file.write(line)
+            file.truncate(max(self._bytes - 1, 0))
+            file.write(b"\n" * bool(self._bytes) + line)
             file.flush()
             os.fsync(file.fileno())
         self._take(line)

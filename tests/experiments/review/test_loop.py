@@ -131,7 +131,10 @@ def test_a_line_cut_short_by_a_kill_loses_no_other(trained, tmp_path):
     assert sk.formats.read_labels(tmp_path / "audacity") == labels
     review(trained, tmp_path, budget=1)
     assert answers(tmp_path)[:4] == before and len(answers(tmp_path)) == 5
-    (tmp_path / "answers.jsonl").write_bytes(b"{}\n")
+    (log := tmp_path / "answers.jsonl").write_bytes(log.read_bytes().rstrip())
+    review(trained, tmp_path, budget=1)
+    assert len(answers(tmp_path)) == 6
+    log.write_bytes(b"{}\n")
     with pytest.raises(sk.SynthkitError, match=r"answers\.jsonl:1: not an answer"):
         review(trained, tmp_path)
 
