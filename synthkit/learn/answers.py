@@ -39,6 +39,10 @@ _KEY = ("train", "review")
 _UNKNOWN = "unknown (reviewed)"
 _PASTED, _IN_PLACE = 0.35, 0.2
 """Shares of a batch."""
+_CONFIRMED, _REJECTED = [0, 2], [2, 4]
+"""The fewest and the most of them in a scene."""
+_REJECTED_WEIGHT = 8
+"""In the loss. A rejected sound is short and speaks of one class, yet stands for many false alarms."""
 _FULL_SHARE = 30
 """With fewer answers than this, those shares shrink, so that a handful is not learnt by heart."""
 _CONTEXT = 0.75
@@ -58,10 +62,12 @@ def target_columns(classes: Sequence[str]) -> list[str]:
 
 
 def known_targets(targets: Tensor, classes: int) -> tuple[Tensor, Tensor]:
-    """The classes' own columns, and whether each value is known. Without further columns, all are."""
+    """The classes' own columns, and the weight of each value in the loss, which is 0 where it is unknown."""
     own, marks = targets[..., :classes], targets[..., classes:] > 0
     is_full = ~marks.any(dim=-1, keepdim=True)
-    return own, is_full | (own > 0) | marks[..., :classes] if marks.shape[-1] else is_full
+    if not marks.shape[-1]:
+        return own, is_full
+    return own, (is_full | (own > 0)) + _REJECTED_WEIGHT * (marks[..., :classes] & (own == 0))
 
 
 def checked_answers(recipe: Recipe, classes: Sequence[str]) -> str:
@@ -170,14 +176,15 @@ def _pasting(recipe: Recipe, files: Sequence[Recording], classes: Sequence[str])
     """The scenes that paste single events, with pools of confirmed and of rejected sounds."""
     bank = _bank({each.path: each.events for each in files}, ungroup={"names": "*", "audio": "*"})
     usable = {source.label for source in _catalog(recipe, bank).banks[_BANK].sources["events"]}
-    kinds = [labels for labels in (usable & set(classes), usable - set(classes)) if labels]
+    counts = (usable & set(classes), _CONFIRMED), (usable - set(classes), _REJECTED)
+    kinds = [{"labels": sorted(labels), "count": {"integers": count}} for labels, count in counts if labels]
     scenes = {}
     for name, scene in recipe.scenes.items():
         first = next((pool for pool in scene.events if pool.gives_labels), None)
         if first and first.unit == "event" and scene.weight:
-            like = pasted_like(first) | {"bank": _BANK, "steps": first.steps, "count": {"integers": [1, 3]}}
+            like = pasted_like(first) | {"bank": _BANK, "steps": first.steps}
             scenes[name] = dict(scene) | {
-                "events": [*(like | {"labels": sorted(own)} for own in kinds), *scene.events]
+                "events": [*(like | own for own in kinds), *scene.events]
             }
     if not (scenes and kinds):
         return None

@@ -182,7 +182,7 @@ def test_a_no_leaves_the_other_classes_and_the_context_unknown(trained, tmp_path
         targets, known = known_targets((item := in_place[0, epoch])["targets"], 2)
         assert not targets.any() and not known[:, 1].any()
         loud = item["audio"][0].reshape(len(known), -1).std(dim=1) > 0.012
-        assert loud.sum() >= 9 and (loud != known[:, 0]).sum() <= 2
+        assert loud.sum() >= 9 and (loud != (known[:, 0] > 0)).sum() <= 2
     targets, known = known_targets(torch.cat([pasted[at]["targets"] for at in range(8)]), 2)
     assert known[:, 0].all() and not known[:, 1].all() and known[targets > 0].all()
 
