@@ -21,6 +21,7 @@ from synthkit.datasets.answers import Answer, AnswerLog, Question
 from synthkit.experiments.review.folder import ReviewDir
 from synthkit.experiments.review.stand_in import labels_for, reply
 from synthkit.formats.audio import audio_info
+from synthkit.learn.setup import round_overrides
 from synthkit.recipe.document import parse_assignments
 from synthkit.runtime.files import write_json
 from testkit.data import real_data
@@ -86,6 +87,7 @@ class Trial:
     def without_review(self, name: str, changes: Json) -> Path:
         """A few synthetic clips stand in for validation, and the thresholds chosen on them are replaced."""
         steps = _ROUNDS * self.options.round_steps
+        changes |= round_overrides(self.recipe.train)
         changes |= {"train.start_from": self.start(), "train.steps": steps, "train.check_every": steps}
         changes |= {"train.folds": 0, "splits.validate": 16, "banks.sounds.split": "shared"}
         model = sk.learn.load_model(self.train(self.folder / f"{name}-tuned", changes))
@@ -157,12 +159,12 @@ class Trial:
             "all": lambda: self.scores(self.all_answers()),
             "review": lambda: self.scores(self.rounds("review", budget)),
             "random": lambda: self.scores(self.random_spans()),
-            "none": lambda: self.scores(self.without_review("none", {})),
-            "fifth": lambda: self.scores(self.rounds("fifth", budget // 5)),
             "precision-first": lambda: self.precision("precision-first", self.start(), None),
             "precision-review": lambda: self.precision(
                 "precision-review", self.rounds("review", budget), reviewed
             ),
+            "none": lambda: self.scores(self.without_review("none", {})),
+            "fifth": lambda: self.scores(self.rounds("fifth", budget // 5)),
         }
 
 

@@ -183,9 +183,7 @@ def _pasting(recipe: Recipe, files: Sequence[Recording], classes: Sequence[str])
         first = next((pool for pool in scene.events if pool.gives_labels), None)
         if first and first.unit == "event" and scene.weight:
             like = pasted_like(first) | {"bank": _BANK, "steps": first.steps}
-            scenes[name] = dict(scene) | {
-                "events": [*(like | own for own in kinds), *scene.events]
-            }
+            scenes[name] = dict(scene) | {"events": [*(like | own for own in kinds), *scene.events]}
     if not (scenes and kinds):
         return None
     # The other scenes stay, never to be drawn, so that the banks are divided as before.

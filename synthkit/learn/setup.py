@@ -144,7 +144,7 @@ def prepare_training(
     """`data` is a generated dataset that takes the place of the recipe's clips."""
     recipe.refuse_mistakes()
     if recipe.train.is_round:
-        recipe = recipe.with_overrides({"train.steps": min(recipe.train.steps, recipe.train.round_steps)})
+        recipe = recipe.with_overrides(round_overrides(recipe.train))
     settings = recipe.train
     with recipe.locating_errors():
         if settings.module and module is None:
@@ -187,6 +187,12 @@ def prepare_training(
     checked_on = None if validate in (CROSS_VALIDATION, TRAIN_SYNTHETIC) else held_out[validate]
     rest = identity, data, validate, checked_on, folds, list(unlabelled)
     return TrainingSetup(recipe, config, module, frontend, sources, has_teacher, held_out, *rest)
+
+
+def round_overrides(settings: TrainSettings) -> dict[str, float]:
+    """At the full learning rate, a short training would unsettle more than it teaches."""
+    rate = settings.learning_rate or preset(settings.model).learning_rate / 3
+    return {"train.steps": min(settings.steps, settings.round_steps), "train.learning_rate": rate}
 
 
 def with_recipe(setup: TrainingSetup, recipe: Recipe, data: Path | None) -> TrainingSetup:

@@ -389,7 +389,8 @@ class TrainSettings(Settings):
     review: OneOrMore[PathSetting] = ()
     """Folders of `synthkit review`. Their confirmed and rejected sounds join the training."""
     round_steps: int = Field(default=400, ge=1, le=100_000_000)
-    """The most optimiser steps if both `review` and `start_from` are given. No first models are trained then."""
+    """The most optimiser steps if both `review` and `start_from` are given. Such a round trains no first models,
+    and by default has a third of the preset's learning rate."""
     check_every: int | None = Field(default=None, ge=1)
     """Steps between validations and checkpoints. Default: an eighth of the steps, from 50 to 1,000."""
     patience: int = Field(default=6, ge=0)
