@@ -73,7 +73,9 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
     least = _LEAST_THRESHOLD if predictions else 0.0
     if predictions and peaks is not None:
         references = [known.events for known in predictions.labels]
-        least = max(least, threshold_for_rare_events(predictions.scores, references, peaks))
+        rare = threshold_for_rare_events(predictions.scores, references, peaks)
+        # The final model learns from that audio and gives it lower scores, so half the log-odds are kept.
+        least = max(least, round(20 / (1 + (1 / rare - 1) ** 0.5)) / 20)
     steps, seconds = sum(int(log[-1]["step"]) for log in logs), sum(log[-1]["seconds"] for log in logs)
     return FirstModels(final, predictions, steps, seconds, least)
 
