@@ -36,8 +36,8 @@ __all__ = ["Draft", "init"]
 
 _CLIPS = {"train": 1200, "validate": 300, "test": 300}
 _RECIPES = (".yaml", ".yml")
-_STEPS, _FOLDS = 750, 3
-"""For annotated recordings. Fewer steps than the default, since the first models take as long again."""
+_STEPS, _FOLDS = (250, 750), 3
+"""For annotated recordings: the fewest and the most steps. The first models take as long as the most."""
 _LEAST_THRESHOLD = 0.7
 """For thresholds from synthetic clips, which have far more events than real audio and fewer unfamiliar sounds."""
 _ENOUGH_RECORDINGS = 20
@@ -299,8 +299,9 @@ def _recipe(
                 for split in splits
             }
         )
-        # Unlabelled audio is much more to learn from, but only for the final model.
-        train.update({"steps": 2 * _STEPS, "first_steps": _STEPS // 3} if unlabelled else {"steps": _STEPS})
+        # A model learns a few events by heart if it trains for long. Unlabelled audio is much more to learn from.
+        steps = min(max(50 * round(1.5 * len(measured.events) ** 0.5), _STEPS[0]), _STEPS[1])
+        train.update(steps=steps * (2 if unlabelled else 1), first_steps=_STEPS[0])
         train["tune"] = fit.turn_gap is not None and {"f1": "intersection"}
         train["augment"] = fit.is_broadband and {"filter_augment": {}, "spec_augment": {"time_masks": 0}}
         if "validate" not in splits:
