@@ -23,7 +23,10 @@ def test_help_has_defaults_and_descriptions():
     assert "semitones: Above 0 is higher." in text and "Uniform(uniform=(-2.0, 2.0))" in text
     assert "**data" not in text and text.index("Args:") < text.index("Example:")
     assert list(inspect.signature(a.OneOf).bind([a.Gain()]).arguments) == ["steps"]
-    assert list(inspect.signature(a.Gain()).parameters) == ["clip", "rng", "context"]
+    assert list(inspect.signature(a.Gain()).parameters) == [
+        *("samples", "rng", "context"),
+        *("sample_rate", "events", "targets", "hop", "classes"),
+    ]
 
 
 @pytest.mark.parametrize(

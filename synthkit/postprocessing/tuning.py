@@ -89,7 +89,7 @@ def tune(
         >>> scores = sk.metrics.FrameScores.regular(np.tile([0, 0.3, 0.3, 0], 9)[:, None], 1.0, ["dog"])
         >>> truth = [sk.Event("dog", at, at + 2) for at in range(1, 36, 4)]
         >>> sk.postprocessing.tune([scores], [truth])["dog"].threshold
-        0.25
+        0.2
     """
     classes = shared_classes(scores)
     if len(references) != len(scores):
