@@ -11,6 +11,8 @@ banks:
     where: {}
     include: []
     exclude: []
+    avoid: {}
+    phrase_gap: 0.5
     unusable: error
     overlaps: skip
     ungroup: {}
@@ -29,6 +31,8 @@ banks:
     where: {}
     include: []
     exclude: []
+    avoid: {}
+    phrase_gap: 0.5
     unusable: error
     overlaps: skip
     ungroup: {}
@@ -46,9 +50,11 @@ scenes:
     - bank: places
       where: {}
       loudness: -40.0
+      fill: loop
     events:
     - bank: sounds
       where: {}
+      unit: event
       rename: {}
       count: 2.0
       duration: 0.4
@@ -56,6 +62,7 @@ scenes:
       excerpt: anywhere
       overhang: false
       snr_by: loudness
+      isolate: false
       pitch:
         uniform: [-2.0, 2.0]
       stretch: 1.0
@@ -102,6 +109,9 @@ train:
   mean_teacher: 2.0
   scene_weight: 0.05
   tune: {f1: segment}
+  folds: 0
+  review: []
+  round_steps: 400
   patience: 6
   accelerator: auto
   devices: 1
