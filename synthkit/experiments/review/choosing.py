@@ -11,7 +11,10 @@ from numpy.typing import NDArray
 from synthkit.experiments.review.scanning import Rows
 from synthkit.plan import Seconds
 
-OPEN, YES, NO, UNSURE = 0, 1, 2, 3
+OPEN = 0
+YES = 1
+NO = 2
+UNSURE = 3
 """What is known of a candidate."""
 Outcomes = NDArray[np.int8]
 Indices = NDArray[np.int64]
