@@ -93,6 +93,14 @@ class Environment:
         command = "synthkit", "review", "out/model", "out/data/audio/test", "-o", "answers", "--budget", "0"
         require("left" in json.loads(self.run(*command, "--json").stdout), "review")
 
+    def trains_on_whisper(self):
+        settings = "--set", "train.encoder={transformers: openai/whisper-tiny}", "--set", "train.steps=2"
+        self.run("synthkit", "train", *SMALL, *settings, "-o", "whisper")
+        require((self.folder / "whisper/model.json").exists(), "transformers")
+
+    def has_onnx_runtime(self):
+        self.run("python", "-c", "import onnxruntime; assert onnxruntime.get_available_providers()")
+
     def exports(self):
         self.run("synthkit", "export", "out/model", "-o", "model.onnx")
         self.run("python", "-c", "import onnx; onnx.checker.check_model('model.onnx')")
@@ -154,6 +162,8 @@ EXTRAS = {
     "cluster": Environment.uses_a_cluster,
     "train": Environment.trains,
     "review": Environment.reviews,
+    "transformers": Environment.trains_on_whisper,
+    "onnx": Environment.has_onnx_runtime,
     "export": Environment.exports,
 }
 
@@ -163,7 +173,7 @@ def with_oldest_dependencies(options, folder):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     offered = project["optional-dependencies"]
     require(offered.keys() - {"dev"} == EXTRAS.keys(), "every extra has a check")
-    extras = [name for name in EXTRAS if not (options.no_train and name in ("train", "review", "export"))]
+    extras = list(EXTRAS)[: list(EXTRAS).index("train")] if options.no_train else list(EXTRAS)
     needed = [*project["dependencies"], *(each for name in extras for each in offered[name])]
     oldest = [each.replace(">=", "==") for each in needed if not each.startswith(NAME)]
     # Without constraints.txt, which holds PyTorch at a newer version.
