@@ -37,7 +37,8 @@ function remembered(key, make) {
   return value;
 }
 
-const speaker = new AudioContext();
+const decoder = new OfflineAudioContext(1, 1, 48000);
+let speaker = null;
 const slowdownOf = (shown) => slowdown ?? shown.slowdown;
 const picture = (shown) => remembered(`picture ${shown.view}`, () =>
   Object.assign(new Image(), { src: address(`picture/${shown.view}`), alt: "Spectrogram" }));
@@ -45,7 +46,7 @@ const picture = (shown) => remembered(`picture ${shown.view}`, () =>
 function sound(shown) {
   const key = `sound ${shown.view} ${slowdownOf(shown)}`;
   return remembered(key, () => ask(`sound/${shown.view}`, { slowdown: slowdownOf(shown) })
-    .then(async (response) => speaker.decodeAudioData(await response.arrayBuffer()))
+    .then(async (response) => decoder.decodeAudioData(await response.arrayBuffer()))
     .catch((error) => { media.delete(key); complain(error.message); }));
 }
 
@@ -56,6 +57,9 @@ function silence() {
 
 async function play(shown, from, to) {
   silence();
+  // A browser lets a page sound only after a key or a click.
+  if (!navigator.userActivation.hasBeenActive) return;
+  speaker ??= new AudioContext();
   const own = playing = {}, slow = slowdownOf(shown), buffer = await sound(shown);
   if (playing !== own || !buffer) return;
   const margin = 0.15 / slow, start = Math.max(from - margin, shown.start), end = Math.min(to + margin, shown.end);
@@ -225,7 +229,6 @@ const actions = {
 };
 
 function act(key) {
-  speaker.resume();  // A browser lets a page sound only after a key or a click.
   if (!busy) (always[key] ?? (card && actions[key]))?.();
 }
 
