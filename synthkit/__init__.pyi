@@ -40,5 +40,6 @@ from .recipe.json_schema import schema as schema
 from .report.clips import clip_html as clip_html
 from .report.clips import plot_clip as plot_clip
 from .report.preview import preview as preview
+from .spatial import Direction as Direction
 
 __version__: str

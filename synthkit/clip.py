@@ -11,11 +11,12 @@ from operator import not_
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 import synthkit
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Band, Decibels, Plan, Seconds, Step
+from synthkit.spatial import Direction, Floats, MicrophoneArray, checked_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,8 +60,9 @@ class Event:
         remaining: The share of the sound's power that filters have left, so that their losses add up.
         band: The lowest and highest frequency in hertz, if the label is a box. It moves with pitch, and tells
             which filters erase the sound.
-        attributes: Anything else that is known of it, such as a `score` or a direction, as JSON types.
+        attributes: Anything else that is known of it, such as a `score`, as JSON types.
             Transforms and merging carry them along.
+        direction: Where its sound comes from, in spatial audio. Transforms carry it along.
 
     Raises:
         SynthkitError: If the times, the weight or the band are out of range, or the attributes are no mapping.
@@ -83,6 +85,9 @@ class Event:
     attributes: Mapping[str, Any] = field(
         default_factory=dict, compare=False, repr=False, metadata={"exclude_if": not_}
     )
+    direction: Direction | None = field(
+        default=None, compare=False, repr=False, metadata={"exclude_if": not_}
+    )
 
     def __post_init__(self) -> None:
         if not 0 <= self.onset < self.offset < math.inf:
@@ -98,16 +103,42 @@ class Event:
             raise SynthkitError(
                 f"event {self.label!r} has attributes that are no mapping: {self.attributes!r}"
             )
+        if self.direction is not None and not isinstance(self.direction, Direction):
+            object.__setattr__(self, "direction", _as_direction(self.label, self.direction))
 
     def moved(self, onset: Seconds, offset: Seconds) -> "Event":
-        """The same event at other times."""
+        """The same event at other times. A moving source takes the same path in the new time."""
         rest = self.weight, self.origin, self.layer, self.remaining, self.band, self.attributes
-        return Event(self.label, onset, offset, *rest)
+        return Event(self.label, onset, offset, *rest, self.direction)
+
+    def part(self, first: Seconds, last: Seconds, onset: Seconds, offset: Seconds) -> "Event":
+        """What it has from `first` to `last`, at new times. It is reversed if `last` is the earlier one."""
+        moved, length = self.moved(onset, offset), self.offset - self.onset
+        if self.direction is None:
+            return moved
+        shares = (first - self.onset) / length, (last - self.onset) / length
+        return replace(moved, direction=self.direction.part(*shares))
+
+    def direction_at(self, times: ArrayLike) -> Floats:
+        """Azimuth, elevation and distance at seconds from the clip's start, shaped (..., 3). NaN is unknown."""
+        shares = (np.asarray(times, np.float64) - self.onset) / (self.offset - self.onset)
+        return self.direction.at(shares) if self.direction else np.full((*shares.shape, 3), np.nan)
 
     def to_data(self) -> dict[str, Any]:
-        """As it is stored in JSON, and read by `Event(**data)`. Without attributes, that key is left out."""
-        data = {name: getattr(self, name) for name in self.__slots__ if name != "attributes"}
-        return data | {"attributes": dict(self.attributes)} if self.attributes else data
+        """As it is stored in JSON, and read by `Event(**data)`. Empty attributes and no direction are left out."""
+        data = {name: getattr(self, name) for name in self.__slots__[:-2]}
+        if self.attributes:
+            data["attributes"] = dict(self.attributes)
+        return data | {"direction": self.direction.to_data()} if self.direction else data
+
+
+def _as_direction(label: str, stored: Any) -> Direction:
+    try:
+        return Direction(**stored)
+    except TypeError:
+        raise SynthkitError(
+            f"event {label!r} needs a Direction(azimuth, elevation), not {stored!r:.80}"
+        ) from None
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -166,6 +197,8 @@ class Clip:
     """How many events were dropped because pitch, resampling or a filter left nothing of them."""
     plan: Plan | None = field(default=None, repr=False)
     """What was rendered: the clip's plan, less the events that rendering erased."""
+    array: MicrophoneArray | None = field(default=None, repr=False, kw_only=True)
+    """What recorded spatial audio, as a recipe's `audio.array` gives it. Transforms then keep the spatial image."""
 
     def __post_init__(self) -> None:
         audio = np.atleast_2d(self.audio)
@@ -184,6 +217,8 @@ class Clip:
             raise NotFiniteError("the audio holds NaN or infinite samples")
         if self.supervision not in get_args(Supervision):
             raise SynthkitError(unknown("supervision", self.supervision, get_args(Supervision)))
+        if self.array is not None:
+            object.__setattr__(self, "array", checked_array(self.array, self.channels))
         events, duration = [], self.duration
         for event in self.events:
             if not isinstance(event, Event):
@@ -196,7 +231,8 @@ class Clip:
                     f"clip of {duration:g} s; check the sample rate, and that times are in seconds"
                 )
             elif event.onset < duration:
-                events.append(event if event.offset <= duration else replace(event, offset=duration))
+                kept = event.onset, duration
+                events.append(event if event.offset <= duration else event.part(*kept, *kept))
         object.__setattr__(self, "events", events)
 
     def changed(self, **fields: Any) -> "Clip":

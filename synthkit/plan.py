@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
+from operator import not_
 from typing import Any, Literal
+
+from synthkit.spatial import MicrophoneArray
 
 Seconds = float
 Decibels = float
@@ -175,6 +178,7 @@ class Plan:
     steps: tuple[Step, ...] = ()
     unplaced: int = 0
     """How many drawn events did not fit the clip, or had no source."""
+    array: MicrophoneArray | None = field(default=None, metadata={"exclude_if": not_})
 
     @property
     def id(self) -> str:

@@ -181,7 +181,17 @@ class StoredClips(SyntheticClips):
         record, (audio, rate) = self._record(index), self._audio(self.checked(index))
         plan, events = plan_in(record), [Event(**label) for label in record["labels"]]
         scene, gain, erased = self.scene_plan(plan).scene, record["gain"], record["erased"]
-        clip = Clip(audio, rate, events, scene, steps=plan.steps, gain=gain, erased=erased, plan=plan)
+        clip = Clip(
+            audio,
+            rate,
+            events,
+            scene,
+            steps=plan.steps,
+            gain=gain,
+            erased=erased,
+            plan=plan,
+            array=plan.array,
+        )
         if not self._stems:
             return clip
         end = sum(self._places[2 * plan.index : 2 * plan.index + 2])

@@ -4,13 +4,21 @@ import io
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PrivateAttr, ValidationError, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from ruamel.yaml import YAML
 
 from synthkit.augment import Compose
@@ -28,13 +36,21 @@ from synthkit.recipe.recordings import RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.split_names import respelled
 from synthkit.recipe.training import TrainSettings
-from synthkit.settings import ALL_MISTAKES, BadKeyError, Name, OneOrMore, Settings, mistakes_in
+from synthkit.settings import ALL_MISTAKES, REMOVED, BadKeyError, Name, OneOrMore, Settings, mistakes_in
+from synthkit.spatial import MicrophoneArray, channels_of, checked_array
 
 MOST_CLIPS = 100_000_000
 _MISTAKES_SHOWN = 20
 _DEFAULT_SPLITS = {"train": 600, "validate": 200, "test": 200}
 _SPLIT_NAME = re.compile(r"\w[\w.-]{0,63}")
 _TABLE_SUFFIXES = ("_weak", "_durations", "_scenes", "_offsets")
+
+
+def _as_array(value: Any) -> MicrophoneArray:
+    try:
+        return checked_array(str(value) if isinstance(value, str) else value)
+    except SynthkitError as error:
+        raise ValueError(str(error)) from None
 
 
 class AudioSettings(Settings):
@@ -45,7 +61,27 @@ class AudioSettings(Settings):
     duration: ClipDuration = fixed(10)
     """Seconds in each clip."""
     channels: Annotated[int, Field(ge=1, le=64)] = 1
-    """Without a room, events are the same in every channel."""
+    """An `array` sets it. Without a room or an array, events are the same in every channel."""
+    array: Annotated[MicrophoneArray, BeforeValidator(_as_array)] | None = None
+    """Makes spatial audio, with direction labels: `foa` (first-order ambisonics, ACN and SN3D), `tetra` (DCASE's
+    four microphones), `stereo` (DCASE 2025's W + Y and W - Y), `binaural` (which needs measured responses), or
+    omnidirectional microphones as a list of `[x, y, z]` in metres: ahead, to the left and up."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_its_arrays_channels(cls, data: Any) -> Any:
+        if isinstance(data, dict) and data.get("channels", REMOVED) == REMOVED:
+            with suppress(SynthkitError):  # there is no array, or its own validator reports it
+                return {**data, "channels": channels_of(checked_array(data.get("array")))}
+        return data
+
+    @model_validator(mode="after")
+    def _channels_agree(self) -> Self:
+        if self.array and (own := channels_of(self.array)) != self.channels:
+            raise BadKeyError(
+                "channels", f"the array has {own} channels, not {self.channels}; leave this key out"
+            )
+        return self
 
 
 class AugmentSettings(Settings):

@@ -234,6 +234,7 @@ class Planner:
             events=tuple(events),
             room=room,
             unplaced=wanted - len(events),
+            array=audio.array,
         )
 
     def _outline(self, streams: Streams) -> tuple[ScenePlanner, int, bool]:

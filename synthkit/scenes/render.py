@@ -227,7 +227,9 @@ def _mixed(
     labels.sort(key=lambda label: label.onset)
     erased = len(plan.events) - len(placed)
     rendered = replace(plan, events=tuple(placed)) if erased else plan
-    return Clip(mix, rate, labels, plan.scene, stems=kept, gain=scale, erased=erased, plan=rendered)
+    return Clip(
+        mix, rate, labels, plan.scene, stems=kept, gain=scale, erased=erased, plan=rendered, array=plan.array
+    )
 
 
 _ROUNDING = 1e-9

@@ -103,7 +103,7 @@ def label_files(
     record = {
         "format_version": FORMAT_VERSION,
         "id": plan.id,
-        **{name: getattr(plan, name) for name in plan.__slots__},
+        **{name: getattr(plan, name) for name in plan.__slots__ if name != "array" or plan.array},
         "gain": clip.gain,
         "erased": clip.erased,
         "labels": [event.to_data() for event in clip.events],
