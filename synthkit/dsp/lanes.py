@@ -125,9 +125,31 @@ def picking(order: list[int]) -> Callable[..., Any]:
 
 evens = picking(list(range(0, 2 * WIDTH, 2)))
 odds = picking(list(range(1, 2 * WIDTH, 2)))
-_ZIPPED = [lane + half for lane in range(WIDTH) for half in (0, WIDTH)]
-zip_low = picking(_ZIPPED[:WIDTH])
-zip_high = picking(_ZIPPED[WIDTH:])
+
+
+def transposing(unit: int) -> Callable[..., Any]:
+    """An operation on four pairs of values. It transposes squares of 4 by 4 items of `unit` lanes, which is 1 or 4.
+
+    Each of the four is a row, and the pairs' first and second values are transposed separately.
+    """
+    lanes = np.arange(2 * WIDTH).reshape(2, -1, 2, 2, unit)
+    # Two rounds of zipping, which every CPU has instructions for.
+    zips = [lanes[:, :, half].transpose(1, 2, 0, 3).ravel().tolist() for half in (0, 1)]
+    orders = [ir.Constant(ir.VectorType(_INDEX, WIDTH), order) for order in zips]
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        square = values[0]
+        for part in range(2):
+            rows = [builder.extract_value(square, [row, part]) for row in range(4)]
+            for _ in range(2):
+                rows = [
+                    builder.shuffle_vector(rows[at], rows[at + 2], each) for at in (0, 1) for each in orders
+                ]
+            for row in range(4):
+                square = builder.insert_value(square, rows[row], [row, part])
+        return square
+
+    return _operation(lambda _, square: (square(square), emit))
 
 
 def _define(python_operator: Any, instruction: Callable[[Any, Any, Any], Any]) -> None:
