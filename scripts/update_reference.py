@@ -15,11 +15,12 @@ DEFINITIONS = SCHEMA["$defs"]
 INTRODUCTION = """\
 # Recipe reference
 
-Every key of a recipe, every [distribution](#distributions) and every [transform](#transforms).
+This page lists every key of a recipe, every [distribution](#distributions) and every [transform](#transforms).
+If you are new to recipes, read [the guide](recipes.md) first.
 `python scripts/update_reference.py` writes this page from the code.
 
-A **value** is a number or a distribution, and every draw from it must lie in its range. A number with no unit is a
-count, a share, a weight or a factor. Paths are relative to the recipe that names them.
+A key that takes a **value** accepts a number or a distribution, and every draw must lie in the given range.
+A number with no unit is a count, a share, a weight or a factor. Paths are relative to the recipe file that names them.
 """
 WORDS = {"integer": "whole number", "string": "text", "boolean": "true or false"}
 BOUNDS = {
@@ -95,9 +96,10 @@ def title(name):
 
 
 def prose(node):
-    """A key that says nothing itself takes the description of its section."""
+    """A key that says nothing itself takes the first paragraph of its section's description."""
     name = node.get("anyOf", [node])[0].get("$ref", "").rpartition("/")[2]
-    return " ".join((node.get("description") or DEFINITIONS.get(name, {}).get("description", "")).split())
+    summary = DEFINITIONS.get(name, {}).get("description", "").partition("\n\n")[0]
+    return " ".join((node.get("description") or summary).split())
 
 
 def table(header, rows):
@@ -115,7 +117,7 @@ def unit(key, taken, meaning):
 
 def default(node):
     if "default" not in node:
-        return "those of its keys"
+        return "see its keys"
     if node["default"] in (None, [], {}):
         return "none"
     return "`" + re.sub(r'"|\.0\b', "", json.dumps(node["default"])) + "`"
@@ -140,7 +142,9 @@ def linked_sections(names, done):
         if name not in done:
             done.add(name)
             node, linked = DEFINITIONS[name], []
-            yield section(title(name), prose(node), node["properties"], node.get("x-required", ()), linked)
+            summary, _, details = node.get("description", "").partition("\n\n")
+            keys = section(title(name), summary, node["properties"], node.get("x-required", ()), linked)
+            yield f"{keys}\n{details}\n" if details else keys
             yield from linked_sections(linked, done)
 
 

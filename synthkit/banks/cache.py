@@ -110,6 +110,20 @@ def cache(*, clear: bool = False) -> CacheUsage:
 
     The environment variable `SYNTHKIT_CACHE` sets its place, and `SYNTHKIT_CACHE_GB` its limit.
 
+    It holds the scans of the banks' files, decoded audio, room responses and embeddings. Any number of runs may
+    share it, and a scan that was stopped continues. Every entry is verified before use, and made again if it is
+    damaged. A changed source is noticed by its size and its times of change.
+
+    Audio is decoded when a clip first needs it, a minute at a time, into files that all workers share. A sample
+    takes 4 bytes, so an hour of mono audio at 44.1 kHz takes 635 MB. In a bank of up to 100 MB, the scan keeps what
+    it decoded of short FLAC, Ogg and MP3 files, at their own rate and with all their channels. Regions and decoys
+    are read by seeking, so the rest of their recording is not decoded.
+
+    The limit covers decoded audio, room responses and embeddings, and the least recently used are removed first.
+    Scans take about 0.4 MB for an hour of audio, and are not removed. If the home folder is read-only, the cache is
+    `synthkit-cache-UID` in the temporary folder. Compiled code goes there too if the installation is also
+    read-only.
+
     Args:
         clear: Whether to empty it first. Your banks and datasets stay.
 

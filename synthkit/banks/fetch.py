@@ -42,6 +42,15 @@ def fetch(
 
     It goes into `$SYNTHKIT_DATA`, by default the user's data folder. Calling it again resumes or repairs it.
 
+    If the connection is lost, or the server is silent for 30 seconds, the download is retried from where it
+    stopped. Requests have the User-Agent `synthkit/VERSION`. A download with the wrong checksum is deleted. An
+    archive needs disk space for itself and its contents, and is deleted after unpacking. It is refused if it holds
+    a link, a device or a path outside its folder, or if it unpacks to more than 1,000 times its size.
+
+    Nothing is written into a folder that is given as `source`. Each of its files is verified if the manifest has
+    its checksum. UrbanSound8K has a checksum only for its archive, so a folder of it is only checked for missing
+    files.
+
     Args:
         manifest: `esc10`, `urbansound8k`, or the file of a manifest.
         source: A copy to use instead of downloading: the bank's archive, or a folder, which is used in place.

@@ -246,6 +246,19 @@ def manifest(
 ) -> WrittenManifest | Comparison:
     """Write a bank's manifest, or verify the bank against one. Give either `out` or `verify`.
 
+    A manifest is a JSON file with these keys. It has either `files` or `archive`.
+
+    - `format`: 1. A higher number is refused.
+    - `name`: letters, digits, `_`, `.` and `-`.
+    - `licence`, `credit`: shown by `fetch`. They fill `licence` and `author` in rows that have none.
+    - `files[].path`, `.checksum`: the path relative to the bank's folder, and `sha256:DIGITS` or `md5:DIGITS`.
+    - `files[].url`: HTTP or HTTPS. If every file has one, the bank can be downloaded.
+    - `files[].rows`: the file's rows in the bank's table. A clip has one, and a file with regions has several.
+    - `archive.url`, `.checksum`, `.megabytes`: a tar or zip file, and its approximate size.
+    - `archive.folder`, `.table`: the bank's folder in the archive, and its table in that folder.
+    - `archive.columns`: a template for each column of the bank's table, in which `{name}` is a cell of the
+      archive's table.
+
     Args:
         folder: A folder of sounds.
         out: The manifest to write, which must not exist.

@@ -68,6 +68,28 @@ def augment_files(
 
     Each recording keeps its own rate and channels. A run that was stopped goes on when it is called again.
 
+    Each recording is held in memory whole, and its DC offset is removed. A stretched recording keeps all its sound.
+    The random draws depend on the seed and the recording's name, and not on the number of workers. A recording that
+    is mixed into another is first given that one's rate, channels and length. Banks of noise or rooms are used
+    whole, unless the recipe has `splits` or `scenes`: then only their part for `train` is used, or for the first of
+    `augment.splits`. `augment.json` lists the files that were written, and only those are ever replaced.
+
+    In `annotations/NAME.txt`, overlapping labels of one class are merged. `annotations/NAME.jams` keeps each label,
+    with its mixup weight. If the input has weights or unknown spans, the `.txt` files and `metadata/labels.tsv` get
+    a last column, `weight`, with a number or `UNK`, and JAMS has it as the confidence. Such soft labels are not
+    merged, and `metadata/weak.tsv` lists the classes that reach 0.5. A point label becomes an event of 1 ms. Other
+    columns, such as Raven's frequencies, are not kept. `metadata/durations.tsv` has the durations, and
+    `metadata/steps.jsonl` has each file's recording, scene, drawn values, mixing partners and gain.
+
+    A recording's own JAMS file keeps its annotations, their order and its metadata. Its first `tag_*` or
+    `segment_*` annotation holds the events. If it has none, or the events came from another file, a `tag_open`
+    annotation is put first. A recording that is mixed in brings only its events. The annotations change as follows:
+
+    - All times follow every stretch, shift, crop and splice, and `tempo` follows the stretch.
+    - `pitch_hz`, `pitch_midi`, `pitch_contour`, `note_hz` and `note_midi` follow the pitch.
+    - `chord`, `chord_harte`, `chord_roman`, `key_mode` and `pitch_class` move by the nearest whole number of
+      semitones. muda estimates the tuning to decide this instead.
+
     Args:
         recipe: A `Recipe`, or anything that `load_recipe` takes. It must have `augment.steps`.
         audio: A recording, or a folder of them.

@@ -53,6 +53,44 @@ def generate(
 ) -> Summary:
     """Render a recipe's clips and labels into a dataset. Call it again to resume, or to add clips.
 
+    A folder that already holds this dataset is finished if it was interrupted, and extended if it has fewer clips.
+    If it is complete, the ends of each file are read, and any that is missing, empty or cut short is an error. A
+    folder that holds another dataset is refused, with the settings that differ. `overwrite` removes the files that
+    have the old dataset's names, including your edits to them. If another file is where the new dataset needs one,
+    nothing is changed. No input is ever replaced or removed, so a bank may not lie among those files. The dataset's
+    own `recipe.yaml` can be used to finish or rewrite it; to change a setting too, first copy that file out of the
+    folder.
+
+    After a power cut, a file may have its name but not its content. So a resumed run, and the shard that finishes
+    last, check every file that is already there. If one is missing, has another size, starts with zeros or was
+    changed, its chunk of clips is rendered again. So correct labels only after a dataset is complete. Until then,
+    `.synthkit-unfinished/` holds the progress, and readers refuse the dataset.
+
+    Raising a count keeps the rows of the tables, with your corrections, and writes again a last tar file that was
+    not full. A step such as `mixup` takes its partner from the 100 clips that end with its own, or from the split's
+    first 100. So the count of such a split can be raised only once it has 100 clips.
+
+    A second run into a folder that is being written is refused, also from another machine, unless it is a shard of
+    the same dataset. Clips that cannot fit in the disk's free space are refused before any is written. That
+    estimate leaves out stems; `check` gives a closer one.
+
+    The folder records a fingerprint of your own code: a transform or other extension, or a function in a `Wrap`. It
+    covers the code, its default arguments, an object's attributes, and your variables and helpers that it uses, but
+    not comments. It has three limits:
+
+    - It does not notice changes to a file that your code opens, or to an installed library. Use `overwrite` then.
+    - Another minor version of Python gives another fingerprint, so all shards need the same version.
+    - State that grows while your code runs, such as a cache in a global dictionary, counts as a change within that
+      process. Use `functools.cache` instead.
+
+    Equal bytes need the same kind of CPU, and the same versions of NumPy, SciPy, soxr, libsndfile and
+    pyroomacoustics. Otherwise the last bits of the audio may differ, and `gain` with them. Plans and labels do not
+    depend on the CPU, but another decoder of a lossy source can move a label whose frame lies exactly at the
+    threshold.
+
+    Each process holds every bank's list of files with their envelopes, so its memory grows with the banks. With
+    `coverage: even`, it also draws the labels of all earlier clips.
+
     Args:
         recipe: A recipe, or whatever `load_recipe` takes.
         out: The dataset's folder. It must be new or empty, or hold this dataset.

@@ -30,6 +30,51 @@ plan_in = TypeAdapter(Plan).validate_python
 class Dataset:
     """A folder that `generate` wrote. It has `classes`, `scenes`, `splits`, `sample_rate` and `channels`.
 
+    Datasets and plans have `format_version` 2. Earlier versions open too, and a later one is refused. Version 2
+    added an event's `calls`, a label's `band`, and a plan's `scene_label` and `stems`.
+
+    `dataset.json` holds the synthkit `version`, `classes`, `scenes`, `counts` for each split, `bank_fingerprints`,
+    the `settings` that decide the data, the `summary`, and `complete`. `CREDITS.csv` has the columns `bank`,
+    `file`, `author`, `licence`, `source` and `url`.
+
+    Each line of `metadata/SPLIT_plans.jsonl` is a `Plan`, without the events that rendering erased, and with these
+    further keys:
+
+    - `id`: the clip's name.
+    - `erased`, `gain`: the number of erased events, and the factor that kept the clip from clipping.
+    - `labels`: each label's `label`, `onset`, `offset` and `weight`, the event that made the sound (`origin`), and
+      which of the mixed clips it came from (`layer`).
+    - `recordings`: the class and the independent recording of each labelled event, then of each annotation that
+      overlaps one.
+    - `scene_label`: the scene of the finished clip. It differs from `scene` if mixup gave a partner more weight.
+    - `stems`: with `output.stems`, the names of the clip's stem files.
+
+    Each JAMS file is valid JAMS 0.3.5, and has the plan under `sandbox.synthkit`. Its `scaper` annotation has one
+    observation for each background layer and event, before the clip's augmentation. The values have Scaper's keys,
+    and also `bank`, `labelled` for an event, and `source_duration` for a background. `source_file` is relative to
+    its bank or, for generated noise, to the folder that `to_scaper` writes it in. The `tag_open` annotation has the
+    labels of the finished audio, with the mixup weight as `confidence`.
+
+    Stems are named `background0_LABEL.wav`, `foreground0_LABEL.wav` and so on, in the order of the JAMS file. After
+    a non-linear step such as clipping, a `residual` stem holds what the step changed. Silence in a stem takes no
+    space on a file system with sparse files.
+
+    With `output.clips_per_tar`, `metadata/SPLIT_offsets.tsv` gives each clip's `filename`, its `tar`, and the
+    `offset` and `bytes` of its audio. In a tar file, stems have names such as `ID.foreground0_dog.wav`.
+
+    With `output.parquet`, `metadata/SPLIT_events.parquet` has a row for each event that a clip places. The events
+    of a partner that a step mixes in have no row. The columns are:
+
+    - `filename`, `scene`, `gain`, `room`, `rt60`, `drr`: the clip and its room.
+    - `own_scene`: the scene that placed the event. After mixup, `scene` may be a partner's.
+    - `event`, `pool`, `label`, `labelling`: which event this is. `labelling` is `none` for a distractor.
+    - `bank`, `source_file`, `source_time`, `source_duration`: the excerpt.
+    - `onset`, `duration`, `pitch`, `stretch`, `fade_in`, `fade_out`, `position`: how it was placed, before the
+      clip's steps.
+    - `level`, `level_by`: its SNR in dB, or its loudness in LUFS if `level_by` is `absolute`.
+    - `event_steps`, `clip_steps`: the transforms and what they drew, as JSON.
+    - `labels`: its labels in the finished audio, as a list of `label`, `onset`, `offset` and `weight`.
+
     Args:
         folder: The dataset's folder.
 

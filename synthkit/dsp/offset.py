@@ -1,4 +1,8 @@
-"""Estimating a recording's DC offset from its 10 ms frames."""
+"""Estimating a recording's DC offset from its 10 ms frames.
+
+Each channel has one offset for the whole recording. Outside banks, that of a recording of over 65 s is measured on
+16 short blocks spread through it, once in each process.
+"""
 
 import math
 from collections.abc import Callable

@@ -146,6 +146,27 @@ def evaluate(
 ) -> Evaluation:
     """Score a system's events against the true ones, from files. For events in memory, see `synthkit.metrics`.
 
+    The clips are those that the references or the durations name. Two tables must spell their names in the same
+    way, while a label file in a folder matches with or without the audio's extension. If only one side has absolute
+    paths, as Raven and BirdNET write them, they are matched to the other side's names. Two single label files may
+    have any names. Estimates that name no class get the class of the references, if those have only one.
+
+    These rules apply to special rows, and a note in the result says how many rows each affected:
+
+    - A reference with a weight is an event if it weighs 0.5 or more. Neighbouring rows are not joined.
+    - An estimate with a soft label's weight is a detection from 0.5, or from `threshold`.
+    - An estimate with a `score` or `confidence`, such as BirdNET's, is always a detection, because the detector has
+      applied its own threshold. With `threshold`, or if the references have weights, it is treated as a soft label.
+    - An unknown span (`UNK`) is not an event. A detection of its class is not scored if 30% of it lies on such
+      spans and none of it on a true event. Frame scores there are set to the lowest score, which raises the ROC
+      area a little.
+    - A point counts in `event` and `tagging`, and in the segment that it lies in, as in sed_eval. On the edge of
+      two segments it is in neither. `intersection` and PSDS leave it out, as psds_eval does.
+
+    In the table of `recordings`, a row with an `event_label` names a source recording of that class. After `mixup`
+    or `block_mix`, the sources of a generated clip are those of every mixed clip that is loud enough to be
+    labelled.
+
     Args:
         reference: The true events: a table, or a folder of label files. Those of a generated dataset bring
             their sources with them, for the intervals.

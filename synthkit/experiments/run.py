@@ -33,6 +33,21 @@ def run(
 ) -> dict[str, Any]:
     """Generate a dataset, train a detector on it, score it and write a report. Call it again to resume.
 
+    Calling it on a finished folder writes the report again, without training. The parts of the report count as
+    follows:
+
+    - Recall by SNR has bins of 3 dB, or a multiple of that for a wide range. Overlapping sounds of one class are
+      one reference, with the SNR of the loudest. Real recordings, and events that were mixed in from another clip,
+      have no SNR.
+    - Recall by polyphony uses the most classes that are labelled at once during the event, including its own.
+    - The worst clips are the six with the most misses and false alarms, from the first real set and the first
+      synthetic one. A longer clip or recording is judged by its worst 30 s.
+    - The dataset's charts use all plans of a split, or 10,000 spread evenly. Co-occurrence shows the 50 most common
+      classes.
+
+    Recall and the worst clips are counted by intersection, and their figures are in `model/outcomes.json`. A set
+    with weak labels has only its scores.
+
     Args:
         recipe: A recipe, or whatever `load_recipe` takes.
         out: The folder that gets `data`, `model`, `results.json` and `report.html`.

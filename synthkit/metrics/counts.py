@@ -68,6 +68,12 @@ class Criteria:
 class PsdsSettings:
     """The parameters of PSDS, under their names in Bilen et al. (2020). `PSDS1` and `PSDS2` are DCASE's.
 
+    `PSDS1` has `dtc` and `gtc` of 0.7, and `alpha_st` 1. `PSDS2` has `dtc` and `gtc` of 0.1, `cttc` 0.3, `alpha_ct`
+    0.5 and `alpha_st` 1. Both stop at 100 effective false alarms an hour.
+
+    psds_eval's published values for DCASE 2019 count the 12 overlaps in those labels separately. Its example has a
+    PSDS of 0.40813 with `merge_references=False`, and 0.40914 with them merged.
+
     Args:
         dtc: The share of a detection that must lie on references of its class.
         gtc: The share of a reference that such detections must cover.

@@ -34,6 +34,43 @@ def evaluate(
 ) -> Evaluation:
     """Score a system's events by segment, by event (with a collar), by intersection and as tags.
 
+    Each kind of score has `f1`, `precision` and `recall` over all classes together, their means over classes
+    (`macro_f1` and so on), the counts `hits`, `misses` and `false_alarms`, the `intervals`, and the same under
+    `per_class`. A rate that the counts do not define, such as recall without references, is None. These are added:
+
+    - `segment` and `event`: `error_rate`, the sum of `substitution_rate`, `deletion_rate` and `insertion_rate`. It
+      can be above 1.
+    - `segment`: `accuracy`, `specificity` and `balanced_accuracy`.
+    - `segment` and `tagging`: with scores, `roc_area` and `average_precision`. Tagging uses each clip's highest
+      score.
+    - `segment` (with durations) and `tagging`: `always_on_f1` and `always_on_macro_f1`, the scores of a system that
+      reports every class that has references at all times.
+    - `intersection`: `false_alarms_per_hour`.
+
+    `psds1` and `psds2` have `value`, `interval`, `per_class`, `settings`, and the `curve` at 101 points.
+    `always_on` is the PSDS of a detector that is always on; for PSDS2, it scores 1 for a class that fills a tenth
+    of every clip. `audio`, `clips`, `hours` and `classes` describe the test set, with each class's `events`,
+    `clips` and independent `recordings`. `settings`, `resampling` and `notes` say how the scores were computed.
+
+    Besides the differences that the guide to metrics lists, these are deliberate:
+
+    - A detection that starts after its clip's end is a false alarm, with a note. psds_eval ignores it.
+    - One class with perfect scores has a PSDS of 1. psds_eval gives 0.
+    - A class with scores but no references takes no part in PSDS. sed_scores_eval refuses it.
+    - A time on the edge of a segment stays out of the neighbouring one, despite rounding. For sed_eval, an onset at
+      0.3 s is also in the 0.1 s segment before it.
+    - An overlap that equals its threshold passes, within 10 ns. psds_eval compares floats, and sed_scores_eval
+      rounds to 1 µs.
+    - The ROC area uses trapezoids, so a tie counts half. sed_scores_eval has the same curve, but counts ties as
+      wrong, and can lose more to an unstable sort.
+
+    Two behaviours of sed_eval are kept, so that published figures can be compared. Collars compare plain floats, so
+    rounding decides an error of exactly one collar. Substitutions are paired in the order listed, so the order can
+    change the event error rate, but never F1.
+
+    The limits are 20 million pairs of events that start within one collar, 200 million segment scores for the ROC
+    area, 100,000 resamples, and segments of at least 1 ms. Larger input is refused.
+
     Args:
         references: The true events of each clip, by the clip's name.
         estimates: The system's events. A clip that is missing here has no detections.

@@ -35,6 +35,12 @@ def recall_at_false_alarms(
     Each class's threshold falls until one more step would break the budget. The interval resamples both sets
     and finds the thresholds anew each time.
 
+    Recall is counted by intersection. An alarm counts once for every 10 s that it has begun, so a detector that is
+    always on cannot pass as one alarm. Each class's rate of alarms has an exact Poisson interval.
+
+    The thresholds come from the given recordings, so the result is one point of a curve. To judge thresholds that
+    were chosen beforehand, pass their events to `evaluate` with durations.
+
     Args:
         references: The true events of each clip, by the clip's name.
         scores: The frame scores of those clips.

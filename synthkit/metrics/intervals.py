@@ -23,6 +23,14 @@ MAX_RESAMPLES = 100_000
 class Provenance:
     """Where the test audio came from. The intervals resample the most independent unit that it gives.
 
+    With neither `recordings` nor `sources`, clips are resampled. With `recordings`, each recording is resampled
+    together with all its clips. With `sources`, each class's source recordings are resampled: a class in a clip
+    gets the mean weight of its sources, and false alarms of absent classes go with the clip.
+
+    The intervals are percentile intervals with a fixed seed. Each resample draws n - 1 of n units and rescales
+    them, which keeps the variance right for small n. For PSDS, the hours that turn counts into rates stay those of
+    the whole set.
+
     Args:
         audio: "real", "synthetic" or "unstated". It only marks the result.
         recordings: For each clip, the recording that it was cut from.

@@ -48,22 +48,25 @@ def _name_of(value: Any) -> str:
 
 
 class Factor(Settings):
-    """One thing that a benchmark varies. Keys are written as for `--set`, and `*` stands for every entry."""
+    """One thing that a benchmark varies. Keys are written as for `--set`, and `*` stands for every entry at its
+    level."""
 
     changes: Literal["test", "train"] = "test"
-    """Whether it changes the test clips, or the training."""
+    """Whether the factor changes the test clips or the training."""
     key: Name | None = None
-    """The setting that takes each of `values`, as in `scenes.*.events.*.snr`."""
+    """The recipe key that is set to each of `values` in turn, such as `scenes.*.events.*.snr`."""
     values: Annotated[tuple[Setting, ...], Field(min_length=1)] | None = None
-    """One for each condition."""
+    """The values of `key`. Each value is one condition."""
     conditions: Annotated[dict[Name, dict[Name, Setting]], Field(min_length=1)] | None = None
-    """Instead of `key` and `values`: each condition's name, with the settings that it changes."""
+    """Instead of `key` and `values`, the name of each condition with the settings that it changes."""
     recordings: Annotated[tuple[Name, ...], Field(min_length=1)] | None = None
-    """Instead of either: sets under the recipe's `recordings`, each a condition. `synthetic` is the recipe's clips."""
+    """Instead of `key` or `conditions`, names from the recipe's `recordings`. Each is one condition, and
+    `synthetic` stands for the recipe's own clips."""
     cross: Annotated[tuple[Name, ...], Field(min_length=2)] | None = None
-    """Instead of all these: other factors, whose conditions are combined in every way."""
+    """Instead of conditions of its own, the names of other factors. Every combination of their conditions is
+    tested."""
     given: dict[Name, Setting] = Field(default_factory=dict)
-    """Settings that hold in all of this factor's conditions."""
+    """Settings that apply in all the conditions of this factor."""
     baseline: Name | None = None
     """The condition that the others are compared with. By default the first."""
 
@@ -104,13 +107,15 @@ class BenchmarkSettings(Settings):
     """The conditions that `synthkit benchmark` compares. No other command reads it."""
 
     factors: Annotated[dict[Name, Factor], Field(min_length=1)]
-    """What is varied, by a name of your choice. Each is varied by itself, the rest being as in the recipe."""
+    """The things to vary, each under a name of your choice. One factor is varied at a time, and all other settings
+    stay as in the recipe."""
     seeds: Annotated[tuple[int, ...], Field(min_length=1, max_length=100)] = (0,)
-    """Each is added to the recipe's `seed` for one training. The test clips stay the same."""
+    """One model is trained for each of these numbers, which is added to the recipe's `seed`. The test clips stay
+    the same."""
     split: Name = "test"
     """The split that is scored."""
     figures: Literal["pdf", "svg"] | None = None
-    """Also write each chart as a file for a paper. By default only the LaTeX tables are written."""
+    """Also write each chart as a file of this format, for a paper. By default, only the LaTeX tables are written."""
 
     def parts_of(self, factor: str) -> Iterable[Factor]:
         """The factors that it crosses, or itself."""

@@ -25,7 +25,7 @@ _NULL = {"type": "null"}
 _EXTENDS = {
     "type": "string",
     "default": None,
-    "description": "A recipe's name or path. This one is merged over it.",
+    "description": "The path of another recipe, or the name of a built-in one. This recipe changes its settings.",
 }
 
 

@@ -12,14 +12,15 @@ Ambience = Literal["auto", "labelled", "unlabelled"]
 
 
 class CleanUp(Settings):
-    """Tidying of each class's labels in a finished clip. It may put labels on silence, so it is off by default."""
+    """Rules that merge and extend the labels of each class in a finished clip. They can put labels on silence, so
+    they are off by default."""
 
     merge_gap: Weight = 0
-    """Seconds. Merge labels with less than this between them."""
+    """Labels are merged if the gap between them is shorter than this many seconds."""
     merge_onsets: Weight = 0
-    """Seconds. Merge labels whose onsets are less than this apart."""
+    """Labels are merged if their onsets are less than this many seconds apart."""
     min_duration: Weight = 0
-    """Seconds. Extend shorter labels to this."""
+    """Shorter labels are extended to this many seconds."""
 
 
 def _named_clean_up(value: Any) -> Any:
@@ -30,37 +31,57 @@ CleanUpSetting = Annotated[CleanUp, BeforeValidator(_named_clean_up), also_as({"
 
 
 class ClassLabelSettings(Settings):
-    """One class's departures from the `labels` section."""
+    """The label settings of one class, where they differ from the `labels` section."""
 
     mode: Literal["activity", "extent"] | None = None
-    """What of an excerpt is labelled. By default as in `labels`."""
+    """Whether only the audible parts of an excerpt are labelled, or all of it. By default, as in `labels`."""
     threshold: Threshold | None = None
-    """Decibels under the excerpt's loudest frame that still sound. By default as in `labels`."""
+    """A frame is labelled if it is within this many decibels of the excerpt's loudest frame. By default, as in
+    `labels`."""
     ambience: Ambience | None = None
-    """Whether the steady part of a source belongs to the event. By default as in `labels`."""
+    """Whether the steady sound between the calls of a source is labelled too. By default, as in `labels`."""
     min_gap: Weight | None = None
-    """Seconds. Shorter silences stay labelled. By default as in `labels`."""
+    """A silence inside an event stays labelled if it is shorter than this many seconds. By default, as in `labels`."""
     clean_up: CleanUpSetting | None = None
-    """The tidying of its labels. By default as in `labels`."""
+    """The rules that merge and extend the labels of this class. By default, as in `labels`."""
 
 
 class LabelSettings(Settings):
-    """How placed sounds become labels."""
+    """How the labels of a clip are made from its events.
+
+    Labels are measured on each event before its room, so reverberation is not labelled. An annotated region keeps
+    the start and end that it was given.
+
+    Many sources hold calls over an ambience, such as a bark over traffic. The scan finds the noise floor of each
+    frequency band, and the calls that are about 13 dB or more above it. Only the calls are labelled, and each
+    excerpt holds nearly all of a call or is filled by one. The ambience is still audible and counts towards the
+    event's level, unless the pool has `isolate: true`. Clear sounds of the ambience, such as crickets, are labelled
+    too unless the call is much louder.
+
+    A file in which nothing stands out, such as rain, is labelled throughout. Rain with one loud drop cannot be told
+    from a knock over rain, so `ambience: auto` looks at the other files of the label. It labels the steady part if
+    at least two of them are steady, and at least half. A third is enough if calls fill much of the others, as when
+    an engine revs. Files under 2 s, and files with no ambience, are not counted.
+    """
 
     mode: Literal["activity", "extent"] = "activity"
-    """`activity` labels where the excerpt sounds; `extent` labels all of it, as Scaper does."""
+    """`activity` labels only the audible parts of an excerpt, so one event can have several labels. `extent` labels
+    the whole excerpt, as Scaper does."""
     threshold: Threshold = 40
-    """Decibels. A 10 ms frame sounds if it is within this of the excerpt's loudest."""
+    """A 10 ms frame is labelled if it is within this many decibels of the excerpt's loudest frame."""
     ambience: Ambience = "auto"
-    """Whether the steady part of a source belongs to the event. `auto`: only if many files of its label are steady."""
+    """Whether the steady sound between the calls of a source is labelled too. `auto` labels it if many files of the
+    label are steady. Use `labelled` for a steady sound of which you have only one or two recordings. Use
+    `unlabelled` if the calls in most files are too faint to be found."""
     min_gap: Weight = 0.15
-    """Seconds. Shorter silences inside an event stay labelled."""
+    """A silence inside an event stays labelled if it is shorter than this many seconds."""
     clean_up: CleanUpSetting | None = None
-    """`desed` for DESED's rules, or settings of your own."""
+    """Rules that merge and extend labels. `desed` extends labels to 250 ms, and merges those with a gap under 150
+    ms or with onsets under 400 ms apart."""
     per_class: dict[Name, ClassLabelSettings] = Field(default_factory=dict)
-    """Any of the above, for single classes."""
+    """Other values of the keys above for single classes, as in `{footsteps: {min_gap: 1}}`."""
     classes: tuple[Name, ...] | None = None
-    """The classes in the order used everywhere. By default those of the pools, sorted."""
+    """The classes, in the order that targets, scores and tables use. By default, the classes of the pools, sorted."""
 
     @model_validator(mode="after")
     def _lists_each_class_once(self) -> Self:

@@ -32,6 +32,19 @@ def built_in_recipes() -> dict[str, Path]:
 def load_recipe(recipe: RecipeLike, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read and validate a recipe. No bank is opened, and none of your code is run.
 
+    Anchors, aliases and `<<` merge keys work. Tags such as `!!python`, duplicate keys, tabs, NaN and infinity are
+    refused. Names stay as typed, so `no`, `007` and `1e-3` can be classes; only `true`, `false` and `null` need
+    quotes. Paths may use `~` and backslashes.
+
+    In a recipe that `extends` another, a key also replaces its alternative: `bank` replaces `noise`, `manifest`
+    replaces `path`, `loudness` replaces `snr`, and `pin` replaces `onset`. The same holds for another kind of
+    distribution, or another `split.by`. In `overrides`, the index after a list's last adds an item, and None
+    removes one.
+
+    Up to 20 mistakes in keys and values are reported together. Conflicts between settings are then reported one at
+    a time. A recipe file may have up to 200,000 bytes, 100,000 values with every alias expanded, and 40 levels of
+    nesting. A chain of `extends` may have up to 10 recipes.
+
     Args:
         recipe: A YAML file, the name of a built-in recipe, a mapping with the keys of such a file, or a `Recipe`.
             Paths in a file are relative to that file, and paths in a mapping to the working folder.

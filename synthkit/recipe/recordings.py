@@ -13,39 +13,43 @@ _OF_FILES = ("labels", "columns", "reviewed", "unreviewed_labels", "unlisted", "
 
 
 class RecordingsSettings(Settings):
-    """Real recordings of your own, of any length, to train on or to be scored on."""
+    """Your own real recordings, of any length, for training or for scoring."""
 
     audio: PathSetting | None = None
-    """A recording, a folder of them, or lhotse's cuts, which are then also the `labels`."""
+    """A recording, a folder of recordings, or a lhotse manifest of cuts. A manifest also gives the `labels`."""
     bank: Name | None = None
-    """Instead of `audio` and `labels`: an annotated bank. These are its reviewed spans in `split`, as they are."""
+    """Instead of `audio` and `labels`, the name of an annotated bank. Its reviewed spans in `split` are used
+    unchanged."""
     labels: PathSetting | None = None
-    """A table of events or a folder of one label file per recording; for weak labels, a table of classes."""
+    """A table of events, or a folder with one label file for each recording. For weak labels, a table of classes."""
     columns: ColumnsSetting = Field(default_factory=dict)
     """What the columns of the label tables hold, as in `{path: clip, label: name, ignore: [site], unit: ms}`."""
     supervision: Supervision = "none"
-    """`strong` labels tell times, and `weak` ones only classes. By default `strong` with `labels`, else `none`."""
+    """The kind of labels. `strong` labels have times, and `weak` labels only say which classes occur. By default,
+    `strong` if there are `labels`, and otherwise `none`."""
     split: Name = "train"
-    """The split that they belong to."""
+    """The split that these recordings belong to."""
     share: float = Field(default=0.25, ge=1e-6, le=1)
-    """Their share of each training batch; synthetic clips fill the rest."""
+    """The share of each training batch that comes from these recordings. Synthetic clips fill the rest."""
     reviewed: Literal["all"] | PathSetting | None = None
-    """The spans that were labelled, in any form of strong labels, or `all`; the rest is masked. By default
-    everything is scored, and training masks audio that is far from a recording's labels."""
+    """The spans in which every target has a label: `all`, or a table or folder of label files. Training and scoring
+    ignore the rest. If this key is left out, training ignores audio that is far from a recording's labels. By
+    default, everything is scored."""
     unreviewed_labels: tuple[Name, ...] = ()
-    """Labels, such as `unsure`, that mark a span to be masked rather than an event."""
+    """Labels, such as `unsure`, that mark a span for training and scoring to ignore. They are not events."""
     unlisted: Literal["error", "empty", "skip"] = "error"
-    """What a recording that the labels never name is: a mistake, one without events, or one to leave out."""
+    """What to do with a recording that the labels never name: stop with an `error`, treat it as `empty` of events,
+    or `skip` it."""
     past_end: Literal["error", "cut"] = "error"
-    """What labels past the end of their audio are: a mistake, or those of a longer take, to be cut."""
+    """What to do with labels that go past the end of their audio: stop with an `error`, or `cut` them there."""
     rename: dict[Name, Name] = Field(default_factory=dict)
-    """From a label as written to its class; several labels may share a class."""
+    """New class names for labels. Several labels may get the same class."""
     ignore: tuple[Name, ...] = ()
-    """Labels of sounds that are not targets, which count as background."""
+    """Labels of sounds that are not targets. These sounds count as background."""
     on_events: float = Field(default=0, ge=0, le=1)
-    """The share of training windows that is moved onto an event; for rare events."""
+    """The share of training windows that are chosen to include an event. Raise it if events are rare."""
     scene: Name | None = None
-    """Their scene label. By default the one in the label table, if any."""
+    """The scene label of these recordings. By default, the one in the label table, if any."""
 
     @model_validator(mode="before")
     @classmethod

@@ -42,14 +42,15 @@ _DESED_NAMES = {"weight": "proba", "others": "classes and probas", "count": "max
 
 
 class Lead(Settings):
-    """A class that leads a clip, and those that come with it."""
+    """The first class that is drawn for a clip, and the classes that occur together with it."""
 
     weight: Weight = 1
-    """How often this class leads."""
+    """How often this class is drawn first, relative to the other classes."""
     others: Weights[Name] | None = None
-    """The classes of the clip's other events, as a list or a mapping to weights. By default its own."""
+    """The classes of the clip's other events, as a list or as a mapping from class to weight. By default, the same
+    class."""
     count: Count | None = None
-    """Events in such a clip, the lead included, unless the pool gives `count`."""
+    """The number of events in such a clip, including the first. The pool's own `count` takes priority."""
 
 
 def _from_desed(row: dict[str, Any]) -> dict[str, Any]:
@@ -128,16 +129,22 @@ Loudness = Annotated[Distribution, Within(-120, 0)]
 
 
 class Layer(Selection):
-    """One layer of background: recordings from a `bank`, or generated `noise`."""
+    """One layer of background: recordings from a `bank`, or generated `noise`.
+
+    An excerpt may start anywhere in its recording, as long as at least three quarters of it are not silent. If the
+    bank has `annotations`, the annotated spans are avoided, so that a background holds no unlabelled target.
+    """
 
     noise: Colour | None = None
-    """Instead of `bank`: the colour of the noise. `varied` is another rumble, hiss or hum in each clip."""
+    """Instead of `bank`, the colour of generated noise. `varied` draws a new spectrum for each clip, often with hum
+    or gusts, and sometimes as faint as a recorder's last bit."""
     loudness: Loudness = fixed(-50)
-    """LUFS, over the whole clip."""
+    """The loudness of the layer in LUFS, measured over the whole clip."""
     source_time: Annotated[Distribution, Within(0)] | None = None
-    """Seconds into the recording at which the layer starts. By default anywhere that holds sound."""
+    """Where the excerpt starts in its recording, in seconds. By default, anywhere that is not silent."""
     fill: Literal["loop", "noise"] = "loop"
-    """What a recording that is shorter than the clip does: repeat, or go on as new noise of the same spectrum."""
+    """How a recording that is too short fills the clip. `loop` repeats it with a crossfade. `noise` plays it once,
+    and fills the rest with new noise of the same spectrum."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:
@@ -150,14 +157,19 @@ class Layer(Selection):
 
 
 class Bout(Settings):
-    """Each event is repeated, like footsteps. A bout is placed as a whole, and counts as sounding throughout."""
+    """A series of repeats of one event, such as footsteps.
+
+    A bout is placed as a whole, and has one position in a room. For `max_polyphony` and the gaps, it counts as one
+    continuous event. Repeats that would pass the end of the clip are counted as `unplaced`.
+    """
 
     repeats: Annotated[Distribution, Within(1, 10_000, whole_numbers=True)]
-    """How many times the event sounds in all."""
+    """The total number of times that the event is played."""
     interval: Length
-    """Seconds from one onset to the next, drawn anew each time. A longer sound is cut to it."""
+    """The time in seconds from one onset to the next, drawn again for each repeat. A longer sound is cut to this
+    length."""
     vary: bool = False
-    """Draw each repeat's source, pitch, stretch and level anew, within the class."""
+    """Whether each repeat draws its own source, pitch, stretch and level. The class stays the same."""
 
 
 def _all_or_some(value: Any) -> Any:
@@ -172,69 +184,116 @@ _ROLES: dict[str, Role] = {"event": "events", "phrase": "phrases", "window": "wi
 
 
 class Pool(Selection):
-    """Events drawn from one bank."""
+    """A set of events that are drawn from one bank. For each event, the pool draws a label, then a source, then an
+    excerpt.
+
+    **Placement.** Events are placed one at a time. If one does not fit, all are placed again together. A recipe
+    whose events could never fit is refused. If they only sometimes do not fit, the events that are left out are
+    counted as `unplaced`. The search is limited, so in a nearly full clip it can miss a perfect arrangement. Where
+    a limit on overlaps applies, the onsets no longer follow their distribution exactly.
+
+    **Level.** An event is measured after pitch shift, stretch and room, over its whole length. For loudness, an
+    event under 0.5 s is repeated to that length. The background is measured over the whole clip. The source's own
+    level has no effect, and all channels count equally. If the clip would exceed full scale, all of it is scaled
+    down by one factor, which is recorded as `gain`.
+
+    **Erased events.** An event is dropped, and counted as `erased`, if it has lost 25 dB to pitch shift, resampling
+    or a step, or if its `snr_band` is that much weaker than the whole event. It is never amplified to make up for
+    the loss.
+
+    **The event's own band,** for `snr_by: band`, holds the middle 90% of the rendered event's energy, and is at
+    least a third of an octave wide. If the pool has an `snr_band`, that is used instead. So is the frequency range
+    of an annotated region, moved with the pitch, unless the event has `steps`. An event with no label is measured
+    while it is within 30 dB of its peak.
+
+    **Isolation** lowers the ambience by 26 dB, and by more in bands where it would be stronger than the event. For
+    a region, phrase, window or decoy, the ambience is measured in the nearest 2 s or more that have no label. For a
+    whole file, or if there is almost no such audio, it is measured between the calls. Other sounds that stand out
+    at the same time are kept, and a call that is no stronger than the ambience in its band may be lowered with it.
+    Each source is isolated once, and then read from the cache.
+    """
 
     bank: Name
-    """The bank's name under `banks`."""
+    """The name of a bank under `banks`."""
     unit: Literal["event", "phrase", "window"] = "event"
-    """What is cut from annotated recordings: one annotation, a run of neighbouring ones, or the audio around one
-    too, up to the clip's length. A phrase or a window keeps its timing and all its labels, and counts as one event."""
+    """What is cut from annotated recordings. An `event` is one annotation. A `phrase` is a series of annotations
+    with no pause longer than the bank's `phrase_gap`. A `window` is the reviewed audio around an annotation, up to
+    the length of the clip. Phrases and windows keep their timing and all their labels, never touch an unknown span,
+    and count as one event. A loud window can mask a faint call in another window, which keeps its label."""
     rename: dict[Name, Name] = Field(default_factory=dict)
-    """The class that a bank's label becomes. Giving several the same name merges them."""
+    """New class names for the bank's labels, in this pool only. Labels that get the same name are merged. `labels`
+    still uses the bank's own names."""
     cooccurrence: Cooccurrence | None = None
-    """Instead of `labels`: lead classes, each with those that come with it; or the path of DESED's JSON."""
+    """Instead of `labels`, the classes that occur together. Each clip draws one class first, and its other events
+    from that class's `others`. This can also be the path of DESED's co-occurrence JSON file."""
     count: Count | None = None
-    """Events per clip. By default 1."""
+    """The number of events in each clip. By default, 1."""
     duration: Length | None = None
-    """Seconds of source, before stretch. A shorter source plays whole. By default the whole sound."""
+    """The length of the excerpt in seconds, before stretch. A shorter source is played whole. By default, the whole
+    sound."""
     whole: Annotated[bool | tuple[Name, ...], BeforeValidator(_all_or_some), also_as({"type": "string"})] = (
         False
     )
-    """Never cut these sounds: true, or a list of labels. Sources too long for the clip are not drawn."""
+    """Sounds that must never be cut: `true` for all, or a list of labels. Sources that are too long for the clip
+    are not drawn."""
     excerpt: Literal["anywhere", "start"] = "anywhere"
-    """Where in its source an excerpt begins: anywhere that holds sound, or at the start, whatever is there."""
+    """Where an excerpt begins in its source. `anywhere` chooses a part that is not silent. `start` begins at the
+    start, as URBAN-SED does, or as early as possible while still including a call. A silent excerpt gets no label."""
     source_time: Annotated[Distribution, Within(0)] | None = None
-    """Instead of `excerpt`: seconds into the file or the region at which it begins. Shorter sources are not drawn."""
+    """Instead of `excerpt`, the time in seconds at which the excerpt begins in its file or region. Shorter sources
+    are not drawn."""
     overhang: bool = False
-    """As in DESED, the clip's edges cut sounds off. A source longer than the clip shows its onset or its offset."""
+    """Whether the edges of the clip may cut events off, as in DESED. At least 0.25 s of each event stays inside. A
+    source that is longer than the clip shows its onset or its offset. One that is three times as long shows neither
+    in a quarter of the draws."""
     onset: Annotated[Distribution, Within(0)] | None = None
-    """Seconds, truncated to where the event fits. By default anywhere."""
+    """The start of the event in the clip, in seconds. The distribution is truncated to the times at which the event
+    fits. By default, anywhere."""
     pin: Literal["start", "end", "both"] | None = None
-    """Instead of `onset`: the edge of the clip that the event touches. `both` fills the clip, looping if need be."""
+    """Instead of `onset`, the edge of the clip that the event touches. With `both` it fills the clip, and a shorter
+    source is looped. Files in a folder whose name ends in `_nOn`, `_nOff` or `_nOn_nOff` (DESED's sounds with no
+    onset or no offset) are pinned to the start, the end or both."""
     snr: Annotated[Distribution, Within(-100, 100)] | None = None
-    """Decibels above the background. By default uniform from 6 to 30."""
+    """The level of the event in decibels above the sum of the background layers. By default, uniform from 6 to 30."""
     snr_by: Literal["loudness", "rms", "band"] = "loudness"
-    """What `snr` compares. Loudness weighs frequencies for human ears. `band` takes the event's own band and time."""
+    """What `snr` compares. `loudness` is ITU-R BS.1770, which weights frequencies for human hearing. `rms` weights
+    all frequencies equally. `band` compares power in the event's own frequency band, while the event is labelled."""
     snr_band: BandSetting | None = None
-    """Hertz, as `[low, high]`. With `snr_by: rms` or `band`, compare only these frequencies."""
+    """With `snr_by: rms` or `band`, compare only these frequencies. Give `[low, high]` in hertz."""
     loudness: Loudness | None = None
-    """LUFS, instead of `snr`. By default -30 in a scene with no background."""
+    """Instead of `snr`, the loudness of the event in LUFS. By default, -30 in a scene with no background."""
     isolate: bool = False
-    """Lift each source out of its recording's ambience. A steady sound that fills its file is left as it is."""
+    """Whether to reduce the ambience that was recorded with each source. A steady sound that fills its file, and a
+    file with no ambience, are left unchanged."""
     pitch: Semitones = fixed(0)
-    """Semitones. Above 0 is higher."""
+    """The pitch shift in semitones. A positive value raises the pitch."""
     stretch: Stretch = fixed(1)
-    """Above 1 is longer."""
+    """The factor by which the length changes. A value above 1 makes the event longer."""
     fade: Weight = 0.01
-    """Seconds at each edge; at most a quarter of the event. A recording's opening attack is spared."""
+    """The length of the fade-in and of the fade-out in seconds, and at most a quarter of the event. If a recording
+    begins with a sharp attack, the attack is kept."""
     steps: Steps = ()
-    """Augmentations of each event by itself, before its level is set."""
+    """Transforms that are applied to each event separately, before its room and its level."""
     bout: Bout | None = None
-    """Repeat each event."""
+    """Repeat each event several times, like footsteps."""
     same_class_overlap: bool = True
-    """Whether an event may overlap another of its class, from any pool."""
+    """Whether an event may overlap another event of its class, from any pool."""
     same_class_gap: Weight = 0
-    """Seconds at least between events of one class. Above 0, it bans their overlap."""
+    """The shortest time in seconds between two events of one class. A value above 0 also forbids their overlap."""
     min_gap: Weight | None = None
-    """Seconds at least between any two events of this pool. Even 0 bans their overlap."""
+    """The shortest time in seconds between any two events of this pool. Any value, even 0, forbids their overlap."""
     repeat_sources: bool = True
-    """Whether a source may be drawn again in one clip."""
+    """Whether one source may be used more than once in a clip."""
     coverage: Literal["random", "even"] = "random"
-    """`even` goes through each class's sources in turn, so that all are used equally often."""
+    """How sources are chosen. `even` takes the sources of each class in turn, so that over the split their uses
+    differ by at most one. A source that `whole` or `repeat_sources` rules out loses its turn."""
     labelled: bool = True
-    """False for distractors, which sound but get no label."""
+    """Set this to `false` for distractors: sounds that are mixed in but get no label. A label that is one of the
+    recipe's classes is never drawn as a distractor."""
     decoys: bool = False
-    """Draw unannotated stretches, each with the length and box of a region, and give them no label."""
+    """Whether to draw decoys instead of events. A decoy is a stretch of an annotated recording that holds no
+    target, with the length and band of a real region. It gets no label, so the model cannot learn to detect mixing
+    artefacts instead of the sound."""
 
     @model_validator(mode="after")
     def _has_no_conflict(self) -> Self:
@@ -287,19 +346,20 @@ class Scene(Settings):
     """One kind of clip. Its name is the clip's scene label."""
 
     weight: Weight = 1
-    """How often this scene is drawn."""
+    """How often this scene is drawn, relative to the other scenes."""
     duration: ClipDuration | None = None
-    """Seconds in each clip. By default `audio.duration`."""
+    """The length of each clip in seconds. By default, `audio.duration`."""
     background: OneOrMore[Layer] = ()
-    """A layer, or a list of layers. By default silence."""
+    """One background layer, or a list of layers. By default, silence."""
     events: OneOrMore[Pool] = ()
-    """A pool, or a list of pools."""
+    """One pool of events, or a list of pools."""
     empty: Probability = 0
-    """The share of clips that have no labelled event. Distractors and decoys still sound in them."""
+    """The share of clips that have no labelled event. These clips still have distractors and decoys."""
     max_polyphony: Annotated[int, Field(ge=1)] | None = None
-    """The most placed events at one time, distractors included. By default no limit."""
+    """The largest number of events that may overlap at one time, including distractors. By default, no limit."""
     room: RoomSettings | None = None
-    """The room that the events sound in. Backgrounds already have their own."""
+    """The room that adds reverberation to the events. It does not apply to the background, which was recorded in
+    its own space."""
 
     @model_validator(mode="after")
     def _has_levels_to_go_by(self) -> Self:

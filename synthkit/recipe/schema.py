@@ -54,14 +54,16 @@ def _as_array(value: Any) -> MicrophoneArray:
 
 
 class AudioSettings(Settings):
-    """The clips' form."""
+    """The sample rate, length and channels of the clips."""
 
     sample_rate: Annotated[int, Field(ge=4000, le=384_000)] = 44100
-    """Hertz. Sources are converted to it."""
+    """The sample rate of the clips in hertz. Sources are resampled to it."""
     duration: ClipDuration = fixed(10)
-    """Seconds in each clip."""
+    """The length of each clip in seconds. A clip may have at most 10⁹ samples over all its channels."""
     channels: Annotated[int, Field(ge=1, le=64)] = 1
-    """An `array` sets it. Without a room or an array, events are the same in every channel."""
+    """The number of channels. An `array` sets it. Without a room or an array, an event is the same in every
+    channel, and generated noise is independent between channels. A recorded background keeps its channels if it has
+    exactly this many, and is otherwise mixed down."""
     array: Annotated[MicrophoneArray, BeforeValidator(_as_array)] | None = None
     """Makes spatial audio, with direction labels: `foa` (first-order ambisonics, ACN and SN3D), `tetra` (DCASE's
     four microphones), `stereo` (DCASE 2025's W + Y and W - Y), `binaural` (which needs measured responses), or
@@ -85,14 +87,15 @@ class AudioSettings(Settings):
 
 
 class AugmentSettings(Settings):
-    """Changes to finished clips."""
+    """Transforms that are applied to each clip after it is mixed."""
 
     splits: OneOrMore[Name] | None = None
-    """The splits that are augmented. By default `train`."""
+    """The splits that are augmented. By default, `train`."""
     copies: Annotated[int, Field(ge=0, le=1000)] = 0
-    """0 changes each clip; n keeps it and adds n changed copies after it."""
+    """The number of augmented copies that follow each original clip. With 0, the clip itself is augmented and the
+    original is not kept."""
     steps: Steps = ()
-    """The transforms, in order."""
+    """The transforms, in the order in which they are applied."""
 
     @cached_property
     def chain(self) -> Chain:
@@ -103,24 +106,28 @@ class AugmentSettings(Settings):
 
 
 class OutputSettings(Settings):
-    """What `generate` writes."""
+    """The files that `generate` writes."""
 
     format: AudioFormat = "wav"
-    """The kind of audio file."""
+    """The format of the audio files. FLAC holds up to 8 channels. Above 65,535 Hz, its sample rate must be a
+    multiple of 10."""
     bit_depth: BitDepth = 16
-    """`float` is 32-bit float WAV."""
+    """The number of bits in a sample. `float` is 32-bit floating point, which only WAV can hold."""
     stems: bool = False
-    """Also write each source by itself, as float WAV."""
+    """Whether to write each event and background layer as a separate float WAV file too. These stems have the
+    clip's full length, and add up to the mix."""
     clips_per_tar: Annotated[int, Field(ge=1, le=20_000)] | None = None
-    """Write WebDataset tar shards of this many clips, in place of single files."""
+    """Write WebDataset tar files with this many clips each, instead of single files. A dataset may have up to
+    1,000,000 of them."""
     parquet: bool = False
-    """Also write a Parquet table of the placed events and their parameters. Needs the `parquet` extra."""
+    """Whether to write a Parquet table too, with one row for each event and its parameters. This needs the
+    `parquet` extra."""
 
 
 class Recipe(Settings):
-    """Everything that decides a dataset, and the detector trained on it. `load_recipe` makes one.
+    """All the settings of a dataset, and of the detector that is trained on it.
 
-    It is immutable, and each key of a recipe file is an attribute. docs/reference.md describes them all.
+    In Python, `load_recipe` returns a recipe as an immutable object, which has one attribute for each key.
 
     Example:
         >>> recipe = sk.load_recipe("demo").with_overrides({"audio.sample_rate": 8000})
@@ -129,25 +136,26 @@ class Recipe(Settings):
     """
 
     name: Name = "recipe"
-    """Titles the pages. By default the file's name."""
+    """The title of the preview and of the reports. By default, the file's name."""
     seed: int = 0
-    """Another seed gives other clips from the same splits."""
+    """The random seed. Another seed gives other clips, but each source stays in its split."""
     audio: AudioSettings = Field(default_factory=AudioSettings)
-    """The clips' form."""
+    """The sample rate, length and channels of the clips."""
     splits: Annotated[dict[Name, Annotated[int, Field(ge=0, le=10**9)]], Field(min_length=1)] = Field(
         default_factory=lambda: dict(_DEFAULT_SPLITS)
     )
-    """Clips per split, under any names. `validation` is another name for `validate`."""
+    """The number of clips in each split. You choose the names, and `validation` is another name for `validate`. A
+    dataset or a training may have up to 100,000,000 clips in all."""
     banks: dict[Name, BankSettings] = Field(default_factory=dict)
-    """The source recordings, by a name of your choice."""
+    """The collections of source recordings, each under a name of your choice."""
     scenes: dict[Name, Scene] = Field(default_factory=dict)
-    """The kinds of clip, by scene label."""
+    """The kinds of clip. The name of a scene is the scene label of its clips."""
     labels: LabelSettings = Field(default_factory=LabelSettings)
-    """How placed sounds become labels."""
+    """How the labels of a clip are made from its events."""
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
-    """Changes to finished clips."""
+    """Transforms that are applied to each clip after it is mixed."""
     output: OutputSettings = Field(default_factory=OutputSettings)
-    """What `generate` writes."""
+    """The files that `generate` writes."""
     recordings: dict[Name, RecordingsSettings] = Field(default_factory=dict)
     """Your own labelled recordings, for training or scoring."""
     train: TrainSettings = Field(default_factory=TrainSettings)

@@ -336,6 +336,14 @@ _LONGEST: Seconds = 300
 def clip_html(clip: Clip) -> str:
     """Make the player with which a notebook shows a clip.
 
+    The spectrogram has a mel scale, and covers the 70 dB below its peak. Playback is scaled to a peak near -3 dBFS,
+    by a gain that the player shows. The audio is MP3 at up to 48 kHz, and more than two channels are mixed down.
+    Clicking a label plays from 0.15 s before it. Overlapping labels are stacked, and rows after the tenth are
+    folded.
+
+    The pages use the same player. There, a clip before and after augmentation has one gain and one colour scale, so
+    that a change of level can be heard and seen.
+
     Args:
         clip: Any clip. Only its first 300 seconds are shown.
 

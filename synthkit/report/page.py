@@ -1,6 +1,10 @@
 """What every page shares: the templates, the colours and the way numbers are written.
 
 A page's template extends `layout.html`. Whatever is put into one is escaped, unless it is a `Component`.
+
+To add a page, put its template in `templates/` and fill it with `render(name, **values)`. A chart or a player draws
+itself where the template says `{{ chart }}`; put charts in a `<div class="charts">`. `synthkit.report.charts` has
+`LineChart`, `Histogram`, `Bars` and `Matrix`. The tests in `tests/report/` need `chromium` on the `PATH`.
 """
 
 from collections.abc import Sequence

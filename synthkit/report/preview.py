@@ -40,6 +40,19 @@ def preview(
 
     It also shows what `isolate` keeps, and compares the clips with the split's real audio if that has strong labels.
 
+    The clips are the first that `generate` would write, and only their first 60 s are shown. With `augment.copies`,
+    one changed copy of each is shown. A pool's own `steps` are in the clip both before and after augmentation, and
+    are listed with the event.
+
+    Real audio comes from the split's `recordings` with strong labels, or else from an annotated bank. Up to four
+    real windows are each shown beside a clip with the same class. Tables compare density, overlap and gaps, and
+    each class's length, SNR in its band, band and dominant frequency. They use the first 300 seconds or 200 clips,
+    and spectra use up to 300 events of each side. An SNR under -10 dB is shown as -10. Isolation is shown for up to
+    two sources of each class, and 24 in all.
+
+    The forecast is counted from the plans of the first 1,000 clips, or 30,000 seconds if that is fewer, and scaled
+    to the split. It describes the draws, before augmentation and before any event is erased.
+
     Args:
         recipe: A `Recipe`, a path, a built-in name or a mapping.
         out: The folder for `preview.html`. An earlier preview there is replaced.

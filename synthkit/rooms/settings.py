@@ -27,16 +27,30 @@ def _list_outside_kinds(schema: dict[str, Any]) -> None:
 
 
 class RoomSettings(Selection):
-    """A room: statistical (`rt60`), measured (`bank`), simulated (`shoebox`), or another kind under its name."""
+    """The room of a clip: statistical (`rt60`), measured (`bank`), simulated (`shoebox`), or another kind under its
+    name.
+
+    Events are mixed down to mono before they enter the room. The direct sound stays at the time of its label.
+
+    - A statistical room is an impulse followed by decaying noise. All channels have the same direct sound, and each
+      has its own reverberation.
+    - A measured room is an impulse response of up to 60 s from a bank, which is divided between the splits like any
+      other. The delay before the direct sound is removed. The direct sound is the first that comes within 20 dB of
+      the peak, even if a reflection is louder. A clip with N channels uses the first N channels of the response,
+      with the delays between them, and responses with fewer channels are not drawn.
+    - A simulated room is rectangular. Up to the first 50 ms are image sources from pyroomacoustics. The rest is
+      diffuse, and decays at the requested rate at all frequencies. Each split has its own rooms, which are
+      simulated once and cached. An RT60 that the room could not have, even with fully absorbing walls, is refused.
+    """
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_list_outside_kinds)
 
     rt60: OrNone[Reverberation] = None
-    """A statistical room: seconds for the sound to fall by 60 dB."""
+    """The reverberation time of a statistical room: the seconds in which sound decays by 60 dB."""
     drr: OrNone[Annotated[Distribution, Within(-30, 40)]] = None
-    """For `rt60`: decibels of direct sound over reverberation. By default 5."""
+    """The direct-to-reverberant ratio of a statistical room, in decibels. By default, 5."""
     shoebox: Shoebox | None = None
-    """A simulated room."""
+    """A simulated rectangular room."""
 
     @model_validator(mode="after")
     def _has_one_kind(self) -> Self:

@@ -139,6 +139,20 @@ def init(
 ) -> Draft:
     """Write a first recipe that is fitted to a folder of sounds.
 
+    It makes these choices, and reports each in its notes:
+
+    - The sample rate is the median of the classes' own rates.
+    - Unusable files are skipped, and files that lie beside the class folders are left out.
+    - Every table, label file or other file that may hold labels is either used or named with the reason. A table
+      with no labels is used for its groups or folds, if it lists every file.
+    - Labels that differ only in capitals, spaces, hyphens or underscores are one class, unless they have under
+      three letters.
+    - If there are only train and eval folders, a fifth of train is used for validation.
+    - A recording that a split had to borrow is pinned to it, so that adding files later does not move it.
+    - If there are too few files of single sounds, long files are divided by time. Otherwise a class with fewer than
+      three files is left out or, if most classes are that small, there is only a train split. Splits never share a
+      recording.
+
     Args:
         folder: Sounds in folders by label, or with a table or label files.
         out: The recipe file to write.

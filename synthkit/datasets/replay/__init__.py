@@ -83,6 +83,22 @@ def replay(
 ) -> Replayed:
     """Render JAMS files to audio and labels. They may be Scaper's, URBAN-SED's, DESED's or synthkit's.
 
+    Folders are searched at any depth, and the output keeps their structure. Every missing source is reported before
+    anything is rendered. A source is looked for as `BANK/LABEL_FOLDER/FILE`, or at its old place below the bank,
+    and Windows paths work. If several banks are given, the first that has the file is used. `replay.json` lists the
+    files that were written, and only those are ever replaced. The default output, 16-bit WAV, has a noise floor
+    near -100 dBFS.
+
+    Files from Scaper 0.1 onwards are read, under either namespace, and rendered as Scaper 1.6.5 would render them,
+    including its peak normalisation, trims and SoX reverb. Their labels are kept, without DESED's endings `_nOn`
+    and `_nOff`. Two things differ from Scaper. An event with pitch shift or stretch has the same place, length,
+    pitch and loudness, but another waveform. And if a mix past full scale enters the reverb, its samples are
+    clipped, where Scaper's wrap around.
+
+    synthkit's own files give the same bytes again, including rooms and augmentation. That needs the banks, and the
+    dataset's `recipe.yaml`, which is found if the files are still in their dataset. A bank that has changed causes
+    a warning.
+
     Args:
         jams: JAMS files, or folders of them.
         out: The folder that gets `STEM.wav` and `STEM.txt` for each file, and `labels.tsv`.

@@ -43,6 +43,15 @@ def to_scaper(
 ) -> Exported:
     """Write a dataset's scenes as JAMS files that Scaper can render.
 
+    The JAMS files have this machine's paths, so `scaper.generate_from_jams` needs no further arguments. Each
+    background that Scaper cannot make (noise, several layers or a loop) is written to `background/` as a float WAV
+    file. A dataset with one bank of each kind, in label folders and with no generated noise, does not need this
+    function: pass its own JAMS files to Scaper, with `fg_path` and `bg_path`.
+
+    Scaper cannot reproduce rooms, augmentation of clips or events, an SNR by RMS or by band, a source that is
+    isolated or limited to a band, or an event that is looped to fill the clip. It also labels distractors, labels
+    whole excerpts, gives all events the longest fade, keeps DC offsets, and has its own time stretching.
+
     Args:
         dataset: A folder that `generate` wrote.
         out: The folder that gets `annotations/SPLIT/ID.jams`, and the backgrounds that Scaper cannot make.

@@ -2,6 +2,9 @@
 
 A recorder writes the size last. After a power cut it is 0 or stale, past 4 GB it wraps, and some count the
 header in. So it is believed only if nothing but metadata follows the samples that it covers.
+
+Metadata after the samples, such as LIST, GUANO, ID3 or APE, is not audio. After a WAV's stated end, up to 128 KiB
+of zeros count as padding, and any other 256 bytes or more that are not metadata count as samples.
 """
 
 import re

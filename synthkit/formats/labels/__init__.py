@@ -91,6 +91,77 @@ def _read_checked(kind: LabelFormat, file: LabelFile) -> Annotations:
 def read_labels(path: str | Path, *, columns: ColumnChoice = None) -> Annotations:
     """Read one label file, or a folder of them, in any format that is built in or registered.
 
+    **Folders.** Files that end in `.txt`, `.tsv`, `.csv`, `.ann`, `.lab`, `.rttm`, `.TextGrid` and `.jams` are read
+    at any depth. Hidden files, and README, licence and credits files, are ignored. If a recording has both a table
+    and a JAMS file, the table is read; two tables are an error. Other formats, such as `.json`, `.eaf` and `.xlsx`,
+    and tables with neither times nor classes, are not read. `evaluate` lists them in a note. For `augment` and
+    `recordings`, such a file is an error if it is named after a recording that has no other labels.
+
+    **Formats.** In a file that names no class, every event is labelled `event`.
+
+    - Plain tables may have `duration` instead of `offset`, and the columns `weight` and `present`.
+    - Audacity: the frequency lines give the event's band.
+    - TUT: a later `mixture` and its identifier are ignored.
+    - Raven: a selection that is listed once for each view is one event. A table over several files needs `File
+      Offset (s)`, and `Begin Path` or `Begin File`. Where `Species` is empty, the class comes from the next column
+      of classes, such as `Annotation`. `Score` is not read.
+    - BirdNET: `nocall` is not an event. The class is the species code, or else the common name. Its Audacity file
+      must keep `.BirdNET.` in its name.
+    - AudioSet: `segment_id`, `start_time_seconds`, `end_time_seconds`, `label` and optionally `present`. A
+      `NOT_PRESENT` row is not an event.
+    - DCASE few-shot: `Audiofilename`, `Starttime`, `Endtime`, and a column for each class with `POS`, `NEG` or
+      `UNK`.
+    - RTTM: the class of a `SPEAKER` line is the speaker, and that of `NON-SPEECH` or `NON-LEX` is the subtype.
+      `NOSCORE` is unknown for every class. Other types, except `SPKR-INFO`, are an error until you `ignore` them.
+    - TextGrid, in the long or the short text form: the texts of intervals and points are the classes. If several
+      tiers have texts, choose one with `label=NAME`, or use the tiers' names as the classes with `label=tier`.
+    - JAMS: from synthkit's own files, the labels. From others, the foreground events of the first `scaper` or
+      `sound_event` annotation, or else the first `tag_*` or `segment_*` annotation, with its confidence as the
+      weight.
+    - Weak labels: a column named `labels`, `event_labels`, `classes` or `tags` holds lists, with quotes around a
+      class that has a comma. So does a column such as `label` that has `Bell,Alarm` beside `Bell`, unless it is
+      named in `label=COLUMN`.
+
+    **Column names.** These are also understood. The first name of each line takes priority, unless its column of
+    files or classes is empty. Two equally likely names, such as `class` and `species`, are an error until you
+    choose.
+
+    - `path`: `filepath`, `filename`, `file`, `audio_file`, `slice_file_name`, `fname`, `Begin Path`, `Begin File`.
+      In label files with times, also `wav`, `audio`, `recording` and `recording_id`.
+    - `label`: `event_label`, `class`, `species`, `Species Code`, `Common Name`, `category`, `annotation`, `event`,
+      `Scientific Name`.
+    - `onset`, `offset`: `event_onset`, `event_offset`, `Begin Time (s)`, `End Time (s)`. In label files, also
+      `start`, `end`, `start_time` and `end_time`. A unit may follow, as in `start_ms`.
+    - `weight`: `probability`, `relevance`, and for a detector's output, `confidence` and `score`.
+    - `present`: `is_present`, `presence`. Its cells say yes, no or unknown, as `1`, `false`, `POS` and `UNK` do.
+    - `low_hz`, `high_hz`: `Low Freq (Hz)`, `High Freq (Hz)`, `fmin`, `fmax`.
+    - `scene`, `licence`: `scene_label`, `license`.
+
+    **Other columns** are ignored if they hold notes, annotators, row ids, measurements, descriptions such as
+    `quality` or `call_type`, the same times in another unit, dates or clock times. So is anything with one value
+    for each file, in a table that names its files. These are errors until `columns` explains them:
+
+    - Yes and no, a cell such as `rejected`, a count of 0, a second opinion on the class, or a name such as `valid`,
+      `status` or `deleted`.
+    - Something that differs between the rows of one file, such as a second folder or a few words of unknown
+      meaning.
+    - A second start or offset, a column of units, or unknown numbers from 0 to 1.
+    - In a table with no column of files or of classes, any words or whole numbers that could be that column. Even
+      `individual` or `annotator` could name the recordings, so they are ignored only in a Raven table, or in a
+      table that lies beside the audio file that it is named after.
+
+    The known names are mostly English. Other numbers with decimals are taken for measurements, so if a column
+    shifts the times, add it to the times yourself.
+
+    **Saved files** may have any line ending, a byte-order mark, titles above the header (within the first 30 rows),
+    empty rows, spaces around cells, and backslashes in paths. Without a header, spaces may separate the cells.
+    Quoting follows CSV, but between tabs, a quote that does not enclose its whole cell is text. A Markdown code
+    fence around the table is accepted, and text after it is an error. A summary row is skipped if it has no class,
+    its name has no extension where the others have one, and its figures are a sum, mean or count of the others; a
+    row that could also be a recording is an error. `1,234` is read as 1.234 if the table has semicolons or other
+    decimal commas. Otherwise it is an error, as is `1.234` among decimal commas. Cells stay text, so a class may be
+    `NA` or `007`. An offset before its onset, and an event with no class among labelled ones, are errors.
+
     Args:
         path: The file or the folder.
         columns: What a table's columns hold, as in `{"path": "clip", "ignore": ["site"]}`.

@@ -38,6 +38,11 @@ def tsv_row(*cells: object) -> str:
 def label_lines(events: Iterable[Event]) -> str:
     """Write events as URBAN-SED and Audacity have them: onset, offset and label, with no header.
 
+    Like all tables that synthkit writes, it has tabs and six decimals, with quotes around a cell that holds a tab,
+    a quote or a line break. A cell that a spreadsheet would run as a formula, such as `=SUM(A1)`, gets an
+    apostrophe before it. synthkit removes that when it reads the table, but other tools see it as part of the name.
+    Numbers such as `-6`, and audio file names that start with `-`, are written unchanged.
+
     Args:
         events: The events, with times in seconds.
 
