@@ -99,8 +99,9 @@ def augmented_arrays(
             )
         classes = None if classes is None else list(classes)
         hop = frames.checked_hop(given.shape, duration, hop, None if classes is None else len(classes))
-        matrix = frames.checked_matrix(given)
-        labels = frames.events_of(matrix, hop, duration, chain.follows_sounds)
+        divided = frames.sound_parts if chain.follows_sounds else frames.whole_parts
+        parts, sources = divided(frames.checked_matrices(given[None]), hop, duration)
+        labels = frames.events_of(parts.tolist())
     elif hop is not None or classes is not None:
         raise SynthkitError("`hop` and `classes` describe `targets`, and there are none")
     elif events is not None:
@@ -122,7 +123,7 @@ def augmented_arrays(
         return samples
     if frames.are_unchanged(before, after):
         return samples, given if isinstance(targets, list) else targets
-    count = frames.frames_after(len(matrix), hop, duration, after.duration)
-    moved = np.zeros((count, matrix.shape[1]), matrix.dtype)
-    frames.write_targets(moved, after, hop, classes)
-    return samples, like(targets, frames.in_type(moved, given.dtype))
+    parts = np.array(frames.rows_of(after.events, 0, classes), frames.PART)
+    count = frames.frames_after(len(given), hop, duration, new_duration := after.audio.shape[1] / rate)
+    moved = frames.targets_of(parts, sources, 1, count, hop, new_duration)
+    return samples, like(targets, frames.in_type(moved, given.dtype)[0])

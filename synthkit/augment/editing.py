@@ -14,6 +14,7 @@ from synthkit.augment.stems import scaled
 from synthkit.augment.timeline import Piece, fit, rearranged, rotated, summed, window, without_span
 from synthkit.clip import Clip, to_samples
 from synthkit.distributions import Distribution, OrNone, Value, Within, as_distribution, between, fixed
+from synthkit.dsp.jit import inlined
 from synthkit.errors import Key, SettingError, SynthkitError
 from synthkit.plan import Drawn, Seconds
 
@@ -120,8 +121,7 @@ class Shift(Transform):
     """What leaves one end enters at the other, and an event across the edge becomes two. Else silence enters."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        shift = to_samples(drawn["seconds"], clip.sample_rate)
-        return rotated(clip, shift) if self.wrap else window(clip, -shift, clip.samples)
+        return rotated(clip, to_samples(drawn["seconds"], clip.sample_rate), self.wrap)
 
 
 class Silence(OnSpan):
@@ -223,8 +223,14 @@ class Mixup(WithPartner):
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         weight, partner = drawn["weight"], self.partner(clip, drawn, context)
-        mixed = summed(_weighted(clip, weight), _weighted(partner, round(1 - weight, 12)), weights_add=True)
+        mixed = summed(_weighted(clip, weight), _weighted(partner, rest_of(weight)), weights_add=True)
         return mixed if weight >= 0.5 else mixed.changed(scene=partner.scene)
+
+
+@inlined
+def rest_of(weight: float) -> float:
+    """The partner's weight in a mixup, without the error of the subtraction."""
+    return round(1 - weight, 12)
 
 
 def _weighted(clip: Clip, weight: float) -> Clip:

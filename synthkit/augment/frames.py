@@ -1,54 +1,69 @@
-"""A matrix of frame targets as events, so that it follows the audio as any labels do, and keeps its soft values.
+"""Matrices of frame targets as parts, which follow the audio as events do, and keep their soft values.
 
-Each such event knows the cells of the matrix that it stands for. However often it is moved and cut, the new matrix
-is read from the old one only once, at the centres of the new frames.
+A part knows the cells of the matrix that it stands for. However often it is moved and cut, the new matrix is read
+from the old one only once, at the centres of the new frames. Parts are the rows of a table, so that compiled loops
+can move those of a whole batch. For a transform's `apply`, they become the events of a clip.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import ERASED, Clip, Event, to_gain
-from synthkit.dsp.jit import kernel
+from synthkit.dsp.jit import inlined, kernel
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Seconds
 
-Matrix = NDArray[np.floating[Any]]
-"""Shaped (frames, classes)."""
+Matrices = NDArray[np.floating[Any]]
+"""Shaped (items, frames, classes)."""
+Parts = NDArray[Any]
+"""A table of `PART`."""
+Row = tuple[Any, ...]
+"""One part, as `tolist` gives it."""
 
-_CELLS = "cells of a target matrix"
-_ALL = -1
+PART = np.dtype(
+    [(name, np.int64) for name in ("owner", "layer", "source", "column")]
+    + [(name, np.float64) for name in ("start", "end", "onset", "offset", "weight", "remaining")]
+)
+"""`owner` is an item of the batch. The cells are one `column` of the matrix `source`, between two places that count
+frames; they run backwards if `end` is less than `start`. The other fields are those of an `Event`."""
+
+ALL = -1
+"""In place of a column."""
+_ONES = -1
+"""The source of an event that came from no matrix."""
+_CELLS, _CARRIER = "cells of a target matrix", "all columns of a target matrix"
 _ROUNDING = 1e-6
 """In frames."""
 _AUDIBLE, _HIGHEST_FLOOR = to_gain(ERASED), 0.2
 """A target is a sound if it is so far above its column's least value, which label smoothing may have raised."""
 
 
-class Cells(NamedTuple):
-    """One column of a matrix, or all of them, between two places that count frames. Backwards if `end` is less."""
-
-    matrix: Matrix
-    column: int
-    start: float
-    end: float
-
-
 def is_sound(event: Event) -> bool:
     """False for one that only carries targets through time, and that no filter can erase."""
-    return not (event.attributes and (cells := event.attributes.get(_CELLS)) and cells.column == _ALL)
+    return event.label != _CARRIER
 
 
 def moved_part(event: Event, first: Seconds, last: Seconds, onset: Seconds, offset: Seconds) -> Event:
     """What an event has from `first` to `last`, at new times. It is reversed if `last` is the earlier one."""
     if not (event.attributes and (cells := event.attributes.get(_CELLS))):
-        return event.moved(onset, offset)
-    pace = (cells.end - cells.start) / (event.offset - event.onset)
-    start, end = cells.start + pace * (first - event.onset), cells.start + pace * (last - event.onset)
+        return event.part(first, last, onset, offset)
+    source, column, start, end = cells
+    start, end = cells_between(start, end, event.onset, event.offset, first, last)
     rest = event.weight, event.origin, event.layer, event.remaining, event.band
-    return Event(event.label, onset, offset, *rest, {_CELLS: Cells(cells.matrix, cells.column, start, end)})
+    return Event(event.label, onset, offset, *rest, {_CELLS: (source, column, start, end)})
+
+
+@inlined
+def cells_between(
+    start: float, end: float, onset: Seconds, offset: Seconds, first: Seconds, last: Seconds
+) -> tuple[float, float]:
+    """The `start` and `end` of what a part has from `first` to `last`."""
+    pace = (end - start) / (offset - onset)
+    return start + pace * (first - onset), start + pace * (last - onset)
 
 
 def checked_hop(shape: Sequence[int], duration: Seconds, hop: Seconds | None, classes: int | None) -> Seconds:
@@ -74,68 +89,131 @@ def checked_hop(shape: Sequence[int], duration: Seconds, hop: Seconds | None, cl
     return float(hop)
 
 
-def checked_matrix(targets: NDArray[Any]) -> Matrix:
-    """As float32, or float64 if it is that."""
+def checked_matrices(targets: NDArray[Any]) -> Matrices:
+    """As float32, or float64 if they are that."""
     if targets.dtype.kind not in "fiub":
         raise SynthkitError(f"targets must be numbers, not {targets.dtype}")
-    matrix: Matrix = np.ascontiguousarray(targets, np.float64 if targets.dtype == np.float64 else np.float32)
-    if not _are_shares(matrix.reshape(-1)):
-        raise SynthkitError(f"targets must lie from 0 to 1, not from {matrix.min():g} to {matrix.max():g}")
-    return matrix
+    values: Matrices = np.ascontiguousarray(targets, np.float64 if targets.dtype.char == "d" else np.float32)
+    if not _are_shares(values):
+        raise SynthkitError(f"targets must lie from 0 to 1, not from {values.min():g} to {values.max():g}")
+    return values
 
 
 @kernel
-def _are_shares(values: Matrix) -> bool:
-    inside = 0
+def _are_shares(matrices: Matrices) -> bool:
+    values, are_inside = matrices.ravel(), True
     for at in range(len(values)):
-        inside += (values[at] >= 0) & (values[at] <= 1)
-    return inside == len(values)
+        are_inside &= (values[at] >= 0) & (values[at] <= 1)
+    return are_inside
 
 
-def in_type(matrix: Matrix, dtype: np.dtype[Any]) -> NDArray[Any]:
+def in_type(matrices: Matrices, dtype: np.dtype[Any]) -> NDArray[Any]:
     """In the type that the caller's targets had."""
-    result = matrix.astype(dtype, copy=False)
-    if dtype.kind != "f" and (result != matrix).any():
+    result = matrices.astype(dtype, copy=False)
+    if dtype.kind != "f" and (result != matrices).any():
         raise SynthkitError(f"mixup makes soft targets, so they must be floating point, not {dtype}")
     return result
 
 
-def events_of(matrix: Matrix, hop: Seconds, duration: Seconds, by_sound: bool) -> list[Event]:
-    """One event for the whole matrix. With `by_sound`, one for each run of a class, and one for what is left."""
-    frames, events = duration / hop, []
-    if by_sound:
-        runs, rest, has_rest = _sounds(matrix)
-        for column, start, stop in runs.tolist():
-            if (end := min(stop, frames)) > start + _ROUNDING:
-                cells = {_CELLS: Cells(matrix, column, float(start), float(end))}
-                events.append(Event(str(column), start * hop, min(stop * hop, duration), attributes=cells))
-        if not has_rest:
-            return events
-        matrix = rest
-    return [*events, Event("", 0.0, duration, attributes={_CELLS: Cells(matrix, _ALL, 0.0, frames)})]
+@kernel
+def whole_parts(matrices: Matrices, hop: Seconds, duration: Seconds) -> tuple[Parts, Matrices]:
+    """One part for each matrix, and their sources."""
+    parts = np.empty(len(matrices), PART)
+    for item in range(len(matrices)):
+        _fill(parts[item], item, item, ALL, 0.0, duration / hop, 0.0, duration)
+    return parts, matrices
 
 
 @kernel
-def _sounds(matrix: Matrix) -> tuple[NDArray[np.int64], Matrix, bool]:
-    """The column, the first frame and the end of each run; the matrix without them; whether that holds anything."""
-    frames, columns = matrix.shape
-    runs, rest = np.empty((columns * (frames + 1) // 2, 3), np.int64), matrix.copy()
-    count, has_rest = 0, False
-    for column in range(columns):
-        floor = _HIGHEST_FLOOR
-        for frame in range(frames):
-            floor = min(floor, matrix[frame, column])
-        start = 0
-        for frame in range(frames + 1):
-            if frame < frames and matrix[frame, column] > floor + _AUDIBLE:
-                rest[frame, column] = floor
-                continue
-            if start < frame:
-                runs[count, 0], runs[count, 1], runs[count, 2] = column, start, frame
-                count += 1
-            start = frame + 1
-            has_rest |= frame < frames and matrix[frame, column] > 0
-    return runs[:count], rest, has_rest
+def sound_parts(matrices: Matrices, hop: Seconds, duration: Seconds) -> tuple[Parts, Matrices]:
+    """One part for each run of a class, and one for what is left of its matrix, in the order of the items.
+
+    Their sources are the matrices, and then the matrices without those runs.
+    """
+    items, frames, columns = matrices.shape
+    sources, runs = np.empty((2 * items, frames, columns), matrices.dtype), [(0, 0, 0, 0)][:0]
+    for item in range(items):
+        _copy(matrices[item], sources[item])
+        _copy(matrices[item], sources[items + item])
+        rest, has_rest = sources[items + item], False
+        for column in range(columns):
+            least, greatest = rest[0, column], rest[0, column]
+            for frame in range(frames):
+                least, greatest = min(least, rest[frame, column]), max(greatest, rest[frame, column])
+            floor, start = min(least, _HIGHEST_FLOOR), 0
+            for frame in range(frames + 1 if greatest else 0):
+                if frame < frames and rest[frame, column] > floor + _AUDIBLE:
+                    rest[frame, column] = floor
+                    continue
+                if start < frame and start + _ROUNDING < duration / hop:
+                    runs.append((item, column, start, frame))
+                start = frame + 1
+                has_rest |= frame < frames and rest[frame, column] > 0
+        if has_rest:
+            runs.append((item, ALL, 0, math.ceil(duration / hop) + 1))
+    parts = np.empty(len(runs), PART)
+    for at in range(len(runs)):
+        item, column, start, stop = runs[at]
+        source, end = item + items * (column == ALL), min(stop, duration / hop)
+        _fill(parts[at], item, source, column, float(start), end, start * hop, min(stop * hop, duration))
+    return parts, sources
+
+
+@inlined
+def _copy(old: Matrices, new: Matrices) -> None:
+    values, copies = old.ravel(), new.ravel()
+    for at in range(len(values)):
+        copies[at] = values[at]
+
+
+@inlined
+def _fill(
+    part: Any, owner: int, source: int, column: int, start: float, end: float, onset: Seconds, offset: Seconds
+) -> None:
+    part.owner, part.layer, part.source, part.column = owner, 0, source, column
+    part.start, part.end, part.onset, part.offset = start, end, onset, offset
+    part.weight = part.remaining = 1.0
+
+
+def events_of(rows: Iterable[Row]) -> list[Event]:
+    return [
+        Event(
+            _CARRIER if column == ALL else str(column),
+            onset,
+            offset,
+            weight,
+            None,
+            layer,
+            remaining,
+            None,
+            {_CELLS: (source, column, start, end)},
+        )
+        for _, layer, source, column, start, end, onset, offset, weight, remaining in rows
+    ]
+
+
+def rows_of(events: Iterable[Event], owner: int = 0, classes: Sequence[str] | None = None) -> list[Row]:
+    """`classes` places the events that came from no matrix."""
+    return [
+        (
+            owner,
+            event.layer,
+            *(event.attributes.get(_CELLS) or _cells_of_label(event.label, classes)),
+            event.onset,
+            event.offset,
+            event.weight,
+            event.remaining,
+        )
+        for event in events
+    ]
+
+
+def _cells_of_label(label: str, classes: Sequence[str] | None) -> tuple[int, int, float, float]:
+    if classes is None:
+        raise SynthkitError(f"a step added the event {label!r}; give `classes=`, the label of each column")
+    if label not in classes:
+        raise SynthkitError(unknown("class", label, classes))
+    return _ONES, classes.index(label), 0.0, 1.0
 
 
 def are_unchanged(before: Clip, after: Clip) -> bool:
@@ -152,56 +230,45 @@ def frames_after(frames: int, hop: Seconds, before: Seconds, after: Seconds) -> 
     return max(frames + math.ceil(after / hop - _ROUNDING) - math.ceil(before / hop - _ROUNDING), 1)
 
 
-def write_targets(out: Matrix, clip: Clip, hop: Seconds, classes: Sequence[str] | None = None) -> None:
-    """Fill a matrix of zeros from the clip's events. `classes` places those that came from no matrix.
-
-    Where events overlap, the highest value counts. Those of mixup's clips add up.
-    """
-    layers, frames = {0: out}, clip.duration / hop
-    for event in clip.events:
-        cells = event.attributes.get(_CELLS) or _cells_of_label(event.label, classes, out)
-        if event.layer not in layers:
-            layers[event.layer] = np.zeros_like(out)
-        _write(
-            layers[event.layer], frames, event.onset / hop, event.offset / hop, float(event.weight), *cells
-        )
-    for layer in list(layers.values())[1:]:
-        np.minimum(out + layer, 1, out=out)
-
-
-def _cells_of_label(label: str, classes: Sequence[str] | None, out: Matrix) -> Cells:
-    if classes is None:
-        raise SynthkitError(f"a step added the event {label!r}; give `classes=`, the label of each column")
-    if label not in classes:
-        raise SynthkitError(unknown("class", label, classes))
-    return Cells(np.ones_like(out[:1]), classes.index(label), 0.0, 1.0)
-
-
 @kernel
-def _write(
-    out: Matrix,
-    frames: float,
-    onset: float,
-    offset: float,
-    weight: float,
-    matrix: Matrix,
-    column: int,
-    start: float,
-    end: float,
-) -> None:
-    """Times count frames, of which the audio fills `frames`. A sound that covers no centre takes its own frame."""
-    low, high = (0, out.shape[1]) if column == _ALL else (column, column + 1)
-    first_row = int(min(start, end) + _ROUNDING)
-    last_row = min(max(math.ceil(max(start, end) - _ROUNDING) - 1, first_row), len(matrix) - 1)
+def targets_of(
+    parts: Parts, sources: Matrices, items: int, frames: int, hop: Seconds, duration: Seconds
+) -> Matrices:
+    """The new matrices. Where parts overlap, the highest value counts. Those of mixup's clips add up."""
+    shape, layers = (items, frames, sources.shape[2]), 1
+    for at in range(len(parts)):
+        layers = max(layers, parts[at].layer + 1)
+    out = np.zeros(shape, sources.dtype)
+    for layer in range(layers):
+        own = np.zeros(shape, sources.dtype) if layer else out
+        for at in range(len(parts)):
+            if parts[at].layer == layer:
+                _write(own, parts[at], sources, hop, duration / hop)
+        total, added = out.ravel(), own.ravel()
+        for at in range(len(total) if layer else 0):
+            total[at] = min(total[at] + added[at], np.float32(1))
+    return out
+
+
+@inlined
+def _write(out: Matrices, part: Any, sources: Matrices, hop: Seconds, filled: float) -> None:
+    """Times count frames here, of which the audio has `filled`. A sound that covers no centre takes its own frame."""
+    onset, offset, start, end, weight = part.onset / hop, part.offset / hop, part.start, part.end, part.weight
+    first_row = min(int(min(start, end) + _ROUNDING), sources.shape[1] - 1)
+    last_row = min(max(math.ceil(max(start, end) - _ROUNDING) - 1, first_row), sources.shape[1] - 1)
     pace, middle = (end - start) / (offset - onset), (onset + offset) / 2
-    for is_fallback in range(1 if column == _ALL else 2):
+    owner, source, column = part.owner, part.source, part.column
+    for is_fallback in range(1 if column == ALL else 2):
         is_written = False
-        for frame in range(int(onset), min(math.ceil(offset - _ROUNDING), len(out))):
-            time = middle if is_fallback else (frame + min(frame + 1, frames)) / 2 + _ROUNDING
+        for frame in range(int(onset), min(math.ceil(offset - _ROUNDING), out.shape[1])):
+            time = middle if is_fallback else (frame + min(frame + 1, filled)) / 2 + _ROUNDING
             if frame == int(middle) if is_fallback else onset <= time < offset:
                 row, is_written = min(max(int(start + pace * (time - onset)), first_row), last_row), True
-                values, written = matrix[row, low:high], out[frame, low:high]
-                for at in range(high - low):
-                    written[at] = max(written[at], weight * values[at])
+                if column == ALL:
+                    for at in range(out.shape[2]):
+                        out[owner, frame, at] = max(out[owner, frame, at], weight * sources[source, row, at])
+                else:
+                    value = 1.0 if source == _ONES else sources[source, row, column]
+                    out[owner, frame, column] = max(out[owner, frame, column], weight * value)
         if is_written:
             return

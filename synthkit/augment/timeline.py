@@ -12,6 +12,7 @@ from synthkit.augment.stems import each_stem
 from synthkit.clip import Audio, Clip, Event, Mark, Stem, Supervision
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.errors import SynthkitError
+from synthkit.plan import Seconds
 
 
 class Piece(NamedTuple):
@@ -27,19 +28,19 @@ class Piece(NamedTuple):
 def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
     """A clip of `samples` made of pieces in order, which do not overlap there, with silence between them."""
     rate = clip.sample_rate
-    duration, shortest = samples / rate, 0.999 / rate
     pieces = [piece for piece in pieces if piece.start < piece.end]
     events, unreviewed, marks = [], [], []
     for start, end, to, _, _ in pieces:
         first, last, shift = start / rate, end / rate, (to - start) / rate
         for event in clip.events:
-            onset, offset = event.onset, event.offset
-            if not shift and first <= onset and offset <= last:
+            if not shift and first <= event.onset and event.offset <= last:
                 events.append(event)
-            elif offset - shortest >= first and onset + shortest <= last:
-                low, high = onset if onset > first else first, offset if offset < last else last
-                onset, offset = onset + shift if onset > first else to / rate, high + shift
-                events.append(moved_part(event, low, high, onset, offset if offset < duration else duration))
+            elif event.offset > first and event.onset < last:
+                low, high, onset, offset = moved_span(
+                    event.onset, event.offset, start, end, to, rate, samples
+                )
+                if low < high:
+                    events.append(moved_part(event, low, high, onset, offset))
         for onset, offset in clip.unreviewed:
             if onset < last and first < offset:
                 unreviewed.append((max(onset, first) + shift, min(offset, last) + shift))
@@ -59,6 +60,19 @@ def rearranged(clip: Clip, pieces: Sequence[Piece], samples: int) -> Clip:
     audio = _assembled(clip.audio, 0, pieces, 0, samples)
     stems = clip.stems and each_stem(clip.stems, follow)
     return clip.changed(audio=audio, events=events, unreviewed=unreviewed, stems=stems, marks=marks)
+
+
+@inlined
+def moved_span(
+    onset: Seconds, offset: Seconds, start: int, end: int, to: int, rate: int, samples: int
+) -> tuple[Seconds, Seconds, Seconds, Seconds]:
+    """The part of a label that lies in a piece, and its times in the new clip. Less than a sample is no part."""
+    first, last, shift, shortest = start / rate, end / rate, (to - start) / rate, 0.999 / rate
+    if start >= end or offset - shortest < first or onset + shortest > last:
+        return 0.0, 0.0, 0.0, 0.0
+    low, high = onset if onset > first else first, offset if offset < last else last
+    onset, offset = onset + shift if onset > first else to / rate, high + shift
+    return low, high, onset, offset if offset < samples / rate else samples / rate
 
 
 def _assembled(audio: Audio, origin: int, pieces: Sequence[Piece], low: int, high: int) -> Audio:
@@ -102,10 +116,20 @@ def window(clip: Clip, start: int, samples: int) -> Clip:
     return rearranged(clip, [piece], samples)
 
 
-def rotated(clip: Clip, shift: int) -> Clip:
-    """Later by `shift` samples. What leaves one end enters at the other."""
-    cut = clip.samples - shift % clip.samples
-    return rearranged(clip, [Piece(cut, clip.samples, 0), Piece(0, cut, clip.samples - cut)], clip.samples)
+@inlined
+def shift_pieces(shift: int, samples: int, wrap: bool) -> tuple[tuple[int, int, int], tuple[int, int, int]]:
+    """The two pieces, as `(start, end, to)`, of a clip that is later by `shift` samples. One may be empty."""
+    if wrap:
+        cut = samples - shift % samples
+        return (cut, samples, 0), (0, cut, samples - cut)
+    shift = min(max(shift, -samples), samples)
+    return (0, 0, 0), (max(-shift, 0), min(samples - shift, samples), max(shift, 0))
+
+
+def rotated(clip: Clip, shift: int, wrap: bool = True) -> Clip:
+    """Later by `shift` samples. What leaves one end enters at the other or, without `wrap`, silence does."""
+    first, second = shift_pieces(shift, samples := clip.audio.shape[1], wrap)
+    return rearranged(clip, [Piece(*first), Piece(*second)], samples)
 
 
 def without_span(clip: Clip, start: int, end: int, fade: int) -> Clip:

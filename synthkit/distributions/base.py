@@ -88,11 +88,14 @@ class Distribution(Settings):
 
     def at(self, fraction: float, low: float = -math.inf, high: float = math.inf) -> float:
         """The value at a fraction, from 0 to 1, of the mass between two bounds. There must be some."""
-        below, up_to = self._probabilities(low, high)
-        value = self.quantile(min(below + fraction * (up_to - below), math.nextafter(up_to, 0)))
         least, greatest = self.support
+        if low > least or high < greatest or fraction >= 1:
+            below, up_to = self._probabilities(low, high)
+            fraction = min(below + fraction * (up_to - below), math.nextafter(up_to, 0))
+            least, greatest = max(low, least), min(high, greatest)
+        value = round(self.quantile(fraction), _DECIMALS)
         # Only rounding can have passed a bound.
-        return min(max(round(value, _DECIMALS), low, least), high, greatest)
+        return value if least <= value <= greatest else min(max(value, least), greatest)
 
     def draw(self, rng: np.random.Generator) -> float:
         """One value, which takes exactly one number from the generator."""

@@ -1,11 +1,10 @@
 """The transforms of `synthkit.augment` on a batch of waveforms, on the device that holds it.
 
-Draws and labels are the transforms' own work, on the CPU. Labels follow in clips that have no channels, which cost
-nothing to move or mix.
+Draws and labels are made on the CPU, by the transforms' own rules.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,25 +12,20 @@ import torch
 from torch import Tensor, nn
 
 from synthkit import augment
-from synthkit.augment import frames
-from synthkit.augment.arrays import BLANK, MOST_CHANNELS, as_numpy, checked_rate, finite, like
+from synthkit.augment.arrays import BLANK, MOST_CHANNELS, checked_rate, finite
 from synthkit.augment.base import Transform
 from synthkit.augment.chain import NO_CONTEXT, Chain, Context
 from synthkit.augment.editing import WithPartner
-from synthkit.augment.erasure import without_erased
-from synthkit.augment.filters import Filter
 from synthkit.augment.randomness import default_rng
-from synthkit.augment.timeline import fit, rescaled
-from synthkit.augment.warping import after_warp
-from synthkit.clip import Audio, Clip, to_samples
-from synthkit.datasets.targets import known_frames
+from synthkit.augment.timeline import fit
 from synthkit.errors import SynthkitError
-from synthkit.learn.waveform_kernels import Draws, has_kernel, process
+from synthkit.learn.waveform_kernels import Draws, has_kernel, is_plain_memory, process
+from synthkit.learn.waveform_labels import BatchLabels
 from synthkit.plan import Drawn, Seconds
 from synthkit.runtime.registry import is_built_in
 
 _ONE_PASS = (augment.Gain, augment.Shift, augment.BlockMix, augment.Mixup)
-"""For these, PyTorch is the faster way on a CPU too. The others have compiled loops that beat it there."""
+"""On a CPU, the other steps are applied to one item at a time, since their compiled loops beat PyTorch there."""
 _KEEPING_LABELS = (augment.Gain, augment.Noise, augment.RecordedNoise, augment.Reverb)
 
 
@@ -79,7 +73,6 @@ class WaveformAugment(nn.Module):
                 )
             if isinstance(step, WithPartner) and step.partners is not None:
                 raise SynthkitError(f"{step.name}: partners come from the batch, so give none")
-        self._mixes = bool(self._chain.needing_partners())
 
     def extra_repr(self) -> str:
         return f"{self.transform!r}, sample_rate={self.sample_rate}"
@@ -108,46 +101,51 @@ class WaveformAugment(nn.Module):
             SynthkitError: If a shape is wrong or ambiguous.
         """
         _check_shapes(audio, targets, known)
-        labels = None if targets is None else _Labels(self, audio.shape[2], targets, known)
+        labels = None
+        if targets is not None:
+            by_sound = self.drop_erased and self._chain.follows_sounds
+            labels = BatchLabels(targets, known, audio.shape[2], self.sample_rate, self.hop, by_sound)
         if self.training:
             audio = self._augmented(audio.float(), labels, rng or default_rng()).to(audio.dtype)
         return audio if labels is None else (audio, *labels.tensors())
 
-    def _augmented(self, audio: Tensor, labels: "_Labels | None", rng: np.random.Generator) -> Tensor:
-        originals, places = audio, range(len(audio))
+    def _augmented(self, audio: Tensor, labels: BatchLabels | None, rng: np.random.Generator) -> Tensor:
+        originals, plan = audio, self._chain.plan
         by_slot: list[dict[int, Drawn]] = [{} for _ in self._chain.leaves]
-        for item in places:
-            context = Context(partner_places=places, own_index=item) if self._mixes else NO_CONTEXT
-            for planned in self._chain.plan(rng, context):
+        for item, context in enumerate(_contexts(audio.shape[0])):
+            for planned in plan(rng, context):
                 by_slot[planned.slot][item] = planned.drawn
-        is_plain_memory = audio.is_cpu and not audio.requires_grad
         for step, items in zip(self._chain.leaves, by_slot, strict=True):
-            own = None if isinstance(step, _KEEPING_LABELS) else labels
-            if items and is_plain_memory and not isinstance(step, _ONE_PASS):
+            own = None if type(step) in _KEEPING_LABELS else labels
+            if items and type(step) not in _ONE_PASS and is_plain_memory(audio):
                 audio = self._one_by_one(step, audio, items, own)
             elif items:
-                before, audio = audio, process(step, audio, Draws(items, self.sample_rate, originals))
+                draws = Draws(items, self.sample_rate, originals)
+                before, audio = audio, process(step, audio, draws)
                 if own:
-                    own.follow(step, items, before, audio)
+                    own.follow(step, draws, before, audio)
         return audio
 
     def _one_by_one(
-        self, step: Transform, audio: Tensor, items: dict[int, Drawn], labels: "_Labels | None"
+        self, step: Transform, audio: Tensor, items: dict[int, Drawn], labels: BatchLabels | None
     ) -> Tensor:
-        result, blank = (
-            torch.empty(audio.shape, dtype=audio.dtype, device="cpu"),
-            BLANK.changed(sample_rate=self.sample_rate),
-        )
-        for item, (old, new) in enumerate(zip(audio.contiguous().numpy(), result.numpy(), strict=True)):
+        result, blank = np.empty(audio.shape, np.float32), BLANK.changed(sample_rate=self.sample_rate)
+        clips, changed = labels.clips(items) if labels else {}, {}
+        for item, (old, new) in enumerate(zip(audio.contiguous().numpy(), result, strict=True)):
             if item not in items:
                 new[:] = old
                 continue
-            clip = (labels.clip(item) if labels else blank).changed(audio=finite(old))
+            clip = clips.get(item, blank).changed(audio=finite(old))
             clip = fit(step.apply(clip, items[item], NO_CONTEXT), old.shape[1])
-            new[:] = clip.audio
-            if labels:
-                labels.keep(item, clip)
-        return result
+            new[:], changed[item] = clip.audio, clip.changed(audio=new)
+        if labels:
+            labels.keep(clips, changed)
+        return torch.from_numpy(result)
+
+
+@lru_cache(4)
+def _contexts(items: int) -> list[Context]:
+    return [Context(partner_places=range(items), own_index=item) for item in range(items)]
 
 
 def _check_shapes(audio: Any, targets: Any, known: Any) -> None:
@@ -173,90 +171,3 @@ def _check_shapes(audio: Any, targets: Any, known: Any) -> None:
         raise SynthkitError(
             f"`known` must be a bool tensor shaped as the targets' (batch, frames), not {form(known)}"
         )
-
-
-class _Labels:
-    """Each item's targets, on their way through the steps."""
-
-    def __init__(self, module: WaveformAugment, samples: int, targets: Tensor, known: Tensor | None) -> None:
-        self._targets, self._known, self._rate = targets, known, module.sample_rate
-        self._silence: Audio = np.empty((0, samples), np.float32)
-        duration, self._given = samples / self._rate, as_numpy(targets, "targets")
-        self._hop = frames.checked_hop(targets.shape, duration, module.hop, None)
-        self._matrices = frames.checked_matrix(self._given)
-        self._by_sound = module.drop_erased and module._chain.follows_sounds
-        self._changed: dict[int, Clip] = {}
-
-    @cached_property
-    def _originals(self) -> list[Clip]:
-        """Made only if a step can change labels."""
-        blank, clips = BLANK.changed(audio=self._silence, sample_rate=self._rate), []
-        unknown: list[list[tuple[Seconds, Seconds]]] = [[] for _ in self._matrices]
-        if self._known is not None:
-            items, edges = np.nonzero(np.diff(~as_numpy(self._known, "known"), prepend=False, append=False))
-            for item, (onset, offset) in zip(
-                items[::2], (edges * self._hop).reshape(-1, 2).tolist(), strict=True
-            ):
-                unknown[item].append((onset, offset))
-        for matrix, spans in zip(self._matrices, unknown, strict=True):
-            events = frames.events_of(matrix, self._hop, blank.duration, self._by_sound)
-            clips.append(blank.changed(events=events, unreviewed=spans))
-        return clips
-
-    def clip(self, item: int) -> Clip:
-        return self._changed.get(item) or self._originals[item]
-
-    def keep(self, item: int, clip: Clip) -> None:
-        self._changed[item] = clip.changed(audio=self._silence)
-
-    def follow(self, step: Transform, items: dict[int, Drawn], before: Tensor, after: Tensor) -> None:
-        """Do to the labels what a step has done to the audio."""
-        if isinstance(step, augment.Shift | WithPartner):
-            context = Context(partners=self._originals)
-            for item, drawn in items.items():
-                self._changed[item] = step.apply(self.clip(item), drawn, context)
-            return
-        for item, drawn in items.items():
-            clip = self.clip(item)
-            is_judged = step._may_erase(drawn) and any(map(frames.is_sound, clip.events))
-            if isinstance(step, augment.Speed):
-                stretch, ratio = step.stretch_and_ratio(drawn)
-                samples = max(to_samples(clip.samples, stretch), 1)
-                if is_judged and ratio > 1:
-                    warped = after_warp(
-                        _heard(clip, before[item]), _on_cpu(after[item, :, :samples]), (), ratio
-                    )
-                else:
-                    warped = rescaled(clip, np.empty((0, samples), np.float32), (), ratio)
-                self.keep(item, fit(warped.changed(audio=warped.audio[:0]), clip.samples))
-            elif is_judged:
-                gains = step.gains(drawn, self._rate) if isinstance(step, Filter | augment.Distance) else None
-                self.keep(
-                    item, without_erased(_heard(clip, before[item]), _heard(clip, after[item]), gains=gains)
-                )
-
-    def tensors(self) -> tuple[Tensor, ...]:
-        """The targets, and `known` if it was given."""
-        targets, known = self._targets, self._known
-        pairs = [(item, (self._originals[item], clip)) for item, clip in self._changed.items()]
-        if moved := [item for item, (old, new) in pairs if not frames.are_unchanged(old, new)]:
-            matrices = self._matrices.copy()
-            matrices[moved] = 0
-            for item in moved:
-                frames.write_targets(matrices[item], self._changed[item], self._hop)
-            targets = like(targets, frames.in_type(matrices, self._given.dtype))
-        if known is None:
-            return (targets,)
-        mask = as_numpy(known, "known").copy()
-        for item, (old, new) in pairs:
-            if list(old.unreviewed) != list(new.unreviewed):
-                mask[item] = known_frames(new, self._hop, mask.shape[1])
-        return targets, like(known, mask)
-
-
-def _on_cpu(audio: Tensor) -> Audio:
-    return finite(np.ascontiguousarray(audio.numpy(force=True)))
-
-
-def _heard(clip: Clip, audio: Tensor) -> Clip:
-    return clip.changed(audio=_on_cpu(audio))

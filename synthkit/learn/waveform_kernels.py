@@ -6,19 +6,21 @@ themselves. No value is read back from the device.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import singledispatch
-from typing import NamedTuple
+from functools import cached_property, singledispatch
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from synthkit import augment
 from synthkit.augment.chain import NO_CONTEXT
 from synthkit.augment.filters import Filter
+from synthkit.augment.timeline import shift_pieces
 from synthkit.clip import Audio, to_gain, to_samples
 from synthkit.dsp.biquads import Sections, ringing
+from synthkit.dsp.jit import kernel
 from synthkit.dsp.noise import noise
 from synthkit.plan import Drawn
 
@@ -29,14 +31,35 @@ _REACH, _KAISER_BETA, _CUTOFF = 24, 6.76, 0.905
 """A resampling filter that is flat to about 80% of the lower Nyquist frequency, and 70 dB down from that on."""
 
 
-class Draws(NamedTuple):
-    """What one step drew for a batch."""
+class Draws:
+    """What one step drew for each item that it changes, in rising order.
 
-    items: Mapping[int, Drawn]
-    """For each item that it changes, in rising order."""
-    sample_rate: int
-    originals: Tensor
-    """The batch before any step, from which partners are taken."""
+    `originals` is the batch before any step, from which partners are taken.
+    """
+
+    def __init__(self, items: Mapping[int, Drawn], sample_rate: int, originals: Tensor) -> None:
+        self.items, self.sample_rate, self.originals = items, sample_rate, originals
+
+    def column(self, key: str, otherwise: float) -> list[Any]:
+        """One value for each item of the batch."""
+        values = [otherwise] * self.originals.shape[0]
+        for item, drawn in self.items.items():
+            values[item] = drawn.get(key, otherwise)
+        return values
+
+    @cached_property
+    def shifts(self) -> NDArray[np.int64]:
+        """In samples."""
+        return np.array([to_samples(seconds, self.sample_rate) for seconds in self.column("seconds", 0)])
+
+    @cached_property
+    def partners(self) -> NDArray[np.int64]:
+        """-1 for an item that is not mixed."""
+        return np.array(self.column("partner", -1))
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64]:
+        return np.array(self.column("weight", 1.0), np.float64)
 
 
 def tensor_on(values: ArrayLike, tensor: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -51,12 +74,13 @@ def process(step: augment.Transform, audio: Tensor, draws: Draws) -> Tensor:
     raise NotImplementedError
 
 
+def is_plain_memory(audio: Tensor) -> bool:
+    """Whether compiled loops can work on it. On a CPU they are faster than PyTorch."""
+    return audio.is_cpu and not audio.requires_grad
+
+
 def has_kernel(step: augment.Transform) -> bool:
     return process.dispatch(type(step)) is not process.dispatch(object)
-
-
-def _column(draws: Draws, key: str, otherwise: float, audio: Tensor) -> list[float]:
-    return [draws.items[item][key] if item in draws.items else otherwise for item in range(len(audio))]
 
 
 def _on_items(audio: Tensor, draws: Draws, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -68,46 +92,60 @@ def _on_items(audio: Tensor, draws: Draws, change: Callable[[Tensor], Tensor]) -
 
 @process.register
 def _gain(step: augment.Gain, audio: Tensor, draws: Draws) -> Tensor:
-    return audio * tensor_on([to_gain(db) for db in _column(draws, "db", 0, audio)], audio).view(-1, 1, 1)
+    gains = np.array([to_gain(db) for db in draws.column("db", 0)], np.float32)
+    return audio * tensor_on(gains[:, None, None], audio)
 
 
 @process.register
 def _shift(step: augment.Shift, audio: Tensor, draws: Draws) -> Tensor:
-    """Every row is cut in two, and one concatenation swaps them all."""
+    """One concatenation of the pieces of all rows, and of the silence around them."""
+    if is_plain_memory(audio):
+        return torch.from_numpy(_shifted(audio.contiguous().numpy(), draws.shifts, step.wrap))
     _, channels, samples = audio.shape
-    shifts = [to_samples(seconds, draws.sample_rate) for seconds in _column(draws, "seconds", 0, audio)]
-    shifts = [shift if step.wrap else min(max(shift, -samples), samples) for shift in shifts]
-    rows = [shift for shift in shifts for _ in range(channels)]
-    cuts = [
-        samples - shift % samples if step.wrap else samples - shift if shift >= 0 else -shift
-        for shift in rows
-    ]
+    moves = [shift_pieces(shift, samples, step.wrap)[1] for shift in draws.shifts.repeat(channels).tolist()]
+    cuts = [start or end for start, end, _ in moves]
     parts = list(audio.reshape(-1).split_with_sizes([size for cut in cuts for size in (cut, samples - cut)]))
     parts[::2], parts[1::2] = parts[1::2], parts[::2]
     if not step.wrap:
-        silence = audio.new_zeros(max(map(abs, shifts)))
-        for row, shift in enumerate(rows):
-            parts[2 * row + (shift < 0)] = silence[: abs(shift)]
+        silence = audio.new_zeros(samples)
+        for row, (start, _, to) in enumerate(moves):
+            parts[2 * row + (start > 0)] = silence[: start + to]
     return torch.cat(parts).view(audio.shape)
 
 
-def _partners(audio: Tensor, draws: Draws) -> Tensor:
-    return draws.originals.index_select(0, tensor_on(_column(draws, "partner", 0, audio), audio, torch.int64))
+@kernel
+def _shifted(audio: Audio, shifts: NDArray[np.int64], wrap: bool) -> Audio:
+    out = np.empty(audio.shape, np.float32) if wrap else np.zeros(audio.shape, np.float32)
+    for item in range(len(audio)):
+        for start, end, to in shift_pieces(shifts[item], audio.shape[2], wrap):
+            for channel in range(audio.shape[1]):
+                old, new = audio[item, channel, start:end], out[item, channel, to:]
+                for at in range(len(old)):
+                    new[at] = old[at]
+    return out
 
 
 @process.register
-def _mixup(step: augment.Mixup, audio: Tensor, draws: Draws) -> Tensor:
-    return _partners(audio, draws).lerp_(
-        audio, tensor_on(_column(draws, "weight", 1, audio), audio).view(-1, 1, 1)
-    )
+def _mix(step: augment.Mixup | augment.BlockMix, audio: Tensor, draws: Draws) -> Tensor:
+    own = draws.weights.astype(np.float32)
+    added = 1 - own if isinstance(step, augment.Mixup) else (draws.partners >= 0).astype(np.float32)
+    if is_plain_memory(audio):
+        batches = audio.contiguous().numpy(), draws.originals.contiguous().numpy()
+        return torch.from_numpy(_mixed(*batches, draws.partners, own, added))
+    partners = draws.originals.index_select(0, tensor_on(draws.partners.clip(0), audio, torch.int64))
+    weights = tensor_on(np.stack([own, added])[..., None, None], audio)
+    return partners.mul_(weights[1]).addcmul_(audio, weights[0])
 
 
-@process.register
-def _block_mix(step: augment.BlockMix, audio: Tensor, draws: Draws) -> Tensor:
-    partners = _partners(audio, draws)
-    if len(draws.items) < len(audio):
-        partners *= tensor_on([item in draws.items for item in range(len(audio))], audio).view(-1, 1, 1)
-    return partners.add_(audio)
+@kernel
+def _mixed(audio: Audio, originals: Audio, partners: NDArray[np.int64], own: Audio, added: Audio) -> Audio:
+    out = np.empty(audio.shape, np.float32)
+    for item in range(len(audio)):
+        first, new, weight, rest = audio[item].ravel(), out[item].ravel(), own[item], added[item]
+        second = originals[partners[item]].ravel() if partners[item] >= 0 else first
+        for at in range(len(new)):
+            new[at] = weight * first[at] + rest * second[at]
+    return out
 
 
 def _fft_size(samples: int, tail: int) -> int:
