@@ -11,6 +11,7 @@ from .sources import ClipList as ClipList
 from .sources import ClipSource as ClipSource
 from .sources import Resampled as Resampled
 from .sources import Subset as Subset
+from .targets import accdoa_targets as accdoa_targets
 from .targets import events_from_frames as events_from_frames
 from .targets import frame_targets as frame_targets
 from .targets import known_frames as known_frames

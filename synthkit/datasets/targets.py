@@ -14,12 +14,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from synthkit.clip import Clip, Event
+from synthkit.dsp.frame_grid import ROUNDING, covered_frames, touched_frames
+from synthkit.dsp.frame_grid import frame_count as frame_count
 from synthkit.errors import SynthkitError, unknown
+from synthkit.formats.directions import direction_rows
 from synthkit.plan import Seconds
+from synthkit.spatial import unit_vectors
 
 Rounding = Literal["centres", "outwards"]
-_ROUNDING = 1e-6
-"""In frames: 0.14 s holds 7 frames of 0.02 s, though the quotient is a little more."""
+_FRAMES_OF = {"centres": covered_frames, "outwards": touched_frames}
 
 
 def check_whole_numbers(least: int, **values: object) -> None:
@@ -38,32 +41,6 @@ def check_seconds(**values: object) -> None:
 def check_rounding(rounding: object) -> None:
     if rounding not in get_args(Rounding):
         raise SynthkitError(unknown("rounding", rounding, get_args(Rounding)))
-
-
-def frame_count(duration: Seconds, hop: Seconds) -> int:
-    """How many frames it takes to cover a duration."""
-    return max(math.ceil(duration / hop - _ROUNDING), 1)
-
-
-def _frames_of(onset: Seconds, offset: Seconds, duration: Seconds, hop: Seconds) -> slice:
-    if onset >= duration:
-        return slice(0, 0)
-    last = frame_count(duration, hop) - 1
-    last_centre = (last * hop + duration) / 2
-
-    def centres_before(time: Seconds) -> int:
-        return last + 1 if time > last_centre else min(math.ceil(time / hop - 0.5 - _ROUNDING), last)
-
-    first, stop = centres_before(onset), centres_before(offset)
-    if first == stop:
-        first = min(math.floor((onset + offset) / 2 / hop), last)
-        stop = first + 1
-    return slice(first, stop)
-
-
-def _frames_touched(onset: Seconds, offset: Seconds, duration: Seconds, hop: Seconds) -> slice:
-    first = math.floor(onset / hop + _ROUNDING)
-    return slice(first, max(frame_count(min(offset, duration), hop), first + 1) if onset < duration else 0)
 
 
 def _by_weight(events: Iterable[Event]) -> list[Event]:
@@ -115,17 +92,73 @@ def frame_targets(
     check_seconds(duration=duration, hop=hop)
     check_whole_numbers(1, frames=frames)
     check_rounding(rounding)
-    frames_of = _frames_of if rounding == "centres" else _frames_touched
     shape = (frames or frame_count(duration, hop), len(classes))
     layers: dict[int, NDArray[np.float32]] = {}
     for event in _by_weight(events):
         if event.layer not in layers:
             layers[event.layer] = np.zeros(shape, np.float32)
-        rows = frames_of(event.onset, event.offset, duration, hop)
+        rows = _FRAMES_OF[rounding](event.onset, event.offset, duration, hop)
         layers[event.layer][rows, _column(event.label, classes)] = event.weight
     if len(layers) == 1:
         return layers.popitem()[1]
     return np.minimum(sum(layers.values(), np.zeros(shape, np.float32)), 1)
+
+
+def accdoa_targets(
+    events: Iterable[Event],
+    classes: Sequence[str],
+    duration: Seconds,
+    hop: Seconds,
+    frames: int | None = None,
+    *,
+    tracks: int = 3,
+    rounding: Rounding = "centres",
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """Turn events with directions into multi-ACCDOA targets (Shimada et al., 2022).
+
+    In each frame, the sources of a class fill its tracks from the first, the heaviest and then the earliest first.
+    Any further ones are left out. So a loss must try each order of the tracks, as ADPIT does.
+
+    Args:
+        events: The events, such as `clip.events`. Those without a direction are left out.
+        classes: The label of each column.
+        duration: The clip's length in seconds.
+        hop: Seconds from frame to frame.
+        frames: A number of frames to cut or pad the end to.
+        tracks: How many sources of one class a frame can hold. 1 gives plain ACCDOA.
+        rounding: As in `frame_targets`.
+
+    Returns:
+        Vectors shaped (frames, tracks, classes, 3), with x ahead, y to the left and z up. Each is as long as its
+        event's weight, and zero in an empty track. Also their distances in metres, shaped (frames, tracks,
+        classes), which are 0 where they are unknown.
+
+    Raises:
+        SynthkitError: If an event's label is not among the classes, or a number is out of range.
+
+    Example:
+        >>> dog = sk.Event("dog", 1, 2, direction=sk.Direction(90, distance=3))
+        >>> vectors, distances = sk.datasets.accdoa_targets([dog], ["dog"], duration=2, hop=1)
+        >>> vectors[1, 0, 0].round(3).tolist(), distances[:, 0, 0].tolist()
+        ([0.0, 1.0, 0.0], [0.0, 3.0])
+    """
+    check_seconds(duration=duration, hop=hop)
+    check_whole_numbers(1, frames=frames, tracks=tracks or 0)
+    check_rounding(rounding)
+    ranked = sorted(_by_weight(events), key=lambda event: (-event.weight, event.onset))
+    rows = direction_rows(ranked, classes, duration, hop, _FRAMES_OF[rounding])
+    cells = rows.frame * len(classes) + rows.label
+    track = np.arange(len(cells)) - np.searchsorted(cells, cells)
+    shape = (frames or frame_count(duration, hop), tracks, len(classes))
+    vectors, distances = np.zeros((*shape, 3), np.float32), np.zeros(shape, np.float32)
+    kept = (track < tracks) & (rows.frame < shape[0])
+    places, (azimuth, elevation, metres) = (
+        (rows.frame[kept], track[kept], rows.label[kept]),
+        rows.points[kept].T,
+    )
+    vectors[places] = unit_vectors(azimuth, elevation) * rows.weight[kept, None]
+    distances[places] = np.nan_to_num(metres)
+    return vectors, distances
 
 
 def weak_targets(events: Iterable[Event], classes: Sequence[str]) -> NDArray[np.float32]:
@@ -176,7 +209,7 @@ def known_frames(clip: Clip, hop: Seconds, frames: int | None = None) -> NDArray
     if clip.supervision == "strong":
         known[:filled] = True
         for start, end in clip.unreviewed:
-            known[math.floor(start / hop + _ROUNDING) : frame_count(end, hop)] = False
+            known[math.floor(start / hop + ROUNDING) : frame_count(end, hop)] = False
     return known
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from posixpath import basename
-from typing import TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
@@ -26,10 +26,15 @@ from synthkit.metrics.intersection import is_covered, overlap
 from synthkit.metrics.intervals import RESAMPLES, UNSTATED, AudioKind, Json, Provenance, sources_by_class
 from synthkit.metrics.psd_roc import psds_of_operating_points
 from synthkit.metrics.results import Evaluation
+from synthkit.metrics.seld import DCASE_SELD, SeldCriteria
 from synthkit.metrics.spans import Flags, Spans
 from synthkit.metrics.truth import Labels, labels_in, require_names
 from synthkit.plan import Seconds, clip_id
 
+if TYPE_CHECKING:
+    from synthkit.datasets import Dataset
+
+_MOST_CLASSES = 10_000
 _ON_UNKNOWN = 0.3
 """The share of a detection that must lie on unknown spans; DCASE's few-shot task asks for this much overlap."""
 
@@ -72,7 +77,8 @@ class _References:
         forgiven = self._on_unknown(spans, list(events), names)
         what = "estimates lie where the references say unknown, and are not scored"
         self._note([row for row, out in zip(_rows(kept), forgiven, strict=True) if out], what)
-        return dict(zip(events, spans.take(~forgiven).events(len(events), names), strict=True))
+        is_out = iter(forgiven)
+        return {name: [event for event in own if not next(is_out)] for name, own in events.items()}
 
     def scores(self, scores: Mapping[str, FrameScores]) -> Mapping[str, FrameScores]:
         """With the lowest score of all in the frames that are unknown, so that they raise no false alarm."""
@@ -117,7 +123,32 @@ def _rows(annotations: Mapping[str, Iterable[Annotation]]) -> list[Annotation]:
 
 
 def _event(row: Annotation) -> Event:
-    return Event(row.label, row.onset, max(row.offset, math.nextafter(row.onset, math.inf)))
+    offset = max(row.offset, math.nextafter(row.onset, math.inf))
+    return Event(row.label, row.onset, offset, direction=row.direction)
+
+
+def _class_names(classes: Sequence[str] | int | None) -> list[str] | None:
+    if isinstance(classes, int) and 0 < classes <= _MOST_CLASSES:
+        return list(map(str, range(classes)))
+    if classes is None or (
+        isinstance(classes, list | tuple) and all(isinstance(each, str) for each in classes)
+    ):
+        return classes and list(classes)
+    raise SynthkitError(
+        f"classes must be a list of names, or a count up to {_MOST_CLASSES:,}; not {classes!r:.60}"
+    )
+
+
+def _name_classes(annotations: Annotations, classes: Sequence[str]) -> None:
+    """Direction tables give each class by its number."""
+    names = {str(number): name for number, name in enumerate(classes)}
+    for rows in annotations.values():
+        for at, row in enumerate(rows):
+            if row.direction and row.label.isdecimal():
+                if row.label not in names:
+                    cause = f"the class is {row.label}, and the {len(names)} classes are numbered from 0"
+                    raise SynthkitError(f"{row.where}: {cause}")
+                rows[at] = replace(row, label=names[row.label])
 
 
 Value = TypeVar("Value")
@@ -143,6 +174,9 @@ def evaluate(
     resamples: int = RESAMPLES,
     threshold: float | None = None,
     columns: ColumnChoice = None,
+    classes: Sequence[str] | int | None = None,
+    angle: float = DCASE_SELD.angle,
+    baseline_frames: bool = False,
 ) -> Evaluation:
     """Score a system's events against the true ones, from files. For events in memory, see `synthkit.metrics`.
 
@@ -187,6 +221,11 @@ def evaluate(
         threshold: The weight or score from which an estimate counts. By default a soft label counts from 0.5,
             and a detector's row always.
         columns: What the tables' columns hold, as in `{"path": "clip"}`.
+        classes: All the classes, in the order of their numbers in direction tables; or only their count. By default,
+            those of the dataset that the tables lie in, or else those that occur.
+        angle: With DCASE's direction tables on both sides, how far off a direction may be, in degrees.
+        baseline_frames: Whether to score directions only before each clip's last reference frame, as the scripts
+            of DCASE's baselines do.
 
     Returns:
         The same as `synthkit.metrics.evaluate`, with `inputs` and `version`.
@@ -212,13 +251,17 @@ def evaluate(
     points = [_path("an operating point", path) for path in operating_points]
     with mapping_columns(columns, reference) as mapping:
         files = {path: read_label_files(path, mapping) for path in (reference, estimate, *points)}
-        annotations, seconds = files[reference].labels, None
+        annotations, seconds, dataset = files[reference].labels, None, _dataset_around(reference)
+        directed = [row for own in files.values() for row in _rows(own.labels) if row.direction]
+        names = _class_names(classes) or (dataset.classes if dataset and directed else None)
+        for own in files.values() if names else ():
+            _name_classes(own.labels, names or ())
         truth = _References(annotations)
         references = truth.events
         if path := paths.get("durations"):
             seconds = _respelled(read_durations(path, mapping), path, references, reference)
         clips = list({**references, **(seconds or {})})
-        known = _dataset_provenance(reference, references)
+        known = _dataset_provenance(dataset, references) if dataset else UNSTATED
         provenance = replace(known, audio=audio or known.audio)
         if path := paths.get("recordings"):
             provenance = _read_provenance(path, provenance.audio, clips, reference, mapping)
@@ -241,7 +284,19 @@ def evaluate(
     if path := paths.get("scores"):
         frames = truth.scores(_respelled(read_scores(path), path, clips, reference))
     resampling: Json = {"provenance": provenance, "resamples": resamples}
-    scored = metrics.evaluate(references, estimates, seconds, scores=frames, criteria=criteria, **resampling)
+    seld = SeldCriteria(
+        angle, front_only=any(row.front_only for row in directed), baseline_frames=baseline_frames
+    )
+    scored = metrics.evaluate(
+        references,
+        estimates,
+        seconds,
+        scores=frames,
+        classes=names,
+        criteria=criteria,
+        seld=seld,
+        **resampling,
+    )
     result: Json = dict(scored)
     if seconds and (thresholded := list(map(read_estimates, points))):
         for name, settings in psds_presets(criteria).items():
@@ -296,17 +351,20 @@ def _respelled(
     return {spellings.get(name, [name])[0]: value for name, value in table.items()}
 
 
-def _dataset_provenance(reference: Path, references: Labels) -> Provenance:
-    """From the plans, if the references lie in a generated dataset and are all of its clips."""
+def _dataset_around(reference: Path) -> "Dataset | None":
     folders = [each for each in reference.absolute().parents[:3] if (each / "dataset.json").is_file()]
     if not folders:
-        return UNSTATED
+        return None
     from synthkit.datasets import Dataset
 
     try:
-        dataset = Dataset(folders[0])
+        return Dataset(folders[0])
     except SynthkitError:  # other programs use that name too
-        return UNSTATED
+        return None
+
+
+def _dataset_provenance(dataset: "Dataset", references: Labels) -> Provenance:
+    """From the plans, if the references are all clips of the dataset."""
     clips_of, classes, sources = cache(dataset.split), labels_in(references), {}
     places = {clip_id(split, at): (split, at) for split, size in dataset.splits.items() for at in range(size)}
     for name in references:

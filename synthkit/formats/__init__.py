@@ -3,6 +3,7 @@
 To read another format of label files, subclass `LabelFormat` and `register` it.
 """
 
+from synthkit.formats.directions import direction_lines
 from synthkit.formats.labels import events_within, label_lines, read_labels
 from synthkit.formats.labels.kinds import LabelFile, LabelFormat, NotLabelsError, register
 from synthkit.formats.labels.rows import Annotation
@@ -12,6 +13,7 @@ __all__ = [
     "LabelFile",
     "LabelFormat",
     "NotLabelsError",
+    "direction_lines",
     "events_within",
     "label_lines",
     "read_labels",

@@ -12,8 +12,17 @@ from synthkit.metrics.false_alarms import recall_at_false_alarms
 from synthkit.metrics.intersection import count_intersections
 from synthkit.metrics.intervals import Provenance
 from synthkit.metrics.psd_roc import psds, psds_of_operating_points
-from synthkit.metrics.results import Evaluation, PsdsResult, Rates, RecallResult, SceneResult, TaggingResult
+from synthkit.metrics.results import (
+    Evaluation,
+    PsdsResult,
+    Rates,
+    RecallResult,
+    SceneResult,
+    SeldScores,
+    TaggingResult,
+)
 from synthkit.metrics.segments import count_segments
+from synthkit.metrics.seld import SeldCriteria
 from synthkit.metrics.spans import Spans
 
 __all__ = [
@@ -29,6 +38,8 @@ __all__ = [
     "Rates",
     "RecallResult",
     "SceneResult",
+    "SeldCriteria",
+    "SeldScores",
     "Spans",
     "TaggingResult",
     "count_events",

@@ -17,6 +17,7 @@ from synthkit.metrics.intervals import RESAMPLES, UNSTATED, Json, Provenance, es
 from synthkit.metrics.psd_roc import always_on_psds, psds_of_scores
 from synthkit.metrics.results import Evaluation, SceneResult, TaggingResult
 from synthkit.metrics.segments import count_segments, count_tags, rank_clips, rank_segments, segments_until
+from synthkit.metrics.seld import DCASE_SELD, SeldCriteria, has_directions, seld_scores
 from synthkit.metrics.spans import Floats, Spans, require_mapping, require_type
 from synthkit.metrics.truth import Durations, GroundTruth, Labels, Scores, labels_in, require_names
 
@@ -29,6 +30,7 @@ def evaluate(
     scores: Scores | None = None,
     classes: Sequence[str] | None = None,
     criteria: Criteria = DCASE,
+    seld: SeldCriteria = DCASE_SELD,
     provenance: Provenance = UNSTATED,
     resamples: int = RESAMPLES,
 ) -> Evaluation:
@@ -78,11 +80,13 @@ def evaluate(
         scores: Each clip's frame scores. They add `psds1`, `psds2`, ROC areas and average precision.
         classes: The classes in the order wanted. By default, those of the events, sorted.
         criteria: The length of a segment, the collar, and the shares for intersections.
+        seld: How far off a direction may be.
         provenance: Where the audio came from, which decides what the intervals resample.
         resamples: How many resamples the 95% intervals use; 0 gives no intervals.
 
     Returns:
-        The rates under `segment`, `event`, `intersection` and `tagging`, and what they rest on.
+        The rates under `segment`, `event`, `intersection` and `tagging`, and what they rest on. If the events
+        of both sides have directions, `seld` has the scores of detection with localisation.
 
     Raises:
         SynthkitError: If an argument has the wrong form, or names a clip that the references lack.
@@ -94,6 +98,7 @@ def evaluate(
         (1.0, 0.5)
     """
     require_type(Criteria, criteria=criteria)
+    require_type(SeldCriteria, seld=seld)
     require_mapping(Sequence, references=references, estimates=estimates)
     classes = sorted(labels_in(references, estimates)) if classes is None else classes
     truth = GroundTruth(references, durations, classes, provenance, resamples)
@@ -115,6 +120,8 @@ def evaluate(
             truth.notes.append("The segment F1 is no better than that of every class always on.")
         for row in result["intersection"], *result["intersection"]["per_class"].values():
             row["false_alarms_per_hour"] = float(row["false_alarms"] * 3600 / truth.durations.sum())
+    if has_directions(references, estimates):
+        result["seld"] = seld_scores(truth, references, estimates, seld)
     if scores is not None:
         scored = GroundTruth.for_scores(references, scores, durations, provenance, resamples)
         for name, settings in psds_presets(criteria).items():

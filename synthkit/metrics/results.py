@@ -75,6 +75,41 @@ class PsdsResult(Psds, Basis):
     """The result of `psds` and `psds_of_operating_points`."""
 
 
+class SeldScore(Score):
+    """`value` is the mean over the classes, which DCASE ranks by. `micro` counts all classes together."""
+
+    micro: float | None
+
+
+class SeldScores(TypedDict):
+    """Detection with localisation. The counts are of sources in frames of 100 ms.
+
+    Attributes:
+        f1: A hit needs the class, the direction and, if both sides have distances, the distance.
+        f1_by_angle: The same, whatever the distance.
+        localization_error: The mean angle between a source and the estimate that it is paired with, in degrees.
+        localization_recall: The share of the sources that are paired with an estimate, however far off.
+        distance_error: The mean error of the pairs in metres, if both sides have distances.
+        relative_distance_error: The same, as a share of the true distance.
+        error_rate: Substitutions, deletions and insertions for each source.
+        mislocated: The pairs that are no hits.
+        settings: The `SeldCriteria`.
+    """
+
+    f1: SeldScore
+    f1_by_angle: SeldScore
+    localization_error: SeldScore
+    localization_recall: SeldScore
+    distance_error: NotRequired[SeldScore]
+    relative_distance_error: NotRequired[SeldScore]
+    error_rate: float | None
+    hits: int
+    mislocated: int
+    misses: int
+    false_alarms: int
+    settings: dict[str, Any]
+
+
 class TaggingResult(Basis):
     """The result of `evaluate_tags`."""
 
@@ -90,6 +125,7 @@ class Evaluation(TaggingResult):
     intersection: Rates
     psds1: NotRequired[Psds]
     psds2: NotRequired[Psds]
+    seld: NotRequired[SeldScores]
     inputs: NotRequired[dict[str, Any]]
     version: NotRequired[str]
 

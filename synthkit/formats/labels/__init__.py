@@ -308,7 +308,10 @@ def events_within(annotations: Iterable[Annotation], duration: Seconds, cut: boo
             late.append(f"{row.where}: {row.label!r} runs from {row.onset:g} to {row.offset:g} s")
         elif row.onset < duration and not row.unknown:
             offset = row.offset if row.offset > row.onset else row.onset + POINT
-            events.append(Event(row.label, row.onset, min(offset, duration), row.weight, band=row.band))
+            event = Event(row.label, row.onset, offset, row.weight, band=row.band, direction=row.direction)
+            events.append(
+                event if offset <= duration else event.part(row.onset, duration, row.onset, duration)
+            )
     if late:
         raise SynthkitError(
             f"labels run past the end of their audio, which lasts {duration:g} s; "

@@ -14,6 +14,7 @@ from synthkit.clip import ERASED, to_gain
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import CANONICAL, ColumnMap, advice
 from synthkit.formats.cuts import Cuts, is_cuts
+from synthkit.formats.labels.direction_tables import direction_annotations, direction_columns
 from synthkit.formats.labels.headerless import headerless_table, no_times, time_columns
 from synthkit.formats.labels.other_columns import NUMBER
 from synthkit.formats.labels.rows import UNKNOWN, UNNAMED_CLASS, Annotation, Annotations, annotations_in
@@ -303,6 +304,22 @@ class Rttm(LabelFormat):
         if not rows:
             return {file.recording: []}
         return annotations_in(Table(file.path, list(rows[0].cells), rows, " ", said={"label": "label"}), "")
+
+
+@register
+class DcaseDirections(LabelFormat):
+    """The tables of DCASE's task 3. A user who says what the columns hold means another kind of table."""
+
+    name = "dcase_directions"
+
+    def claims(self, file: LabelFile) -> bool:
+        is_mapped = "onset" in file.mapping.roles.values()
+        return not is_mapped and direction_columns(file.path, file.text) is not None
+
+    def read(self, file: LabelFile) -> Annotations:
+        layout = direction_columns(file.path, file.text)
+        assert layout
+        return {file.recording: direction_annotations(file.path, file.text, layout)}
 
 
 @register

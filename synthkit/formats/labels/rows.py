@@ -10,6 +10,7 @@ from synthkit.formats.columns import advice, words_in
 from synthkit.formats.labels.other_columns import NO_VALUE, check_other_columns, presence
 from synthkit.formats.tables import Row, Table
 from synthkit.plan import Band, Seconds
+from synthkit.spatial import Direction
 
 UNNAMED_CLASS = "event"
 """The label of events in a file that names no class at all. An unknown span with it is unknown for every class."""
@@ -38,6 +39,8 @@ class Annotation:
         weight: Below 1 for a soft label or a detector's confidence.
         unknown: Whether the annotator could not tell if the class sounds here.
         scored: Whether the weight is a detector's confidence, which has already passed its threshold.
+        direction: Where the sound comes from, if the file says.
+        front_only: Whether that is a direction in stereo, with no elevation and with the rear mirrored to the front.
     """
 
     label: str
@@ -50,6 +53,8 @@ class Annotation:
     weight: float = 1.0
     unknown: bool = False
     scored: bool = False
+    direction: Direction | None = None
+    front_only: bool = False
 
     def checked(self) -> Self:
         """Refuse times that no recording can have."""
