@@ -50,6 +50,9 @@ def print_trained(scores: Mapping[str, Any], training: Mapping[str, Any], folder
             for key in ("segment", "event", "tagging")
             if key in result
         ]
+        if "seld" in result:
+            f1, error = (result["seld"][key]["value"] for key in ("f1", "localization_error"))
+            parts.append(f"SELD F1 {_number(f1)}, localization error {_number(error)} degrees")
         if "scenes" in result:
             parts.append(f"scene accuracy {result['scenes']['accuracy']['value']:.3f}")
         print(
@@ -64,7 +67,7 @@ def print_scores(result: Mapping[str, Any], title: str = "Scores") -> None:
     console = Console(markup=False, emoji=False, highlight=False)
     hours = "" if result["hours"] is None else f", {result['hours']:.3g} hours"
     console.print(f"{_plain(title)} on {_ORIGINS[result['audio']]}: {result['clips']:,} clip(s){hours}")
-    for rows in _overall_rows(result), _threshold_free_rows(result), _class_rows(result):
+    for rows in _seld_rows(result), _overall_rows(result), _threshold_free_rows(result), _class_rows(result):
         if len(rows) > 1:
             console.print("", _table(rows))
     console.print()
@@ -82,6 +85,18 @@ def _table(rows: Sequence[Sequence[str]]) -> Any:
     for row in rows[1:]:
         table.add_row(*map(_plain, row))
     return table
+
+
+def _seld_rows(result: Mapping[str, Any]) -> list[list[str]]:
+    if not (seld := result.get("seld")):
+        return []
+    from synthkit.metrics.seld import titles
+
+    rows = [
+        [title, _number(seld[key]["value"], seld[key]["interval"]), _number(seld[key]["micro"])]
+        for key, title in titles(seld).items()
+    ]
+    return [["With directions (SELD)", "Macro", "Micro"], *rows]
 
 
 def _overall_rows(result: Mapping[str, Any]) -> list[list[str]]:
@@ -196,6 +211,22 @@ def evaluate(
         float | None, typer.Option(help="Count only the estimates whose score or weight is at least this.")
     ] = None,
     columns: ColumnOption = None,
+    classes: Annotated[
+        str | None,
+        typer.Option(
+            help="Direction tables: the number of classes, or their names in order, joined by commas."
+        ),
+    ] = None,
+    angle: Annotated[
+        float, typer.Option(help="Direction tables: how far off a hit may be, in degrees.")
+    ] = 20,
+    baseline_frames: Annotated[
+        bool,
+        typer.Option(
+            "--baseline-frames",
+            help="Direction tables: stop before each clip's last reference frame, as DCASE's scripts do.",
+        ),
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Score a system's events against the true ones."""
@@ -217,6 +248,10 @@ def evaluate(
         resamples=resamples,
         columns=columns_from(columns),
         threshold=threshold,
+        classes=classes
+        and (int(classes) if classes.isdecimal() else list(map(str.strip, classes.split(",")))),
+        angle=angle,
+        baseline_frames=baseline_frames,
     )
     if as_json:
         print_json(result)

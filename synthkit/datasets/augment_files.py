@@ -20,6 +20,7 @@ from synthkit.dsp.mix import peak
 from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.audio import why_unwritable, write_audio
 from synthkit.formats.columns import ColumnChoice
+from synthkit.formats.directions import direction_table
 from synthkit.formats.jams import marked_document, read_marks
 from synthkit.formats.labels import Spellings, read_annotations
 from synthkit.formats.labels.kinds import NoEventsError
@@ -117,7 +118,12 @@ def augment_files(
         3
     """
     recipe, audio, labels = load_recipe(recipe), checked_path(audio), checked_path(labels)
-    given = {"unlisted": unlisted, "past_end": past_end, "columns": columns or {}}
+    given = {
+        "unlisted": unlisted,
+        "past_end": past_end,
+        "columns": columns or {},
+        "array": recipe.audio.array,
+    }
     settings = checked_settings(audio=audio, labels=labels, **given)
     folder, workers = checked_path(out).absolute(), Workers(jobs, progress)
     for path in audio, labels:
@@ -127,6 +133,11 @@ def augment_files(
                 "or a second run would read or replace the first one's files"
             )
     recordings = Recordings(settings, _events_if_any).files
+    if not settings.array and any(each.directions for each in recordings):
+        raise SynthkitError(
+            f"{labels}: has directions, so the steps must know what recorded the audio; "
+            "set `audio.array`, as in --set audio.array=foa"
+        )
     job = _AugmentJob(recipe, folder, recordings, _jams_files(labels, recordings))
     job.check()
     listing, inputs = folder / "augment.json", [*recipe.paths(), *(each.path for each in recordings)]
@@ -155,6 +166,14 @@ def _jams_files(labels: Path, recordings: list[Recording]) -> dict[str, Path]:
     found = [path for path in sorted(labels.rglob("[!.]*")) if path.suffix.lower() == ".jams"]
     pairs = ((spellings.files_for(splitext(path.relative_to(labels).as_posix())[0]), path) for path in found)
     return {files[0]: path for files, path in pairs if len(files) == 1}
+
+
+def _numbered_classes(recordings: list[Recording]) -> list[str]:
+    """Empty if no event has a direction. A class that a direction table gave as a number keeps that number."""
+    labels = {event.label for each in recordings for event in each.events if event.direction}
+    if labels and all(map(str.isdecimal, labels)):
+        return list(map(str, range(max(map(int, labels)) + 1)))
+    return sorted(labels)
 
 
 def _form(recording: Recording) -> tuple[int, int]:
@@ -187,15 +206,16 @@ class _AugmentJob:
             "metadata/steps.jsonl": "",
         }
         """With their headers."""
+        self.spatial_classes = _numbered_classes(files)
 
     def names(self, recording: Recording) -> list[str]:
         """Of its outputs, without an ending."""
         stem = splitext(recording.name)[0]
         return [stem, *(f"{stem}_aug{copy + 1}" for copy in range(self.recipe.augment.copies))]
 
-    def files(self, name: str) -> tuple[str, str, str]:
-        ending = self.recipe.output.format
-        return f"audio/{name}.{ending}", f"annotations/{name}.txt", f"annotations/{name}.jams"
+    def files(self, name: str) -> list[str]:
+        ending, directions = self.recipe.output.format, [f"spatial/{name}.csv"] * bool(self.spatial_classes)
+        return [f"audio/{name}.{ending}", f"annotations/{name}.txt", f"annotations/{name}.jams", *directions]
 
     def augmenter(self, form: tuple[int, int], workers: Workers) -> Augmenter:
         """For the recordings with this sample rate and channel count."""
@@ -242,7 +262,9 @@ class _AugmentJob:
         recordings = {}
         for each in self.recordings:
             jams = checksums[self.jams[each.name]] if each.name in self.jams else None
-            labels = entry_name(each.events, each.unreviewed, each.scene, jams, *each.unknown)
+            labels = entry_name(
+                each.events, each.unreviewed, each.scene, jams, *each.unknown, *each.directions
+            )
             recordings[each.name] = {"audio": checksums[each.path], "labels": labels}
         banks = catalog.fingerprints if (catalog := augmenters[-1].context.catalog) else {}
         return deciding_settings(self.recipe) | {"bank_fingerprints": banks, "recordings": recordings}
@@ -287,7 +309,7 @@ class _AugmentJob:
         return "".join(tsv_row(*row) for row in rows), in_table
 
     def write(self, name: str, clip: Clip, recording: Recording, document: dict[str, Any]) -> Outcome:
-        audio, text, jams = self.files(name)
+        audio, text, jams, *directions = self.files(name)
         filename = audio.removeprefix("audio/")
         events = clip.events if self.is_soft else table_events(clip.events)
         doubts = [mark for mark in clip.marks if isinstance(mark.note, str) and mark.onset < mark.offset]
@@ -308,6 +330,9 @@ class _AugmentJob:
         write_audio(self.folder / audio, clip.audio, clip.sample_rate, self.recipe.output.bit_depth)
         write_whole(self.folder / text, lines.encode())
         write_whole(self.folder / jams, orjson.dumps(marked))
+        for table in directions:
+            content = direction_table(clip.events, self.spatial_classes, clip.duration, clip.array)
+            write_whole(self.folder / table, content)
         rows = (
             strong,
             weak_row(filename, sorted({event.label for event in events if event.weight >= LIKELY})),

@@ -20,6 +20,7 @@ from synthkit.plan import Plan, Seconds
 from synthkit.recipe.schema import AugmentSettings
 from synthkit.recipe.split_names import spelled_as_in
 from synthkit.runtime.files import checked_path, read_text, taking_apart
+from synthkit.spatial import checked_array
 from synthkit.store.layout import INDEX, OFFSETS, PLANS, RECIPE, Layout, read_index, refuse_newer
 from synthkit.store.stem_files import read_stems
 
@@ -107,7 +108,9 @@ class Dataset:
             # Not validated, since the steps may be the user's own, and need not be importable here.
             self.augment = AugmentSettings.model_construct(**index["settings"].get("augment", {}))
             self.has_stems: bool = index["settings"]["output"]["stems"]
-            self.layout = Layout.of(self.folder, index["settings"]["output"])
+            self.layout = Layout.of_dataset(self.folder, index)
+            array = index["settings"]["audio"].get("array")
+            self.array = checked_array(array) if array else None
 
     def split(self, name: str, *, stems: bool = False) -> "StoredClips":
         """The clips of one split, as a `ClipSource` that reads each from disk when it is asked for.
@@ -142,7 +145,7 @@ class StoredClips(SyntheticClips):
         self._stems = stems
         self.classes, self.scenes, self.split = dataset.classes, dataset.scenes, split
         self.sample_rate, self.channels = dataset.sample_rate, dataset.channels
-        self.bit_depth = dataset.layout.bit_depth
+        self.bit_depth, self.array = dataset.layout.bit_depth, dataset.array
         self.augmented = dataset.augment.covers(split)
         self._layout, self._table = dataset.layout, dataset.layout.table(split, PLANS)
         count = dataset.splits[split]

@@ -42,6 +42,7 @@ from synthkit.formats.labels import (
 from synthkit.formats.labels.rows import LIKELY, Annotations
 from synthkit.plan import Seconds
 from synthkit.recipe.recordings import RecordingsSettings
+from synthkit.spatial import Direction, MicrophoneArray, channels_of
 
 _ROUNDING: Seconds = 1e-6
 _KEPT_SAMPLES = 32_000_000
@@ -66,6 +67,7 @@ class Recording:
     """Where the labels say that nobody knows whether a class sounds. Outside events, this is also `unreviewed`."""
     unlabelled: Sequence[Interval] = ()
     """Its start and its end, if they are far from any label and the settings do not say what was reviewed."""
+    array: MicrophoneArray | None = None
 
     @property
     def duration(self) -> Seconds:
@@ -75,6 +77,10 @@ class Recording:
     def reviewed(self) -> list[Interval]:
         return _gaps(self.unreviewed, self.duration)
 
+    @property
+    def directions(self) -> list[Direction]:
+        return [event.direction for event in self.events if event.direction]
+
     @cached_property
     def _event_times(self) -> NDArray[np.float64]:
         return np.array([[event.onset for event in self.events], [event.offset for event in self.events]])
@@ -83,7 +89,10 @@ class Recording:
         """Cut to a span, with their times from its start."""
         onsets, offsets = np.clip(self._event_times - start, 0, duration)
         inside = np.flatnonzero(offsets - onsets > _ROUNDING)
-        return [self.events[at].moved(float(onsets[at]), float(offsets[at])) for at in inside]
+        spans = zip(inside, onsets[inside].tolist(), offsets[inside].tolist(), strict=True)
+        return [
+            self.events[at].part(start + onset, start + offset, onset, offset) for at, onset, offset in spans
+        ]
 
     def read(
         self,
@@ -100,8 +109,14 @@ class Recording:
         events = self.events_in(start, length)
         spans = ((max(begin - start, 0.0), min(end - start, length)) for begin, end in self.unreviewed)
         unreviewed = [(begin, end) for begin, end in spans if end - begin > _ROUNDING]
+        array = self.array
+        if len(audio) != self.info.channels:  # nothing is left of a spatial image
+            array, events = (
+                None,
+                [replace(each, direction=None) if each.direction else each for each in events],
+            )
         try:
-            clip = Clip(audio, sample_rate, events, self.scene, self.supervision, unreviewed)
+            clip = Clip(audio, sample_rate, events, self.scene, self.supervision, unreviewed, array=array)
         except NotFiniteError:
             cause = f"holds NaN or infinite samples between {start:.1f} and {start + duration:.1f} s"
             raise UnusableAudioError(self.path, cause) from None
@@ -126,6 +141,11 @@ class Recordings(ClipSource):
         )
         if not self.files:
             raise SynthkitError(f"{self.place}: no recording has a span that is labelled and reviewed")
+        if array := settings.array:
+            for file in (file for file in self.files if file.info.channels != channels_of(array)):
+                cause = f"has {file.info.channels} channel(s), and its `array` has {channels_of(array)}"
+                raise SynthkitError(f"{file.path}: {cause}")
+            self.array, self.files = array, [replace(file, array=array) for file in self.files]
         self.classes = sorted({event.label for file in self.files for event in file.events})
         self.channels = max(file.info.channels for file in self.files)
         self.scenes = sorted({file.scene for file in self.files if file.scene})
@@ -372,6 +392,7 @@ class RecordingWindows(ClipSource):
         self.duration = self.window_duration = duration
         self.sample_rate, self.channels, self.varies, self.seed = sample_rate, channels, random, seed
         self.classes, self.scenes, self.split = recordings.classes, recordings.scenes, recordings.split
+        self.array = recordings.array if channels == recordings.channels else None
         self._on_events = recordings.settings.on_events
         # What a bank withholds may be another split's, so it must not even sound behind a mask.
         self._longest_gap = 0.0 if recordings.settings.bank else duration / 2

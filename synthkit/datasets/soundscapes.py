@@ -105,6 +105,7 @@ class Soundscapes(SyntheticClips):
         self.recipe, self.split, self._stored, self._workers = recipe, split, stored, workers or Workers()
         self.catalog = catalog or open_catalog(recipe, workers)
         self.sample_rate, self.channels = recipe.audio.sample_rate, recipe.audio.channels
+        self.array = recipe.audio.array
         self.scenes, self.augmented = list(recipe.scenes), recipe.augment.covers(split)
         self._stems = recipe.output.stems if stems is None else stems
         self._copies, self._length = recipe.augment.copies * self.augmented, recipe.clips_in(split)

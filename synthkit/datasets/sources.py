@@ -21,6 +21,7 @@ from synthkit.formats.audio import resampled, with_channels
 from synthkit.plan import Seconds, Step
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
 from synthkit.runtime.workers import Workers
+from synthkit.spatial import MicrophoneArray
 
 NEIGHBOURS = 100
 """A generated clip's partner is among so many: those that end with it, or else the split's first.
@@ -52,6 +53,8 @@ class ClipSource(Sequence[Clip]):
     sample_rate: int
     """In hertz."""
     channels: int = 1
+    array: MicrophoneArray | None = None
+    """What recorded its clips, if they are spatial."""
     scenes: Sequence[str] = ()
     """The scene labels that its clips may have."""
     split: str = "train"
@@ -104,7 +107,7 @@ class ClipList(ClipSource):
             raise SynthkitError(f"give a sequence of one or more Clips, not {clips!r:.60}")
         self.clips = clips
         first = self.clip(0)
-        self.sample_rate, self.channels = first.sample_rate, first.channels
+        self.sample_rate, self.channels, self.array = first.sample_rate, first.channels, first.array
         labels = [(clip.events, clip.scene) for clip in self] if classes is None else []
         self.classes = classes or sorted({event.label for events, _ in labels for event in events})
         self.scenes = sorted({scene for _, scene in labels if scene})
@@ -152,6 +155,8 @@ class Resampled(SourceWrapper):
     ) -> None:
         check_whole_numbers(1, sample_rate=sample_rate, channels=channels)
         super().__init__(source, sample_rate=sample_rate, channels=channels)
+        if self.channels != self.source.channels:
+            self.array = None
 
     def clip(self, index: int, epoch: int = 0) -> Clip:
         clip = self.source.clip(index, epoch)
@@ -161,6 +166,8 @@ class Resampled(SourceWrapper):
         def convert(audio: Audio) -> Audio:
             return resampled(with_channels(audio, self.channels), clip.sample_rate, self.sample_rate)
 
+        if clip.channels != self.channels:  # nothing is left of a spatial image
+            clip = clip.changed(array=None, events=[replace(event, direction=None) for event in clip.events])
         converted = replace(clip, audio=convert(clip.audio), sample_rate=self.sample_rate, stems=())
         stems = [replace(stem, start=0, audio=convert(stem.padded(clip.samples))) for stem in clip.stems]
         return after_resampling(converted, clip.sample_rate, lambda: clip).changed(stems=stems or ())

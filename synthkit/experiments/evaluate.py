@@ -16,6 +16,7 @@ from synthkit import __version__, metrics
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.columns import ColumnChoice, ColumnMap, mapping_columns
+from synthkit.formats.directions import MOST_CLASSES
 from synthkit.formats.labels import match_recordings, read_durations, read_label_files
 from synthkit.formats.labels.other_columns import AUDIO_ENDING
 from synthkit.formats.labels.rows import LIKELY, UNNAMED_CLASS, Annotation, Annotations, detections
@@ -34,7 +35,6 @@ from synthkit.plan import Seconds, clip_id
 if TYPE_CHECKING:
     from synthkit.datasets import Dataset
 
-_MOST_CLASSES = 10_000
 _ON_UNKNOWN = 0.3
 """The share of a detection that must lie on unknown spans; DCASE's few-shot task asks for this much overlap."""
 
@@ -128,14 +128,14 @@ def _event(row: Annotation) -> Event:
 
 
 def _class_names(classes: Sequence[str] | int | None) -> list[str] | None:
-    if isinstance(classes, int) and 0 < classes <= _MOST_CLASSES:
+    if isinstance(classes, int) and 0 < classes <= MOST_CLASSES:
         return list(map(str, range(classes)))
     if classes is None or (
         isinstance(classes, list | tuple) and all(isinstance(each, str) for each in classes)
     ):
         return classes and list(classes)
     raise SynthkitError(
-        f"classes must be a list of names, or a count up to {_MOST_CLASSES:,}; not {classes!r:.60}"
+        f"classes must be a list of names, or a count up to {MOST_CLASSES:,}; not {classes!r:.60}"
     )
 
 

@@ -21,6 +21,7 @@ from synthkit.spatial import Floats, MicrophoneArray, wrapped
 FRAME: Seconds = 0.1
 DirectionForm = Literal["dcase2024", "dcase2025"]
 STEREO_HEADER = "frame,class,source,azimuth,distance,onscreen\n"
+MOST_CLASSES = 10_000
 _LONGEST: Seconds = 1_000_000
 
 
@@ -118,7 +119,7 @@ def direction_lines(
 
 
 def direction_table(
-    events: Iterable[Event], classes: Sequence[str], duration: Seconds, array: MicrophoneArray | None
+    events: Iterable[Event], classes: Sequence[str], duration: Seconds | None, array: MicrophoneArray | None
 ) -> bytes:
     """The file that goes with audio from this array."""
     return direction_lines(events, classes, duration, form_for(array)).encode()

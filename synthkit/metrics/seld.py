@@ -161,6 +161,21 @@ def seld_scores(truth: GroundTruth, references: Labels, estimates: Labels, crite
     }
 
 
+def titles(section: Json) -> dict[str, str]:
+    """What tables call each score that the section has."""
+    angle, share = (section["settings"][key] for key in ("angle", "relative_distance"))
+    names = {
+        "f1_by_angle": f"F1 within {angle:g} degrees",
+        "localization_error": "Localization error (degrees)",
+        "localization_recall": "Localization recall",
+    }
+    with_distance = {
+        "f1": f"F1 also within {share:.0%} in distance",
+        "relative_distance_error": "Relative distance error",
+    }
+    return names | with_distance if "distance_error" in section else names
+
+
 def _measures(totals: Floats, has_distances: bool) -> dict[str, Floats]:
     references, estimates, pairs, hits, near, angles, metres, shares = np.moveaxis(totals, -1, 0)
     measures = {

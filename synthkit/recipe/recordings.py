@@ -1,15 +1,27 @@
 """The recipe's `recordings` section."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from synthkit.banks.settings import ColumnsSetting
 from synthkit.clip import Supervision
+from synthkit.errors import SynthkitError
 from synthkit.formats.cuts import is_cuts
 from synthkit.settings import BadKeyError, Name, PathSetting, Settings
+from synthkit.spatial import MicrophoneArray, checked_array
 
 _OF_FILES = ("labels", "columns", "reviewed", "unreviewed_labels", "unlisted", "past_end")
+
+
+def _as_array(value: Any) -> MicrophoneArray:
+    try:
+        return checked_array(str(value) if isinstance(value, str) else value)
+    except SynthkitError as error:
+        raise ValueError(str(error)) from None
+
+
+ArraySetting = Annotated[MicrophoneArray, BeforeValidator(_as_array)]
 
 
 class RecordingsSettings(Settings):
@@ -50,6 +62,8 @@ class RecordingsSettings(Settings):
     """The share of training windows that are chosen to include an event. Raise it if events are rare."""
     scene: Name | None = None
     """The scene label of these recordings. By default, the one in the label table, if any."""
+    array: ArraySetting | None = None
+    """What recorded them, if they are spatial, as in `audio.array`. By default the recipe's."""
 
     @model_validator(mode="before")
     @classmethod

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     PrivateAttr,
     ValidationError,
@@ -32,25 +31,18 @@ from synthkit.formats.audio import AudioFormat, BitDepth, why_unwritable
 from synthkit.recipe.benchmark import BenchmarkSettings
 from synthkit.recipe.document import overridden, place_of, replaced
 from synthkit.recipe.labels import LabelSettings
-from synthkit.recipe.recordings import RecordingsSettings
+from synthkit.recipe.recordings import ArraySetting, RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.split_names import respelled
 from synthkit.recipe.training import TrainSettings
 from synthkit.settings import ALL_MISTAKES, REMOVED, BadKeyError, Name, OneOrMore, Settings, mistakes_in
-from synthkit.spatial import MicrophoneArray, channels_of, checked_array
+from synthkit.spatial import channels_of, checked_array
 
 MOST_CLIPS = 100_000_000
 _MISTAKES_SHOWN = 20
 _DEFAULT_SPLITS = {"train": 600, "validate": 200, "test": 200}
 _SPLIT_NAME = re.compile(r"\w[\w.-]{0,63}")
 _TABLE_SUFFIXES = ("_weak", "_durations", "_scenes", "_offsets")
-
-
-def _as_array(value: Any) -> MicrophoneArray:
-    try:
-        return checked_array(str(value) if isinstance(value, str) else value)
-    except SynthkitError as error:
-        raise ValueError(str(error)) from None
 
 
 class AudioSettings(Settings):
@@ -64,7 +56,7 @@ class AudioSettings(Settings):
     """The number of channels. An `array` sets it. Without a room or an array, an event is the same in every
     channel, and generated noise is independent between channels. A recorded background keeps its channels if it has
     exactly this many, and is otherwise mixed down."""
-    array: Annotated[MicrophoneArray, BeforeValidator(_as_array)] | None = None
+    array: ArraySetting | None = None
     """Makes spatial audio, with direction labels: `foa` (first-order ambisonics, ACN and SN3D), `tetra` (DCASE's
     four microphones), `stereo` (DCASE 2025's W + Y and W - Y), `binaural` (which needs measured responses), or
     omnidirectional microphones as a list of `[x, y, z]` in metres: ahead, to the left and up."""
@@ -281,6 +273,16 @@ class Recipe(Settings):
     @classmethod
     def _spelled_as_in_splits(cls, value: Any, info: ValidationInfo) -> Any:
         return respelled(info.data.get("splits", ()), str(info.field_name), value)
+
+    @field_validator("recordings")
+    @classmethod
+    def _from_the_same_array(cls, sets: dict[str, RecordingsSettings], info: ValidationInfo) -> Any:
+        array = info.data["audio"].array if "audio" in info.data else None
+        for name, each in sets.items() if array else ():
+            if each.array not in (None, array):
+                raise BadKeyError((name, "array"), "must be the same as `audio.array`; leave this key out")
+            sets[name] = each.model_copy(update={"array": array})
+        return sets
 
     @model_validator(mode="after")
     def _splits_can_name_files(self) -> Self:

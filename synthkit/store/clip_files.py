@@ -10,6 +10,7 @@ import orjson
 
 from synthkit.clip import Clip, table_events
 from synthkit.formats.audio import encoded_audio, write_audio
+from synthkit.formats.directions import direction_table
 from synthkit.formats.jams import jams_bytes
 from synthkit.formats.labels.writing import label_lines, strong_rows, tsv_row, weak_row
 from synthkit.plan import Plan
@@ -47,6 +48,9 @@ def write_clips(
         for suffix, content in (".txt", text), (".jams", jams):
             write_whole(path := layout.annotation(plan.split, plan.index, suffix), content)
             files.append(path)
+        if (classes := layout.spatial_classes) is not None:
+            files.append(path := layout.directions(plan.split, plan.index))
+            write_whole(path, direction_table(clip.events, classes, clip.duration, plan.array))
         written.append((clip, rows))
     return written
 
@@ -88,6 +92,8 @@ def write_tar(
             add(f"{plan.id}.txt", text)
             add(f"{plan.id}.json", rows[PLANS])
             add(f"{plan.id}.jams", jams)
+            if (classes := layout.spatial_classes) is not None:
+                add(f"{plan.id}.csv", direction_table(clip.events, classes, clip.duration, plan.array))
             for ending, stem in zip(names or (), clip.stems, strict=False):
                 alone = stem.padded(clip.samples)
                 add(f"{plan.id}.{ending}", encoded_audio(alone, clip.sample_rate, "wav", "float"))

@@ -24,6 +24,7 @@ import orjson
 from synthkit.banks.cache import entry_name
 from synthkit.clip import Clip, Event, table_events
 from synthkit.errors import SynthkitError
+from synthkit.formats.directions import direction_table
 from synthkit.formats.labels import label_lines
 from synthkit.formats.tables import write_csv
 from synthkit.recipe import Recipe
@@ -225,10 +226,6 @@ def _crc(content: bytes) -> bytes:
     return b"%08x" % zlib.crc32(content)
 
 
-def layout_of(folder: Path, index: Index) -> Layout:
-    return Layout.of(folder, index["settings"]["output"])
-
-
 @dataclass(kw_only=True)
 class DatasetDir(OutputDir):
     """Unlike other outputs, a dataset may grow: raising a split's count adds only the new clips."""
@@ -250,11 +247,13 @@ class DatasetDir(OutputDir):
         return {**made_with, **marker["settings"], **orders}
 
     def files(self, marker: Index) -> Iterator[Path]:
-        return layout_of(self.path, marker).paths(marker["counts"], marker["settings"]["output"]["stems"])
+        return Layout.of_dataset(self.path, marker).paths(
+            marker["counts"], marker["settings"]["output"]["stems"]
+        )
 
     def parts(self, index: Index) -> Parts:
         identity = orjson.dumps(self.identity(index), option=orjson.OPT_SORT_KEYS)
-        return Parts(layout_of(self.path, index), entry_name(identity))
+        return Parts(Layout.of_dataset(self.path, index), entry_name(identity))
 
     def abandon(self, old: Index) -> None:
         self.parts(old).stop_writers()
@@ -293,17 +292,19 @@ class DatasetDir(OutputDir):
         self.refuse_another(old | {"settings": old["settings"] | {"splits": counts}}, new, note)
 
     def _refuse_damage(self, index: Index) -> None:
-        layout = layout_of(self.path, index)
+        layout = Layout.of_dataset(self.path, index)
         cut = {
             path
             for split, count in (index["counts"].items() if not layout.clips_per_tar else ())
             for at, record in enumerate(layout.known_records(split, count))
-            if record and _is_cut(path := layout.annotation(split, at, ".txt"), record)
+            for path in (_cut_label_files(layout, split, at, record) if record else ())
         }
-        self.refuse_losses(
-            self.files(index),
-            lambda path: path in cut or is_damaged(path, 0 if path.suffix == ".txt" else None),
-        )
+
+        def is_lost(path: Path) -> bool:
+            may_be_empty = path.suffix in (".txt", ".csv") and path.name != CREDITS
+            return path in cut or is_damaged(path, 0 if may_be_empty else None)
+
+        self.refuse_losses(self.files(index), is_lost)
 
     def in_the_way(self, old: Index, new: Index) -> list[Path]:
         # Both list their files in much the same order, so few are held at a time.
@@ -316,7 +317,7 @@ class DatasetDir(OutputDir):
 
     def _in_place_of_stems(self, old: Index, new: Index) -> Iterator[Path]:
         """The user's files that have a new stem's name, which only rendering its clip can tell."""
-        layout, had_stems = layout_of(self.path, new), _has_stem_files(old)
+        layout, had_stems = Layout.of_dataset(self.path, new), _has_stem_files(old)
         for split, count in new["counts"].items() if _has_stem_files(new) else ():
             for at, record in enumerate(layout.known_records(split, count)):
                 is_ours = had_stems and at < old["counts"].get(split, 0)
@@ -336,7 +337,7 @@ class DatasetDir(OutputDir):
     ) -> Summary:
         """Merge the parts into the tables. Rows are streamed, and a merge that is killed can be done again."""
         self.remove_half_written()
-        parts, layout, credits = self.parts(index), layout_of(self.path, index), set(kept_credits)
+        parts, layout, credits = self.parts(index), Layout.of_dataset(self.path, index), set(kept_credits)
         summary = Summary(events=Counter(dict.fromkeys(index["classes"], 0)), skipped_sources=skipped_sources)
         if kept:
             summary.add(Summary.from_data(kept["summary"]), index["sample_rate"])
@@ -370,12 +371,19 @@ def _old_rows(table: Path, size: int) -> Iterator[bytes]:
         yield b"\n"
 
 
-def _is_cut(labels: Path, record: Mapping[str, Any]) -> bool:
-    """Whether a label file holds only the start of what was written, and not whole lines as a correction would."""
-    if not labels.is_file() or (content := labels.read_bytes()).endswith(b"\n"):
-        return False
-    written = label_lines(table_events([Event(**each) for each in record["labels"]])).encode()
-    return written.startswith(content) and len(content) < len(written) - 1
+def _cut_label_files(layout: Layout, split: str, index: int, record: Mapping[str, Any]) -> Iterator[Path]:
+    """Those that hold only the start of what was written, and not whole lines as a correction would."""
+    classes = layout.spatial_classes
+    for path in layout.annotation(split, index, ".txt"), *[layout.directions(split, index)] * bool(classes):
+        if not path.is_file() or (content := path.read_bytes()).endswith(b"\n"):
+            continue
+        events = [Event(**each) for each in record["labels"]]
+        if path.suffix == ".txt":
+            written = label_lines(table_events(events)).encode()
+        else:
+            written = direction_table(events, classes or (), None, record.get("array"))
+        if written.startswith(content) and len(content) < len(written) - 1:
+            yield path
 
 
 def _has_stem_files(index: Index) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, count, repeat, takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -43,6 +43,8 @@ class Layout:
     bit_depth: BitDepth = 16
     clips_per_tar: int | None = None
     parquet: bool = False
+    spatial_classes: tuple[str, ...] | None = None
+    """The classes that the direction tables number, if the clips are spatial."""
 
     @classmethod
     def of(cls, folder: Path, output: Mapping[str, Any]) -> Self:
@@ -50,11 +52,19 @@ class Layout:
         keys = ("bit_depth", "clips_per_tar", "parquet")
         return cls(folder, output["format"], **{key: output[key] for key in keys if key in output})
 
+    @classmethod
+    def of_dataset(cls, folder: Path, index: Mapping[str, Any]) -> Self:
+        classes = tuple(index["classes"]) if index["settings"]["audio"].get("array") else None
+        return replace(cls.of(folder, index["settings"]["output"]), spatial_classes=classes)
+
     def audio(self, split: str, index: int) -> Path:
         return self.folder / f"audio/{split}/{clip_id(split, index)}.{self.audio_format}"
 
     def annotation(self, split: str, index: int, suffix: str) -> Path:
         return self.folder / f"annotations/{split}/{clip_id(split, index)}{suffix}"
+
+    def directions(self, split: str, index: int) -> Path:
+        return self.folder / f"spatial/{split}/{clip_id(split, index)}.csv"
 
     def stems(self, split: str, index: int) -> Path:
         return self.folder / f"stems/{split}/{clip_id(split, index)}"
@@ -82,6 +92,8 @@ class Layout:
             else:
                 yield self.audio(split, index)
                 yield from (self.annotation(split, index, suffix) for suffix in (".txt", ".jams"))
+                if self.spatial_classes is not None:
+                    yield self.directions(split, index)
 
     def records(self, split: str) -> Iterator[Any]:
         """The lines of a split's table of plans."""
@@ -107,7 +119,13 @@ class Layout:
 
     def paths(self, counts: dict[str, int], stems: bool) -> Iterator[Path]:
         """The files of a dataset but for its index, and each folder after its files."""
-        kinds = ["shards"] if self.clips_per_tar else ["audio", "annotations", *["stems"] * stems]
+        kinds = [
+            "audio",
+            "annotations",
+            *["stems"] * stems,
+            *["spatial"] * (self.spatial_classes is not None),
+        ]
+        kinds = ["shards"] if self.clips_per_tar else kinds
         endings = [*self.table_headers, *[PARQUET] * self.parquet]
         for split, clips in counts.items():
             yield from self.clip_files(split, range(clips))

@@ -34,7 +34,7 @@ from synthkit.recipe.labels import LabelSettings
 from synthkit.runtime.files import read_json, read_text, taking_apart
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import Workers, in_parallel
-from synthkit.store.index import Index, layout_of
+from synthkit.store.index import Index
 from synthkit.store.layout import CREDITS, INDEX, OFFSETS, PARQUET, PLANS, RECIPE, STEM_NAME, Layout
 
 Members = dict[str, tarfile.TarInfo]
@@ -272,7 +272,7 @@ def _check_timing(found: Findings, mix: Clip, stems: Stems) -> None:
 class _GeneratedDataset:
     def __init__(self, folder: Path, index: Index) -> None:
         settings = index["settings"]
-        self.layout = layout_of(folder, index)
+        self.layout = Layout.of_dataset(folder, index)
         self.counts = {split: int(count) for split, count in index["counts"].items() if count}
         limits = {name: scene.get("max_polyphony") for name, scene in settings["scenes"].items()}
         self.stem_checker = StemChecker(LabelSettings.model_validate(settings["labels"]), limits)

@@ -17,6 +17,7 @@ from synthkit.datasets.replay.stored_plans import Origin, stored_plan
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio import UnusableAudioError, audio_info, why_unwritable, write_audio
+from synthkit.formats.directions import direction_table
 from synthkit.formats.labels import events_within
 from synthkit.formats.labels.kinds import jams_events
 from synthkit.formats.labels.writing import STRONG_HEADER, label_lines, strong_rows
@@ -61,10 +62,13 @@ class _Scene:
     """Gives the clip, the events for its label file, and the number of silent events."""
     excerpts: Sequence[tuple[Path, Seconds, str]] = ()
     """The file, the start and the role of each of Scaper's sources."""
+    spatial_classes: Sequence[str] | None = None
+    """The classes that its direction table numbers, if it is spatial."""
 
     @property
-    def files(self) -> tuple[str, str]:
-        return f"{self.name}.{self.output.format}", f"{self.name}.txt"
+    def files(self) -> list[str]:
+        endings = self.output.format, "txt", *["csv"] * (self.spatial_classes is not None)
+        return [f"{self.name}.{ending}" for ending in endings]
 
 
 def replay(
@@ -101,7 +105,8 @@ def replay(
 
     Args:
         jams: JAMS files, or folders of them.
-        out: The folder that gets `STEM.wav` and `STEM.txt` for each file, and `labels.tsv`.
+        out: The folder that gets `STEM.wav` and `STEM.txt` for each file, and `labels.tsv`. A spatial clip
+            also gets its direction table, `STEM.csv`.
         foreground: Where the foreground bank is now: the folder that holds its label folders, or several.
         background: The same for the background bank.
         recipe: For synthkit's own JAMS outside their dataset, that dataset's `recipe.yaml`.
@@ -140,7 +145,10 @@ def replay(
             origin = origins[file] = origins.get(file) or Origin(file, overrides or {}, roots)
             origin.check(path, plan, workers, document["sandbox"]["synthkit"]["format_version"])
             samples = plan.duration * plan.sample_rate * plan.channels
-            scene = _Scene(name, origin.recipe.output, samples, partial(_render_plan, origin, plan))
+            classes = origin.clips(plan.split).classes if plan.array else None
+            scene = _Scene(
+                name, origin.recipe.output, samples, partial(_render_plan, origin, plan), (), classes
+            )
         else:
             scene = _read_scaper(name, path, document, roots, labels)
         scenes.append(replace(scene, output=OutputSettings(bit_depth="float")) if as_float else scene)
@@ -240,9 +248,12 @@ def _render_scaper(
 
 
 def _write(folder: Path, scene: _Scene) -> Outcome:
-    (clip, events, silent), (audio, text) = scene.render(), scene.files
+    (clip, events, silent), (audio, text, *directions) = scene.render(), scene.files
     write_audio(folder / audio, clip.audio, clip.sample_rate, scene.output.bit_depth)
     write_whole(folder / text, label_lines(events).encode())
+    for table in directions:
+        content = direction_table(clip.events, scene.spatial_classes or (), clip.duration, clip.array)
+        write_whole(folder / table, content)
     clipped = int(peak(clip.audio) > _FULL_SCALE)
     counts = {"clips": 1, "seconds": clip.duration, "silent_events": silent, "clipped": clipped}
     return {_TABLE: strong_rows(audio, table_events(clip.events))}, counts

@@ -9,7 +9,7 @@ import numpy as np
 
 from synthkit.errors import SynthkitError
 from synthkit.formats.columns import words_in
-from synthkit.formats.directions import FRAME
+from synthkit.formats.directions import FRAME, MOST_CLASSES
 from synthkit.formats.labels.other_columns import NUMBER
 from synthkit.formats.labels.rows import Annotation
 from synthkit.formats.tables import DELIMITERS, Row, Table, records
@@ -84,7 +84,7 @@ def _columns(path: Path, text: str, layout: DirectionColumns) -> tuple[dict[str,
     for line, cells in records(path, text, layout.delimiter):
         if line < layout.first_line or cells == layout.header:
             continue
-        if len(cells) < width or any(cells[width:]):
+        if len(cells) <= used[-1] or any(cells[width:]):
             raise SynthkitError(
                 f"{path}:{line}: a row of this direction table needs {width} cells ({', '.join(names)}), "
                 f"and this one has {sum(map(bool, cells))}"
@@ -104,6 +104,7 @@ def _columns(path: Path, text: str, layout: DirectionColumns) -> tuple[dict[str,
 def _check(path: Path, columns: dict[str, Floats], lines: list[int], has_header: bool) -> None:
     stereo = "" if has_header else "; a table in the form of DCASE 2025 needs its header"
     rules = dict.fromkeys(_COUNTERS, (0, _MOST, f"a whole number from 0 to {_MOST:,}")) | {
+        "class": (0, MOST_CLASSES - 1, f"a whole number from 0 to {MOST_CLASSES - 1:,}"),
         "azimuth": (-360, 360, "degrees from -360 to 360"),
         "elevation": (-90, 90, f"degrees from -90 to 90{stereo}"),
         "distance": (0, _MOST, "centimetres from 0"),
