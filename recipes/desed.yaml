@@ -1,5 +1,15 @@
 # DESED's synthetic soundscapes (Turpault, Serizel et al., DCASE task 4): domestic events over real rooms.
-# It reads DESED's soundbank from desed/ in the current folder.
+# It reads DESED's soundbank from desed/ in the current folder. `eval` is the test split, and `validation` is the
+# validation split. A file in `train` moves to one of these if it comes from the same recording as a file there.
+#
+# It follows DESED's `generate_by_label_occurence`; DESED's script for 2021 draws the counts from another table.
+# There is no reverberation and no limit on polyphony. To add DESED's real clips, list them under `recordings`.
+#
+# Differences from the published design:
+# - Draws that do not fit are truncated, pitch shift is synthkit's own, and a mix that would clip is scaled down.
+# - The co-occurrence figures of the training set are used for every split. The rows for Frying and Vacuum_cleaner with
+#   and without _nOn and _nOff are averaged by their probabilities, and a class draws from all its folders.
+# - The numbers of clips, and the 0 to 2 non-target events in a clip, are our choices.
 name: desed
 seed: 1
 audio: {sample_rate: 16000, duration: 10}
@@ -37,6 +47,7 @@ scenes:
         snr: &snr {uniform: [6, 30]}
         pitch: &pitch {uniform: [-3, 3]}
         # A lead class, then the others by its row. The figures are DESED's event_occurences_train.json.
+        # Each count is uniform up to the row's `max_events`, since DESED does not use `mean_events`.
         cooccurrence:
           Alarm_bell_ringing:
             count: {integers: [1, 13]}

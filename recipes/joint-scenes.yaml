@@ -1,5 +1,13 @@
 # Joint scene and event recognition (Bear, Nolasco and Benetos, 2019): 10 scenes and 32 events.
 # It reads recordings from joint-scenes/ in the current folder.
+#
+# Differences from the published design:
+# - Draws that do not fit are truncated, pitch and stretch are synthkit's own, and a mix that would clip is scaled down.
+# - The paper uses each of 100 backgrounds 10 times. Here they are drawn at random, so that holds only on average.
+# - The folds are made by hashing the recordings, and are not the paper's. A class with few recordings may have the
+#   same one in the test split of several folds.
+# - The onsets' mean and deviation, and the backgrounds' loudness, are our choices. Events are played whole.
+# - `lake` is in the park, as in the paper's text; its table omits it.
 name: joint-scenes
 seed: 1
 audio: {sample_rate: 44100, duration: 30}

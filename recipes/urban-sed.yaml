@@ -1,5 +1,12 @@
 # URBAN-SED (Salamon et al., "Scaper", WASPAA 2017): UrbanSound8K's events over Brownian noise.
 # First: synthkit fetch urbansound8k
+# If `check` finds a silent or damaged file, --set banks.sounds.unusable=skip leaves it out.
+#
+# Differences from the published design:
+# - Draws that do not fit are truncated, pitch and stretch are synthkit's own, and a mix that would clip is scaled down.
+# - The room adds reverberation to the events only.
+# - Each clip draws its scene, so the thirds are approximate.
+# - A slice that shares audio with one in a later split is left out, and `check` names it.
 name: urban-sed
 seed: 1
 audio: {sample_rate: 44100, duration: 10}

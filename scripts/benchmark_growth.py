@@ -1,4 +1,4 @@
-"""How time and memory grow with a job. One sub-command for each row of the table in docs/scale.md.
+"""How time and memory grow with a job. There is one sub-command for each kind of size.
 
     python scripts/benchmark_growth.py clips 1000000       # short clips into tar shards
     python scripts/benchmark_growth.py bank 100000         # files in a bank

@@ -163,7 +163,14 @@ class EventPlan:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
-    """One clip, before rendering. Events are in order of onset."""
+    """Every random choice for one clip, before rendering.
+
+    `split`, `epoch`, `index` and `scene` say which clip it is. `sample_rate`, `channels` and `duration` are those
+    before augmentation. `backgrounds` has each layer's source or noise, excerpt and loudness. `events` has each
+    event's source, excerpt, onset, duration, level, pitch, stretch, fades, position, steps and calls, in order of
+    onset. `room` has the kind of room and what was drawn for it, and `steps` has the clip's transforms with the
+    values that each drew.
+    """
 
     split: str
     epoch: int

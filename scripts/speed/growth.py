@@ -1,4 +1,4 @@
-"""How time and memory grow with a job. It prints the rows of docs/scale.md, and has no table of its own."""
+"""How time and memory grow with a job. It prints the results of benchmark_growth.py, and has no table."""
 
 import subprocess
 import sys

@@ -53,6 +53,8 @@ class SceneBuilder:
     A sound is a file, a folder to draw from, an array, or a `Clip`. A value is a number, a range `(low, high)`, a
     distribution as a recipe writes it, or one of Scaper's tuples such as `("normal", 10, 3)`.
 
+    An array is stored as a file in the cache, so plans that use it can be replayed only while it is there.
+
     Args:
         duration: Seconds in each clip.
         sample_rate: In hertz. Sounds are converted to it.

@@ -91,6 +91,12 @@ def generate(
     Each process holds every bank's list of files with their envelopes, so its memory grows with the banks. With
     `coverage: even`, it also draws the labels of all earlier clips.
 
+    On a cluster, each worker writes its own files, and refuses a bank that differs. Every machine needs the banks,
+    their tables, `SYNTHKIT_DATA` and any module with your own transforms. Shards may run in any order or at once,
+    but not with `overwrite`; one run without `shard` also finishes the dataset. With Dask, the call waits until
+    there is a worker, and the work of a dead worker goes to another. The calling machine scans the banks and merges
+    the tables.
+
     Args:
         recipe: A recipe, or whatever `load_recipe` takes.
         out: The dataset's folder. It must be new or empty, or hold this dataset.

@@ -61,7 +61,8 @@ class Dataset:
     space on a file system with sparse files.
 
     With `output.clips_per_tar`, `metadata/SPLIT_offsets.tsv` gives each clip's `filename`, its `tar`, and the
-    `offset` and `bytes` of its audio. In a tar file, stems have names such as `ID.foreground0_dog.wav`.
+    `offset` and `bytes` of its audio. The tar files are `shards/SPLIT/SPLIT-000000.tar` and so on.
+    In them, `ID.json` has the plan and the labels, and stems have names such as `ID.foreground0_dog.wav`.
 
     With `output.parquet`, `metadata/SPLIT_events.parquet` has a row for each event that a clip places. The events
     of a partner that a step mixes in have no row. The columns are:
