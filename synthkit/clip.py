@@ -267,11 +267,23 @@ def merge_attributes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Ma
     return merged | {"score": max(merged["score"], later["score"])} if "score" in later else merged
 
 
+def joined_direction(parts: Sequence[Event]) -> Direction | None:
+    """Of the event that these make together. It has none unless they are of one source, or at one point."""
+    known = [(part.onset, part.offset, part.direction) for part in parts if part.direction]
+    if len(known) < len(parts):
+        return None
+    first = parts[0]
+    if len(parts) == 1 or all(each == first.direction and not each.moves for _, _, each in known):
+        return first.direction
+    one_source = first.origin is not None and len({(part.layer, part.origin) for part in parts}) == 1
+    return Direction.joined(sorted(known, key=lambda each: each[0])) if one_source else None
+
+
 def merge_overlaps(events: Iterable[Event], gap: Seconds = 0.0) -> list[Event]:
     """Join events of one class that overlap, touch or are at most `gap` apart.
 
     Weights are dropped. A joined event has the band that covers those of its parts, if each has one, and the
-    attributes of them all: see `merge_attributes`.
+    attributes of them all: see `merge_attributes`. It keeps a direction if its parts are of one source.
     """
     spans: dict[str, list[list[Any]]] = {}
     for event in sorted(events, key=lambda event: event.onset):
@@ -281,12 +293,20 @@ def merge_overlaps(events: Iterable[Event], gap: Seconds = 0.0) -> list[Event]:
             if band := last[2]:
                 last[2] = event.band and (min(band[0], event.band[0]), max(band[1], event.band[1]))
             last[3] = merge_attributes(last[3], event.attributes)
+            last[4].append(event)
         else:
-            joined.append([event.onset, event.offset, event.band, event.attributes])
+            joined.append([event.onset, event.offset, event.band, event.attributes, [event]])
     merged = [
-        Event(label, onset, offset, band=band, attributes=attributes)
+        Event(
+            label,
+            onset,
+            offset,
+            band=band,
+            attributes=attributes,
+            direction=parts[0].direction and joined_direction(parts),
+        )
         for label, joined in spans.items()
-        for onset, offset, band, attributes in joined
+        for onset, offset, band, attributes, parts in joined
     ]
     return sorted(merged, key=lambda event: (event.onset, event.offset, event.label))
 

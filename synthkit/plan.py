@@ -7,7 +7,9 @@ from itertools import accumulate
 from operator import not_
 from typing import Any, Literal
 
-from synthkit.spatial import MicrophoneArray
+import numpy as np
+
+from synthkit.spatial import Direction, Floats, MicrophoneArray, unit_vectors
 
 Seconds = float
 Decibels = float
@@ -99,7 +101,8 @@ class RoomPlan:
         drr: Decibels of direct sound over reverberation.
         source: The recording of a measured response.
         size: Length, width and height in metres.
-        microphones: The position of each channel's microphone.
+        microphones: The position of each channel's microphone. In spatial audio, two corners of the box that holds
+            the array and all sources, and then the array's centre.
     """
 
     kind: str
@@ -119,6 +122,48 @@ class CustomRoomPlan(RoomPlan):
 
     def __hash__(self) -> int:
         return hash(repr(self))
+
+
+@dataclass(frozen=True, slots=True)
+class Waypoint:
+    """A measured response on a source's path, at seconds from the event's onset."""
+
+    time: Seconds
+    azimuth: float
+    elevation: float
+    distance: float | None
+    source: SourceRef
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """Where an event is at its onset, seen from the array, and its `speed` in degrees of azimuth a second."""
+
+    azimuth: float
+    elevation: float
+    distance: float
+    speed: float
+    waypoints: tuple[Waypoint, ...] = ()
+    """In a measured room, the responses that are nearest to that path. They are then the real path."""
+
+    def points(self, times: Floats) -> Floats:
+        """Metres from the array's centre, shaped (times, 3)."""
+        return self.distance * unit_vectors(self.azimuth + self.speed * times, self.elevation)
+
+    def direction(self, duration: Seconds) -> Direction:
+        """The label of its first `duration` seconds."""
+        if not self.waypoints:
+            # A label goes the shorter way round, so its points are at most a quarter turn apart.
+            times = np.linspace(0, duration, math.ceil(abs(self.speed) * duration / 90) + 1)
+            return Direction(self.azimuth + self.speed * times, self.elevation, self.distance)
+        start, length = self.waypoints[0].time, self.waypoints[-1].time - self.waypoints[0].time or 1
+        rows = (
+            (each.azimuth, each.elevation, each.distance, (each.time - start) / length)
+            for each in self.waypoints
+        )
+        azimuth, elevation, distance, shares = zip(*rows, strict=True)
+        whole = Direction(azimuth, elevation, () if None in distance else distance, shares)
+        return whole.part(-start / length, (duration - start) / length)
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +190,8 @@ class EventPlan:
     """`inner` is for a phrase or a window, whose only labels are its `co_labels`."""
     co_labels: tuple[tuple[str, Seconds, Seconds], ...] = ()
     """Other annotations inside a region, timed from the excerpt's start, before stretch."""
-    position: Position | None = None
+    position: Position | Trajectory | None = None
+    """In spatial audio, it is a `Trajectory`."""
     pool: int = 0
     steps: tuple[Step, ...] = ()
     loop_to: Seconds = 0.0
@@ -215,7 +261,9 @@ class Plan:
     def sources(self) -> Iterator[SourceRef]:
         """Every recording that sounds in the clip, but for those of a partner that a step mixes in."""
         steps = (*self.steps, *(step for event in self.events for step in event.steps))
-        parts = (*self.backgrounds, *self.events, self.room, *steps)
+        paths = (event.position for event in self.events if isinstance(event.position, Trajectory))
+        waypoints = (each for path in paths for each in path.waypoints)
+        parts = (*self.backgrounds, *self.events, self.room, *waypoints, *steps)
         return (source for part in parts if (source := getattr(part, "source", None)))
 
 

@@ -7,6 +7,7 @@ The axes are x ahead, y to the left and z up.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal, get_args
 
@@ -22,10 +23,28 @@ MicrophoneArray = ArrayName | tuple[tuple[float, float, float], ...]
 
 _CHANNELS = {"foa": 4, "tetra": 4, "stereo": 2, "binaural": 2}
 _WIDEST = 5
+_TETRA_RADIUS, _TETRA_ANGLES = 0.042, ((45, -45, 135, -135), (35, -35, -35, 35))
+USUAL_DISTANCE = 2.0
+"""Metres to a source whose position gives none. A statistical room has its `drr` there."""
+SPEED_OF_SOUND = 343.0
+"""Metres a second."""
 
 
 def channels_of(array: MicrophoneArray) -> int:
     return _CHANNELS[array] if isinstance(array, str) else len(array)
+
+
+def microphones_of(array: MicrophoneArray) -> Floats:
+    """Each channel's place, shaped (channels, 3). The formats other than `tetra` are taken to be at one point."""
+    if array == "tetra":
+        return _TETRA_RADIUS * unit_vectors(*_TETRA_ANGLES)
+    return np.zeros((channels_of(array), 3)) if isinstance(array, str) else np.array(array)
+
+
+@lru_cache
+def radius_of(array: MicrophoneArray) -> float:
+    """Metres from the centre to the farthest microphone."""
+    return float(np.linalg.norm(microphones_of(array), axis=1).max())
 
 
 def checked_array(given: Any, channels: int | None = None) -> MicrophoneArray:
@@ -169,9 +188,6 @@ class Direction:
     @classmethod
     def joined(cls, parts: Iterable[tuple[float, float, "Direction"]]) -> "Direction":
         """Of an event made of one source's parts, each with its onset and offset, in order of onset."""
-        parts = list(parts)
-        if all(direction == parts[0][2] and not direction.moves for _, _, direction in parts):
-            return parts[0][2]
         times: list[float] = []
         points: list[Floats] = []
         for onset, offset, direction in parts:

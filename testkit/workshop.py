@@ -28,12 +28,18 @@ def bank(folder, rate, sounds):
     return {"path": str(folder), "split": "shared"}
 
 
-def recipe(sounds, scene, *, rate=16000, duration=10, clips=100, channels=1, banks=None, **sections):
+def recipe(
+    sounds, scene, *, rate=16000, duration=10, clips=100, channels=1, array=None, banks=None, **sections
+):
     """One scene and one split. The bank `sounds` is the pools' unless they name another."""
     pools = scene.get("events", [])
     pools = [{"bank": "sounds"} | pool for pool in (pools if isinstance(pools, list) else [pools])]
     document = {
-        "audio": {"sample_rate": rate, "duration": duration, "channels": channels},
+        "audio": {
+            "sample_rate": rate,
+            "duration": duration,
+        }
+        | ({"array": array} if array else {"channels": channels}),
         "splits": {"train": clips},
         "banks": {"sounds": sounds} | (banks or {}),
         "scenes": {"place": scene | {"events": pools}},

@@ -14,7 +14,7 @@ from synthkit.augment.chain import Chain
 from synthkit.augment.warping import Semitones, Stretch
 from synthkit.banks.listing import FolderLabel
 from synthkit.banks.settings import BankUse, CooccurringSelection, Role, Selection
-from synthkit.distributions import Distribution, Within, fixed
+from synthkit.distributions import Distribution, Within, between, fixed
 from synthkit.dsp.noise import Colour
 from synthkit.errors import Key
 from synthkit.rooms.settings import RoomSettings
@@ -34,6 +34,7 @@ from synthkit.settings import (
     as_text,
     described,
 )
+from synthkit.spatial import USUAL_DISTANCE, MicrophoneArray, radius_of
 
 MOST_EVENTS = 100_000
 Count = Annotated[Distribution, Within(0, MOST_EVENTS, whole_numbers=True)]
@@ -172,6 +173,19 @@ class Bout(Settings):
     """Whether each repeat draws its own source, pitch, stretch and level. The class stays the same."""
 
 
+class PositionSettings(Settings):
+    """Where a pool's sounds are, seen from the array. A bout keeps to one path."""
+
+    azimuth: Annotated[Distribution, Within(-360, 360)] = between(-180, 180)
+    """The azimuth at the onset, in degrees. 0 is ahead and 90 is to the left. A range may pass 180, as in 150 to 210."""
+    elevation: Annotated[Distribution, Within(-90, 90)] = fixed(0)
+    """The elevation in degrees. A positive value is above the array."""
+    distance: Annotated[Distribution, Within(0.1, 1000)] = fixed(USUAL_DISTANCE)
+    """The distance in metres. A farther source has more reverberation, but `snr` or `loudness` still sets its level."""
+    speed: Annotated[Distribution, Within(-720, 720)] = fixed(0)
+    """The change of azimuth in degrees a second. A positive value moves anticlockwise, seen from above."""
+
+
 def _all_or_some(value: Any) -> Any:
     if isinstance(value, bool) or value in ("yes", "no"):
         return value
@@ -276,6 +290,8 @@ class Pool(Selection):
     """Transforms that are applied to each event separately, before its room and its level."""
     bout: Bout | None = None
     """Repeat each event several times, like footsteps."""
+    position: PositionSettings | None = None
+    """Where the events are and how they move. It needs `audio.array`. By default, they are still, at any azimuth."""
     same_class_overlap: bool = True
     """Whether an event may overlap another event of its class, from any pool."""
     same_class_gap: Weight = 0
@@ -357,6 +373,9 @@ class Scene(Settings):
     """The share of clips that have no labelled event. These clips still have distractors and decoys."""
     max_polyphony: Annotated[int, Field(ge=1)] | None = None
     """The largest number of events that may overlap at one time, including distractors. By default, no limit."""
+    min_angle: Annotated[float, Field(ge=0, le=180)] | None = None
+    """The smallest angle in degrees between two sources that sound at the same time. It needs `audio.array`. An
+    event that finds no such position in 64 draws is counted as `unplaced`. By default, no limit."""
     room: RoomSettings | None = None
     """The room that adds reverberation to the events. It does not apply to the background, which was recorded in
     its own space."""
@@ -370,6 +389,28 @@ class Scene(Settings):
                 key = "snr" if pool.snr else "snr_by"
                 raise BadKeyError(("events", at, key), "needs a background; without one, give `loudness`")
         return self
+
+    def check_array(self, array: MicrophoneArray | None, key: Key) -> None:
+        """Raise `BadKeyError` for what the recipe's `audio.array`, or the lack of one, rules out."""
+        if not array and self.min_angle is not None:
+            raise BadKeyError((*key, "min_angle"), "needs `audio.array`, such as foa")
+        if array == "binaural" and self.events and not (self.room and self.room.bank):
+            cause = "binaural audio needs measured responses: give `room: {bank: NAME}`, with a SOFA file as that bank"
+            raise BadKeyError((*key, "room"), cause)
+        box = self.room.shoebox if self.room else None
+        for at, pool in enumerate(self.events):
+            own = (*key, "events", at, "position")
+            if pool.position and not array:
+                raise BadKeyError(own, "needs `audio.array`, such as foa")
+            nearest = pool.position.distance.support[0] if pool.position else USUAL_DISTANCE
+            if array and nearest <= (radius := radius_of(array)):
+                cause = f"a source at {nearest:g} m is inside the array, whose radius is {radius:g} m"
+                raise BadKeyError((*own, "distance"), cause)
+            if array and box and nearest > box.longest_distance:
+                cause = (
+                    f"{nearest:g} m does not fit the room, which has space for {box.longest_distance:.1f} m"
+                )
+                raise BadKeyError((*own, "distance"), cause)
 
     def uses(self, key: Key) -> Iterator[BankUse]:
         yield from (layer.use(key, at) for at, layer in enumerate(self.background) if layer.bank)

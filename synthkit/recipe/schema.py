@@ -328,6 +328,12 @@ class Recipe(Settings):
                     raise BadKeyError(("scenes", name, "events", at, "snr_band"), cause)
         return self
 
+    @model_validator(mode="after")
+    def _suits_its_array(self) -> Self:
+        for name, scene in self.scenes.items():
+            scene.check_array(self.audio.array, ("scenes", name))
+        return self
+
 
 def _paths_in(value: object) -> Iterator[Path]:
     if isinstance(value, Path):

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -13,11 +13,12 @@ from cachetools import LRUCache
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import Audio
 from synthkit.dsp.convolve import Response
-from synthkit.errors import Key, SynthkitError
-from synthkit.plan import Position, RoomPlan
+from synthkit.errors import Key, SettingError, SynthkitError
+from synthkit.plan import Position, RoomPlan, Seconds, Trajectory
 from synthkit.runtime.registry import Registry
 from synthkit.runtime.workers import Workers
 from synthkit.settings import Settings
+from synthkit.spatial import MicrophoneArray
 
 _MEMORY, _MOST_KEPT = 128 << 20, 256
 # A response grows as it keeps spectra, so each is stored with its last known size in bytes.
@@ -26,6 +27,17 @@ _responses = LRUCache[Hashable, tuple[Response, int]](
     _MEMORY, getsizeof=lambda kept: min(max(kept[1], _MEMORY // _MOST_KEPT), _MEMORY)
 )
 _lock = Lock()
+
+
+def kept_response(key: Hashable, make: Callable[[], Audio]) -> Response:
+    """The response that `make` gives, unless the one with this key is still in memory."""
+    with _lock:
+        response, size = _responses.get(key, (None, 0))
+    response = response or Response(make())
+    if response.nbytes != size:
+        with _lock:
+            _responses[key] = response, response.nbytes
+    return response
 
 
 class RenderContext(NamedTuple):
@@ -89,10 +101,8 @@ class Room(Settings):
     @classmethod
     def response(cls, plan: RoomPlan, position: Position | None, context: RenderContext) -> Response:
         """The impulse response, ready for convolution. The most recently used ones are kept in memory."""
-        key = (cls.cache_key(plan, context), position, context.sample_rate, context.channels)
-        with _lock:
-            response, size = _responses.get(key, (None, 0))
-        if response is None:
+
+        def checked() -> Audio:
             audio = np.atleast_2d(cls.impulse_response(plan, position, context))
             if audio.dtype.kind not in "fi":
                 raise SynthkitError(f"the room {cls.name!r} gave a response that is no array of numbers")
@@ -102,11 +112,11 @@ class Room(Settings):
                     f"the room {cls.name!r} gave a response of shape {audio.shape}; it must be finite, "
                     f"not silent, and mono or shaped ({context.channels}, samples)"
                 )
-            response = Response(audio)
-        if response.nbytes != size:
-            with _lock:
-                _responses[key] = response, response.nbytes
-        return response
+            return audio
+
+        return kept_response(
+            (cls.cache_key(plan, context), position, context.sample_rate, context.channels), checked
+        )
 
     @classmethod
     def render(
@@ -114,6 +124,29 @@ class Room(Settings):
     ) -> Audio:
         """A dry event as it sounds from its position, with the room's tail, and at most `samples` long."""
         return cls.response(plan, position, context).convolve(audio, samples)
+
+
+class SpatialRoom(Room):
+    """A kind of room that also works with `audio.array`. Write `render_path`, and `admit` if it has walls."""
+
+    def admit(
+        self, path: Trajectory, duration: Seconds, plan: RoomPlan, pool: "RoomPool"
+    ) -> tuple[Trajectory, RoomPlan] | None:
+        """The path as the room will render it, and the room with that source in it. None asks for another path."""
+        return path, plan
+
+    @classmethod
+    @abstractmethod
+    def render_path(
+        cls,
+        audio: Audio,
+        plan: RoomPlan,
+        path: Trajectory,
+        array: MicrophoneArray,
+        context: RenderContext,
+        samples: int,
+    ) -> Audio:
+        """A dry event as the array records it along its path, with the room's tail, and at most `samples` long."""
 
 
 @dataclass
@@ -127,6 +160,7 @@ class RoomPool:
         split: The split's name. Splits must not share rooms.
         seed: The recipe's seed.
         channels: How many channels the clips have.
+        array: The microphone array, in spatial audio.
     """
 
     room: Room
@@ -135,9 +169,13 @@ class RoomPool:
     split: str
     seed: int
     channels: int
+    array: MicrophoneArray | None = None
     candidates: Any = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if self.array and not isinstance(self.room, SpatialRoom):
+            cause = f"the room {self.room.name!r} is no SpatialRoom, so it cannot be used with `audio.array`"
+            raise SettingError(self.key, cause)
         self.candidates = self.room.candidates(self)
 
     def draw(self, rng: np.random.Generator) -> tuple[RoomPlan, Sequence[Position]]:

@@ -10,10 +10,13 @@ from synthkit.banks.settings import BankUse, Selection
 from synthkit.banks.sources import Source
 from synthkit.clip import Audio, to_gain, to_samples
 from synthkit.distributions import Weighted
+from synthkit.dsp.panning import add_crossfaded
 from synthkit.errors import SettingError
 from synthkit.formats.audio import read_span
-from synthkit.plan import Position, RoomPlan, Seconds
-from synthkit.rooms.base import RenderContext, Room, RoomPool, register
+from synthkit.plan import Position, RoomPlan, Seconds, SourceRef, Trajectory
+from synthkit.rooms.base import RenderContext, RoomPool, SpatialRoom, register
+from synthkit.rooms.directional import ResponseSet
+from synthkit.spatial import MicrophoneArray
 
 _ONSET = -20
 """As in ISO 3382, sound has arrived once it is within this many decibels of the peak, which may be a reflection."""
@@ -24,31 +27,71 @@ _LONGEST: Seconds = 60
 
 
 @register
-class Measured(Room):
+class Measured(SpatialRoom):
     """A recipe writes it as `room: {bank: ..., labels: ..., where: ...}`."""
 
     name = "measured"
     selection: Selection
 
-    def candidates(self, pool: RoomPool) -> Weighted[Source]:
-        """Those responses that have enough channels."""
+    def candidates(self, pool: RoomPool) -> tuple[Weighted[Source], dict[SourceRef, ResponseSet]]:
+        """Those responses that have enough channels. With an array, each label is a room, for which one stands."""
         assert pool.catalog
-        offered = pool.catalog.choices(BankUse(self.selection, "rooms", pool.key), pool.split)
+        offered = pool.catalog.choices(use := BankUse(self.selection, "rooms", pool.key), pool.split)
         suited: dict[str, list[Source]] = {}
         for label, sources in offered.sources.items():
             for source in sources:
                 if source.duration > _LONGEST:
                     cause = f"{source.recording.path} lasts over {_LONGEST} s, so it is no room response"
                     raise SettingError((*pool.key, "bank"), cause)
-                if source.span.probe.info.channels >= pool.channels:
+                if (own := source.span.probe.info.channels) != pool.channels and pool.array:
+                    cause = f"{source.recording.path} has {own} channel(s), and the array has {pool.channels}"
+                    raise SettingError((*pool.key, "bank"), cause)
+                if own >= pool.channels:
                     suited.setdefault(label, []).append(source)
         if not suited:
             cause = f"split {pool.split!r} has no response with {pool.channels} channels"
             raise SettingError((*pool.key, "bank"), cause)
-        return Choices(suited, offered.weights).weighted()
+        if not pool.array:
+            return Choices(suited, offered.weights).weighted(), {}
+        for label, sources in pool.catalog.selected(use).items():
+            if 0 < len(suited.get(label, ())) < len(sources):
+                raise SettingError(
+                    ("banks", sources[0].ref.bank, "split"),
+                    f"divides the directions of the room {label!r} between splits. Set `group: label` to keep each "
+                    "room in one split, or `split: shared` to let all splits use all rooms",
+                )
+        rooms = {sources[0].ref: ResponseSet(sources, (*pool.key, "bank")) for sources in suited.values()}
+        return Weighted((sources[0], offered.weights[label]) for label, sources in suited.items()), rooms
 
     def draw(self, rng: np.random.Generator, pool: RoomPool) -> tuple[RoomPlan, Sequence[Position]]:
-        return RoomPlan(self.name, source=pool.candidates.pick(rng.random()).ref), ()
+        return RoomPlan(self.name, source=pool.candidates[0].pick(rng.random()).ref), ()
+
+    def admit(
+        self, path: Trajectory, duration: Seconds, plan: RoomPlan, pool: RoomPool
+    ) -> tuple[Trajectory, RoomPlan] | None:
+        nearest = pool.candidates[1][plan.source].nearest(path, duration)
+        return (nearest, plan) if nearest else None
+
+    @classmethod
+    def render_path(
+        cls,
+        audio: Audio,
+        plan: RoomPlan,
+        path: Trajectory,
+        array: MicrophoneArray,
+        context: RenderContext,
+        samples: int,
+    ) -> Audio:
+        plans = [RoomPlan(cls.name, source=each.source) for each in path.waypoints]
+        responses = [cls.response(each, None, context) for each in plans]
+        tail = max(each.audio.shape[1] for each in responses) - 1
+        wet = np.zeros((context.channels, min(audio.shape[1] + tail, samples)), np.float32)
+        places = [to_samples(each.time, context.sample_rate) for each in path.waypoints]
+        # The first response of a bout's later event may hold before its onset.
+        lead = max(-places[0], 0)
+        wet, audio = (np.pad(each, ((0, 0), (lead, 0))) for each in (wet, audio))
+        add_crossfaded(wet, audio, [place + lead for place in places], responses.__getitem__)
+        return np.ascontiguousarray(wet[:, lead:])
 
     @classmethod
     def cache_key(cls, plan: RoomPlan, context: RenderContext) -> Hashable:

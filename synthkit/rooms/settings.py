@@ -48,7 +48,8 @@ class RoomSettings(Selection):
     rt60: OrNone[Reverberation] = None
     """The reverberation time of a statistical room: the seconds in which sound decays by 60 dB."""
     drr: OrNone[Annotated[Distribution, Within(-30, 40)]] = None
-    """The direct-to-reverberant ratio of a statistical room, in decibels. By default, 5."""
+    """The direct-to-reverberant ratio of a statistical room, in decibels. With `audio.array`, it holds for a
+    source 2 m away, and is 6 dB lower at twice the distance. By default, 5."""
     shoebox: Shoebox | None = None
     """A simulated rectangular room."""
 

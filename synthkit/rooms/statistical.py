@@ -8,8 +8,11 @@ import numpy as np
 
 from synthkit.clip import Audio, to_gain, to_samples
 from synthkit.distributions import Distribution, Value, Within, stable_hash
-from synthkit.plan import Decibels, Position, RoomPlan, Seconds
-from synthkit.rooms.base import RenderContext, Room, RoomPool, register
+from synthkit.dsp.diffuse import diffuse_tail
+from synthkit.dsp.panning import with_direct_sound
+from synthkit.plan import Decibels, Position, RoomPlan, Seconds, Trajectory
+from synthkit.rooms.base import RenderContext, RoomPool, SpatialRoom, kept_response, register
+from synthkit.spatial import USUAL_DISTANCE, MicrophoneArray
 
 _FIRST_REFLECTION: Seconds = 0.003
 _DEFAULT_DRR: Decibels = 5.0
@@ -20,7 +23,7 @@ Reverberation = Annotated[Distribution, Within(0.02, 20)]
 
 
 @register
-class Statistical(Room):
+class Statistical(SpatialRoom):
     """A recipe writes it as `room: {rt60: ..., drr: ...}`."""
 
     name = "statistical"
@@ -36,6 +39,30 @@ class Statistical(Room):
     def impulse_response(cls, plan: RoomPlan, position: Position | None, context: RenderContext) -> Audio:
         assert plan.rt60 and plan.drr is not None
         return statistical_response(plan.rt60, plan.drr, plan.seed, context.sample_rate, context.channels)
+
+    @classmethod
+    def render_path(
+        cls,
+        audio: Audio,
+        plan: RoomPlan,
+        path: Trajectory,
+        array: MicrophoneArray,
+        context: RenderContext,
+        samples: int,
+    ) -> Audio:
+        assert plan.rt60 and plan.drr is not None
+        rt60, rate = plan.rt60, context.sample_rate
+
+        def tail() -> Audio:
+            amplitude = decay(to_samples(rt60, rate), rt60, rate)
+            amplitude[: to_samples(_FIRST_REFLECTION, rate)] = 0
+            amplitude /= math.sqrt(np.square(amplitude).sum(dtype=np.float64))
+            return diffuse_tail(plan.seed, amplitude, array, rate)
+
+        # The direct sound falls with distance, and the reverberation does not.
+        gain = np.float32(to_gain(-plan.drr) * path.distance / USUAL_DISTANCE)
+        wet = kept_response((plan, array, rate), tail).convolve(audio * gain, samples)
+        return with_direct_sound(wet, audio, array, path, rate, samples)
 
 
 def decay(samples: int, rt60: Seconds, sample_rate: int) -> Audio:

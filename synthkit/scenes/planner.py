@@ -18,13 +18,14 @@ from synthkit.clip import to_samples
 from synthkit.distributions import Weighted, random_stream, stable_hash
 from synthkit.dsp.noise import POSITIONS
 from synthkit.errors import Key, SettingError
-from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, Position, Seconds
+from synthkit.plan import BackgroundPlan, EventPlan, NoiseRef, Plan, RoomPlan, Seconds
 from synthkit.recipe import Recipe
-from synthkit.recipe.scenes import Layer
+from synthkit.recipe.scenes import Layer, PositionSettings
 from synthkit.rooms import RoomPool
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.place import Limit, Placement, place
 from synthkit.scenes.pools import ROUNDING, EventGroup, PoolPlanner
+from synthkit.scenes.positions import Sound, draw_paths, from_time
 from synthkit.scenes.source_times import excerpt_at, reached_by
 
 _lock = RLock()
@@ -69,6 +70,7 @@ class ScenePlanner:
         scene, key, split = self.scene, ("scenes", name), context.split
         self.duration = scene.duration or recipe.audio.duration
         self._rate = recipe.audio.sample_rate
+        self._anywhere = PositionSettings() if recipe.audio.array else None
         self._noise_seed = stable_hash("noise", recipe.seed, split) >> 32
 
         def sources_of(layer: Layer, use: BankUse) -> Weighted[Source]:
@@ -85,7 +87,13 @@ class ScenePlanner:
             PoolPlanner(recipe, name, at, classes, catalog, context) for at in range(len(scene.events))
         ]
         self.rooms = scene.room and RoomPool(
-            scene.room.room, (*key, "room"), catalog, split, recipe.seed, recipe.audio.channels
+            scene.room.room,
+            (*key, "room"),
+            catalog,
+            split,
+            recipe.seed,
+            recipe.audio.channels,
+            recipe.audio.array,
         )
         self._refuse_crowding(key)
 
@@ -147,20 +155,43 @@ class ScenePlanner:
             yield BackgroundPlan(source.label, loudness, None, source.ref, start, length, phase, seed)
 
     def placed(
-        self, groups: list[EventGroup], samples: int, positions: Sequence[Position], rng: np.random.Generator
-    ) -> list[EventPlan]:
-        """The events of the groups that fit, in order of onset."""
+        self, groups: list[EventGroup], samples: int, streams: Streams
+    ) -> tuple[list[EventPlan], RoomPlan | None]:
+        """The events of the groups that fit, in order of onset, and their room."""
+        room, positions = self.rooms.draw(streams("room")) if self.rooms else (None, ())
         placements = list(self._placements(groups, samples))
-        starts = place(placements, rng)
+        starts, rate = place(placements, streams("onsets")), self._rate
+        timed = [(starts[own], group) for own, group in zip(placements, groups, strict=True) if own in starts]
         events = []
-        for placement, group in zip(placements, groups, strict=True):
-            if placement in starts:
+        if self._anywhere:
+            sounds = [
+                Sound(
+                    start / rate,
+                    group.samples / rate,
+                    group.planner.pool.position or self._anywhere,
+                    group.drawn.position,
+                )
+                for start, group in timed
+            ]
+            paths, room = draw_paths(sounds, self.scene.min_angle, self.rooms, room)
+            for (start, group), path in zip(timed, paths, strict=True):
+                events += [
+                    replace(
+                        each.event,
+                        onset=(start + after) / rate,
+                        position=from_time(path, after / rate, each.event.duration),
+                    )
+                    for after, each in group.events
+                    if path
+                ]
+        else:
+            for start, group in timed:
                 position = positions[int(group.drawn.position * len(positions))] if positions else None
                 events += [
-                    replace(each.event, onset=(starts[placement] + after) / self._rate, position=position)
+                    replace(each.event, onset=(start + after) / rate, position=position)
                     for after, each in group.events
                 ]
-        return sorted(events, key=lambda event: event.onset)
+        return sorted(events, key=lambda event: event.onset), room
 
     def _placements(self, groups: list[EventGroup], samples: int) -> Iterator[Placement]:
         polyphony = self.scene.max_polyphony
@@ -219,8 +250,7 @@ class Planner:
             drawn, count = pool.draw_groups(labels, turns, samples, used, streams("sounds", pool.number))
             groups += drawn
             wanted += count
-        room, positions = scene.rooms.draw(streams("room")) if scene.rooms else (None, ())
-        events = scene.placed(groups, samples, positions, streams("onsets"))
+        events, room = scene.placed(groups, samples, streams)
         duration = samples / audio.sample_rate
         return Plan(
             split=self.split,

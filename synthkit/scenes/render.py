@@ -13,18 +13,31 @@ from synthkit.augment.stems import CEILING, below_full_scale
 from synthkit.augment.timeline import fit
 from synthkit.banks.isolation import without_ambience
 from synthkit.banks.sources import Source
-from synthkit.clip import ERASED, Audio, Clip, Event, Stem, merge_attributes, to_gain, to_samples
+from synthkit.clip import (
+    ERASED,
+    Audio,
+    Clip,
+    Event,
+    Stem,
+    joined_direction,
+    merge_attributes,
+    to_gain,
+    to_samples,
+)
 from synthkit.dsp.activity import FRAME_RATE, Envelope, active_spans, envelope
 from synthkit.dsp.band_snr import background_spectrum, band_ratio, event_spectrum, power_within
+from synthkit.dsp.diffuse import diffuse_recording, diffused
 from synthkit.dsp.loudness import Meter, loudness, rms
 from synthkit.dsp.mix import LOOP_CROSSFADE, add_into, fade, looped, peak
 from synthkit.dsp.noise import continued, noise
+from synthkit.dsp.panning import with_direct_sound
 from synthkit.dsp.stretch import pitch_ratio, warp
+from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted, with_channels
-from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds, SourceRef
+from synthkit.plan import BackgroundPlan, EventPlan, Plan, Seconds, SourceRef, Trajectory
 from synthkit.recipe import Recipe
 from synthkit.recipe.labels import LabelSettings
-from synthkit.rooms import ROOMS, RenderContext
+from synthkit.rooms import ROOMS, RenderContext, SpatialRoom
 
 
 class Readable(Protocol):
@@ -121,14 +134,19 @@ class Renderer:
         rate, channels = plan.sample_rate, plan.channels
         if drawn := layer.noise:
             audio = noise(drawn.colour, rate, drawn.seed, drawn.position, channels, length)
+            audio = diffused(audio, plan.array, rate) if plan.array else audio
         else:
             assert layer.source
             count = to_samples(layer.source_duration, rate)
             audio = self._catalog.source(layer.source).read(layer.source_time, count, rate, channels)
+            if plan.array and all(np.array_equal(audio[0], other) for other in audio[1:]):
+                audio = audio[:1]
             if count < length and layer.continued is not None:
-                audio = continued(audio, length, rate, layer.continued, layer.loop_phase)
+                audio, count = continued(audio, length, rate, layer.continued, layer.loop_phase), length
             elif count < length:
                 audio = looped(audio, length, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
+            if plan.array and len(audio) == 1:
+                audio = diffuse_recording(audio, plan.array, rate, count)
             audio = with_channels(audio, channels)
         return _Track(audio, Meter(audio, rate, to_samples(plan.duration, rate)), [])
 
@@ -158,12 +176,26 @@ class Renderer:
             fade(audio, 0, fade_out)
         if not spans:
             return None
-        if plan.room:
-            context = RenderContext(rate, plan.channels, self._context.catalog)
-            remaining = length - to_samples(event.onset, rate)
-            audio = ROOMS.named(plan.room.kind).render(audio, plan.room, event.position, context, remaining)
+        if plan.room or plan.array:
+            audio = self._in_room(audio, plan, event, length - to_samples(event.onset, rate))
         audio = with_channels(audio, plan.channels)
         return _Track(audio, Meter(audio, rate, samples), [span for span in spans if span[0] != _UNLABELLED])
+
+    def _in_room(self, dry: Audio, plan: Plan, event: EventPlan, samples: int) -> Audio:
+        context = RenderContext(plan.sample_rate, plan.channels, self._context.catalog)
+        room, position = ROOMS.named(plan.room.kind) if plan.room else None, event.position
+        if not (plan.array or isinstance(position, Trajectory)):
+            assert room and plan.room
+            return room.render(dry, plan.room, position, context, samples)
+        if not (
+            plan.array and isinstance(position, Trajectory) and issubclass(room or SpatialRoom, SpatialRoom)
+        ):
+            raise SynthkitError(
+                f"the plan {plan.id} is damaged: its array, its room and its positions do not agree"
+            )
+        if plan.room and room and issubclass(room, SpatialRoom):
+            return room.render_path(dry, plan.room, position, plan.array, context, samples)
+        return with_direct_sound(None, dry, plan.array, position, plan.sample_rate, samples)
 
 
 def _mixed(
@@ -218,10 +250,14 @@ def _mixed(
         add_into(mix, wet.audio, start, gain)
         if stems != "none":
             kept.append(Stem("foreground", event.label, start, wet.audio * np.float32(gain), origin))
-        for label, onset, offset in wet.spans:
-            onset, offset = event.onset + onset, min(event.onset + offset, plan.duration)
+        path = event.position.direction(event.duration) if isinstance(event.position, Trajectory) else None
+        for label, first, last in wet.spans:
+            onset, offset = event.onset + first, min(event.onset + last, plan.duration)
             if onset < offset:
-                labels.append(Event(label, onset, offset, origin=origin))
+                direction = path and path.part(
+                    first / event.duration, (offset - event.onset) / event.duration
+                )
+                labels.append(Event(label, onset, offset, origin=origin, direction=direction))
         placed.append(event)
 
     labels.sort(key=lambda label: label.onset)
@@ -242,15 +278,18 @@ def cleaned_up(clip: Clip, settings: LabelSettings) -> Clip:
         return clip
     events: list[Event] = []
     # Labels that mixup has weighted stay with those of the clip that they came from.
-    latest: dict[tuple[str, float, int], int] = {}
+    latest: dict[tuple[object, ...], int] = {}
     for event in sorted(clip.events, key=lambda event: event.onset):
         if not (rules := settings.of(event.label).clean_up):
             events.append(event)
             continue
         if event.offset - event.onset < rules.min_duration:
             offset = min(event.onset + rules.min_duration, clip.duration)
-            event = event.moved(max(min(event.onset, offset - rules.min_duration), 0.0), offset)
-        kind = (event.label, event.weight, event.layer if event.weight < 1 else 0)
+            onset = max(min(event.onset, offset - rules.min_duration), 0.0)
+            event = event.part(onset, offset, onset, offset)
+        # Two sources have no common direction, so only the labels of one are joined.
+        source = (event.layer, event.origin) if event.direction else None
+        kind = (event.label, event.weight, event.layer if event.weight < 1 else 0, source)
         previous = events[latest[kind]] if kind in latest else None
         if previous and (
             event.onset - previous.offset < rules.merge_gap - _ROUNDING
@@ -258,7 +297,9 @@ def cleaned_up(clip: Clip, settings: LabelSettings) -> Clip:
         ):
             joined = previous.moved(min(previous.onset, event.onset), max(previous.offset, event.offset))
             attributes = merge_attributes(previous.attributes, event.attributes)
-            events[latest[kind]] = replace(joined, attributes=attributes)
+            events[latest[kind]] = replace(
+                joined, attributes=attributes, direction=joined_direction([previous, event])
+            )
         else:
             latest[kind] = len(events)
             events.append(event)
