@@ -177,7 +177,7 @@ class PositionSettings(Settings):
     """Where a pool's sounds are, seen from the array. A bout keeps to one path."""
 
     azimuth: Annotated[Distribution, Within(-360, 360)] = between(-180, 180)
-    """The azimuth at the onset, in degrees. 0 is ahead and 90 is to the left. A range may pass 180, as in 150 to 210."""
+    """Degrees at the onset. 0 is ahead and 90 is to the left. A range may pass 180, as 150 to 210 does."""
     elevation: Annotated[Distribution, Within(-90, 90)] = fixed(0)
     """The elevation in degrees. A positive value is above the array."""
     distance: Annotated[Distribution, Within(0.1, 1000)] = fixed(USUAL_DISTANCE)
