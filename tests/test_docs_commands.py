@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import tarfile
 import threading
+from contextlib import chdir
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
@@ -24,7 +25,7 @@ from typer.testing import CliRunner
 from synthkit.banks import manifest
 from synthkit.cli import app
 from tests.learn.tones import write_recording
-from tests.manual import PAGES, TUTORIAL, blocks, write_named_files
+from tests.manual import TUTORIALS, WRITTEN, blocks, write_named_files
 from tests.stand_ins import write_bank, write_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
@@ -45,7 +46,10 @@ USER=me SLURM_ARRAY_TASK_ID=0 SLURM_CPUS_PER_TASK=1
 """
 TOOLS = "basename", "cat", "mkdir", "mv"
 
-SMALL = ["splits={train: 8, validate: 4, test: 4}", "train.steps=2", "train.workers=0", "train.batch_size=2"]
+SMALL = [
+    "splits={train: 8, validate: 4, test: 4}",
+    *("train.steps=2", "train.first_steps=1", "train.workers=0", "train.batch_size=2"),
+]
 SMALLER = {"benchmark": ["benchmark.seeds=[0]"]}
 SPELLINGS = {
     "benchmarks/esc10-scenes.yaml -o out --set banks.places.path=places": "backyard.yaml -o out",
@@ -57,7 +61,6 @@ BEFORE = {
     "review round0 field": "synthkit run backyard.yaml -o round0",
     "synthkit audit out": "synthkit generate backyard.yaml -o out",
     "split.rotate": "synthkit init sounds",
-    "manifest=esc10": "synthkit fetch esc10",
     "synthkit replay": "synthkit generate scaper.yaml -o old; synthkit to-scaper old -o URBAN-SED\n"
     "mkdir banks; mv foreground background banks",
     "synthkit to-scaper": "synthkit generate backyard.yaml -o DATASET",
@@ -79,7 +82,7 @@ MAKES = {
     "generate": ["dataset.json", "audio/train/*.wav"],
     "preview": ["preview.html"],
     "replay": ["*.wav", "*.txt", "labels.tsv"],
-    "review": ["answers.jsonl", "reviewed/dawn.txt"],
+    "review": ["answers.jsonl", "reviewed/*.txt"],
     "run": ["data/dataset.json", "model/model.safetensors", "results.json", "report.html"],
     "to-scaper": ["annotations/train/*.jams"],
 }
@@ -88,9 +91,9 @@ SAYS = {"audit": "No breach found", "check": "is ready", "evaluate": "(?i)segmen
 
 
 def examples():
-    for page in PAGES:
+    for page in WRITTEN:
         found = list(filter(commands_in, blocks(page, "sh|bash|")))
-        for number, text in enumerate(["".join(found)] if page == TUTORIAL else found, 1):
+        for number, text in enumerate(["".join(found)] if page.name in TUTORIALS else found, 1):
             yield pytest.param(text, id=f"{page.name}-{number}")
 
 
@@ -99,7 +102,7 @@ def commands_in(text):
 
 
 def write_files_of_single_pages():
-    pages = {page.name: page for page in PAGES}
+    pages = {page.name: page for page in WRITTEN}
     Path("more.yaml").write_text(blocks(pages["augmenting-recordings.md"], "yaml")[0])
     Path("scaper.yaml").write_text(blocks(pages["coming-from-scaper.md"], "yaml")[0])
     write_bank(Path("foreground"), {"siren": 15, "dog_bark": 15})
@@ -115,14 +118,11 @@ def write_files_of_single_pages():
         shutil.copy("field.tsv", name)
     Path("dawn.tsv").write_text("onset\toffset\tlow\n0\t1\t0.1\n1\t2\t0.9\n2\t5\t0.1\n")
     calls = [("low", at, at + 0.5) for at in range(1, 30, 3)]
-    write_recording(Path("site/dawn.flac"), 32, calls)
-    Path("site/dawn.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls[:5]))
-    Path("heard.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls))
-    for seed, name in enumerate(("labelled/a", "labelled/b", "labelled/c", "season/d"), 1):
-        own = [("low", at + seed / 5, at + seed / 5 + 0.5) for at in (1, 4)]
-        write_recording(Path(f"{name}.wav"), 6 + seed, own, seed=seed)
-        if name.startswith("labelled"):
-            Path(f"{name}.txt").write_text("".join(f"{a}\t{b}\t{label}\n" for label, a, b in own))
+    write_recording(Path("labelled/dawn.flac"), 32, calls)
+    Path("labelled/dawn.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls[:5]))
+    calls = [("low", at, at + 0.5) for at in (1.4, 4.4, 7.4)]
+    write_recording(Path("season/june01.flac"), 10, calls, seed=1)
+    Path("june01.txt").write_text("".join(f"{a}\t{b}\t{name}\n" for name, a, b in calls))
     Path("durations.tsv").write_text("filename\tduration\ndawn.wav\t5\n")
 
 
@@ -166,20 +166,26 @@ def scheduler(tmp_path):
         yield cluster.scheduler_address
 
 
+@pytest.fixture(scope="module")
+def first_home(published, tmp_path_factory):
+    with chdir(folder := tmp_path_factory.mktemp("home")):
+        write_named_files()
+        write_files_of_single_pages()
+        for name in "Downloads", "bin":
+            Path(name).mkdir()
+        shutil.copy(published / "UrbanSound8K.tar.gz", "Downloads")
+        for tool in TOOLS:
+            Path("bin", tool).symlink_to(shutil.which(tool))
+    return folder
+
+
 @pytest.fixture
-def home(published, tmp_path, monkeypatch):
-    (home := tmp_path / "home").mkdir()
+def home(first_home, published, tmp_path, monkeypatch):
+    home = shutil.copytree(first_home, tmp_path / "home", symlinks=True)
     monkeypatch.chdir(home)
     monkeypatch.setenv("SYNTHKIT_DATA", str(tmp_path / "data"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(manifest, "bundled", lambda _: published)
-    write_named_files()
-    write_files_of_single_pages()
-    for folder in "Downloads", "bin":
-        Path(folder).mkdir()
-    shutil.copy(published / "UrbanSound8K.tar.gz", "Downloads")
-    for tool in TOOLS:
-        Path("bin", tool).symlink_to(shutil.which(tool))
     return home
 
 
@@ -197,7 +203,7 @@ def run_command(name, *arguments):
     ):
         small[:1] = ["--set=splits.train=8"] * bool(small)
     if name == "review":  # labels answer in place of the page
-        small = ["--budget=2", f"--answers={'heard.txt' if 'site' in arguments else 'field.tsv'}"]
+        small = ["--budget=2", f"--answers={'june01.txt' if 'season' in arguments else 'field.tsv'}"]
     # These come first, so that the example's own settings win.
     result = CliRunner().invoke(app, [name, *small, *["-j1"] * ("jobs" in takes), *arguments])
     assert result.exit_code == 0, (name, arguments, result.output, result.exception)
@@ -224,7 +230,7 @@ def run_script(script, variables):
 
 
 def test_no_command_stands_in_a_block_that_is_not_run():
-    lines = [line.strip() for page in PAGES for line in page.read_text("utf-8").splitlines()]
+    lines = [line.strip() for page in WRITTEN for line in page.read_text("utf-8").splitlines()]
     shown = [line for line in lines if re.match(r"(\$ )?synthkit [a-z-]+ .*(-o|--\w+) ", line)]
     run = "".join(example.values[0] for example in examples())
     assert len(shown) > 20 and [line for line in shown if line not in run] == []
