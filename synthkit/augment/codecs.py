@@ -1,7 +1,7 @@
-"""Lossy codecs, by writing a file in memory and reading it back. Their files say how much delay to take off."""
+"""Lossy codecs, by writing a file in memory and reading it back without the delay."""
 
 import io
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from synthkit.augment.filters import BandPass
 from synthkit.augment.stems import with_residual
 from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution, Weighted, Within, as_distribution, between, fixed
-from synthkit.dsp.mix import peak
+from synthkit.dsp.mix import peak, to_pcm16
 from synthkit.formats.audio import fitted, resampled
 from synthkit.plan import Drawn
 from synthkit.settings import Weights
@@ -20,7 +20,6 @@ from synthkit.settings import Weights
 Format = Literal["mp3", "opus", "vorbis", "telephone", "gsm"]
 
 _FILES = {
-    "mp3": ("MP3", "MPEG_LAYER_III"),
     "opus": ("OGG", "OPUS"),
     "vorbis": ("OGG", "VORBIS"),
     "telephone": ("WAV", "ULAW"),
@@ -34,6 +33,10 @@ _RATES = {
     "telephone": (8000,),
     "gsm": (8000,),
 }
+_MP3_DELAY = 576 + 529
+"""Samples, of LAME's encoder and of any decoder. The other formats' files say how much delay to take off."""
+_MP3_EFFORT = 7
+"""LAME's fast setting. It is five times as fast as the one that libsndfile is fixed to."""
 _TELEPHONE_BAND = {"low": 300, "high": 3400}
 _PEAK = 0.7
 """Audio is coded at this level, so that a codec does the same to a quiet clip, and has room to overshoot."""
@@ -88,27 +91,38 @@ class Codec(Transform):
 def _round_trip(audio: Audio, sample_rate: int, drawn: Drawn) -> Audio:
     import soundfile
 
+    is_mp3 = drawn["format"] == "mp3"
+    file = io.BytesIO((_as_mp3 if is_mp3 else _encoded)(audio, sample_rate, drawn))
+    decoded: Audio = soundfile.read(file, dtype="float32", always_2d=True)[0].T
+    return decoded[:, _MP3_DELAY * is_mp3 :]
+
+
+def _as_mp3(audio: Audio, sample_rate: int, drawn: Drawn) -> bytes:
+    import lameenc
+
+    encoder = lameenc.Encoder()
+    encoder.silence()
+    encoder.set_channels(len(audio))
+    encoder.set_in_sample_rate(sample_rate)
+    encoder.set_out_sample_rate(sample_rate)
+    encoder.set_bit_rate(round(drawn["bitrate"] * len(audio)))
+    encoder.set_quality(_MP3_EFFORT)
+    return bytes(encoder.encode(to_pcm16(audio).tobytes()) + encoder.flush())
+
+
+def _encoded(audio: Audio, sample_rate: int, drawn: Drawn) -> bytes:
+    import soundfile
+
     memory, (container, subtype) = io.BytesIO(), _FILES[drawn["format"]]
-    settings = _encoder_settings(drawn, sample_rate, len(audio))
+    # libsndfile takes a level of compression from 0 to 1, which it spreads evenly over each codec's range.
+    level = None
+    if "quality" in drawn:
+        level = 1 - drawn["quality"] / 10
+    elif "bitrate" in drawn:
+        level = float(np.interp(drawn["bitrate"], (6, 256), (1, 0)))
     with soundfile.SoundFile(
-        memory, "w", sample_rate, len(audio), subtype, format=container, **settings
+        memory, "w", sample_rate, len(audio), subtype, format=container, compression_level=level
     ) as file:
         for start in range(0, audio.shape[1], _BLOCK):
             file.write(audio[:, start : start + _BLOCK].T.clip(-1, 1))
-    memory.seek(0)
-    decoded: Audio = soundfile.read(memory, dtype="float32", always_2d=True)[0].T
-    return decoded
-
-
-def _encoder_settings(drawn: Drawn, sample_rate: int, channels: int) -> dict[str, Any]:
-    """libsndfile takes a level of compression from 0 to 1, which it spreads evenly over each codec's range."""
-    if drawn["format"] == "vorbis":
-        return {"compression_level": 1 - drawn["quality"] / 10}
-    if drawn["format"] == "opus":
-        return {"compression_level": float(np.interp(drawn["bitrate"], (6, 256), (1, 0)))}
-    if drawn["format"] == "mp3":
-        bitrates = (32, 320) if sample_rate >= 32000 else (8, 160) if sample_rate >= 16000 else (8, 64)
-        level = min(float(np.interp(drawn["bitrate"] * channels, bitrates, (1, 0))), 0.999)
-        # At a low constant bitrate, the first frame is too small to hold the note of the delay.
-        return {"compression_level": level, "bitrate_mode": "AVERAGE"}
-    return {}
+    return memory.getvalue()

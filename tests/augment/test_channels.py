@@ -48,6 +48,20 @@ def test_the_file_has_the_bitrate(name, rate, rng, monkeypatch):
     assert sizes[0] * 8 / 3000 == pytest.approx(40, rel=0.2)
 
 
+@pytest.mark.parametrize("rate", [8000, 11025, 22050, 44100, 48000])
+def test_mp3_keeps_the_end_of_audio_of_any_length(rate, rng, capfd):
+    for samples, bitrate in [
+        (2, 6),
+        (40, 320),
+        *zip(rng.integers(600, 9000, 6), [32, 48, 320] * 2, strict=True),
+    ]:
+        before = np.sin(np.arange(samples) * (2 * np.pi * 500 / rate)) * np.ones((1 + samples % 2, 1))
+        after = a.Codec(format="mp3", bitrate=bitrate)(before, rate)
+        assert after.shape == before.shape
+        assert samples < 600 or level((after - before)[:, -100:]) < level(before) - 10
+    assert not capfd.readouterr().err
+
+
 def test_a_higher_quality_is_closer(rng):
     before = hiss(rng, 16000)
     low, high = (a.Codec(format="vorbis", quality=quality)(before, 16000) - before for quality in (0, 10))
