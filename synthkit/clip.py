@@ -6,7 +6,7 @@ Times are seconds from the clip's start, and an event covers `[onset, offset)`. 
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, make_dataclass, replace
 from operator import not_
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
@@ -130,6 +130,16 @@ class Event:
         if self.attributes:
             data["attributes"] = dict(self.attributes)
         return data | {"direction": self.direction.to_data()} if self.direction else data
+
+
+_Unfrozen = make_dataclass("_Unfrozen", Event.__slots__, slots=True)
+
+
+def unchecked_event(*fields: Any) -> Event:
+    """From all its fields in order, which are taken as they are. Setting frozen fields takes three times as long."""
+    event: Event = _Unfrozen(*fields)
+    event.__class__ = Event
+    return event
 
 
 def _as_direction(label: str, stored: Any) -> Direction:

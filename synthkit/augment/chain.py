@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, product
@@ -79,6 +79,8 @@ class Chain:
         self._parts = list(map(Chain, self._combination.steps)) if self._combination else []
         self._slots = [0, *accumulate(len(part.leaves) for part in self._parts)]
         self.leaves: list[Transform] = [leaf for leaf, _ in self._located(())]
+        self.transforms: list[Transform] = [root, *(each for part in self._parts for each in part.transforms)]
+        """The leaves and their combinations."""
         self._is_built_in = is_built_in(type(root))
         self._may_set_duration = any(leaf.sets_duration for leaf in self.leaves)
 
@@ -99,6 +101,24 @@ class Chain:
             return [Step(self._root.name, self._root.draw(rng, context), slot)]
         chosen = self._combination.chosen(rng, context)
         return [step for at in chosen for step in self._parts[at].plan(rng, context, slot + self._slots[at])]
+
+    def plan_batch(self, rng: np.random.Generator, contexts: Mapping[int, Context]) -> list[dict[int, Drawn]]:
+        """For each leaf, what it drew for the items that it changes. The steps must be built in."""
+        if (p := self._root.p) < 1:
+            chances = zip(contexts.items(), rng.random(len(contexts)).tolist(), strict=True)
+            contexts = dict([pair for pair, chance in chances if chance < p])
+        if not self._combination:
+            draw = self._root.draw
+            return [{item: draw(rng, context) for item, context in contexts.items()}]
+        shares = [contexts] * len(self._parts)
+        if self._combination.picks != "all":
+            chosen = {item: set(self._combination.chosen(rng, each)) for item, each in contexts.items()}
+            shares = [
+                {item: contexts[item] for item in chosen if at in chosen[item]} for at in range(len(shares))
+            ]
+        return [
+            leaf for part, own in zip(self._parts, shares, strict=True) for leaf in part.plan_batch(rng, own)
+        ]
 
     def resolve(self, steps: Sequence[Step]) -> list[tuple[Transform, Drawn]]:
         """Each step's transform, with what it drew."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from synthkit.clip import ERASED, Event, to_gain
+from synthkit.clip import ERASED, Event, to_gain, unchecked_event
 from synthkit.errors import SynthkitError
 
 Restore = Callable[[Sequence[Event]], Any]
@@ -43,15 +43,23 @@ def read_events(given: Any) -> tuple[list[Event], Restore]:
     raise SynthkitError(f"events must be a list of {_FORMS}; not {given!r:.100}")
 
 
+def _event(label: str, onset: Any, offset: Any, weight: Any, attributes: Mapping[str, Any]) -> Event:
+    event = unchecked_event(
+        label, float(onset), float(offset), float(weight), None, 0, 1.0, None, attributes, None
+    )
+    event.__post_init__()
+    return event
+
+
 def _from_tuples(rows: list[Any]) -> tuple[list[Event], Restore]:
     first = rows[0]
     # A time in the label's place means (onset, offset, label).
     if len(first) not in (3, 4) or isinstance(first[0], float) or isinstance(first[2], str):
         raise TypeError
     if len(first) == 3:
-        events = [Event(label, float(onset), float(offset)) for label, onset, offset in rows]
+        events = [_event(label, onset, offset, 1.0, {}) for label, onset, offset in rows]
     else:
-        events = [Event(label, float(on), float(off), float(weight)) for label, on, off, weight in rows]
+        events = [_event(label, onset, offset, weight, {}) for label, onset, offset, weight in rows]
     return events, _as_tuples(getattr(first, "_make", type(first)), len(first))
 
 
@@ -65,13 +73,7 @@ def _from_dicts(rows: list[Any], keys: Iterable[str]) -> tuple[list[Event], Rest
     label = next((key for key in _LABEL_KEYS if key in keys), _LABEL_KEYS[0])
     has_weight = "weight" in keys
     events = [
-        Event(
-            row[label],
-            float(row["onset"]),
-            float(row["offset"]),
-            float(row["weight"]) if has_weight else 1.0,
-            attributes=row,
-        )
+        _event(row[label], row["onset"], row["offset"], row["weight"] if has_weight else 1.0, row)
         for row in rows
     ]
 

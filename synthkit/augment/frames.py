@@ -7,12 +7,13 @@ can move those of a whole batch. For a transform's `apply`, they become the even
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import attrgetter, is_
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.clip import ERASED, Clip, Event, to_gain
+from synthkit.clip import ERASED, Clip, Event, to_gain, unchecked_event
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.errors import SynthkitError, unknown
 from synthkit.plan import Seconds
@@ -36,6 +37,7 @@ ALL = -1
 _ONES = -1
 """The source of an event that came from no matrix."""
 _CELLS, _CARRIER = "cells of a target matrix", "all columns of a target matrix"
+_attributes = attrgetter("attributes")
 _ROUNDING = 1e-6
 """In frames."""
 _AUDIBLE, _HIGHEST_FLOOR = to_gain(ERASED), 0.2
@@ -54,7 +56,7 @@ def moved_part(event: Event, first: Seconds, last: Seconds, onset: Seconds, offs
     source, column, start, end = cells
     start, end = cells_between(start, end, event.onset, event.offset, first, last)
     rest = event.weight, event.origin, event.layer, event.remaining, event.band
-    return Event(event.label, onset, offset, *rest, {_CELLS: (source, column, start, end)})
+    return unchecked_event(event.label, onset, offset, *rest, {_CELLS: (source, column, start, end)}, None)
 
 
 @inlined
@@ -177,7 +179,7 @@ def _fill(
 
 def events_of(rows: Iterable[Row]) -> list[Event]:
     return [
-        Event(
+        unchecked_event(
             _CARRIER if column == ALL else str(column),
             onset,
             offset,
@@ -187,6 +189,7 @@ def events_of(rows: Iterable[Row]) -> list[Event]:
             remaining,
             None,
             {_CELLS: (source, column, start, end)},
+            None,
         )
         for _, layer, source, column, start, end, onset, offset, weight, remaining in rows
     ]
@@ -219,10 +222,9 @@ def _cells_of_label(label: str, classes: Sequence[str] | None) -> tuple[int, int
 def are_unchanged(before: Clip, after: Clip) -> bool:
     """Whether the targets that a clip's events stand for are as they were."""
     old, new = before.events, after.events
-    return before.audio.shape[1] == after.audio.shape[1] and (
-        old is new
-        or (old == new and all(a.attributes is b.attributes for a, b in zip(old, new, strict=True)))
-    )
+    if before.audio.shape[1] != after.audio.shape[1] or old != new:
+        return False
+    return old is new or all(map(is_, map(_attributes, old), map(_attributes, new)))
 
 
 def frames_after(frames: int, hop: Seconds, before: Seconds, after: Seconds) -> int:

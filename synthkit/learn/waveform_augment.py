@@ -66,8 +66,10 @@ class WaveformAugment(nn.Module):
         self.transform = steps if isinstance(steps, Transform) else augment.Compose(steps=steps)
         self.sample_rate, self.hop, self.drop_erased = checked_rate(sample_rate), hop, drop_erased
         self._chain = Chain(self.transform)
-        for step in self._chain.leaves:
-            if step.sets_duration or not (is_built_in(type(step)) and has_kernel(step)):
+        for step in self._chain.transforms:
+            if step.sets_duration or not (
+                is_built_in(type(step)) and (step._combination or has_kernel(step))
+            ):
                 raise SynthkitError(
                     f"{step!r:.60} cannot be applied to a batch; call it on each item in your Dataset"
                 )
@@ -110,11 +112,7 @@ class WaveformAugment(nn.Module):
         return audio if labels is None else (audio, *labels.tensors())
 
     def _augmented(self, audio: Tensor, labels: BatchLabels | None, rng: np.random.Generator) -> Tensor:
-        originals, plan = audio, self._chain.plan
-        by_slot: list[dict[int, Drawn]] = [{} for _ in self._chain.leaves]
-        for item, context in enumerate(_contexts(audio.shape[0])):
-            for planned in plan(rng, context):
-                by_slot[planned.slot][item] = planned.drawn
+        originals, by_slot = audio, self._chain.plan_batch(rng, _contexts(audio.shape[0]))
         for step, items in zip(self._chain.leaves, by_slot, strict=True):
             own = None if type(step) in _KEEPING_LABELS else labels
             if items and type(step) not in _ONE_PASS and is_plain_memory(audio):
@@ -144,8 +142,8 @@ class WaveformAugment(nn.Module):
 
 
 @lru_cache(4)
-def _contexts(items: int) -> list[Context]:
-    return [Context(partner_places=range(items), own_index=item) for item in range(items)]
+def _contexts(items: int) -> dict[int, Context]:
+    return {item: Context(partner_places=range(items), own_index=item) for item in range(items)}
 
 
 def _check_shapes(audio: Any, targets: Any, known: Any) -> None:

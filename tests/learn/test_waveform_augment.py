@@ -15,6 +15,7 @@ from synthkit import augment as a
 from synthkit.augment.timeline import fit
 from synthkit.datasets import events_from_frames, frame_targets, known_frames
 from synthkit.learn import WaveformAugment
+from synthkit.plan import Step
 from tests.augment.bursts import OWN, PARTNERS, RATE, burst_clip, level
 from tests.augment.conftest import recordings  # noqa: F401
 
@@ -37,6 +38,21 @@ def stacked(clips):
         torch.tensor(np.stack([frame_targets(clip.events, CLASSES, SECONDS, HOP) for clip in clips])),
         torch.tensor(np.stack([known_frames(clip, HOP) for clip in clips])),
     )
+
+
+def one_by_one(step, clips, seed):
+    """Each clip through the steps that a batch draws for it."""
+    contexts = {item: a.Context(partners=clips, own_index=item) for item in range(len(clips))}
+    drawn = list(zip(step._chain.leaves, step._chain.plan_batch(default_rng(seed), contexts), strict=True))
+    for item, clip in enumerate(clips):
+        for slot, (leaf, draws) in enumerate(drawn):
+            if item in draws:
+                clip = fit(
+                    step.replay(clip, [Step(leaf.name, draws[item], slot)], contexts[item]), clip.samples
+                )
+        # Where targets are only moved and mixed, each frame takes what is at its centre, and a sliver gets none.
+        kept = [e for e in clip.events if round(e.onset / HOP) < round(e.offset / HOP)]
+        yield clip if step._chain.follows_sounds else clip.changed(events=kept)
 
 
 STEPS = {
@@ -70,11 +86,8 @@ STEPS = {
 @pytest.mark.parametrize("as_on_a_gpu", [False, True])
 @pytest.mark.parametrize("p", [1, 0.5])
 def test_a_batch_is_its_clips_transformed_one_by_one(name, as_on_a_gpu, p, clips, recordings):  # noqa: F811
-    step, rng = STEPS[name](recordings).model_copy(update={"p": p}), default_rng(2)
-    contexts = [a.Context(partners=clips, own_index=item) for item in range(len(clips))]
-    expected = [
-        fit(step(clip, rng, context), clip.samples) for clip, context in zip(clips, contexts, strict=True)
-    ]
+    step = STEPS[name](recordings).model_copy(update={"p": p})
+    expected = list(one_by_one(step, clips, 2))
     assert 0 < sum(bool(clip.steps) for clip in expected) <= (4 if p == 1 else 3)
     given = stacked(clips)
     module = WaveformAugment(step, RATE)
@@ -89,6 +102,32 @@ def test_a_batch_is_its_clips_transformed_one_by_one(name, as_on_a_gpu, p, clips
     if as_on_a_gpu:
         audio.square().sum().backward()
         assert given[0].grad.isfinite().all() and given[0].grad.any()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_targets_follow_any_chain_as_the_events_of_clips_do(seed, clips):
+    kinds = ["shift", "shift without wrap", "mixup", "mixup", "block mix", "low pass", "faster", "gain"]
+    names = default_rng(seed).choice(kinds, 4)
+    step = a.Compose([STEPS[name](None).model_copy(update={"p": 0.7}) for name in names])
+    result = WaveformAugment(step, RATE)(*stacked(clips), rng=default_rng(seed))
+    torch.testing.assert_close(result[1:], stacked(list(one_by_one(step, clips, seed)))[1:])
+
+
+def test_a_batch_picks_steps_as_often_as_single_clips_do():
+    gains = [a.Gain(db=20 * np.log10(factor), p=0.8) for factor in (2, 3, 5, 7, 11)]
+    step = a.Compose([a.OneOf(gains[:2], weights=(3, 1), p=0.5), a.SomeOf(gains[2:], count=2)], p=0.9)
+    rng, ones = default_rng(0), torch.ones(3000, 1, 1)
+    batch = WaveformAugment(step, 8000)(ones, rng=rng).flatten().round().numpy()
+    single = np.round([step(np.ones(1), rng, sample_rate=8000)[0] for _ in ones])
+    assert set(batch) == set(single)
+    for factor in set(single):
+        assert (batch == factor).mean() == pytest.approx((single == factor).mean(), abs=0.03)
+
+
+def test_an_unlabelled_item_stays_unknown_though_its_frames_end_before_its_audio():
+    module = WaveformAugment(a.Shift(seconds=0.5), 8000, hop=0.1)
+    *_, known = module(torch.zeros(1, 1, 16000), torch.zeros(1, 18, 2), torch.zeros(1, 18, dtype=torch.bool))
+    assert not known.any()
 
 
 @pytest.mark.parametrize("name", STEPS)
