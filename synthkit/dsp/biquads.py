@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio
-from synthkit.dsp.activity import Envelope, dot
 from synthkit.dsp.jit import inlined, kernel
 from synthkit.dsp.lanes import WIDTH, Lanes, load, picking, splat, store
 from synthkit.plan import Band, Decibels, Hertz
@@ -22,8 +21,6 @@ _SECTIONS = 2
 _STATES = 2 * _SECTIONS
 """Two sections are run at a time, a step of sixteen samples at once. Each quarter of the lanes holds the states."""
 _CHUNK = 24 * WIDTH
-_SPAN = 10 * _CHUNK
-"""So many samples stay in the fastest cache."""
 
 
 def biquad(shape: Shape, frequency: Hertz, sample_rate: int, q: float, gain: Decibels = 0.0) -> Sections:
@@ -82,9 +79,9 @@ def filter_zero_phase(audio: Audio, sections: Sections) -> Audio:
 def _filter_into(out: Audio, audio: Audio, sections: Sections) -> Audio:
     """Later passes work in place, since a long clip's fresh array costs more in page faults than a pass does."""
     for first in range(0, len(sections), _SECTIONS):
-        matrix = step_matrix(sections[first : first + _SECTIONS])
+        matrix = _step_matrix(sections[first : first + _SECTIONS])
         for source, target in zip(out if first else audio, out, strict=True):
-            _filter_span(source, target, matrix, np.zeros(WIDTH, np.float32))
+            _filter_channel(source, target, matrix)
     return out
 
 
@@ -107,7 +104,7 @@ def _reversed(audio: Audio) -> Audio:
 
 
 @kernel
-def step_matrix(sections: Sections) -> NDArray[np.float32]:
+def _step_matrix(sections: Sections) -> NDArray[np.float32]:
     """What each of a step's inputs and states, by row, adds to its outputs.
 
     Eight more rows say what they add to the states after it. There, a quarter of a row stands for one input,
@@ -167,13 +164,13 @@ def _from_quarters(lanes: Lanes, rows: tuple[Lanes, ...]) -> Lanes:
 
 
 @kernel
-def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: Audio) -> None:
-    """Go on from `state`. A span that is not the last must hold whole steps. `out` may be `source` itself."""
+def _filter_channel(source: Audio, out: Audio, matrix: NDArray[np.float32]) -> None:
+    """`out` may be `source` itself."""
     # Loaded once, so that they stay in registers.
     first, second, third = _four_rows(matrix, 0), _four_rows(matrix, 4), _four_rows(matrix, 8)
     fourth, held = _four_rows(matrix, 12), _four_rows(matrix, WIDTH)
     stored, kept = _four_rows(matrix, WIDTH + _STATES), _four_rows(matrix, WIDTH + 2 * _STATES)
-    states, whole = load(state, 0), len(source) - len(source) % WIDTH
+    states, whole = splat(0.0), len(source) - len(source) % WIDTH
     last = np.zeros(WIDTH, np.float32)
     for at in range(whole, len(source)):
         last[at - whole] = source[at]
@@ -193,22 +190,3 @@ def _filter_span(source: Audio, out: Audio, matrix: NDArray[np.float32], state: 
             states = states + splat(1e-12) - splat(1e-12)
     for at in range(whole, len(source)):
         out[at] = last[at - whole]
-    store(state, 0, states)
-
-
-@kernel
-def filtered_energy(audio: Audio, samples: int, matrix: NDArray[np.float32], hop: float) -> Envelope:
-    """`frame_energy` of the first `samples` after a `step_matrix`, without holding the filtered audio."""
-    energy = np.zeros(math.ceil((samples - 0.5) / hop))
-    filtered = np.empty(_SPAN, np.float32)
-    for channel in range(len(audio)):
-        state, frame = np.zeros(WIDTH, np.float32), 0
-        for first in range(0, samples, _SPAN):
-            start, last = first, min(first + _SPAN, samples)
-            _filter_span(audio[channel][first:last], filtered, matrix, state)
-            while start < last:
-                edge = int((frame + 1) * hop + 0.5)
-                end = min(edge, last)
-                energy[frame] += dot(filtered, start - first, start - first, end - start)
-                start, frame = end, frame + (end == edge)
-    return energy

@@ -20,6 +20,7 @@ from synthkit.dsp.jit import inlined
 WIDTH = 16
 Lanes = Any
 _VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+_QUARTER = ir.VectorType(ir.FloatType(), 4)
 _INDEX = ir.IntType(32)
 
 
@@ -35,29 +36,55 @@ def _operation(typing: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], intrinsic(typing))
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, of: Any = _VECTOR) -> Any:
     data = context.make_array(array_type)(context, builder, array).data
-    vector = ir.VectorType(context.get_data_type(array_type.dtype), WIDTH)
-    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+    return builder.bitcast(builder.gep(data, [index]), of.as_pointer())
 
 
-def _is_flat(array: Any, *dtypes: Any) -> bool:
-    return array.dtype in dtypes and array.layout == "C"
+def _is_flat(array: Any) -> bool:
+    return bool(array.dtype == types.float32 and array.layout == "C")
 
 
-def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_INDEX, len(order)), order))
+def _shuffle(builder: Any, vector: Any, order: list[int], second: Any = None) -> Any:
+    indices = ir.Constant(ir.VectorType(_INDEX, len(order)), order)
+    return builder.shuffle_vector(vector, vector if second is None else second, indices)
+
+
+def _transposed(builder: Any, rows: list[Any], unit: int) -> list[Any]:
+    """Two rounds of zipping, which every CPU has instructions for."""
+    lanes = np.arange(2 * WIDTH).reshape(2, -1, 2, 2, unit)
+    zips = [lanes[:, :, half].transpose(1, 2, 0, 3).ravel().tolist() for half in (0, 1)]
+    for _ in range(2):
+        rows = [_shuffle(builder, rows[at], order, rows[at + 2]) for at in (0, 1) for order in zips]
+    return rows
 
 
 @_operation
 def load(_: Any, array: Any, index: Any) -> Any:
-    """`array.flat[index : index + WIDTH]`, from float32 or 16-bit integers."""
+    """`array.flat[index : index + WIDTH]`"""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        lanes = builder.load(_address(context, builder, array, *values), align=array.dtype.bitwidth // 8)
-        return lanes if array.dtype == types.float32 else builder.sitofp(lanes, _VECTOR)
+        return builder.load(_address(context, builder, array, *values), align=4)
 
-    return (_LANES(array, types.intp), emit) if _is_flat(array, types.float32, types.int16) else None
+    return (_LANES(array, types.intp), emit) if _is_flat(array) else None
+
+
+@_operation
+def columns(_: Any, array: Any, index: Any, stride: Any) -> Any:
+    """Four values. Lane `n` of the `k`th is `array.flat[index + n * stride + k]`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def four(lane: int) -> Any:
+            at = builder.add(values[1], builder.mul(values[2], values[2].type(lane)))
+            return builder.load(_address(context, builder, array, values[0], at, _QUARTER), align=4)
+
+        def joined(a: Any, b: Any) -> Any:
+            return _shuffle(builder, a, list(range(2 * a.type.count)), b)
+
+        rows = [joined(joined(four(n), four(n + 4)), joined(four(n + 8), four(n + 12))) for n in range(4)]
+        return context.make_tuple(builder, signature.return_type, _transposed(builder, rows, 1))
+
+    return (types.UniTuple(_LANES, 4)(array, types.intp, types.intp), emit) if _is_flat(array) else None
 
 
 @_operation
@@ -68,7 +95,7 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
         builder.store(values[2], _address(context, builder, array, *values[:2]), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, types.intp, _LANES), emit) if _is_flat(array, types.float32) else None
+    return (types.none(array, types.intp, _LANES), emit) if _is_flat(array) else None
 
 
 @_operation
@@ -96,6 +123,17 @@ def total(_: Any, lanes: Any) -> Any:
     return types.float32(_LANES), emit
 
 
+@_operation
+def low_halves(_: Any, lanes: Any) -> Any:
+    """The bfloat16 number in the lower 16 bits of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = ir.VectorType(_INDEX, WIDTH)
+        return builder.bitcast(builder.shl(builder.bitcast(values[0], words), words([16] * WIDTH)), _VECTOR)
+
+    return _LANES(_LANES), emit
+
+
 def _binary(emit: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
     """An operation on two values, from a function that gives its instructions to the builder."""
 
@@ -119,12 +157,17 @@ def aligned(count: int) -> Audio:
 
 def picking(order: list[int]) -> Callable[..., Any]:
     """An operation that picks lanes from two values laid end to end."""
-    indices = ir.Constant(ir.VectorType(_INDEX, WIDTH), order)
-    return _binary(lambda builder, a, b: builder.shuffle_vector(a, b, indices))
+    return _binary(lambda builder, a, b: _shuffle(builder, a, order, b))
 
 
-evens = picking(list(range(0, 2 * WIDTH, 2)))
-odds = picking(list(range(1, 2 * WIDTH, 2)))
+def folding(unit: int, group: int) -> Callable[..., Any]:
+    """An operation that adds each two neighbouring items of `unit` lanes.
+
+    Each `group` of lanes gets the first value's sums from that group, and then the second value's.
+    """
+    lanes = np.arange(2 * WIDTH).reshape(2, WIDTH // group, -1, 2, unit).transpose(3, 1, 0, 2, 4)
+    orders = lanes.reshape(2, WIDTH).tolist()
+    return _binary(lambda builder, a, b: builder.fadd(*(_shuffle(builder, a, each, b) for each in orders)))
 
 
 def transposing(unit: int) -> Callable[..., Any]:
@@ -132,21 +175,13 @@ def transposing(unit: int) -> Callable[..., Any]:
 
     Each of the four is a row, and the pairs' first and second values are transposed separately.
     """
-    lanes = np.arange(2 * WIDTH).reshape(2, -1, 2, 2, unit)
-    # Two rounds of zipping, which every CPU has instructions for.
-    zips = [lanes[:, :, half].transpose(1, 2, 0, 3).ravel().tolist() for half in (0, 1)]
-    orders = [ir.Constant(ir.VectorType(_INDEX, WIDTH), order) for order in zips]
 
     def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
         square = values[0]
         for part in range(2):
             rows = [builder.extract_value(square, [row, part]) for row in range(4)]
-            for _ in range(2):
-                rows = [
-                    builder.shuffle_vector(rows[at], rows[at + 2], each) for at in (0, 1) for each in orders
-                ]
-            for row in range(4):
-                square = builder.insert_value(square, rows[row], [row, part])
+            for row, lanes in enumerate(_transposed(builder, rows, unit)):
+                square = builder.insert_value(square, lanes, [row, part])
         return square
 
     return _operation(lambda _, square: (square(square), emit))

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import Envelope, frame_energy
-from synthkit.dsp.biquads import biquad, butterworth, filter_zero_phase, filtered_energy, step_matrix
+from synthkit.dsp.biquads import biquad, butterworth, filter_zero_phase
 from synthkit.dsp.jit import kernel
+from synthkit.dsp.lanes import WIDTH, columns, splat, store
 from synthkit.plan import Band, Decibels
 
 _SHORTEST = 0.5
@@ -21,12 +22,58 @@ _HOP = 0.1
 _HOPS_PER_BLOCK = 4
 _OFFSET = -0.691
 _ABSOLUTE_GATE = -70.0
+_SETTLING = 0.06
+"""Seconds after which the weighting filters have forgotten their state, to about 100 dB."""
+_CHUNK = 128
 
 
 @lru_cache
 def _k_weighting(sample_rate: int) -> NDArray[np.float32]:
-    shelf = biquad("high_shelf", 1500, sample_rate, q=math.sqrt(0.5), gain=4)
-    return step_matrix(np.concatenate([shelf, biquad("high_pass", 38, sample_rate, q=0.5)]))
+    """The shelf's b0, b1, b2, a1 and a2; then the leak of the high-pass, which is two equal first-order sections."""
+    shelf = biquad("high_shelf", 1500, sample_rate, q=math.sqrt(0.5), gain=4)[0]
+    gain, *_, twice_pole, _ = biquad("high_pass", 38, sample_rate, q=0.5)[0]
+    return np.array([*shelf[:3] * gain, *shelf[4:], 1 + twice_pole / 2], np.float32)
+
+
+@kernel
+def _weighted_energy(audio: Audio, samples: int, weighting: Audio, hop: float, settling: int) -> Envelope:
+    """`frame_energy` of the first `samples`, K-weighted.
+
+    Each lane filters its own part of a channel. The parts overlap, so that the filters settle before they count.
+    """
+    energy, stride = np.zeros(math.ceil((samples - 0.5) / hop)), (samples - settling) // WIDTH
+    stride -= (stride + samples) % 4
+    steps = samples - (WIDTH - 1) * stride
+    b0, b1, b2 = splat(weighting[0]), splat(weighting[1]), splat(weighting[2])
+    a1, a2, leak, tiny = splat(weighting[3]), splat(weighting[4]), splat(weighting[5]), splat(1e-12)
+    sums, frames = np.zeros((_CHUNK + 1, WIDTH), np.float32), np.empty(WIDTH, np.int64)
+    for channel in range(len(audio)):
+        frames[:] = 0
+        first = second = low = lower = splat(0.0)
+        for chunk in range(0, steps, _CHUNK):
+            count, running = min(_CHUNK, steps - chunk), splat(0.0)
+            for at in range(0, count, 4):
+                values = columns(audio, channel * audio.shape[1] + chunk + at, stride)
+                for step in range(4):
+                    once = values[step] - low
+                    twice = once - lower
+                    low, lower = low + leak * once, lower + leak * twice
+                    weighted = b0 * twice + first
+                    first, second = b1 * twice + second - a1 * weighted, b2 * twice - a2 * weighted
+                    running = running + weighted * weighted
+                    store(sums, (at + step + 1) * WIDTH, running)
+            # States would decay through silence into denormals, which are slow. This rounds them to zero.
+            low, lower = low + tiny - tiny, lower + tiny - tiny
+            first, second = first + tiny - tiny, second + tiny - tiny
+            for lane in range(WIDTH):
+                origin, start = lane * stride + chunk, max(steps - stride - chunk, 0) if lane else 0
+                while start < count:
+                    edge = int((frames[lane] + 1) * hop + 0.5) - origin
+                    end = max(min(edge, count), start)
+                    energy[frames[lane]] += sums[end, lane] - sums[start, lane]
+                    frames[lane] += edge <= end
+                    start = end
+    return energy
 
 
 @kernel
@@ -59,10 +106,13 @@ class Meter:
     def _hops(self) -> Envelope:
         """K-weighted power per 100 ms. Short audio is repeated whole until it lasts 0.5 s."""
         audio, samples, rate = self._whole, self.audio.shape[1], self._sample_rate
-        if (repeats := math.ceil(to_samples(_SHORTEST, rate) / samples)) > 1:
+        if (repeats := math.ceil(max(to_samples(_SHORTEST, rate), 4 * WIDTH) / samples)) > 1:
             audio, samples = np.concatenate([self.audio] * repeats, axis=1), samples * repeats
         blocks = round((samples / rate - _HOPS_PER_BLOCK * _HOP) / (_HOPS_PER_BLOCK * _HOP / 4)) + 1
-        energy = filtered_energy(np.ascontiguousarray(audio), samples, _k_weighting(rate), _HOP * rate)
+        settling = to_samples(_SETTLING, rate)
+        energy = _weighted_energy(
+            np.ascontiguousarray(audio), samples, _k_weighting(rate), _HOP * rate, settling
+        )
         return energy[: blocks + _HOPS_PER_BLOCK - 1] / (_HOP * rate)
 
     def loudness(self, gain: float = 1.0) -> Decibels:

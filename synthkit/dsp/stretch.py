@@ -18,7 +18,19 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.activity import Integers, dot
 from synthkit.dsp.jit import inlined, kernel
-from synthkit.dsp.lanes import WIDTH, Lanes, aligned, evens, larger, load, odds, splat, store, total
+from synthkit.dsp.lanes import (
+    WIDTH,
+    Lanes,
+    aligned,
+    folding,
+    larger,
+    load,
+    low_halves,
+    picking,
+    splat,
+    store,
+    total,
+)
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
@@ -29,33 +41,38 @@ _ONE = 1 << _FRACTION_BITS
 
 _PHASE_BITS = 9
 _PHASES = 1 << _PHASE_BITS
-_FEWEST_TAPS = 3 * WIDTH
 _STOPBAND = 70.0
-_FULL_SCALE = -32768
-"""Negative, so that a tap of exactly 1 fits. Longer filters have smaller taps, and a multiple of this scale."""
-Taps = NDArray[np.int16]
-"""Fetching them is what takes the time, and 16 bits are far finer than the phases."""
+_SMALLEST_TAP = 2.0**-24
+Taps = NDArray[np.float32]
+"""A row for each phase: the 16 middle taps, and then the small ones before and after them, two to a word.
+
+Those are bfloat16, whose errors lie 80 dB down. Whole floats would take longer to fetch, and integers to convert.
+"""
 Splices = NDArray[np.float64]
 """A row for each splice, as `_find_splices` gives them."""
 
 
 def _taps_for(ratio: float) -> tuple[Taps, int]:
-    """The filter for reading `ratio` input samples per output sample, shaped (phases, taps), and its margin.
+    """The filter for reading `ratio` input samples per output sample, and its margin.
 
     The phases span two outputs, so that both of a pair can be made from one load of the signal.
     It is flat to about 80% of the lower Nyquist frequency, and about 70 dB down from that frequency on.
     The margin is how many zeros `_read_at` needs on each side of a signal.
     """
     taps = _taps(math.ceil(24 * math.log2(ratio)) if ratio > 1 else 0, only_delays=ratio == 1)
-    return taps, taps.shape[1] + math.ceil(WIDTH * ratio) + 2
+    return taps, _count(taps) + math.ceil(WIDTH * ratio) + 2
+
+
+@inlined
+def _count(taps: Taps) -> int:
+    return int(2 * taps.shape[1] - WIDTH)
 
 
 @lru_cache(maxsize=64)
 def _taps(quarter_tones: int, only_delays: bool) -> Taps:
-    from scipy.special import i0
-
     ratio = 2 ** (quarter_tones / 24)
-    count = WIDTH * math.ceil(2.5 * ratio)
+    side = WIDTH * math.ceil(1.25 * ratio - 0.5)
+    count = WIDTH + 2 * side
     phases = 2 * math.ceil((1 + ratio) * _PHASES / 2 + 1)
     length = count + 1 - phases / _PHASES
     transition = (_STOPBAND - 7.95) / (2.285 * length * math.pi)
@@ -63,51 +80,59 @@ def _taps(quarter_tones: int, only_delays: bool) -> Taps:
     cutoff = 1.0 if only_delays else 1 / ratio - transition / 2
     distance = np.arange(1 - phases, count * _PHASES) / _PHASES - (length / 2 - 1)
     beta, inside = 0.1102 * (_STOPBAND - 8.7), 1 - (2 * distance / length) ** 2
-    window = np.where(inside > 0, i0(beta * np.sqrt(np.abs(inside))) / i0(beta), 0)
-    curve = np.rint(cutoff * np.sinc(cutoff * distance) * window * _FULL_SCALE * (count // _FEWEST_TAPS))
-    # Loads that keep within cache lines take half the time.
-    buffer = np.empty(phases * count + WIDTH, np.int16)
-    taps = buffer[-buffer.ctypes.data // 2 % WIDTH :][: phases * count].reshape(phases, count)
-    taps[:] = curve[np.arange(count) * _PHASES + np.arange(phases)[::-1, None]]
+    window = np.where(inside > 0, np.i0(beta * np.sqrt(np.abs(inside))) / np.i0(beta), 0)
+    curve = np.rint(cutoff * np.sinc(cutoff * distance) * window / _SMALLEST_TAP) * _SMALLEST_TAP
+    rows = curve.astype(np.float32)[np.arange(count) * _PHASES + np.arange(phases)[::-1, None]]
+    taps = aligned(phases * (WIDTH + side)).reshape(phases, -1)
+    taps[:, :WIDTH], taps[:, WIDTH:] = rows[:, side:-side], _paired(rows[:, :side], rows[:, -side:])
     return taps
 
 
-@inlined
-def _fold(first: Lanes, second: Lanes) -> Lanes:
-    """The sums of neighbouring lanes. Four levels of it total sixteen values at once."""
-    return evens(first, second) + odds(first, second)
+def _paired(first: Taps, second: Taps) -> Taps:
+    """Floats that are near `first`, and whose `low_halves` are near `second`."""
+    low = second.view(np.uint32) + 0x8000 >> 16
+    # Under a zero, these bits would make a denormal number, which is slow.
+    first = np.where((first == 0) & (second != 0), np.float32(_SMALLEST_TAP), first)
+    words = (first.view(np.uint32) + 0x8000 - low) & 0xFFFF0000 | low
+    return np.where(first == 0, first, words.view(np.float32))
+
+
+# Four levels of these total sixteen values at once. In this order, hardly any lane leaves its half.
+_fold_halves, _fold_lanes, _fold_quarters = folding(8, WIDTH), folding(1, 4), folding(4, 8)
+_zipped = picking([lane // 2 + lane % 2 * 8 for lane in range(WIDTH)])
 
 
 @inlined
-def _products(padded: Audio, taps: Taps, width: int, start: int, position: int) -> Lanes:
+def _products(padded: Audio, taps: Taps, side: int, start: int, position: int) -> Lanes:
     """One output, still spread over the lanes."""
-    row = ((position >> _FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * width
-    lanes = load(padded, start) * load(taps, row)
-    lanes = lanes + load(padded, start + WIDTH) * load(taps, row + WIDTH)
-    lanes = lanes + load(padded, start + 2 * WIDTH) * load(taps, row + 2 * WIDTH)
-    tap = _FEWEST_TAPS
-    while tap < width:
-        lanes, tap = lanes + load(padded, start + tap) * load(taps, row + tap), tap + WIDTH
+    row = ((position >> _FRACTION_BITS - _PHASE_BITS) - (start << _PHASE_BITS)) * (WIDTH + side)
+    lanes, tap = load(padded, start + side) * load(taps, row), 0
+    while tap < side:
+        words, after = load(taps, row + WIDTH + tap), load(padded, start + side + WIDTH + tap)
+        lanes, tap = lanes + (load(padded, start + tap) * words + after * low_halves(words)), tap + WIDTH
     return lanes
 
 
 @inlined
-def _pair(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
+def _pair(padded: Audio, taps: Taps, side: int, at: int, step: int) -> Lanes:
     start = at >> _FRACTION_BITS
-    return _fold(_products(padded, taps, width, start, at), _products(padded, taps, width, start, at + step))
+    return _fold_halves(
+        _products(padded, taps, side, start, at), _products(padded, taps, side, start, at + step)
+    )
 
 
 @inlined
-def _four(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
-    return _fold(_pair(padded, taps, width, at, step), _pair(padded, taps, width, at + 2 * step, step))
+def _four(padded: Audio, taps: Taps, side: int, at: int, step: int) -> Lanes:
+    return _fold_lanes(_pair(padded, taps, side, at, step), _pair(padded, taps, side, at + 2 * step, step))
 
 
 @inlined
-def _sixteen(padded: Audio, taps: Taps, width: int, at: int, step: int) -> Lanes:
-    first = _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
+def _sixteen(padded: Audio, taps: Taps, side: int, at: int, step: int) -> Lanes:
+    first = _fold_lanes(_four(padded, taps, side, at, step), _four(padded, taps, side, at + 4 * step, step))
     at += 8 * step
-    second = _fold(_four(padded, taps, width, at, step), _four(padded, taps, width, at + 4 * step, step))
-    return _fold(first, second)
+    second = _fold_lanes(_four(padded, taps, side, at, step), _four(padded, taps, side, at + 4 * step, step))
+    lanes = _fold_quarters(first, second)
+    return _zipped(lanes, lanes)
 
 
 @kernel
@@ -120,22 +145,21 @@ def _read_at(
     """
     half_phase = 1 << (_FRACTION_BITS - _PHASE_BITS - 1)
     # Back from the middle of the filter to its first tap, and on by half a phase, to round to the nearest.
-    position += (margin << _FRACTION_BITS) + (len(taps) + 1 - (taps.shape[1] - 1) * _PHASES) * half_phase
-    unit = splat(1 / (_FULL_SCALE * (taps.shape[1] // _FEWEST_TAPS)))
-    limit = (len(padded) - taps.shape[1] << _FRACTION_BITS) - WIDTH * step
+    position += (margin << _FRACTION_BITS) + (len(taps) + 1 - (_count(taps) - 1) * _PHASES) * half_phase
+    limit = (len(padded) - _count(taps) << _FRACTION_BITS) - WIDTH * step
     # Many banks pad their clips with digital silence.
     low = max(position >> _FRACTION_BITS, 0)
-    high = min((position + count * step >> _FRACTION_BITS) + taps.shape[1], len(padded))
+    high = min((position + count * step >> _FRACTION_BITS) + _count(taps), len(padded))
     if low < high and padded[low] == 0 and not dot(padded, low, low, high - low):
         limit = -1
     for done in range(0, count, WIDTH):
         at = position + done * step
         if not 0 <= at <= limit:
             store(out, done, splat(0.0))
-        elif taps.shape[1] == _FEWEST_TAPS:  # As most filters have. A constant spares them a loop.
-            store(out, done, _sixteen(padded, taps, _FEWEST_TAPS, at, step) * unit)
+        elif taps.shape[1] == 2 * WIDTH:  # As most filters have. A constant spares them a loop.
+            store(out, done, _sixteen(padded, taps, WIDTH, at, step))
         else:
-            store(out, done, _sixteen(padded, taps, taps.shape[1], at, step) * unit)
+            store(out, done, _sixteen(padded, taps, taps.shape[1] - WIDTH, at, step))
 
 
 # In milliseconds.
@@ -323,10 +347,13 @@ class Warp:
         taps, margin = _taps_for(self.ratio)
         begins, fades, offsets = self.splices[:, :3].T
         ends = np.append(begins[1:] + fades[1:], self.samples * self.ratio)
-        first = np.maximum(start - taps.shape[1] - offsets, begins)
-        last = np.minimum(start + audio.shape[1] + taps.shape[1] - offsets, ends)
+        first = np.maximum(start - _count(taps) - offsets, begins)
+        last = np.minimum(start + audio.shape[1] + _count(taps) - offsets, ends)
         overlaps = first < last
         low = math.floor(first[overlaps].min(initial=self.samples * self.ratio) / self.ratio)
+        # Outputs are made in pairs from each splice on, and the two of a pair round their taps differently.
+        starts = np.ceil(begins / self.ratio)
+        low -= int(low - starts[starts <= low][-1]) % 2
         high = min(math.ceil(last[overlaps].max(initial=0) / self.ratio), self.samples)
         padded = _padded(audio, margin)
         return _play(padded, margin, start, taps, self.ratio, self.splices, low, max(low, high)), low

@@ -78,6 +78,16 @@ def test_loudness_after_gain(rate, seconds, channels, scale, target, seed):
     assert pyloudnorm.Meter(rate).integrated_loudness(scaled.T) == pytest.approx(target, abs=0.02)
 
 
+@pytest.mark.parametrize("rate", [4000, 11025, 44100, 192_000])
+@pytest.mark.parametrize("under", ["rumble", "offset"])
+def test_loudness_has_no_seams_over_strong_low_frequencies(rate, under):
+    """Parts of the audio are filtered side by side, and each must have settled before it counts."""
+    hiss = gaussian((2, int(rate * 1.4) + 1))
+    audio = np.cumsum(hiss, axis=1) / np.float32(1000) if under == "rumble" else hiss / 100 + np.float32(0.5)
+    expected = pyloudnorm.Meter(rate).integrated_loudness(audio.T.astype(float))
+    assert loudness(audio, rate) == pytest.approx(expected, abs=0.005)
+
+
 def test_silence_has_no_loudness_and_no_activity():
     silence = np.zeros((1, 8000), np.float32)
     assert (loudness(silence, 8000), Meter(silence, 8000).gain_to(-20)) == (-np.inf, 0)

@@ -31,6 +31,13 @@ def test_the_passband_is_flat(stretch, semitones):
         assert decibels(shifted[:, 2000:-2000]) == pytest.approx(-3.01, abs=0.1)
 
 
+@pytest.mark.parametrize("ratio", [0.87, 1.12, 1.5, 4])
+def test_a_tone_that_is_only_resampled_stays_pure(ratio):
+    shifted = warp(sine(400 / max(ratio, 1), 16000), 16000, 1 / ratio, ratio)[0]
+    expected = sine(400 * min(ratio, 1), 16000, 3)[:, : shifted.shape[1]]
+    assert decibels((shifted - expected)[:, 1000:-1000]) < -3 - 72
+
+
 @pytest.mark.parametrize("stretch", [0.5, 0.8, 1.3, 2])
 def test_noise_keeps_its_level_to_the_very_end(stretch):
     noise = np.random.default_rng(0).standard_normal((1, 88200)).astype(np.float32)
