@@ -153,6 +153,22 @@ def init(
       three files is left out or, if most classes are that small, there is only a train split. Splits never share a
       recording.
 
+    For recordings with label files, it measures the train split and writes these values into the recipe:
+
+    - The output frame is at most a third of the median event, and fits into most pauses. A clip has 125 to 250
+      frames. The pauses also set `phrase_gap`.
+    - The classes' bands set the model's sample rate, lowest frequency and window, with wide margins for weak
+      harmonics. If every class is broadband, training also masks bands.
+    - `snr` runs from 9 dB under the faint events up to the loud ones, each measured in its own band. It is never
+      under 0 dB. `count` follows the number of events per second.
+    - `pitch` is from 0.5 to 1 semitone and `stretch` from 10% to 15%, depending on how much a class varies.
+    - `train.steps` is from 250 for ten events to 750 for a hundred or more. `unlabelled` doubles it.
+    - If classes share recordings but never overlap, `min_gap` keeps them apart in the clips too, and the thresholds
+      are tuned for intersection F1.
+
+    For a folder with one sound in each file, it fits only the frame, the clip and the band. The thresholds are then
+    tuned on synthetic clips, so it keeps them at 0.7 or more.
+
     Args:
         folder: Sounds in folders by label, or with a table or label files.
         out: The recipe file to write.

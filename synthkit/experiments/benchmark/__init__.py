@@ -58,7 +58,41 @@ def benchmark(
     """Score a detector under each of the recipe's conditions. Call it again to resume.
 
     Give at most one of `detector`, `systems`, `model`, `export` and `estimates`. With none, models are trained on
-    the recipe.
+    the recipe. The other systems take only test conditions, and ignore `seeds`. Functions and tables need no PyTorch.
+
+    **Conditions.** There may be 1,000, and all are checked before any work starts. Test conditions are paired,
+    unless a factor such as `count` changes which events there are. `max_polyphony` places the onsets again, and only
+    limits overlap. Training conditions also change the validate split, and are all scored on the recipe's own test
+    clips. One that would train on a test recording is refused. Training draws new clips in each pass, so
+    `splits.train` has little effect without `train.fresh: false`.
+
+    **Real recordings** need strong labels and the split `test`. Each reviewed span is one clip at the recipe's sample
+    rate, and a span of over 10 minutes is divided evenly. Their intervals resample whole recordings, so one recording
+    gives no interval. A difference between two sets of audio is not paired.
+
+    **Outside systems.** The table for the exported folder `NAME` is `NAME.tsv`, `.csv` or `.txt`, or a folder `NAME`
+    of label files. A clip that it does not name has no detections. `NAME` ends in a digest of the clips, so a table
+    is never scored against changed clips. For PSDS, put the frame scores in a folder `NAME.scores`.
+
+    **Scores** are micro and macro F1 by segment, by collar (`event`) and by intersection, and the precision, recall
+    and error rate by segment. They use DCASE's settings and the system's own thresholds. Frame scores add PSDS1 and
+    PSDS2. All conditions of a factor share their resamples, so a difference often has a much narrower interval than
+    the two scores. With several seeds, each resample also moves by the standard error between the seeds times a draw
+    from Student's t, so two seeds give very wide intervals.
+
+    **The folder** gets these files:
+
+    - `report.html`, with a chart and a table for each factor.
+    - `results.csv`, with a row for each condition and metric, and `classes.csv`, with the same for each class.
+    - `results.json`, which adds each seed's score, each condition's overrides and the library versions.
+    - `recipe.yaml`, with every default filled in, to repeat the benchmark.
+    - `paper/`, with LaTeX tables for `\\input` that need the package `booktabs`. A difference is bold if its interval
+      does not include 0. `benchmark.figures` adds the charts.
+    - `cells/` and `models/`, with the finished work.
+
+    A change to the conditions, the banks, synthkit's version, a saved model, a table or a detector's file repeats the
+    work that it affects. A change to something that the detector's file loads is not noticed, so use `overwrite` then.
+    A Python function's work is kept only if you give it as `Function(detect, name, version)`.
 
     Args:
         recipe: A recipe with a `benchmark` section, or whatever `load_recipe` takes.
