@@ -96,10 +96,12 @@ def detect(
     ],
     out: Annotated[
         Path | None,
-        typer.Option("--out", "-o", help="A table to write; for audacity and raven, a folder of them."),
+        typer.Option(
+            "--out", "-o", help="A table to write; for audacity, raven and dcase, a folder of them."
+        ),
     ] = None,
     format: Annotated[
-        Literal["desed", "audacity", "raven", "scenes"], typer.Option(help="The kind of table.")
+        Literal["desed", "audacity", "raven", "scenes", "dcase"], typer.Option(help="The kind of table.")
     ] = "desed",
     scores: Annotated[Path | None, typer.Option(help="A folder for each recording's frame scores.")] = None,
     threshold: Annotated[

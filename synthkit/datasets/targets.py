@@ -17,11 +17,13 @@ from synthkit.clip import Clip, Event
 from synthkit.dsp.frame_grid import ROUNDING, covered_frames, touched_frames
 from synthkit.dsp.frame_grid import frame_count as frame_count
 from synthkit.errors import SynthkitError, unknown
-from synthkit.formats.directions import direction_rows
+from synthkit.formats.directions import direction_rows, folded
 from synthkit.plan import Seconds
 from synthkit.spatial import unit_vectors
 
 Rounding = Literal["centres", "outwards"]
+TRACKS = 3
+"""Of multi-ACCDOA, as in DCASE's baselines."""
 _FRAMES_OF = {"centres": covered_frames, "outwards": touched_frames}
 
 
@@ -111,7 +113,8 @@ def accdoa_targets(
     hop: Seconds,
     frames: int | None = None,
     *,
-    tracks: int = 3,
+    tracks: int = TRACKS,
+    front_only: bool = False,
     rounding: Rounding = "centres",
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Turn events with directions into multi-ACCDOA targets (Shimada et al., 2022).
@@ -126,6 +129,7 @@ def accdoa_targets(
         hop: Seconds from frame to frame.
         frames: A number of frames to cut or pad the end to.
         tracks: How many sources of one class a frame can hold. 1 gives plain ACCDOA.
+        front_only: For stereo, as in DCASE 2025: elevation is ignored, and the rear is mirrored to the front.
         rounding: As in `frame_targets`.
 
     Returns:
@@ -156,7 +160,8 @@ def accdoa_targets(
         (rows.frame[kept], track[kept], rows.label[kept]),
         rows.points[kept].T,
     )
-    vectors[places] = unit_vectors(azimuth, elevation) * rows.weight[kept, None]
+    units = unit_vectors(folded(azimuth), 0) if front_only else unit_vectors(azimuth, elevation)
+    vectors[places] = units * rows.weight[kept, None]
     distances[places] = np.nan_to_num(metres)
     return vectors, distances
 

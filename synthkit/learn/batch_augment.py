@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from synthkit.augment.randomness import process_key
 from synthkit.distributions import Distribution, stable_hash
 from synthkit.errors import SynthkitError
-from synthkit.learn.batches import Batch, check_batch
+from synthkit.learn.batches import BY_FRAME, Batch, check_batch
 from synthkit.learn.waveform_kernels import tensor_on
 from synthkit.recipe import training
 
@@ -159,6 +159,10 @@ class BatchMixup(BatchTransform[training.BatchMixupSettings]):
     needs = ("targets", "weak", "strong_known", "weak_known", "scene")
 
     def augment(self, features: Tensor, batch: Batch, chosen: list[bool], rng: Generator) -> Augmented:
+        if "accdoa" in batch:
+            raise SynthkitError(
+                "BatchMixup cannot blend directions; mix the clips with `Mixup`, or make the dataset with tracks=0"
+            )
         weights = tensor_on([self.settings.weight.draw(rng) if mixed else 1 for mixed in chosen], features)
         # Mixing labelled with unlabelled audio would throw the labels away.
         kinds = 2 * batch["strong_known"].any(1) + batch["weak_known"]
@@ -217,10 +221,9 @@ class FrameShift(BatchTransform[training.FrameShiftSettings]):
         targets, frames = batch["targets"], features.shape[3]
         of_features = origins(frames, _pooling(frames, targets.shape[1]) or frames / targets.shape[1])
         of_targets = origins(targets.shape[1], 1)
-        return features.gather(3, of_features[:, None, None].expand_as(features)), batch | {
-            "targets": targets.gather(1, of_targets[:, :, None].expand_as(targets)),
-            "strong_known": batch["strong_known"].gather(1, of_targets),
-        }
+        items = torch.arange(len(features), device=features.device)[:, None]
+        moved = {key: batch[key][items, of_targets] for key in BY_FRAME if key in batch}
+        return features.gather(3, of_features[:, None, None].expand_as(features)), batch | moved
 
 
 class BandWarp(BatchTransform[training.BandWarpSettings]):

@@ -12,6 +12,8 @@ from synthkit.errors import SynthkitError, some_of
 Item = dict[str, Tensor]
 Batch = dict[str, Tensor]
 
+BY_FRAME = ("targets", "strong_known", "accdoa", "distances")
+"""The keys whose first axis in an item is its frames."""
 _AXES = {
     "strong_known": ("batch", "frames"),
     "mask": ("batch", "frames"),
@@ -29,10 +31,12 @@ def _padded(item: Item, samples: int, frames: int) -> Item:
     if not (more_samples or more_frames):
         return item
     sounds = {key: pad(item[key], (0, more_samples)) for key in item.keys() & {"audio", "stems"}}
-    return (item | sounds) | {
-        "targets": pad(item["targets"], (0, 0, 0, more_frames)),
-        "strong_known": pad(item["strong_known"], (0, more_frames)),
-    }
+    framed = {key: item[key] for key in BY_FRAME if key in item}
+    return (
+        item
+        | sounds
+        | {key: pad(own, (0,) * (2 * own.ndim - 1) + (more_frames,)) for key, own in framed.items()}
+    )
 
 
 def collate(items: Sequence[Item]) -> Batch:
@@ -57,6 +61,10 @@ def collate(items: Sequence[Item]) -> Batch:
         raise SynthkitError(f"collate takes a list of a SoundscapeDataset's items, not {items!r:.60}")
     if len(layouts := {(len(item["audio"]), len(item["weak"])) for item in items}) > 1:
         raise SynthkitError(f"the items of a batch differ in (channels, classes): {sorted(layouts)}")
+    if len({item["accdoa"].shape[1] if "accdoa" in item else 0 for item in items}) > 1:
+        raise SynthkitError(
+            "the items of a batch differ in their direction targets; give all the same `tracks`"
+        )
     lengths = [item["audio"].shape[1] for item in items]
     frames = [len(item["targets"]) for item in items]
     longest = max(lengths), max(frames)

@@ -20,7 +20,9 @@ from synthkit.datasets.separation import StemRows, StemsBy
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.datasets.sources import Augmented, ClipList, ClipSource, ClipTransform, Resampled
 from synthkit.datasets.targets import (
+    TRACKS,
     Rounding,
+    accdoa_targets,
     check_rounding,
     check_whole_numbers,
     frame_targets,
@@ -121,6 +123,8 @@ class SoundscapeDataset(Dataset[Item]):
     - "scene": int64 (), an index into `scenes`, or -1; and "index": int64 ()
     - with `stems`, "stems": float32 (rows, channels, samples), which sum to the audio; and "stem_classes": int64
       (rows,), an index into `classes`, or -1
+    - with `tracks`, "accdoa": float32 (frames, tracks, classes, 3), and "distances": float32 (frames, tracks,
+      classes), as `synthkit.datasets.accdoa_targets` gives them
 
     Args:
         source: A recipe, the folder of a generated dataset, what `load_recordings` gives, any other `ClipSource`,
@@ -129,7 +133,7 @@ class SoundscapeDataset(Dataset[Item]):
         sample_rate: In hertz; by default the source's. A recipe is rendered at it directly, and the rest is resampled.
         hop: Seconds from frame to frame; by default 0.02.
         frames: A fixed count. Alone, it divides the clip evenly; with `hop`, it cuts or pads the end.
-        channels: By default the source's. Recordings are mono.
+        channels: By default the source's. Recordings are mono, unless they have an `array`.
         duration: Seconds in a recipe's clip, or in a window of your recordings; by default the recipe's, or 10.
         classes: The columns of the targets; by default the source's.
         scenes: The order of the scenes; by default the source's.
@@ -142,6 +146,7 @@ class SoundscapeDataset(Dataset[Item]):
         rounding: "outwards" marks every frame that an event touches, as DESED_task does, and not only its "centres".
         stems: A row for each "class" or for each "source", then one for the background and all the rest.
         max_sources: The rows for sources; by default, for the most that the recipe can place.
+        tracks: How many sources of a class the direction targets hold. By default 3 for spatial audio, and else 0.
 
     Raises:
         SynthkitError: If an argument is wrong, the source has no clips, or it has a class that `classes` lacks.
@@ -171,8 +176,10 @@ class SoundscapeDataset(Dataset[Item]):
         rounding: Rounding = "centres",
         stems: StemsBy | None = None,
         max_sources: int | None = None,
+        tracks: int | None = None,
     ) -> None:
         check_rounding(rounding)
+        check_whole_numbers(0, tracks=tracks)
         check_whole_numbers(1, sample_rate=sample_rate, frames=frames, channels=channels)
         if hop is not None and not (isinstance(hop, int | float | np.number) and 0 < hop <= LONGEST_HOP):
             raise SynthkitError(f"the hop must be in seconds, above 0 and up to {LONGEST_HOP:g}, not {hop!r}")
@@ -195,7 +202,8 @@ class SoundscapeDataset(Dataset[Item]):
             if duration is None:
                 duration = recipe.audio.duration.at(0.5) if recipe else DEFAULT_WINDOW
             clips, rate = clips.for_training() if self.fresh else clips, sample_rate or clips.sample_rate
-            clips = RecordingWindows(clips, duration, rate, channels or 1, random=self.fresh, seed=seed)
+            channels = channels or (clips.channels if clips.array or tracks else 1)
+            clips = RecordingWindows(clips, duration, rate, channels, random=self.fresh, seed=seed)
             # A place that the model is not asked to recognise is an unknown scene, not a mistake.
             clips.scenes = clips.scenes if scenes is None else ()
         if not len(clips):
@@ -208,6 +216,7 @@ class SoundscapeDataset(Dataset[Item]):
         self.source = Augmented(clips, transform, recipe=recipe, split=self.split, seed=seed)
         self.source.classes, self.source.scenes = self.classes, self.scenes
         self.sample_rate, self.channels = clips.sample_rate, clips.channels
+        self.tracks = TRACKS * bool(clips.array) if tracks is None else tracks
         self.epoch = Epoch(len(self))
 
     def __len__(self) -> int:
@@ -251,6 +260,17 @@ class SoundscapeDataset(Dataset[Item]):
             "scene": np.array(self.scenes.index(clip.scene) if clip.scene in self.scenes else -1, np.int64),
             "index": np.array(index, np.int64),
         }
+        if self.tracks:
+            arrays["accdoa"], arrays["distances"] = accdoa_targets(
+                timed,
+                self.classes,
+                clip.duration,
+                hop,
+                self.frames,
+                tracks=self.tracks,
+                front_only=clip.array == "stereo",
+                rounding=self.rounding,
+            )
         arrays |= self._stems.arrays(clip) if self._stems else {}
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 

@@ -11,6 +11,7 @@ from synthkit.errors import SettingError
 from synthkit.learn.batch_augment import Augmented, BatchTransform
 from synthkit.learn.batches import Batch, Item, collate
 from synthkit.learn.data import SoundscapeDataset
+from synthkit.learn.localization import OnLevels, keeping_directions
 from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.encoders.backbone import EncoderConfig, OwnEncoder
 from synthkit.models.encoders.frontend import EncoderFrontend
@@ -99,10 +100,10 @@ class _OnSpectrum:
 
 def fitted_transforms(
     model: Detector, transforms: Sequence[BatchTransform[Any]]
-) -> list[BatchTransform[Any] | _OnSpectrum]:
+) -> Sequence[BatchTransform[Any] | _OnSpectrum | OnLevels]:
     """Embeddings follow mixup and shifts. They have no frequency axis to warp, filter or mask."""
     if not isinstance(model.frontend, EncoderFrontend):
-        return list(transforms)
+        return keeping_directions(transforms) if model.config.array else transforms
     bands = model.frontend.spectral_bands
     return [
         each if each.moves_targets else _OnSpectrum(each, bands)

@@ -7,7 +7,6 @@ from typing import Any, cast, get_args
 import torch
 from torch import Tensor
 
-
 from synthkit.errors import SettingError
 from synthkit.learn.batch_augment import Augmented, BandWarp, BatchTransform
 from synthkit.learn.batches import Batch
@@ -18,7 +17,9 @@ from synthkit.recipe.training import FeatureSettings, LocatedArray
 _DIRECTION_WEIGHT, _DISTANCE_WEIGHT = 0.3, 0.05
 
 
-def located_array(recipe: Recipe, features: FeatureSettings, earlier: ModelConfig | None) -> LocatedArray | None:
+def located_array(
+    recipe: Recipe, features: FeatureSettings, earlier: ModelConfig | None
+) -> LocatedArray | None:
     """The array whose directions the model learns, if its front end gives intensity vectors."""
     settings, array = recipe.train, recipe.audio.array
     if features.kind != "intensity":
@@ -33,7 +34,9 @@ def located_array(recipe: Recipe, features: FeatureSettings, earlier: ModelConfi
             "`train.model: crnn` detects without directions, and SoundscapeDataset has the targets for your own",
         )
     if earlier and earlier.array != array:
-        raise SettingError(("train", "start_from"), f"that model is for the array {earlier.array}, not {array}")
+        raise SettingError(
+            ("train", "start_from"), f"that model is for the array {earlier.array}, not {array}"
+        )
     refusals = {
         ("encoder",): settings.encoder and "a pretrained encoder hears no directions",
         ("tasks",): settings.tasks == "scenes" and "only events have directions",
@@ -54,7 +57,9 @@ def direction_loss(found: Tensor, batch: Batch) -> Tensor:
     """
     targets, distances, found = batch["accdoa"], batch["distances"], found[:, :, None]
     lengths = targets.norm(dim=4)
-    chords = ((found[..., :3] - targets / lengths.clamp_min(1e-6)[..., None]).square().sum(dim=4) + 1e-4).sqrt()
+    chords = (
+        (found[..., :3] - targets / lengths.clamp_min(1e-6)[..., None]).square().sum(dim=4) + 1e-4
+    ).sqrt()
     ratios = (found[..., 3] - distances.clamp_min(1e-3).log()).abs() * (distances > 0)
     nearest = chords.masked_fill(lengths == 0, 9).argmin(dim=2, keepdim=True)
     errors = (_DIRECTION_WEIGHT * chords + _DISTANCE_WEIGHT * ratios).gather(2, nearest)
@@ -77,4 +82,6 @@ class OnLevels:
 
 def keeping_directions(transforms: Sequence[BatchTransform[Any]]) -> list[BatchTransform[Any] | OnLevels]:
     """Vectors move with their frames and bands. A gain or a mask would turn them."""
-    return [each if each.moves_targets or isinstance(each, BandWarp) else OnLevels(each) for each in transforms]
+    return [
+        each if each.moves_targets or isinstance(each, BandWarp) else OnLevels(each) for each in transforms
+    ]

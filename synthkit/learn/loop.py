@@ -39,6 +39,7 @@ from synthkit.learn.encoders import (
     uses_cache,
 )
 from synthkit.learn.loaders import endless_batches
+from synthkit.learn.localization import direction_loss
 from synthkit.learn.scoring import validation_examples, validation_metric
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
 from synthkit.models.detector import Detector, Logits
@@ -52,7 +53,7 @@ if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
 CHECKPOINT, LOG = "checkpoint.safetensors", "log.csv"
-LOSSES = ("strong", "weak", "scene", "consistency")
+LOSSES = ("strong", "weak", "scene", "consistency", "direction")
 Row = dict[str, float]
 """One line of the log, written at a validation."""
 
@@ -239,10 +240,12 @@ class _Loop:
             for transform in (each for each in self.transforms if not each.moves_targets):
                 features, batch = transform(features, batch)
         found = losses(model, self.student(lambda: features), batch, teacher)
-        strong, weak, scene, consistency = found
+        strong, weak, scene, consistency, direction = found
         ramp = math.exp(-5 * (1 - min(step / settings.steps / _TEACHER_RAMP, 1)) ** 2)
         scene_weight = settings.scene_weight if model.config.classes else 1.0
-        fabric.backward(strong + weak + scene_weight * scene + settings.mean_teacher * ramp * consistency)
+        fabric.backward(
+            strong + weak + direction + scene_weight * scene + settings.mean_teacher * ramp * consistency
+        )
         fabric.clip_gradients(
             self.student, self.optimiser, max_norm=_MAX_GRADIENT_NORM, error_if_nonfinite=False
         )
@@ -326,6 +329,8 @@ def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None
         if teacher is not None:
             by_frame = _mean_where((logits.events.sigmoid() - teacher.events.sigmoid()).square(), mask)
             found["consistency"] = by_frame + mse_loss(tags, model.pooled(teacher, mask))
+    if model.config.array:
+        found["direction"] = direction_loss(logits.directions, batch)
     if model.config.scenes:
         scene = batch["scene"][:, None, None].expand(-1, mask.shape[1], 1)
         entropy = -logits.scenes.log_softmax(dim=2).gather(2, scene.clamp_min(0))

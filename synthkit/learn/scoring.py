@@ -28,12 +28,12 @@ from synthkit.metrics import Provenance, Spans, count_intersections, evaluate, e
 from synthkit.metrics.counts import FALSE_ALARMS, MISSES, ratio
 from synthkit.metrics.intervals import RESAMPLES, Json, Resampler, estimate, sources_by_class
 from synthkit.metrics.segments import rank_segments
+from synthkit.metrics.seld import SeldCriteria, has_directions, seld_scores
 from synthkit.metrics.spans import Flags, Floats, Integers
 from synthkit.metrics.truth import GroundTruth
 from synthkit.models.detector import Detector, ModelConfig
-from synthkit.models.inference import AudioReader, Detection, predict_frames
+from synthkit.models.inference import AudioReader, Detection, postprocessed, predict_frames
 from synthkit.plan import Decibels, Plan, Seconds, clip_id
-from synthkit.postprocessing import postprocess
 from synthkit.recipe import Recipe
 from synthkit.runtime.progress import progress_bar
 
@@ -60,7 +60,7 @@ class Labelled:
     """For each class of a synthetic clip, the recordings that its events come from."""
     plan: Plan | None = None
     instances: Sequence[Event] = ()
-    """A synthetic clip's events before they were merged, which know their origins in the plan."""
+    """The events before they were merged, which know their directions and their origins in the plan."""
 
 
 Example = tuple[Labelled, AudioReader]
@@ -120,7 +120,8 @@ class RealSet:
     def example(self, index: int, config: ModelConfig) -> Example:
         recording, file, start, end = self.spans[index]
         events = [event for event in file.events_in(start, end - start) if event.weight >= LIKELY]
-        known = Labelled(f"{recording} from {start:.3f} s", merge_overlaps(events), file.scene, recording)
+        name = f"{recording} from {start:.3f} s"
+        known = Labelled(name, merge_overlaps(events), file.scene, recording, instances=events)
         return known, AudioReader.of_file(file.path, config, start, end)
 
 
@@ -227,10 +228,11 @@ def thinned(spans: list[Span], seconds: Seconds) -> list[Span]:
 
 def validation_examples(held_out: HeldOut, config: ModelConfig) -> list[Example]:
     """An evenly spread part of a set, small enough to score often."""
+    seconds = _VALIDATED / config.channels if config.array else _VALIDATED
     if isinstance(held_out, RealSet):
-        held_out = replace(held_out, spans=thinned(held_out.spans, _VALIDATED))
+        held_out = replace(held_out, spans=thinned(held_out.spans, seconds))
         return [held_out.example(number, config) for number in range(len(held_out))]
-    count = min(max(round(len(held_out) * _VALIDATED / held_out.seconds), 1), len(held_out))
+    count = min(max(round(len(held_out) * seconds / held_out.seconds), 1), len(held_out))
     return [held_out.example(number * len(held_out) // count, config) for number in range(count)]
 
 
@@ -253,7 +255,8 @@ def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
     names, provenance = [known.name for known in labels], predicted.provenance(held_out.audio)
     result: Mapping[str, Any] = {"audio": held_out.audio, "clips": len(labels)}
     if classes:
-        events, scores = postprocess(predicted.scores, model.postprocessing)
+        found = postprocessed(model, predicted.predictions)
+        scores = [each.scores for each in found if each.scores]
         if held_out.weak:
             # Shifted so that each class's own threshold falls on 0.5; the ranking stays as it is.
             shifts = np.array([0.5 - model.postprocessing[name].threshold for name in classes])
@@ -261,19 +264,29 @@ def score(model: Detector, held_out: HeldOut, predicted: Predictions) -> Json:
             tags = {known.name: [event.label for event in known.events] for known in labels}
             result = evaluate_tags(tags, dict(zip(names, peaks, strict=True)), provenance=provenance)
         else:
+            estimates = {name: each.events for name, each in zip(names, found, strict=True)}
+            durations = {name: each.duration for name, each in zip(names, found, strict=True)}
             result = evaluate(
                 {known.name: known.events for known in labels},
-                dict(zip(names, events, strict=True)),
-                {name: each.duration for name, each in zip(names, predicted.predictions, strict=True)},
+                estimates,
+                durations,
                 # Audio with no event shows false alarms, but it has no PSDS.
                 scores=dict(zip(names, scores, strict=True)) if any(k.events for k in labels) else None,
                 classes=classes,
                 provenance=provenance,
+                seld=None,
             )
+            sources = {known.name: known.instances for known in labels}
+            if model.config.array and has_directions(sources, estimates):
+                truth = GroundTruth(sources, durations, classes, provenance, RESAMPLES)
+                seld = seld_scores(
+                    truth, sources, estimates, SeldCriteria(front_only=model.config.array == "stereo")
+                )
+                result = {**result, "seld": seld, "notes": [*dict.fromkeys(result["notes"] + truth.notes)]}
     if model.config.scenes and predicted.scenes:
         scenes = evaluate_scenes(
             {known.name: known.scene or "" for known, _ in predicted.scenes},
-            {known.name: found for known, found in predicted.scenes},
+            {known.name: vote for known, vote in predicted.scenes},
             provenance=Provenance(held_out.audio, {known.name: known.recording for known in labels}),
         )
         return {**result, "scenes": scenes}

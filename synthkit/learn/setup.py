@@ -17,12 +17,14 @@ from synthkit.banks.manifest import checksum
 from synthkit.datasets import Dataset, Soundscapes, Subset
 from synthkit.datasets.leaks import check_stored_clips, open_recordings
 from synthkit.datasets.soundscapes import open_catalog
+from synthkit.datasets.targets import TRACKS
 from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.answers import answer_sources, checked_answers, target_columns
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
 from synthkit.learn.encoders import encoder_config, prepare_encoder
 from synthkit.learn.folds import Fold, recipe_folds
+from synthkit.learn.localization import located_array
 from synthkit.learn.scoring import (
     CROSS_VALIDATION,
     TRAIN,
@@ -162,6 +164,8 @@ def prepare_training(
             key := "folds" if folds else "unlabelled" if settings.unlabelled else None
         ):
             raise SettingError(("train", key), "needs a model of events, and this one learns only scenes")
+        if data and config.array and Dataset(data).array != config.array:
+            raise SynthkitError(f"{data}: was not made with the recipe's `audio.array`, {config.array}")
         if data and TRAIN in synthetic_splits(recipe, data):
             check_stored_clips(recipe, data)
         if data and settings.unlabelled:
@@ -207,6 +211,7 @@ def _sources(
     recipe: Recipe, data: Path | None, config: ModelConfig, named: SoundscapeDataset, hop: float | None
 ) -> tuple[Sources, bool]:
     audio = {"sample_rate": config.sample_rate, "channels": config.channels, "hop": hop}
+    audio["tracks"] = TRACKS if config.array else 0
     columns = target_columns(config.classes) if recipe.train.review else named.classes
     pairs = recipe_datasets(recipe, TRAIN, data=data, classes=columns, scenes=named.scenes, **audio)
     sources, has_teacher = _with_supervision(recipe, pairs, data)
@@ -253,7 +258,7 @@ def _other_inputs(recipe: Recipe, module: EncoderFactory | None, frontend: type)
         found["train.start_from"] = checksum(model_folder(recipe.train.start_from) / WEIGHTS)
     for name, recordings in open_recordings(recipe).items():
         # Audio may run to terabytes, so it is known by its name and header.
-        files = [(f.name, f.info, f.events, f.unreviewed, f.scene) for f in recordings.files]
+        files = [(f.name, f.info, f.events, f.unreviewed, f.scene, *f.directions) for f in recordings.files]
         found[f"recordings.{name}"] = entry_name(files)
     return found
 
@@ -305,6 +310,7 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
             cause = "a model from `start_from` must keep its features; delete this key, or set it to {}"
             raise SettingError(("train", "features"), cause)
     features, rate = settings.features.over(features), settings.features.sample_rate or rate
+    array = located_array(recipe, features, earlier)
     if encoder := encoder_config(settings, features, rate, module, earlier):
         rate = encoder.sample_rate or rate
     if "bands" not in settings.features.model_fields_set and (not encoder or encoder.join):
@@ -320,6 +326,7 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
         network=None if module and not encoder else settings.network.over(network),
         encoder=encoder,
         pooling=settings.pooling,
+        array=array,
     )
 
 
@@ -351,7 +358,7 @@ def _with_supervision(recipe: Recipe, pairs: Sources, data: Path | None) -> tupl
             if start == stop:
                 raise SettingError(("train", "supervision", kind), f"is not one of the {len(whole)} clips")
             clips = Subset(whole.source, range(start, stop), kind)
-            part = SoundscapeDataset(clips, hop=whole.hop, fresh=fresh)
+            part = SoundscapeDataset(clips, hop=whole.hop, fresh=fresh, tracks=whole.tracks)
             sources.append(((part, share / len(settings.supervision)), kind))
     kinds = {kind for _, kind in sources}
     if kinds == {"none"}:

@@ -30,7 +30,7 @@ def evaluate(
     scores: Scores | None = None,
     classes: Sequence[str] | None = None,
     criteria: Criteria = DCASE,
-    seld: SeldCriteria = DCASE_SELD,
+    seld: SeldCriteria | None = DCASE_SELD,
     provenance: Provenance = UNSTATED,
     resamples: int = RESAMPLES,
 ) -> Evaluation:
@@ -80,7 +80,7 @@ def evaluate(
         scores: Each clip's frame scores. They add `psds1`, `psds2`, ROC areas and average precision.
         classes: The classes in the order wanted. By default, those of the events, sorted.
         criteria: The length of a segment, the collar, and the shares for intersections.
-        seld: How far off a direction may be.
+        seld: How far off a direction may be. None leaves directions unscored.
         provenance: Where the audio came from, which decides what the intervals resample.
         resamples: How many resamples the 95% intervals use; 0 gives no intervals.
 
@@ -98,7 +98,7 @@ def evaluate(
         (1.0, 0.5)
     """
     require_type(Criteria, criteria=criteria)
-    require_type(SeldCriteria, seld=seld)
+    require_type(SeldCriteria, seld=seld or DCASE_SELD)
     require_mapping(Sequence, references=references, estimates=estimates)
     classes = sorted(labels_in(references, estimates)) if classes is None else classes
     truth = GroundTruth(references, durations, classes, provenance, resamples)
@@ -120,7 +120,7 @@ def evaluate(
             truth.notes.append("The segment F1 is no better than that of every class always on.")
         for row in result["intersection"], *result["intersection"]["per_class"].values():
             row["false_alarms_per_hour"] = float(row["false_alarms"] * 3600 / truth.durations.sum())
-    if has_directions(references, estimates):
+    if seld and has_directions(references, estimates):
         result["seld"] = seld_scores(truth, references, estimates, seld)
     if scores is not None:
         scored = GroundTruth.for_scores(references, scores, durations, provenance, resamples)

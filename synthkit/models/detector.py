@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,10 +17,12 @@ from synthkit.models.encoders.backbone import EncoderConfig
 from synthkit.models.encoders.frontend import EncoderFrontend
 from synthkit.models.failures import explaining_failure
 from synthkit.models.frontends import Frontend
+from synthkit.models.localization import OUTPUTS, DirectionHead, Intensity
 from synthkit.plan import Seconds
 from synthkit.postprocessing import PostProcessing
-from synthkit.recipe.training import FRONTENDS, ConvSettings, FeatureSettings, NetworkSettings
-from synthkit.settings import Settings
+from synthkit.recipe.training import FRONTENDS, ConvSettings, FeatureSettings, LocatedArray, NetworkSettings
+from synthkit.settings import BadKeyError, Settings
+from synthkit.spatial import channels_of
 
 
 class Crnn(nn.Module):
@@ -145,6 +147,18 @@ class ModelConfig(Settings):
     """The pretrained encoder."""
     pooling: Literal["attention", "linear_softmax"] = "attention"
     """How frames are pooled to meet a weak label."""
+    array: LocatedArray | None = None
+    """If it is given, the model also finds directions in audio from this array. Its features must be `intensity`."""
+
+    @model_validator(mode="after")
+    def _can_localise(self) -> Self:
+        if bool(self.array) != (self.features.kind == "intensity"):
+            raise BadKeyError(
+                "array", "a model that localises needs both an array and the features `intensity`"
+            )
+        if self.array and (self.encoder or not self.classes or self.channels != channels_of(self.array)):
+            raise BadKeyError("array", f"needs classes, {channels_of(self.array)} channels and no encoder")
+        return self
 
 
 class Logits(NamedTuple):
@@ -153,6 +167,8 @@ class Logits(NamedTuple):
     events: Tensor
     attention: Tensor
     scenes: Tensor
+    directions: Tensor = torch.empty(0)
+    """If the model localises: each class's unit vector and the log of its metres, as (batch, frames, classes, 4)."""
 
 
 class Detector(nn.Module):
@@ -197,6 +213,11 @@ class Detector(nn.Module):
         self.hop_samples = self.frontend.hop * self.pool
         self.head = nn.Linear(width, len(self.outputs))
         nn.init.constant_(self.head.bias[: len(config.classes)], _RARE)
+        self.directions = None
+        if config.array:
+            self.directions = DirectionHead(
+                self.frontend.bands, self.pool, self.hop, config.array == "stereo"
+            )
 
     @property
     def hop(self) -> Seconds:
@@ -206,23 +227,33 @@ class Detector(nn.Module):
     @property
     def outputs(self) -> list[tuple[str, str]]:
         """What each row of the head stands for."""
-        names = self.config.classes, self.config.classes, self.config.scenes
-        return [(kind, name) for kind, group in zip(Logits._fields, names, strict=True) for name in group]
+        classes = self.config.classes
+        groups = {"events": classes, "attention": classes, "scenes": self.config.scenes}
+        groups |= dict.fromkeys(OUTPUTS if self.config.array else (), classes)
+        return [(kind, name) for kind, group in groups.items() for name in group]
 
     def extract_features(self, audio: Tensor) -> Tensor:
         """Features for a whole number of output frames, which training augments before `from_features`."""
         return self.frontend.extract(audio, self.pool)
 
     def from_features(self, features: Tensor) -> Logits:
-        features = self.frontend.embed(features)
+        features = given = self.frontend.embed(features)
         with torch.autocast(features.device.type, enabled=False):
             features = self.frontend.encoder_input(features.float())
             features = self.standardise(features.flatten(1, 2)).reshape(features.shape)
         embeddings = self.encoder(features)
-        with torch.autocast(features.device.type, enabled=False):
-            logits = self.head(embeddings.float())
         classes = len(self.config.classes)
-        return Logits(logits[..., :classes], logits[..., classes : 2 * classes], logits[..., 2 * classes :])
+        end = 2 * classes + len(self.config.scenes)
+        with torch.autocast(features.device.type, enabled=False):
+            rows = self.head(embeddings.float())
+            logits = Logits(
+                rows[..., :classes], rows[..., classes : 2 * classes], rows[..., 2 * classes : end]
+            )
+            if self.directions is None:
+                return logits
+            outputs = rows[..., end:].reshape(-1, rows.shape[1], len(OUTPUTS), classes).transpose(2, 3)
+            directions = self.directions(given.float(), logits.events.detach().sigmoid(), outputs)
+        return logits._replace(directions=directions)
 
     def forward(self, audio: Tensor) -> Logits:
         return self.from_features(self.extract_features(audio))
@@ -259,7 +290,8 @@ def _encoder_frontend(config: ModelConfig, code: EncoderFactory | None) -> Encod
 
 def _frontend(config: ModelConfig) -> Frontend:
     kind = config.features.kind
-    frontend: Frontend = FRONTENDS.named(kind)(config.features, config.sample_rate)
+    make = partial(Intensity, array=config.array) if config.array else FRONTENDS.named(kind)
+    frontend: Frontend = make(config.features, config.sample_rate)
     frontend.requires_grad_(False).eval()
     # Frames that are not `hop` apart would put every label in the wrong place.
     audio = torch.zeros(1, config.channels, 64 * frontend.hop)

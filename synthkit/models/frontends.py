@@ -169,10 +169,19 @@ class BandLevels(Frontend):
     size: int
 
     def forward(self, audio: Tensor) -> Tensor:
+        power = self._band_power(self.framed(audio))
+        return self.relative_levels(
+            power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
+        )
+
+    def framed(self, audio: Tensor) -> Tensor:
+        """Each channel as a signal of its own, with each item's peak at 1, and padded to centre the frames."""
         peak = audio.abs().amax(dim=(1, 2), keepdim=True).clamp_min(1e-30)
         spare = self.size - self.hop
-        power = self._band_power(functional.pad(audio / peak, (spare // 2, spare - spare // 2)).flatten(0, 1))
-        power = power.transpose(1, 2).reshape(-1, audio.shape[1], power.shape[2], power.shape[1])
+        return functional.pad(audio / peak, (spare // 2, spare - spare // 2)).flatten(0, 1)
+
+    @staticmethod
+    def relative_levels(power: Tensor) -> Tensor:
         levels = 10 * torch.log10(power.clamp_min(1e-20))
         floor = levels.amax(dim=(1, 2, 3), keepdim=True) - RANGE_DB
         # Digital silence, such as padding, does not count towards the mean.
@@ -238,8 +247,11 @@ class LogMel(BandLevels):
 
     def _band_power(self, signals: Tensor) -> Tensor:
         parts = spectrum_parts(signals, self.window, self.hop)
-        squares = (parts * parts).flatten(2)
-        return torch.cat([squares[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], 2)
+        return self.in_bands((parts * parts).flatten(2))
+
+    def in_bands(self, products: Tensor) -> Tensor:
+        """From the products of each bin's real and of its imaginary parts, in turn along the last axis."""
+        return torch.cat([products[..., bins] @ self.filters[bins, bands] for bins, bands in self.blocks], -1)
 
 
 @register

@@ -31,7 +31,9 @@ from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.windows import Blend, Values, Window, Windows
 from synthkit.plan import Seconds
 from synthkit.postprocessing import postprocess
+from synthkit.postprocessing.events import ROUNDING
 from synthkit.runtime.files import checked_path
+from synthkit.spatial import Direction, angles_of
 
 Owner = TypeVar("Owner")
 _HIGHEST_RATE = 10_000_000
@@ -40,6 +42,15 @@ _POSTPROCESSED_TOGETHER: Seconds = 600
 """Post-processing costs about as much for one short recording as for many."""
 _READ_SAMPLES = 400_000
 """Enough that seeking costs little, and few enough to stay in the CPU's cache."""
+
+
+def why_not_located(config: ModelConfig, channels: int, array: object = None) -> str | None:
+    """Other models take any channels. One that localises would give directions that mean nothing."""
+    if config.array and channels != config.channels:
+        return f"has {channels} channel(s), and the model needs the {config.channels} of the array {config.array}"
+    if config.array and array not in (None, config.array):
+        return f"is from the array {array}, and the model is for {config.array}"
+    return None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +67,8 @@ class AudioReader:
     @classmethod
     def of_file(cls, path: Path, config: ModelConfig, start: Seconds = 0, end: Seconds | None = None) -> Self:
         rate, end = config.sample_rate, audio_info(path).duration if end is None else end
+        if config.array and (cause := why_not_located(config, audio_info(path).channels)):
+            raise UnusableAudioError(path, cause)
 
         def read(first: int, count: int) -> Audio:
             begin = (to_samples(start, rate) + first) / rate
@@ -65,6 +78,8 @@ class AudioReader:
 
     @classmethod
     def of_clip(cls, clip: Clip, config: ModelConfig, name: str = "the clip") -> Self:
+        if cause := why_not_located(config, clip.channels, clip.array):
+            raise SynthkitError(f"{name} {cause}")
         audio = with_channels(without_offsets(clip.audio, clip.sample_rate), config.channels)
         audio = resampled(audio, clip.sample_rate, config.sample_rate)
         return cls(name, clip.duration, lambda first, count: fitted(audio[:, first:], count))
@@ -79,13 +94,19 @@ class Detection:
         scores: Each class's frame scores as its threshold meets them: after the median filter, and with each
             bounding box's confidence in all of its frames. None from a model of scenes alone.
         scene: The scene that most frames vote for. None if the vote is tied, or the model knows no scenes.
-        events: In order of onset, each with its confidence as `attributes["score"]`.
+        events: In order of onset, each with its confidence as `attributes["score"]`. If the model localises, each
+            has a `direction` with a point for each frame.
+        accdoa: If the model localises, each class's direction in each frame, shaped (frames, classes, 3). A vector
+            is about as long as the class's probability, and has x ahead, y to the left and z up.
+        distances: Their distances in metres, shaped (frames, classes).
     """
 
     duration: Seconds
     scores: FrameScores | None
     scene: str | None
     events: list[Event] = field(default_factory=list)
+    accdoa: Values | None = None
+    distances: Values | None = None
 
 
 def device_named(name: str) -> torch.device:
@@ -175,7 +196,25 @@ def postprocessed(model: Detector, raw: list[Detection]) -> list[Detection]:
     if not model.config.classes:
         return raw
     events, scores = postprocess([each.scores for each in raw if each.scores], model.postprocessing)
-    return [replace(each, events=events[at], scores=scores[at]) for at, each in enumerate(raw)]
+    return [
+        replace(each, events=[_located(event, each) for event in events[at]], scores=scores[at])
+        for at, each in enumerate(raw)
+    ]
+
+
+def _located(event: Event, found: Detection) -> Event:
+    if found.accdoa is None or found.distances is None or found.scores is None:
+        return event
+    edges, label = found.scores.edges, found.scores.classes.index(event.label)
+    first = min(max(edges.searchsorted(event.onset + ROUNDING) - 1, 0), len(edges) - 2)
+    frames = np.arange(
+        first, min(max(edges.searchsorted(event.offset - ROUNDING), first + 1), len(edges) - 1)
+    )
+    shares = ((edges[frames] + edges[frames + 1]) / 2 - event.onset) / (event.offset - event.onset)
+    azimuth, elevation = angles_of(found.accdoa[frames, label])
+    metres = found.distances[frames, label].astype(float)
+    direction = Direction(azimuth.round(1), elevation.round(1), metres.round(2), shares.clip(0, 1).round(8))
+    return replace(event, direction=direction)
 
 
 def predict_frames(
@@ -191,11 +230,16 @@ def predict_frames(
         total = np.concatenate(parts)
         advance(duration - len(total) * model.hop)
         edges = np.append(np.arange(len(total)) * model.hop, duration)
-        yield Detection(
+        votes, places = np.split(total[:, len(classes) :], [len(scenes)], axis=1)
+        found = Detection(
             duration,
             FrameScores(total[:, : len(classes)], edges, classes) if classes else None,
-            majority(total[:, len(classes) :], scenes) if scenes else None,
+            majority(votes, scenes) if scenes else None,
         )
+        if model.config.array:
+            vectors, distances = np.split(places, [3 * len(classes)], axis=1)
+            found = replace(found, accdoa=vectors.reshape(len(total), -1, 3), distances=distances)
+        yield found
 
 
 def majority(scores: NDArray[np.float32], names: list[str]) -> str | None:
@@ -246,7 +290,8 @@ def _scored(
         while batch := list(islice(alike, max(_BATCH_SAMPLES // size, 1))):
             audio = torch.from_numpy(np.stack([window.audio for _, window in batch]))
             with torch.inference_mode():
-                values = torch.cat(probabilities(model, audio.to(model.head.weight.device)), dim=2)
+                outputs = probabilities(model, audio.to(model.head.weight.device))
+                values = torch.cat([each.flatten(2) for each in outputs], dim=2)
             yield from ((*pair, own) for pair, own in zip(batch, values.cpu().numpy(), strict=True))
 
 
@@ -261,9 +306,15 @@ class WindowScorer:
         return [blend.add(window, values) for blend, window, values in _scored(self._model, windows)]
 
 
-def probabilities(model: Detector, audio: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Of events and of scenes. A constant signal has no level to be relative to, and holds no event."""
+def probabilities(model: Detector, audio: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Of events and of scenes, and then any ACCDOA vectors and distances.
+
+    A constant signal has no level to be relative to, and holds no event.
+    """
     logits = model(audio)
     ranges = audio.amax(dim=2, keepdim=True) - audio.amin(dim=2, keepdim=True)
     sounding = (ranges.amax(dim=1, keepdim=True) > 0).float()
-    return logits.events.sigmoid() * sounding, logits.scenes.softmax(dim=2)
+    events, scenes = logits.events.sigmoid() * sounding, logits.scenes.softmax(dim=2)
+    if not model.config.array:
+        return events, scenes
+    return events, scenes, logits.directions[..., :3] * events[..., None], logits.directions[..., 3].exp()

@@ -15,7 +15,7 @@ from synthkit.errors import SettingError
 from synthkit.models.frontends import LogMel, register, spectrum_parts
 from synthkit.plan import Seconds
 from synthkit.recipe.training import FeatureSettings, LocatedArray
-from synthkit.spatial import SPEED_OF_SOUND, microphones_of
+from synthkit.spatial import SPEED_OF_SOUND, USUAL_DISTANCE, microphones_of
 
 _MIXES = {
     "foa": [[1, 0, 0, 0], [0, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0]],
@@ -29,7 +29,6 @@ OUTPUTS = ("distance", "spread", *(f"query {number}" for number in range(_KEY)))
 """What the head needs from the network, for each class and frame."""
 _SMOOTHING: Seconds = 0.3
 _AGREEMENT = 4.0
-_USUAL_METRES = 2.0
 
 
 @register
@@ -99,7 +98,9 @@ class DirectionHead(nn.Module):
         hidden = self.hidden(torch.cat((levels, lengths), dim=1)).permute(0, 3, 2, 1)
         keys = self.keys((hidden + self.heights).relu()).transpose(2, 3)
         cells = functional.avg_pool2d(vectors, self.cell).permute(0, 3, 2, 1)
-        weights = (outputs[..., 2:] @ keys[:, :, 1:] + keys[:, :, :1]).sigmoid() * (activity[..., None] + 0.01)
+        weights = (outputs[..., 2:] @ keys[:, :, 1:] + keys[:, :, :1]).sigmoid() * (
+            activity[..., None] + 0.01
+        )
         total = self._smoothed(weights @ cells)
         if self.stereo:
             # Reverberation pulls the mean towards the middle, by an amount that the network judges.
@@ -112,12 +113,14 @@ class DirectionHead(nn.Module):
             agreement = _unit(total) @ cells.transpose(2, 3) - 1
             weights = weights * (agreement * 2 * _AGREEMENT * outputs[..., 1:2].sigmoid()).exp()
             directions = _unit(self._smoothed(weights @ cells))
-        return torch.cat((directions, outputs[..., :1] + math.log(_USUAL_METRES)), dim=3)
+        return torch.cat((directions, outputs[..., :1] + math.log(USUAL_DISTANCE)), dim=3)
 
     def _smoothed(self, values: Tensor) -> Tensor:
         """Over the frames of (batch, frames, classes, width)."""
         rows = values.permute(0, 2, 3, 1)
-        smooth = functional.conv1d(rows.reshape(-1, 1, rows.shape[3]), self.taps, padding=self.taps.shape[2] // 2)
+        smooth = functional.conv1d(
+            rows.reshape(-1, 1, rows.shape[3]), self.taps, padding=self.taps.shape[2] // 2
+        )
         return smooth.reshape(rows.shape).permute(0, 3, 1, 2)
 
 

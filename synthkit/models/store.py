@@ -203,6 +203,7 @@ def export(
 
     The graph takes `audio` (batch, channels, samples). It gives `events` and `scenes`, whichever the model has, as
     probabilities shaped (batch, frames, names). That of a causal model also takes `state` and gives `next_state`.
+    One that localises also gives `accdoa` (batch, frames, classes, 3) and `distances` (batch, frames, classes).
 
     Args:
         model: The folder of a model, or of a run.
@@ -231,6 +232,7 @@ def export(
     check_output_files([path, beside], overwrite, inputs=inputs)
     graph, config = _Graph(detector).eval(), detector.config
     outputs = [kind for kind, names in graph.outputs.items() if names]
+    outputs += ["accdoa", "distances"] if config.array else []
     axes = {"audio": {0: "batch", 2: "samples"}} | {name: {0: "batch", 1: "frames"} for name in outputs}
     examples = {"audio": noise(to_samples(config.window, config.sample_rate)).repeat(1, config.channels, 1)}
     usage: dict[str, Any] = {"overlap": OVERLAP}

@@ -9,7 +9,7 @@ from synthkit.errors import SynthkitError
 from synthkit.formats.audio import fitted, remove_offsets, with_channels
 from synthkit.models.causal import CausalScorer, CausalStep, is_causal
 from synthkit.models.detector import Detector
-from synthkit.models.inference import WindowScorer, as_audio, check_model, usable_rate
+from synthkit.models.inference import WindowScorer, as_audio, check_model, usable_rate, why_not_located
 from synthkit.plan import Seconds
 from synthkit.postprocessing.live import EventTracker
 
@@ -22,7 +22,8 @@ class Stream:
     """Finds events in audio that comes in pieces of any size, in constant memory.
 
     The events are those that `detect` finds in the whole recording. A model of the `causal` preset gives them within
-    a fraction of a second. Any other first waits for its window and for 6 s more.
+    a fraction of a second. Any other first waits for its window and for 6 s more. The events of a stream have no
+    directions.
 
     Args:
         model: A model from `load_model` or `train`.
@@ -98,6 +99,8 @@ class Stream:
                 f"the stream has {self._channels} channel(s), but this piece is shaped {audio.shape}; "
                 "give (channels, samples)"
             )
+        if cause := why_not_located(self._model.config, len(audio)):
+            raise SynthkitError(f"the stream {cause}")
         if not np.isfinite(audio).all():
             raise SynthkitError(f"the piece at {self.duration:.3f} s holds NaN or infinite samples")
         self._channels, events, size = len(audio), [], to_samples(_AT_ONCE, self._rate)

@@ -18,7 +18,10 @@ from synthkit.models.dropouts import BACKGROUND, without_dropouts
 OVERLAP = 0.25
 """The share of a window that overlaps the next one."""
 Values = NDArray[np.float32]
-"""Probabilities shaped (frames, outputs): the events, and then the scenes."""
+"""Probabilities shaped (frames, outputs): the events, and then the scenes.
+
+A model that localises adds each class's ACCDOA vector, and then each one's distance.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +86,10 @@ class Blend:
 
     def __init__(self, model: Detector) -> None:
         self._classes, self._first = len(model.config.classes), 0
-        self._sums = np.zeros((0, self._classes + len(model.config.scenes) + 1), np.float32)
+        self._scores = self._classes + len(model.config.scenes)
+        self._sums = np.zeros(
+            (0, self._scores + 4 * self._classes * bool(model.config.array) + 1), np.float32
+        )
         """The weighted scores, and in the last column the weights."""
 
     def add(self, window: Window, values: Values) -> Values:
@@ -97,4 +103,6 @@ class Blend:
         sums[start:] += np.hstack((taper * values, taper))
         count, self._first = window.settled - self._first, window.settled
         self._sums = sums[count:]
-        return (sums[:count, :-1] / sums[:count, -1:]).clip(0, 1)
+        means: Values = sums[:count, :-1] / sums[:count, -1:]
+        means[:, : self._scores] = means[:, : self._scores].clip(0, 1)
+        return means

@@ -114,7 +114,9 @@ def tune(
         ]
         return dict(zip(classes, chosen, strict=True))
 
-    criteria = Criteria(collar=settings.collar or min(max(_COLLAR * length, hop), DCASE.collar))
+    criteria = Criteria(
+        settings.segment or DCASE.segment, settings.collar or min(max(_COLLAR * length, hop), DCASE.collar)
+    )
     counts = [cache(partial(_counts, *part, settings, criteria)) for part in parts]
     thresholds = [{"threshold": value} for value in _F1_THRESHOLDS if value >= (settings.min_threshold or 0)]
 
@@ -132,7 +134,7 @@ def tune(
     tuned = {}
     for label, (_, reference) in enumerate(parts):
         # The calls of one bout fill the same few segments, so they are one example.
-        examples = len(reference.merged(criteria.segment) if settings.f1 == "segment" else reference)
+        examples = len(reference.merged(DCASE.segment) if settings.f1 == "segment" else reference)
         method = next(each for each in methods(reference) if bool(each[0].step) == bool(common.step))
         tuned[classes[label]] = search([label], examples, common, method)[1] if examples else common
     return tuned

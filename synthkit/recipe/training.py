@@ -91,7 +91,9 @@ class BatchSteps(Settings):
 
 
 Tasks = Literal["events", "scenes", "both"]
-PresetName = Literal["crnn", "causal", "tutorial", "dcase", "joint"]
+PresetName = Literal["crnn", "causal", "tutorial", "dcase", "joint", "seld"]
+LocatedArray = Literal["foa", "tetra", "stereo"]
+"""The arrays whose channels give intensity vectors."""
 OptimiserName = Literal["adamw", "muon"]
 Small = Annotated[int, Field(ge=1, le=32)]
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -112,7 +114,7 @@ class Changes(Settings):
 
 
 FRONTENDS: Registry[Any] = Registry("front end", "synthkit.frontends")
-_BUILT_IN_FRONTENDS = ("logmel", "causal", "pcen", "mfcc", "cqt")
+_BUILT_IN_FRONTENDS = ("logmel", "causal", "pcen", "mfcc", "cqt", "intensity")
 """Their classes need PyTorch, which loading a recipe must not import."""
 
 
@@ -216,6 +218,7 @@ class Preset(Settings):
     augment_if_pitch_varies: BatchSteps | None = None
     """Where classes may differ by pitch alone, moving the bands would blur them."""
     max_delay: float | None = None
+    segment: float | None = None
 
 
 def _blocks(*rows: tuple[int, int, int]) -> list[dict[str, Any]]:
@@ -282,6 +285,12 @@ _PRESETS["causal"] = _PRESETS["crnn"] | {
     "max_delay": 0.08,
 }
 
+_PRESETS["seld"] = _PRESETS["crnn"] | {
+    "sample_rate": 24000,
+    "features": {"kind": "intensity", "window": 0.04, "hop": 0.025},
+    "segment": 0.1,
+}
+
 
 def preset(name: PresetName) -> Preset:
     return Preset.model_validate(_PRESETS[name])
@@ -310,6 +319,8 @@ class TuneSettings(Settings):
     """No lower threshold is chosen for F1. By default 0; after cross-validation, 0.5 or what unlabelled audio shows."""
     collar: float | None = Field(default=None, gt=0)
     """Seconds, for collar F1. By default a third of the median event, from one frame up to 0.2."""
+    segment: float | None = Field(default=None, ge=0.001)
+    """The length of a segment for segment F1, in seconds. By default 1, or 0.1 for the preset `seld`."""
     max_delay: float | None = Field(default=None, ge=0)
     """Seconds for which post-processing may hold an onset back; it rules out boxes. Default: the preset's."""
 
@@ -411,10 +422,11 @@ class TrainSettings(Settings):
 
     @property
     def tuning(self) -> TuneSettings:
-        """`tune`, with the preset's `max_delay` where that applies."""
-        if self.tune.max_delay is not None or self.tune.method == "boxes":
-            return self.tune
-        return self.tune.model_copy(update={"max_delay": preset(self.model).max_delay})
+        """`tune`, with the preset's `segment`, and its `max_delay` where that applies."""
+        chosen, tune = preset(self.model), self.tune
+        has_delay = tune.max_delay is not None or tune.method == "boxes"
+        delay = tune.max_delay if has_delay else chosen.max_delay
+        return tune.model_copy(update={"max_delay": delay, "segment": tune.segment or chosen.segment})
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

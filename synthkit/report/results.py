@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from synthkit.clip import Clip, Event
 from synthkit.datasets import Dataset
+from synthkit.metrics.seld import titles as seld_titles
 from synthkit.plan import Plan
 from synthkit.report.charts import LineChart, Point
 from synthkit.report.clips import LabelBox, Player, facts_about, setting_of
@@ -50,6 +51,7 @@ def run_page(scores: Json, about: Json, details: RunDetails) -> str:
     return render(
         "run.html",
         scores=scores,
+        seld_titles=seld_titles,
         curves=[*_recall_charts(outcomes), *_psd_rocs(scores)],
         worst=worst,
         learning=list(_learning_curves(details.log)),

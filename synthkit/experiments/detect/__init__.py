@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from posixpath import splitext
@@ -50,9 +51,9 @@ def detect(
     Args:
         model: The folder of a model, or of a run.
         audio: A recording or a folder of them, or a list of those.
-        out: The table to write, or an open text stream. For "audacity" and "raven" it is a folder, which gets a
+        out: The table to write, or an open text stream. For "audacity", "raven" and "dcase" it is a folder, with a
             table for each recording. By default no table is written.
-        format: The kind of table.
+        format: The kind of table. "dcase" has the directions of a model that localises, as DCASE's task 3 does.
         scores: A folder for each recording's frame scores.
         threshold: One threshold from 0 to 1, in place of the model's own.
         module: The model's encoder, if it is one of your own: the class, or "FILE.py:NAME".
@@ -105,14 +106,15 @@ def detect(
 
     results: dict[str, RecordingResult] = {}
     failures: dict[str, str] = {}
+    text_of = partial(table_text, format, config=detector.config)
     stamps = {name: stamp(file) for name, file in files.items()}
 
     def take(done: Mapping[str, RecordingResult]) -> None:
         for name, result in done.items():
             if own_tables:
-                write_whole(own_tables[name], table_text(format, name, result).encode())
+                write_whole(own_tables[name], text_of(name, result).encode())
             elif stream:
-                stream.write(("" if results else HEADERS.get(format, "")) + table_text(format, name, result))
+                stream.write(("" if results else HEADERS.get(format, "")) + text_of(name, result))
             results[name] = result
 
     with ExitStack() as stack:
@@ -139,7 +141,7 @@ def detect(
                 journal.note((name, stamps[name], result) for name, result in done.items())
         results = {name: results[name] for name in files if name in results}
         if one_table and results:
-            rows = (table_text(format, *each) for each in results.items())
+            rows = (text_of(*each) for each in results.items())
             write_whole(one_table, "".join([HEADERS[format], *rows]).encode(errors="surrogateescape"))
         if journal:
             journal.finish(keep_results=bool(failures and results))
@@ -158,6 +160,8 @@ def _check_format(format: Format, detector: Detector, writes_table: bool, writes
         raise SynthkitError(unknown("format", format, get_args(Format)))
     if format == "scenes" and not detector.config.scenes:
         raise SynthkitError("the model knows no scenes; train it with `tasks: both`")
+    if format == "dcase" and not detector.config.array:
+        raise SynthkitError("the model finds no directions; train it with `train.model: seld`")
     if not detector.config.classes and (writes_scores or (writes_table and format != "scenes")):
         raise SynthkitError("the model knows only scenes; use --format scenes, without --scores")
 

@@ -5,6 +5,7 @@ from typing import Literal, TypedDict
 
 from synthkit.clip import Event
 from synthkit.errors import SynthkitError
+from synthkit.formats.directions import direction_lines, form_for
 from synthkit.formats.labels.writing import (
     SCORED_HEADER,
     DetectedEvent,
@@ -13,13 +14,15 @@ from synthkit.formats.labels.writing import (
     scored_rows,
     tsv_row,
 )
+from synthkit.models.detector import ModelConfig
 from synthkit.plan import Seconds
+from synthkit.spatial import Direction
 
-Format = Literal["desed", "audacity", "raven", "scenes"]
+Format = Literal["desed", "audacity", "raven", "scenes", "dcase"]
 
 HEADERS = {"desed": SCORED_HEADER, "scenes": tsv_row("filename", "scene_label")}
 """Of the formats that list all recordings in one table."""
-ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt"}
+ENDINGS = {"audacity": ".txt", "raven": ".Table.1.selections.txt", "dcase": ".csv"}
 """Of the formats that have a file for each recording."""
 
 
@@ -54,16 +57,18 @@ class UnreadableRecordingsError(SynthkitError):
 def _events(data: Iterable[DetectedEvent]) -> Iterable[Event]:
     for each in data:
         band = (each["band"][0], each["band"][1]) if "band" in each else None
-        yield Event(
-            each["label"], each["onset"], each["offset"], band=band, attributes={"score": each["score"]}
-        )
+        direction = Direction(**each["direction"]) if "direction" in each else None
+        span = each["label"], each["onset"], each["offset"]
+        yield Event(*span, band=band, attributes={"score": each["score"]}, direction=direction)
 
 
-def table_text(format: Format, name: str, result: RecordingResult) -> str:
+def table_text(format: Format, name: str, result: RecordingResult, config: ModelConfig) -> str:
     """One recording's part of a table."""
     if format == "scenes":
         return tsv_row(name, result["scene"] or "")
     events = _events(result["events"])
+    if format == "dcase":
+        return direction_lines(events, config.classes, result["duration"], form_for(config.array))
     if format == "desed":
         return scored_rows(name, events)
     return label_lines(events) if format == "audacity" else raven_table(events)

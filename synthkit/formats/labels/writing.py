@@ -73,13 +73,17 @@ def weak_row(filename: str, labels: Iterable[str]) -> str:
 
 
 class DetectedEvent(TypedDict):
-    """An event, with its times in seconds and its confidence from 0 to 1. For Raven it also has its band in Hz."""
+    """An event, with its times in seconds and its confidence from 0 to 1. For Raven it also has its band in Hz.
+
+    From a model that localises, it has the keywords of its `Direction`.
+    """
 
     label: str
     onset: float
     offset: float
     score: float
     band: NotRequired[list[float]]
+    direction: NotRequired[dict[str, list[float]]]
 
 
 def detection_data(event: Event) -> DetectedEvent:
@@ -88,6 +92,8 @@ def detection_data(event: Event) -> DetectedEvent:
     )
     if event.band:
         data["band"] = list(event.band)
+    if event.direction:
+        data["direction"] = event.direction.to_data()
     return data
 
 
