@@ -1,4 +1,4 @@
-"""The accuracy experiments of docs/models.md and docs/detection.md, one sub-command each.
+"""The accuracy experiments of docs/models.md, docs/detection.md and docs/localization.md, one sub-command each.
 
 Everything goes under --out, and an interrupted experiment resumes when it is started again. Each writes
 OUT/NAME.json and prints it. Those with several models train one on each core at a time.
@@ -39,6 +39,9 @@ def headline(scores: dict[str, Any]) -> dict[str, float]:
         found["segment_error_rate"] = scores["segment"]["error_rate"]
         found["always_on_f1"] = scores["segment"]["always_on_f1"]
         found["segment_f1_interval"] = scores["segment"]["intervals"]["f1"]
+    for name in ("f1", "f1_by_angle", "localization_error", "localization_recall", "relative_distance_error"):
+        if name in (seld := scores.get("seld", {})):
+            found |= {f"seld_{name}": seld[name]["value"], f"seld_{name}_interval": seld[name]["interval"]}
     if "scenes" in scores:
         found["scene_accuracy"] = scores["scenes"]["accuracy"]["value"]
     return found
@@ -230,7 +233,14 @@ def weak(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[s
     return side_by_side(recipes, folder, options.jobs)
 
 
+def seld(recipe: sk.Recipe, folder: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """The preset that localises, on still and moving sources in ambisonic rooms."""
+    return trained(recipe, folder, options.jobs)
+
+
+RECIPES = {joint: "esc10-scenes", seld: "esc10-seld"}
 EXPERIMENTS = {
+    seld: {"train.steps": 1200},
     default: {"train.steps": 9400},
     boxes: {"train.steps": 9400},
     causal: {"train.steps": 9400, "train.model": "causal"},
@@ -266,7 +276,7 @@ def main() -> None:
         EXPERIMENTS[options.experiment] | {"train.steps": options.steps} | parse_assignments(options.set)
     )
     try:
-        recipe = benchmark_recipe("esc10-scenes" if options.experiment is joint else "esc10-sed", overrides)
+        recipe = benchmark_recipe(RECIPES.get(options.experiment, "esc10-sed"), overrides)
     except MissingDataError as error:
         raise SystemExit(f"Skipped {name}: it {error}") from None
     results = options.experiment(recipe, options.out / name, options)

@@ -87,7 +87,7 @@ def test_a_lost_table_is_noticed_and_overwriting_leaves_none(moving, tmp_path):
 def test_recordings_with_tables_are_augmented_and_cut_into_windows(data, tmp_path):
     given = data / "audio/train", data / "spatial/train"
     steps = {"augment": {"steps": [{"shift": {"seconds": 0.3, "wrap": True}}]}}
-    with pytest.raises(sk.SynthkitError, match="audio.array"):
+    with pytest.raises(sk.SynthkitError, match=r"audio.array"):
         sk.augment(steps, *given, tmp_path, jobs=1)
     sk.augment(steps | {"audio": {"array": "foa"}}, *given, tmp_path, jobs=1)
     assert rows_that_fit_the_audio(tmp_path / "audio", tmp_path / "spatial") == rows_that_fit_the_audio(
@@ -103,5 +103,5 @@ def test_recordings_with_tables_are_augmented_and_cut_into_windows(data, tmp_pat
         heard = (audio[0] * audio[[3, 1, 2]]).sum(dim=2).T
         cosines += ((heard * targets).sum(dim=1) / heard.norm(dim=1))[targets.any(dim=1)].tolist()
     assert len(cosines) == rows_that_fit_the_audio(*given) and min(cosines) > np.cos(np.radians(3))
-    with pytest.raises(sk.SynthkitError, match="has 4 channel.*its `array` has 2"):
+    with pytest.raises(sk.SynthkitError, match=r"has 4 channel.*its `array` has 2"):
         sk.datasets.load_recordings(*given, array="stereo")

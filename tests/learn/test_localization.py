@@ -90,7 +90,7 @@ def test_other_channels_are_refused(tmp_path):
         lambda: sk.learn.Stream(model).push(mono),
         lambda: sk.detect(tmp_path / "model", tmp_path / "mono.wav", jobs=1),
     ):
-        with pytest.raises(sk.SynthkitError, match="has 1 channel.*needs the 4 of the array foa"):
+        with pytest.raises(sk.SynthkitError, match=r"has 1 channel.*needs the 4 of the array foa"):
             call()
     with pytest.raises(sk.SynthkitError, match="from the array tetra"):
         sk.learn.detect(model, sk.Clip(np.tile(mono, (4, 1)), RATE, array="tetra"))
