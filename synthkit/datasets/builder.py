@@ -4,17 +4,22 @@ import hashlib
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from threading import Lock
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from synthkit.banks.cache import cached_file
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.index import BankIndex
+from synthkit.banks.listing import audio_files
+from synthkit.banks.scan import file_stamp
 from synthkit.banks.settings import BankSettings
 from synthkit.clip import Clip
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
@@ -37,6 +42,7 @@ Value = DistributionLike | tuple[Any, ...] | None
 _SPLIT, _SCENE = "train", "scene"
 _CLIPS = 10**9
 """The most that a split can have. A seed is the index of a clip."""
+_KEPT_CATALOGS = 4
 _SCAPER: dict[str, Callable[..., Any]] = {
     "const": lambda value: value,
     "choose": lambda values: {"choice": list(values)},
@@ -86,11 +92,10 @@ class SceneBuilder:
         audio = _values(duration=duration, sample_rate=sample_rate, channels=channels)
         self._sections, self._scene = _values(audio=audio, labels=labels), _values(**scene)
         self._banks: dict[tuple[Path, str | None], tuple[str, dict[str, Any]]] = {}
-        self._labels: dict[Path, set[str]] = {}
+        self._listings: dict[Path, _Listing] = {}
         self._layers: list[dict[str, Any]] = []
         self._pools: list[dict[str, Any]] = []
         self._clips: dict[bool, Soundscapes] = {}
-        self._catalog: tuple[object, Catalog] | None = None
         self.sample_rate = sample_rate
         if room is not None:
             is_settings = isinstance(room, Mapping | Settings)
@@ -173,7 +178,7 @@ class SceneBuilder:
         return self
 
     def clear_events(self) -> Self:
-        """Remove the events, and keep the background. Folders that are added again need not be opened again."""
+        """Remove the events, and keep the background. Folders that are added again are not listed again."""
         self._pools.clear()
         self._clips.clear()
         return self
@@ -253,10 +258,9 @@ class SceneBuilder:
     def _open(self, stems: bool) -> Soundscapes:
         if stems not in self._clips:
             recipe = self.recipe(_CLIPS)
-            needs = {(use.selection.bank, use.role) for use in recipe.uses()}
-            if self._catalog is None or self._catalog[0] != needs:
-                self._catalog = needs, open_catalog(recipe)
-            self._clips[stems] = Soundscapes(recipe, _SPLIT, stems=stems, catalog=self._catalog[1])
+            paths = (path for (path, _), (name, _) in self._banks.items() if name in recipe.banks)
+            listings = tuple(self._listings[path] for path in paths)
+            self._clips[stems] = Soundscapes(recipe, _SPLIT, stems=stems, catalog=_catalog(recipe, listings))
         return self._clips[stems]
 
     def _selection(
@@ -273,14 +277,9 @@ class SceneBuilder:
             path = _as_file(sound, sample_rate or self.sample_rate)
         else:
             raise SynthkitError("an event that is given as an array needs a `label`")
-        if path not in self._labels:
-            try:
-                self._labels[path] = {
-                    each.label for each in BankIndex("", BankSettings(path=path)).recordings
-                }
-            except SettingError as error:
-                raise SynthkitError(error.cause) from None
-        own = self._labels[path]
+        if path not in self._listings or not self._listings[path].is_folder:
+            self._listings[path] = _Listing.of(path)
+        own = _labels(self._listings[path])
         new_name = label if isinstance(label, str) and len(own) == 1 else None
         for name in () if new_name else [label] if isinstance(label, str) else label or ():
             if name not in own:
@@ -298,6 +297,40 @@ class SceneBuilder:
         return {"bank": self._banks[path, new_name][0]} | (
             {"labels": label} if label and not new_name else {}
         )
+
+
+class _Listing(NamedTuple):
+    """A file or a folder as it was when it was added. What is known of it holds for as long as its digest does."""
+
+    path: Path
+    is_folder: bool
+    digest: bytes
+
+    @classmethod
+    def of(cls, path: Path) -> "_Listing":
+        is_folder = os.path.isdir(path)  # noqa: PTH112 - never raises
+        files = [f"{path}{os.sep}{name}" for name in audio_files(path)] if is_folder else [str(path)]
+        stamps = "\0".join([*files, *map(file_stamp, files)])
+        return cls(path, is_folder, hashlib.sha256(os.fsencode(stamps)).digest())
+
+
+@lru_cache(1024)
+def _labels(listing: _Listing) -> set[str]:
+    try:
+        return {each.label for each in BankIndex("", BankSettings(path=listing.path)).recordings}
+    except SettingError as error:
+        raise SynthkitError(error.cause) from None
+
+
+def _catalog_key(recipe: Recipe, listings: tuple[_Listing, ...]) -> Hashable:
+    banks = tuple((name, *bank.rename.items()) for name, bank in recipe.banks.items())
+    return banks, listings, frozenset((use.selection.bank, use.role) for use in recipe.uses())
+
+
+@cached(LRUCache(_KEPT_CATALOGS), key=_catalog_key, lock=Lock())
+def _catalog(recipe: Recipe, listings: tuple[_Listing, ...]) -> Catalog:
+    """Shared between scenes, since a loop that makes one for each clip mostly draws from the same folders."""
+    return open_catalog(recipe)
 
 
 def _as_file(sound: Any, sample_rate: int) -> Path:

@@ -345,17 +345,16 @@ class Pool(Selection):
         return self.labelled and not self.decoys
 
     def use(self, key: Key) -> BankUse:
-        selection = Selection(bank=self.bank, labels=self.labels, where=self.where, files=self.files)
-        if self.cooccurrence:
-            leads = {label: lead for label, lead in self.cooccurrence.items() if lead.weight}
-            others = (
-                label for lead in leads.values() for label, weight in (lead.others or {}).items() if weight
-            )
-            labels = dict.fromkeys((*leads, *others), 1.0)
-            selection = CooccurringSelection(
-                bank=self.bank, labels=labels, where=self.where, files=self.files
-            )
-        return BankUse(selection, "decoys" if self.decoys else _ROLES[self.unit], key)
+        return BankUse(self._selection, "decoys" if self.decoys else _ROLES[self.unit], key)
+
+    @cached_property
+    def _selection(self) -> Selection:
+        if not self.cooccurrence:
+            return Selection(bank=self.bank, labels=self.labels, where=self.where, files=self.files)
+        leads = {label: lead for label, lead in self.cooccurrence.items() if lead.weight}
+        others = (label for lead in leads.values() for label, weight in (lead.others or {}).items() if weight)
+        labels = dict.fromkeys((*leads, *others), 1.0)
+        return CooccurringSelection(bank=self.bank, labels=labels, where=self.where, files=self.files)
 
 
 class Scene(Settings):

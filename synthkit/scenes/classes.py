@@ -2,10 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Literal
+from weakref import WeakKeyDictionary
 
+from cachetools import cached
+
+from synthkit.banks.bank import Bank
 from synthkit.banks.catalog import Catalog, Choices
 from synthkit.banks.sources import Source
 from synthkit.dsp.mix import LOOP_CROSSFADE
@@ -70,16 +73,9 @@ class Ambiences:
     many files of a label are steady, the steady part is the event in all of them.
     """
 
-    def __init__(self, sources: Iterable[Source], labelling: LabelSettings) -> None:
-        self.labelling = labelling
-        telling = (each for each in sources if each.duration >= _TELLING and each.scan.calls != [])
-        votes = Counter((each.label, _kind(each)) for each in telling)
-        self._steady = {
-            label
-            for label, _ in votes
-            if votes[label, "steady"]
-            >= max(2, votes[label, "sparse"], (votes[label, "sparse"] + votes[label, "busy"]) / 2)
-        }
+    def __init__(self, bank: Bank, labelling: LabelSettings) -> None:
+        self.labelling, self._steady = labelling, _steady_labels(bank)
+        self._has_parts = bank.settings.split.by == "time" or bool(bank.avoided)
 
     def left_out(self, source: Source, name: str) -> bool:
         """Whether only the calls of a source count, in events of the class `name`."""
@@ -92,6 +88,8 @@ class Ambiences:
         self, sources: dict[str, list[Source]], pool: Pool, key: Key, split: str
     ) -> dict[str, list[Source]]:
         """A pool's sources by label, less the parts that a split by time has left without a call."""
+        if not self._has_parts:
+            return sources
         kept = {}
         for label, own in sources.items():
             name = pool.rename.get(label, label)
@@ -105,6 +103,19 @@ class Ambiences:
                     "call. Add recordings, or divide the bank by another `split` than `time`",
                 )
         return kept
+
+
+@cached(WeakKeyDictionary(), key=lambda bank: bank)
+def _steady_labels(bank: Bank) -> set[str]:
+    sources = bank.sources.get("events", ())
+    telling = (each for each in sources if each.duration >= _TELLING and each.scan.calls != [])
+    votes = Counter((each.label, _kind(each)) for each in telling)
+    return {
+        label
+        for label, _ in votes
+        if votes[label, "steady"]
+        >= max(2, votes[label, "sparse"], (votes[label, "sparse"] + votes[label, "busy"]) / 2)
+    }
 
 
 def _kind(source: Source) -> Literal["steady", "sparse", "busy"]:

@@ -78,7 +78,7 @@ class PoolPlanner:
         self.number, self.key = number, ("scenes", scene, "events", number)
         self._classes, self._context, self._rate = set(classes), context, recipe.audio.sample_rate
         choices = pool_choices(pool, self.key, catalog, context.split, classes)
-        self._ambiences = Ambiences(catalog.banks[pool.bank].sources.get("events", ()), recipe.labels)
+        self._ambiences = Ambiences(catalog.banks[pool.bank], recipe.labels)
         self.sources = self._ambiences.usable(choices.sources, pool, self.key, context.split)
         self.sources = reached_by(pool.source_time, self.sources, self.key)
         relative = recipe.scenes[scene].background and pool.loudness is None

@@ -81,6 +81,28 @@ def test_a_label_chooses_in_a_folder_or_names_a_single_kind(folder):
     assert drawn("sounds/dog", "bark") == {("bark", "a[1]"), ("bark", "short")}
 
 
+def test_a_new_scene_shares_an_open_folder_until_a_file_in_it_changes(tmp_path):
+    def drawn(path, label=None):
+        scene = sk.SceneBuilder(5, RATE).add_event(path, label, count=20)
+        events = scene.render(0).plan.events
+        return scene._open(False).catalog, {(event.label, event.duration) for event in events}
+
+    bank(tmp_path / "sounds", RATE, {"dog": DOG[:RATE]})
+    (link := tmp_path / "link").symlink_to(tmp_path / "sounds")
+    (first, before), (second, _) = drawn(link), drawn(link)
+    assert first is second and before == {("dog", 1)} and drawn(link, "bark")[1] == {("bark", 1)}
+    soundfile.write(link / "dog/0.wav", DOG[: 2 * RATE], RATE)
+    assert drawn(link)[1] == {("dog", 2)}
+    bank(tmp_path / "sounds", RATE, {"cat": PARK[:RATE]})
+    assert drawn(link)[1] == {("dog", 2), ("cat", 1)}
+    scene = sk.SceneBuilder(5, RATE)
+    for seconds in 1, 3:
+        soundfile.write(tmp_path / "one.wav", DOG[: seconds * RATE], RATE)
+        assert (
+            scene.clear_events().add_event(tmp_path / "one.wav", onset=0).render().events[0].offset == seconds
+        )
+
+
 def test_scapers_tuples_are_distributions(folder):
     def plans(**values):
         scene = sk.SceneBuilder(10, RATE).add_background(noise="pink").add_event(folder / "sounds", **values)

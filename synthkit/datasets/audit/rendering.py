@@ -154,10 +154,7 @@ class Rerenderer:
             raise SynthkitError("the banks have changed since the dataset was written")
         if not _still_holds(index["settings"], now.get("settings")):
             raise SynthkitError(f"{RECIPE} no longer has the settings in {INDEX}")
-        self._ambiences = {
-            name: Ambiences(bank.sources.get("events", ()), recipe.labels)
-            for name, bank in catalog.banks.items()
-        }
+        self._ambiences = {name: Ambiences(bank, recipe.labels) for name, bank in catalog.banks.items()}
 
     def check_sources(self, found: Findings, plan: Plan, labels: Sequence[Event]) -> None:
         """Labels of a scene with no steps must keep to the calls of their sources. Nothing is rendered for this."""

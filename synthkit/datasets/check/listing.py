@@ -317,7 +317,7 @@ def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) 
 def _mostly_ambience(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Iterator[Finding]:
     """Classes that may be steady sounds, but have too few steady files to be taken for that."""
     banks = catalog.banks.values()
-    ambiences = {bank.name: Ambiences(bank.sources.get("events", ()), recipe.labels) for bank in banks}
+    ambiences = {bank.name: Ambiences(bank, recipe.labels) for bank in banks}
     for name, sources in classes.items():
         cut = [source for source in sources if ambiences[source.ref.bank].left_out(source, name)]
         ambience = sum(s.duration - sum(end - start for start, end, *_ in s.scan.calls or ()) for s in cut)
