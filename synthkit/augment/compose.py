@@ -16,7 +16,7 @@ from synthkit.settings import BadKeyError, Weight
 
 
 class Compose(Combination):
-    """All of the steps, in order.
+    """Apply all of the steps, in order.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -30,7 +30,7 @@ class Compose(Combination):
 
 
 class OneOf(Combination):
-    """One of the steps.
+    """Apply one of the steps, chosen at random.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -41,7 +41,7 @@ class OneOf(Combination):
 
     picks = "one"
     weights: tuple[Weight, ...] | None = None
-    """One per step. By default equal."""
+    """How likely each step is, with one number for each. By default, equal weights."""
 
     @model_validator(mode="after")
     def _weighs_each_step(self) -> Self:
@@ -54,7 +54,7 @@ class OneOf(Combination):
 
 
 class SomeOf(Combination):
-    """Several of the steps, in their listed order.
+    """Apply several of the steps, chosen at random, in the order in which they are listed.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -65,7 +65,7 @@ class SomeOf(Combination):
 
     picks = "some"
     count: Annotated[Distribution, Within(0, 1000, whole_numbers=True)] = fixed(1)
-    """How many; at most all of them."""
+    """The number of steps to apply. If it is larger than the list, all are applied."""
 
     @model_validator(mode="after")
     def _has_enough_steps(self) -> Self:

@@ -34,7 +34,8 @@ def air_absorption(frequencies: Values, celsius: float, humidity: float) -> Valu
 
 
 class Distance(Transform):
-    """Dull the sound as air does over a distance (ISO 9613-1). It adds no delay, and low frequencies keep their level.
+    """Weaken the high frequencies as air does over a distance (ISO 9613-1). It adds no delay, and low frequencies
+    keep their level.
 
     Example:
         >>> clip = sk.Clip(np.sin(2 * np.pi * 4000 * np.arange(16000) / 16000), 16000)
@@ -45,11 +46,11 @@ class Distance(Transform):
 
     linear = True
     metres: Annotated[Distribution, Within(0, 10_000)] = as_distribution({"loguniform": [10, 200]})
-    """How much further away the sound is than when it was recorded."""
+    """The distance in metres that is added to that of the recording."""
     temperature: Annotated[Distribution, Within(-20, 50)] = between(5, 25)
-    """Degrees Celsius."""
+    """The air temperature in degrees Celsius."""
     humidity: Annotated[Distribution, Within(0, 100)] = between(30, 90)
-    """Relative humidity in per cent."""
+    """The relative humidity in per cent."""
 
     def gains(self, drawn: Drawn, sample_rate: int) -> Gains:
         """The factor of amplitude at each frequency."""

@@ -28,9 +28,10 @@ _ROUNDING: Seconds = 1e-4
 
 class OnSpan(Transform):
     duration: Length
-    """Seconds."""
+    """The length of the span in seconds."""
     start: OrNone[Annotated[Distribution, Within(0)]] = None
-    """Seconds, truncated to where the span fits. By default anywhere."""
+    """The start of the span in seconds. The distribution is truncated to the times at which the span fits. By
+    default, anywhere."""
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         # A fraction, since the clip's length is not known until earlier steps have been applied.
@@ -82,7 +83,7 @@ class Crop(OnSpan):
 
 
 class Pad(Transform):
-    """Add silence up to a duration. A longer clip stays as it is.
+    """Add silence until the clip has a given length. A longer clip is not changed.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -93,7 +94,7 @@ class Pad(Transform):
 
     sets_duration = True
     duration: Length
-    """Seconds."""
+    """The length of the padded clip in seconds."""
     before: Annotated[Distribution, Within(0, 1)] = fixed(0)
     """The share of the silence that goes before the clip."""
 
@@ -106,7 +107,7 @@ class Pad(Transform):
 
 
 class Shift(Transform):
-    """Move the clip in time by any number of samples, so also by less than a feature frame.
+    """Move the clip and its labels in time. The shift can be any number of samples, even less than a feature frame.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -116,16 +117,17 @@ class Shift(Transform):
     """
 
     seconds: Value = between(-1, 1)
-    """Above 0 is later."""
+    """The shift in seconds. A positive value moves the sound later."""
     wrap: bool = True
-    """What leaves one end enters at the other, and an event across the edge becomes two. Else silence enters."""
+    """Whether audio that leaves one end of the clip comes back at the other end, instead of silence. An event that
+    then crosses the edge becomes two events."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         return rotated(clip, to_samples(drawn["seconds"], clip.sample_rate), self.wrap)
 
 
 class Silence(OnSpan):
-    """Silence a span, and take its labels away. An event around it becomes two.
+    """Replace a span with silence, and remove its labels. An event that continues on both sides becomes two events.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -135,7 +137,7 @@ class Silence(OnSpan):
     """
 
     duration: Length = between(0.1, 1)
-    """Seconds."""
+    """The length of the span in seconds."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         return without_span(clip, *self.span(clip, drawn), to_samples(CUT_FADE, clip.sample_rate))
@@ -170,7 +172,8 @@ class WithPartner(Transform):
 
 
 class BlockMix(WithPartner):
-    """Add another clip whole or, with `block`, two blocks of this one. A class is active where it is in either.
+    """Add another clip to this one or, with `block`, add two blocks of this clip together. The result has the
+    labels of both.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -181,7 +184,8 @@ class BlockMix(WithPartner):
     """
 
     block: OrNone[Length] = None
-    """Seconds, and at most half the clip. The result is the sum of two such blocks that do not overlap."""
+    """The length of a block in seconds, and at most half the clip. The result is the sum of two blocks that do not
+    overlap."""
 
     @property
     def _needs_partners(self) -> bool:  # type: ignore[override]
@@ -208,7 +212,8 @@ class BlockMix(WithPartner):
 
 
 class Mixup(WithPartner):
-    """A weighted sum with another clip. Labels get the same weights, and the scene is the heavier clip's.
+    """Make a weighted sum of this clip and another. The labels get the same weights, and the scene label is that of
+    the clip with more weight.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -219,7 +224,7 @@ class Mixup(WithPartner):
     """
 
     weight: Annotated[Distribution, Within(0, 1)] = as_distribution({"beta": [0.2, 0.2]})
-    """The share of the clip's own amplitude; the partner has the rest."""
+    """The factor for this clip's amplitude. The other clip gets 1 minus this."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         weight, partner = drawn["weight"], self.partner(clip, drawn, context)
@@ -250,7 +255,7 @@ class Splice(WithPartner, OnSpan):
     """
 
     duration: Length = between(1, 5)
-    """Seconds."""
+    """The length of the span in seconds."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         start, end = self.span(clip, drawn)

@@ -48,7 +48,7 @@ BankOrPath = Annotated[str, BeforeValidator(_as_name)]
 class FromBank(Transform, Selection):
     role: ClassVar[Role]
     bank: BankOrPath | None = None
-    """Measured responses: the bank's name under `banks`. In plain Python, a folder or a file."""
+    """A bank of measured impulse responses, by its name under `banks`. Outside a recipe, give a folder or a file."""
 
     def _uses(self, key: Key) -> list[BankUse]:
         return [BankUse(self, self.role, key)] if self.bank else []
@@ -103,9 +103,10 @@ class Noise(Transform):
     """
 
     snr: Snr = between(10, 30)
-    """Decibels of the whole clip's RMS over the noise's."""
+    """The RMS level of the whole clip above that of the noise, in decibels."""
     colour: Weights[Colour] = {"white": 1}  # noqa: RUF012
-    """One colour, a list or a mapping to weights: violet, blue, white, pink, brown or varied."""
+    """The colour of the noise: violet, blue, white, pink, brown or varied. Give one, a list, or a mapping from
+    colour to weight."""
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         return {
@@ -135,9 +136,9 @@ class RecordedNoise(FromBank):
 
     role = "backgrounds"
     bank: BankOrPath
-    """The bank's name under `banks`. In plain Python, a folder or a file."""
+    """The name of a bank under `banks`. Outside a recipe, give a folder or a file."""
     snr: Snr = between(5, 25)
-    """Decibels of the whole clip's RMS over the noise's."""
+    """The RMS level of the whole clip above that of the noise, in decibels."""
 
     def _sources(self, context: Context, key: Key = ()) -> Weighted[Source]:
         def choose() -> Weighted[Source]:
@@ -236,7 +237,8 @@ _RIPPLES = 6
 
 
 class Microphone(FromBank, Filter):
-    """Another microphone: a measured response from `bank`, or else a drawn one with a roll-off at each end.
+    """Imitate another microphone. It uses a measured response from `bank`, or else a random frequency response that
+    falls off at both ends.
 
     Example:
         >>> tone = np.sin(2 * np.pi * 100 * np.arange(8000) / 8000)
@@ -248,11 +250,12 @@ class Microphone(FromBank, Filter):
 
     role = "rooms"
     low_cut: Frequency = octaves(20, 200)
-    """Hertz. Without `bank`, where the bass rolls off."""
+    """Without `bank`, the frequency in hertz below which the response falls off."""
     high_cut: Frequency = octaves(6000, 20_000)
-    """Hertz. Without `bank`, where the treble rolls off. Raise it for ultrasound."""
+    """Without `bank`, the frequency in hertz above which the response falls off. Raise it for ultrasound."""
     ripple: Boost = between(-4, 4)
-    """Decibels. Without `bank`, drawn for each of six bands between the two."""
+    """Without `bank`, the gain in decibels of each of six bands between `low_cut` and `high_cut`. It is drawn
+    separately for each band."""
 
     @cached_property
     def measured(self) -> Reverb:

@@ -80,14 +80,14 @@ class Filter(Transform):
 
 class _Pass(Filter):
     slope: Literal[24, 48, 72, 96] = 48
-    """Decibels per octave. The edge itself is 6 dB down."""
+    """The steepness of the filter in decibels per octave. The level at the cutoff itself is 6 dB lower."""
 
     def keeping(self, low: Hertz, high: Hertz, sample_rate: int) -> Sections:
         return butterworth((low, high), sample_rate, self.slope // 12)
 
 
 class LowPass(_Pass):
-    """Keep what is below a frequency. An event that is filtered away loses its label.
+    """Remove the frequencies above a cutoff. An event that is filtered out loses its label.
 
     Example:
         >>> tone = np.sin(2 * np.pi * 3000 * np.arange(8000) / 8000)
@@ -98,14 +98,14 @@ class LowPass(_Pass):
     """
 
     cutoff: Frequency = octaves(2000, 8000)
-    """Hertz."""
+    """The cutoff frequency in hertz."""
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         return [self.keeping(0, drawn["cutoff"], sample_rate)]
 
 
 class HighPass(_Pass):
-    """Keep what is above a frequency. An event that is filtered away loses its label.
+    """Remove the frequencies below a cutoff. An event that is filtered out loses its label.
 
     Example:
         >>> tone = np.sin(2 * np.pi * 300 * np.arange(8000) / 8000)
@@ -116,7 +116,7 @@ class HighPass(_Pass):
     """
 
     cutoff: Frequency = octaves(20, 400)
-    """Hertz."""
+    """The cutoff frequency in hertz."""
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         return [self.keeping(drawn["cutoff"], math.inf, sample_rate)]
@@ -124,9 +124,9 @@ class HighPass(_Pass):
 
 class _Band(_Pass):
     low: Frequency
-    """Hertz."""
+    """The lower edge of the band in hertz."""
     high: Frequency
-    """Hertz."""
+    """The upper edge of the band in hertz."""
 
     @model_validator(mode="after")
     def _is_never_empty(self) -> Self:
@@ -169,9 +169,9 @@ class BandStop(_Band):
 class _ToneControl(Filter):
     shape: ClassVar[Shape]
     db: Boost = between(-12, 12)
-    """Decibels of boost or cut."""
+    """The gain in decibels. A negative value lowers the level."""
     q: Annotated[Distribution, Within(0.1, 20)] = fixed(0.707)
-    """Higher is narrower or steeper."""
+    """The quality factor. A higher value makes a peak narrower, or a shelf steeper."""
 
     def branches(self, drawn: Drawn, sample_rate: int) -> list[Sections]:
         return [tone_control(self.shape, drawn["frequency"], sample_rate, drawn["q"], drawn["db"])]
@@ -190,7 +190,7 @@ class LowShelf(_ToneControl):
 
     shape = "low_shelf"
     frequency: Frequency = octaves(50, 1000)
-    """Hertz, where half the decibels apply."""
+    """The frequency in hertz at which half of the gain applies."""
 
 
 class HighShelf(_ToneControl):
@@ -206,7 +206,7 @@ class HighShelf(_ToneControl):
 
     shape = "high_shelf"
     frequency: Frequency = octaves(1000, 7000)
-    """Hertz, where half the decibels apply."""
+    """The frequency in hertz at which half of the gain applies."""
 
 
 class Peak(_ToneControl):
@@ -222,11 +222,11 @@ class Peak(_ToneControl):
 
     shape = "peak"
     frequency: Frequency = octaves(100, 7000)
-    """Hertz."""
+    """The centre frequency in hertz."""
 
 
 class Equalizer(Filter):
-    """Boost or cut each of several bands by a draw of its own.
+    """Give each of several frequency bands its own random gain.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -236,11 +236,12 @@ class Equalizer(Filter):
     """
 
     db: Boost = between(-6, 6)
-    """Decibels, drawn for each band."""
+    """The gain in decibels, drawn separately for each band."""
     bands: Annotated[int, Field(ge=1, le=31)] = 7
-    """How many, of equal width in octaves."""
+    """The number of bands. They are equally wide in octaves."""
     span: BandSetting | None = None
-    """Hertz, as `[low, high]`. By default the seven octaves below Nyquist."""
+    """The range that the bands cover, as `[low, high]` in hertz. By default, the seven octaves below half the
+    sample rate."""
 
     def draw(self, rng: np.random.Generator, context: Context) -> Drawn:
         return {"db": [self.db.draw(rng) for _ in range(self.bands)]}

@@ -15,7 +15,7 @@ from synthkit.plan import Drawn
 
 
 class Gain(Transform):
-    """Change the level. In a recipe, a clip that would then clip is scaled back.
+    """Change the level. In a recipe, a clip that would then exceed full scale is scaled down again.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -25,7 +25,7 @@ class Gain(Transform):
     """
 
     db: Annotated[Distribution, Within(-120, 120)] = between(-12, 12)
-    """Decibels."""
+    """The gain in decibels."""
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
         return scaled(clip, to_gain(drawn["db"]))
@@ -44,7 +44,7 @@ class _LevelDependent(Transform):
 
 
 class Compress(_LevelDependent):
-    """Dynamic range compression that looks ahead, so it adds no delay. Stems take the mix's gain curve.
+    """Compress the dynamic range, without adding a delay. The stems get the same changes of gain as the mix.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -54,13 +54,14 @@ class Compress(_LevelDependent):
     """
 
     threshold: Annotated[Distribution, Within(-120, 0)] = between(-30, -10)
-    """Decibels from the clip's loudest moment, so that the step does the same at any overall level."""
+    """The level above which compression begins, in decibels relative to the clip's loudest moment. So the effect
+    does not depend on the overall level."""
     ratio: Annotated[Distribution, Within(1, 1000)] = between(2, 6)
-    """Decibels in for each decibel out, above the threshold."""
+    """The compression ratio above the threshold: decibels in for each decibel out."""
     attack: Annotated[Distribution, Within(0.0001, 10)] = fixed(0.005)
-    """Seconds: the time constant with which the gain falls ahead of a sound."""
+    """The time constant, in seconds, with which the gain falls before a loud sound."""
     release: Annotated[Distribution, Within(0.0001, 10)] = fixed(0.1)
-    """Seconds: the time constant with which the gain recovers."""
+    """The time constant, in seconds, with which the gain recovers."""
 
     def _changed(self, clip: Clip, drawn: Drawn) -> Clip:
         gains = compressor_gains(clip.audio, clip.sample_rate, **drawn)
@@ -71,7 +72,8 @@ class Compress(_LevelDependent):
 
 
 class Clipping(_LevelDependent):
-    """Overload. It is not linear, so stems stay as they were, and a residual stem holds the distortion.
+    """Distort the audio like an overloaded recorder. The stems are not changed, and a `residual` stem holds the
+    distortion.
 
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
@@ -81,9 +83,9 @@ class Clipping(_LevelDependent):
     """
 
     level: Annotated[Distribution, Within(-60, 0)] = between(-12, 0)
-    """Decibels from the clip's peak at which the waveform is cut."""
+    """The level at which the waveform is cut, in decibels relative to the clip's peak."""
     soft: bool = False
-    """Bend the waveform towards that level along a tanh."""
+    """Whether to limit the waveform smoothly, with a tanh curve, instead of cutting it."""
 
     def _changed(self, clip: Clip, drawn: Drawn) -> Clip:
         ceiling = np.float32(peak(clip.audio) * to_gain(drawn["level"]))

@@ -91,7 +91,7 @@ class TimeStretch(Warping):
     """
 
     factor: Stretch = between(0.8, 1.25)
-    """Above 1 is longer."""
+    """The factor by which the length changes. A value above 1 makes the sound longer."""
 
     def stretch_and_ratio(self, drawn: Drawn) -> tuple[float, float]:
         return drawn["factor"], 1.0
@@ -101,7 +101,7 @@ Semitones = Annotated[Distribution, Within(-36, 36)]
 
 
 class PitchShift(Warping):
-    """Change the pitch and keep the length. An event shifted past Nyquist loses its label.
+    """Change the pitch and keep the length. An event that moves above half the sample rate loses its label.
 
     Example:
         >>> tone = np.sin(2 * np.pi * 500 * np.arange(8000) / 8000)
@@ -112,7 +112,7 @@ class PitchShift(Warping):
     """
 
     semitones: Semitones = between(-2, 2)
-    """Above 0 is higher."""
+    """The pitch shift in semitones. A positive value raises the pitch."""
 
     def stretch_and_ratio(self, drawn: Drawn) -> tuple[float, float]:
         return 1.0, pitch_ratio(drawn["semitones"])
@@ -129,7 +129,7 @@ class Speed(Warping):
     """
 
     factor: Stretch = between(0.9, 1.1)
-    """Above 1 is faster, so shorter and higher."""
+    """The playback speed. A value above 1 makes the sound shorter and higher."""
 
     def stretch_and_ratio(self, drawn: Drawn) -> tuple[float, float]:
         return 1 / drawn["factor"], drawn["factor"]

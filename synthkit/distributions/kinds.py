@@ -46,7 +46,7 @@ class Integers(Distribution):
 
 
 class LogUniform(Distribution):
-    """From low to high, with every octave equally likely.
+    """Any value from low to high, such that every octave is equally likely.
 
     Example:
         >>> sk.distributions.LogUniform(loguniform=(100, 400)).at(0.5)
@@ -71,9 +71,9 @@ class LogUniform(Distribution):
 
 class Bounds(Settings):
     min: float | None = None
-    """Truncates the distribution below. By default the setting's own limit."""
+    """The lowest value that can be drawn. By default, the setting's own limit."""
     max: float | None = None
-    """Truncates the distribution above. By default the setting's own limit."""
+    """The highest value that can be drawn. By default, the setting's own limit."""
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -93,7 +93,7 @@ class Bounds(Settings):
 
 class NormalShape(Bounds):
     mean: float
-    """The centre."""
+    """The mean before truncation."""
     std: Positive
     """The standard deviation before truncation."""
 
@@ -109,7 +109,7 @@ class NormalShape(Bounds):
 
 
 class Normal(Distribution):
-    """A bell curve, truncated at `min` and `max` or else at the setting's own limits.
+    """A normal distribution. It is truncated at `min` and `max`, or else at the setting's own limits.
 
     Example:
         >>> sk.distributions.Normal(normal={"mean": 5, "std": 2, "min": 0, "max": 10}).at(0.5)
@@ -142,7 +142,7 @@ class Normal(Distribution):
 
 
 class Beta(Distribution):
-    """From 0 to 1, shaped by `[a, b]`.
+    """A value from 0 to 1, from a beta distribution with the parameters `[a, b]`.
 
     Example:
         >>> sk.distributions.Beta(beta=(2, 2)).at(0.5)
@@ -237,7 +237,7 @@ class PoissonShape(Bounds):
 
 
 class Poisson(_Discrete):
-    """A count of things that happen independently, truncated at `min` and `max`.
+    """A whole number from a Poisson distribution, truncated at `min` and `max`.
 
     Example:
         >>> sk.distributions.Poisson(poisson={"mean": 3, "min": 1, "max": 8}).support

@@ -17,7 +17,7 @@ def _folder_or_name(value: Any) -> Any:
 
 
 class EncoderSettings(Settings):
-    """A pretrained encoder, from one of `transformers`, `onnx` and `file`."""
+    """A pretrained encoder. Give one of `transformers`, `onnx` and `file`."""
 
     transformers: Annotated[str, Field(min_length=1), BeforeValidator(_folder_or_name)] | None = None
     """An audio or image model: its name on the Hugging Face Hub, or its folder."""
@@ -30,9 +30,10 @@ class EncoderSettings(Settings):
     output: Name | None = None
     """The ONNX output that holds the embeddings. Default: the only one."""
     file: PathSetting | None = None
-    """A Python file, which is run."""
+    """A Python file that defines your own encoder. It is run when the model is built."""
     name: Name | None = None
-    """A function or a `torch.nn.Module` in it, from (batch, samples) to (batch, frames, width) or (batch, width)."""
+    """The name of a function or a `torch.nn.Module` in `file`. It takes (batch, samples), and returns (batch,
+    frames, width) or (batch, width)."""
     sample_rate: int | None = Field(default=None, ge=1000, le=1_000_000)
     """The rate in Hz that an ONNX file or your own encoder was trained with."""
     window: float | None = Field(default=None, ge=0.001, le=600)
@@ -40,13 +41,16 @@ class EncoderSettings(Settings):
     hop: float | None = Field(default=None, ge=0.0001, le=600)
     """Seconds from one embedding to the next. Default: measured, or a quarter of a window that gives one vector."""
     join: bool = False
-    """Whether the embeddings are joined to the CRNN's convolutions. If false, they replace them."""
+    """Whether the embeddings are concatenated with the output of the CRNN's convolutions. If it is false, they
+    replace that output."""
     learning_rate: float = Field(default=0, ge=0, le=1)
-    """The encoder's own peak rate, such as 0.00003. With 0, it is frozen."""
+    """The highest learning rate of the encoder itself, such as 0.00003. With 0, the encoder is frozen."""
     cache: bool = True
-    """Whether a frozen encoder embeds a fixed set of clips once. If false, every step embeds new clips."""
+    """Whether a frozen encoder computes the embeddings of a fixed set of clips only once. If it is false, every
+    step uses new clips."""
     clips: int | None = Field(default=None, ge=1, le=100_000_000)
-    """The size of that set, in whole passes over each source. Default: that of the largest source, or 500."""
+    """The number of clips in that fixed set, taken in whole passes over each source. By default, the size of the
+    largest source, but at least 500."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -27,67 +27,68 @@ class BatchStep(Settings):
 
 
 class BatchMixupSettings(BatchStep):
-    """Blend each item, and its targets, with another that has the same kind of labels."""
+    """Mix each item of the batch, and its targets, with another item that has the same kind of labels."""
 
     p: Probability = 0.5
     """The probability, from 0 to 1, that an item of the batch is changed."""
     weight: Share = as_distribution({"beta": [0.2, 0.2]})
-    """The item's own weight, from 0 to 1; its partner has the rest."""
+    """The weight of the item itself, from 0 to 1. The other item gets 1 minus this."""
 
 
 class FrameShiftSettings(BatchStep):
-    """Rotate each item and its targets in time, by whole target frames."""
+    """Shift each item and its targets in time, by whole target frames. What leaves one end comes back at the other."""
 
     shift: Annotated[Distribution, Within(-1, 1)] = as_distribution((-0.5, 0.5))
-    """How far, as a share of the item's length from -1 to 1; positive is later."""
+    """The shift, as a share of the item's length from -1 to 1. A positive value moves the sound later."""
 
 
 class BandWarpSettings(BatchStep):
-    """Move the two ends of the frequency axis, and all between them in proportion. Targets stay."""
+    """Shift and stretch the frequency axis by moving its two ends. The targets are not changed."""
 
     bottom: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.05, 0.05))
-    """How far above itself the lowest band is read from, as a share of the bands from -0.4 to 0.4."""
+    """The lowest band takes its value from this much higher, as a share of all the bands from -0.4 to 0.4."""
     top: Annotated[Distribution, Within(-0.4, 0.4)] = as_distribution((-0.1, 0.1))
-    """The same for the highest band, as a share of the bands."""
+    """The highest band takes its value from this much higher, as a share of all the bands."""
 
 
 class SpecAugmentSettings(BatchStep):
-    """Replace runs of bands and of frames by the item's mean (Park et al., 2019). Targets stay."""
+    """Replace ranges of bands and of frames with the item's mean (Park et al., 2019). The targets are not changed."""
 
     band_masks: Annotated[Distribution, Within(0, 64, whole_numbers=True)] = as_distribution(2)
-    """How many runs of bands are masked."""
+    """The number of frequency masks."""
     band_width: Share = as_distribution((0, 0.15))
-    """The width of each, as a share of the bands from 0 to 1."""
+    """The width of each frequency mask, as a share of all the bands."""
     time_masks: Annotated[Distribution, Within(0, 64, whole_numbers=True)] = as_distribution(2)
-    """How many runs of frames are masked."""
+    """The number of time masks."""
     time_width: Share = as_distribution((0, 0.02))
-    """The length of each, as a share of the item's length from 0 to 1."""
+    """The length of each time mask, as a share of the item's length."""
 
 
 class FilterAugmentSettings(BatchStep):
-    """Give each item a random frequency response (Nam et al., 2022). Targets stay."""
+    """Give each item a random frequency response (Nam et al., 2022). The targets are not changed."""
 
     bands: Annotated[Distribution, Within(1, 64, whole_numbers=True)] = as_distribution({"integers": [3, 6]})
     """How many ranges the frequency axis is cut into."""
     gain: Annotated[Distribution, Within(-60, 60)] = as_distribution((-6, 6))
     """The gain of each range, or at each edge, in dB."""
     shape: Literal["linear", "step"] = "linear"
-    """Whether the gain slopes from edge to edge, or is flat within each range."""
+    """Whether the gain changes linearly across each range, or is constant within it."""
 
 
 class BatchSteps(Settings):
-    """Augmentations of each batch of features. Those given run in this order; `{}` takes the defaults."""
+    """Augmentations of each batch of features. They run in the order of this table. Give `{}` to use one with its
+    defaults."""
 
     mixup: BatchMixupSettings | None = None
-    """Blend items and their targets."""
+    """Mix items and their targets."""
     frame_shift: FrameShiftSettings | None = None
-    """Rotate items and their targets in time."""
+    """Shift items and their targets in time."""
     band_warp: BandWarpSettings | None = None
     """Shift and stretch the frequency axis."""
     filter_augment: FilterAugmentSettings | None = None
     """Apply a random frequency response."""
     spec_augment: SpecAugmentSettings | None = None
-    """Mask runs of bands and of frames."""
+    """Mask ranges of bands and of frames."""
 
 
 Tasks = Literal["events", "scenes", "both"]
@@ -130,45 +131,50 @@ FrontendName = Annotated[
 
 
 class FeatureSettings(Changes):
-    """What the model sees of the audio."""
+    """The features that are computed from the audio as the model's input. The defaults are those of the `crnn`
+    preset."""
 
     kind: FrontendName = "logmel"
     """Log-mel, causal log-mel, PCEN, cepstral coefficients, constant-Q, or the name of another front end."""
     sample_rate: int | None = Field(default=None, ge=1000, le=1_000_000)
-    """Hz. Default: the recipe's rate, lowered to the preset's unless it is above 96 kHz."""
+    """The sample rate in hertz at which features are computed. By default, the recipe's rate, lowered to the
+    preset's unless it is above 96 kHz."""
     bands: int = Field(default=128, ge=1, le=512)
-    """Frequency bands. If it is left out, fewer where the window cannot fill so many from `low` to `high`."""
+    """The number of frequency bands. If you leave this out, fewer are used when the window is too short to resolve
+    so many."""
     window: float = Field(default=0.046, gt=0, le=1)
-    """Seconds in each Hann window."""
+    """The length of the Hann window in seconds."""
     hop: float = Field(default=0.02, ge=0.0001, le=1)
-    """Seconds between feature frames."""
+    """The time between feature frames in seconds."""
     low: float = Field(default=0, ge=0)
-    """Hz at which the lowest band starts. For constant-Q it is its centre, and 0 stands for C1."""
+    """The frequency in hertz at which the lowest band starts. For constant-Q it is the centre of that band, and 0
+    stands for the note C1."""
     high: float | None = Field(default=None, gt=0)
-    """Hz at which the highest band ends. Default: half the sample rate."""
+    """The frequency in hertz at which the highest band ends. By default, half the sample rate."""
     bands_per_octave: int = Field(default=12, ge=1, le=192)
     """How many constant-Q bands an octave has."""
     coefficients: int = Field(default=20, ge=1, le=512)
     """How many MFCCs are kept."""
     smoothing: int = Field(default=0, ge=0, le=1000)
-    """Frames. Above 0, a copy of the features averaged over this many is a further input channel."""
+    """A number of frames. If it is above 0, the model gets a second input channel, with the features averaged over
+    that many."""
 
 
 class ConvSettings(Settings):
     """One block: convolution, max pooling, batch norm and ReLU. Pairs are [bands, frames]."""
 
     filters: Width
-    """Output channels."""
+    """The number of output channels."""
     kernel: tuple[Small, Small] = (3, 3)
     """The size of a filter."""
     stride: tuple[Small, Small] = (1, 1)
-    """The step of a filter, which is a cheaper way to shrink the input than pooling."""
+    """The stride of the convolution. It shrinks the input with less computation than pooling does."""
     pool: tuple[Small, Small] = (1, 1)
     """The size of the max pooling."""
 
 
 class NetworkSettings(Changes):
-    """The CRNN."""
+    """The convolutional recurrent network (CRNN). The defaults are those of the `crnn` preset."""
 
     blocks: list[ConvSettings] = Field(
         default=[
@@ -185,20 +191,19 @@ class NetworkSettings(Changes):
     block_dropout: Dropout = 0.0
     """The dropout after each block."""
     bands: Literal["flatten", "max"] = "max"
-    """What becomes of the bands left after the blocks: kept side by side, or reduced to their maximum.
-
-    The maximum forgets where it was, so each band's height is then a further input channel.
-    """
+    """What happens to the frequency bands that remain after the blocks. `flatten` keeps them all, and `max` takes
+    their maximum. The maximum loses the frequency, so with `max` each band's position is added as an input channel."""
     recurrent: Literal["gru", "lstm"] = "lstm"
-    """The kind of recurrent layer. On a CPU, an LSTM is the faster."""
+    """The kind of recurrent layer. On a CPU, an LSTM is faster."""
     layers: int = Field(default=1, ge=0, le=16)
-    """Recurrent layers."""
+    """The number of recurrent layers."""
     units: Width = 96
-    """Units in each recurrent layer and direction."""
+    """The number of units in each recurrent layer and direction."""
     bidirectional: bool = True
     """Whether the recurrent layers also run backwards."""
     lookahead: int | None = Field(default=None, ge=0, le=100)
-    """Output frames. If given, the network is causal: it scores a frame once it has so many more."""
+    """A number of output frames. If you give it, the network is causal, and sees only this far past the frame that
+    it scores."""
     dense: list[Width] = Field(default=[], max_length=16)
     """The widths of dense layers before the output layer."""
     dropout: Dropout = 0.0
@@ -306,23 +311,27 @@ class ModuleSettings(Settings):
 
 
 class TuneSettings(Settings):
-    """What each class's post-processing is chosen for."""
+    """How the post-processing of each class, such as its threshold, is chosen."""
 
     f1: Literal["segment", "event", "intersection"] = "segment"
-    """The kind of F1 to raise."""
+    """The kind of F1 score to maximise."""
     false_alarms_per_hour: float | None = Field(default=None, gt=0)
-    """If given, recall is raised instead, within this many false alarms an hour for each class."""
+    """If you give this, recall is maximised instead of F1, with at most this many false alarms an hour for each
+    class."""
     method: Literal["threshold", "boxes"] | None = None
-    """Thresholds on frames, or sound event bounding boxes. By default, whichever scores higher; but
-    thresholds, if the median event has under 8 frames."""
+    """Whether events come from a threshold on frames, or from sound event bounding boxes. If the median event is
+    shorter than 8 frames, the default is always `threshold`. By default, the one that scores higher."""
     min_threshold: float | None = Field(default=None, ge=0, le=0.95)
-    """No lower threshold is chosen for F1. By default 0; after cross-validation, 0.5 or what unlabelled audio shows."""
+    """The lowest threshold that may be chosen for F1. By default, 0; after cross-validation, 0.5 or a value
+    estimated from the unlabelled audio."""
     collar: float | None = Field(default=None, gt=0)
-    """Seconds, for collar F1. By default a third of the median event, from one frame up to 0.2."""
+    """The tolerance in seconds for `f1: event`. By default, a third of the median event's length, but at least one
+    frame and at most 0.2."""
     segment: float | None = Field(default=None, ge=0.001)
     """The length of a segment for segment F1, in seconds. By default 1, or 0.1 for the preset `seld`."""
     max_delay: float | None = Field(default=None, ge=0)
-    """Seconds for which post-processing may hold an onset back; it rules out boxes. Default: the preset's."""
+    """The longest time in seconds by which post-processing may delay an onset. Boxes cannot be used with it. By
+    default, the preset's."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -332,14 +341,14 @@ class TuneSettings(Settings):
 
 
 class UnlabelledSettings(Settings):
-    """Audio from the same places, in which targets may sound. It gives backgrounds and hard negatives."""
+    """Unlabelled audio from the same places, which may hold targets. It provides backgrounds and hard negatives."""
 
     audio: PathSetting
-    """A folder of recordings. Files that cannot be read, or that a bank has too, are left out."""
+    """A folder of recordings. Files that cannot be read, or that are also in a bank, are left out."""
     set_aside: float = Field(default=0.5, gt=0, lt=1)
-    """Audio to which the first models give a higher score than this is set aside, since it may hold a target."""
+    """Audio is not used if the first models give it a higher score than this, because it may hold a target."""
     hours: float = Field(default=2, gt=0)
-    """Files are taken from all over the folder until they last this long."""
+    """How many hours of audio to use. The files are chosen from all over the folder."""
 
 
 class TrainSettings(Settings):
@@ -354,66 +363,76 @@ class TrainSettings(Settings):
     module: ModuleSettings | None = None
     """An encoder of your own, in place of the CRNN."""
     encoder: EncoderSettings | None = None
-    """A pretrained encoder, under the recurrent and dense layers of `network`."""
+    """A pretrained encoder, whose output goes to the recurrent and dense layers of `network`."""
     tasks: Tasks | None = None
     """Whether to learn events, scenes or both. Default: the preset's."""
     start_from: PathSetting | None = None
-    """An earlier model, whose features, network and weights are taken. The classes may differ."""
+    """An earlier model to continue from. Its features, network and weights are used, and its classes may differ."""
     steps: int = Field(default=1500, ge=1, le=100_000_000)
-    """Optimiser steps."""
+    """The number of optimiser steps."""
     seed: int = 0
-    """Another seed gives other first weights, order and batch augmentations, from the same clips."""
+    """The random seed of the training. It changes the initial weights, the order and the batch augmentations, but
+    not the clips."""
     batch_size: int = Field(default=16, ge=1, le=4096)
-    """Clips in a step, on each device."""
+    """The number of clips in a step, on each device."""
     optimiser: OptimiserName | None = None
     """AdamW, or Muon for the encoder's weight matrices and AdamW for the rest. Default: the preset's."""
     learning_rate: float | None = Field(default=None, gt=0, le=1)
-    """The peak rate, reached after 5% of the steps and then lowered to 0. Default: the preset's."""
+    """The highest learning rate. It is reached after 5% of the steps, and then falls to 0. By default, the
+    preset's."""
     weight_decay: float = Field(default=0.1, ge=0, le=1)
     """The decay of weight matrices, as in AdamW."""
     averaging: float = Field(default=0.999, ge=0, lt=1)
-    """The decay per step of the moving average of the weights, which is the teacher and the saved model."""
+    """The decay per step of the moving average of the weights. This average is the saved model, and the teacher in
+    mean-teacher training."""
     augment: BatchSteps | None = None
     """Augmentations of each batch of features; `{}` is none. Default: the preset's.
 
     `crnn` adds `band_warp` if every pool of labelled events shifts pitch by ±2 semitones or more.
     """
     fresh: bool = True
-    """Whether each pass draws new clips. If false, the train split's own clips are repeated."""
+    """Whether each epoch draws new clips. If it is false, the same clips are repeated."""
     supervision: dict[Supervision, Annotated[float, Field(gt=0, le=1)]] = Field(default={"strong": 1.0})
     """The shares of the synthetic train clips that keep `strong` labels, only `weak` ones, or `none`."""
     pooling: Literal["attention", "linear_softmax"] = "attention"
-    """How frames are pooled to meet a weak label."""
+    """How the scores of the frames are combined into a clip's score, for weak labels."""
     mean_teacher: float = Field(default=2.0, ge=0)
-    """The weight that the consistency loss rises to if any audio is unlabelled; 0 leaves such audio out."""
+    """The final weight of the consistency loss, which is used if any audio has no labels. With 0, such audio is
+    left out."""
     scene_weight: float = Field(default=0.05, gt=0)
-    """The weight of the scene loss beside the event loss, when both are learnt."""
+    """The weight of the scene loss relative to the event loss, when the model learns both."""
     tune: TuneSettings = TuneSettings()
-    """How scores become events; chosen on the validate split."""
+    """How frame scores become events. This is tuned on the `validate` split."""
     folds: int = Field(default=0, ge=0, le=20)
-    """Folds of the `recordings` that come from a bank. One first model for each chooses the checkpoint and the
-    thresholds, and the final model trains on everything. Real `validate` recordings take their place."""
+    """The number of cross-validation folds of the `recordings` that come from a bank. A short training for each
+    fold gives a "first model", which is used to choose the checkpoint and the thresholds. The final model then
+    trains on everything. Real `validate` recordings are used instead, if there are any."""
     unlabelled: UnlabelledSettings | None = None
-    """Audio that gives negatives to the final model, after first models have set aside what may be targets."""
+    """Unlabelled audio that provides negative examples for the final model. The first models (see `folds`) remove
+    the parts that may hold targets."""
     first_steps: int | None = Field(default=None, ge=1, le=100_000_000)
-    """Optimiser steps of each first model. Default: a third of `steps`."""
+    """The number of optimiser steps of each first model. By default, a third of `steps`."""
     review: OneOrMore[PathSetting] = ()
-    """Folders of `synthkit review`. Their confirmed and rejected sounds join the training."""
+    """Folders that `synthkit review` wrote. The sounds that were confirmed or rejected there are added to the
+    training."""
     round_steps: int = Field(default=400, ge=1, le=100_000_000)
-    """The most optimiser steps if both `review` and `start_from` are given. Such a round trains no first models,
-    and by default has a third of the preset's learning rate."""
+    """The largest number of optimiser steps when both `review` and `start_from` are given. Such a round trains no
+    first models, and uses a third of the preset's learning rate unless you give one."""
     check_every: int | None = Field(default=None, ge=1)
-    """Steps between validations and checkpoints. Default: an eighth of the steps, from 50 to 1,000."""
+    """The number of steps between validations and checkpoints. By default, an eighth of the steps, but from 50 to
+    1,000."""
     patience: int = Field(default=6, ge=0)
     """Training stops after this many validations without a better score; 0 never stops early."""
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where to train; `auto` takes CUDA if there is any."""
+    """Where to train. `auto` uses CUDA if it is available."""
     devices: int = Field(default=1, ge=1, le=64)
-    """GPUs, or CPU processes, that train together by DDP."""
+    """The number of GPUs, or of CPU processes, that train together with DDP."""
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"] = "auto"
-    """`auto` is mixed on CUDA and on CPUs with bfloat16 instructions, and 32 bits elsewhere."""
+    """The floating-point precision. `auto` uses mixed precision on CUDA and on CPUs with bfloat16 instructions, and
+    32 bits elsewhere."""
     workers: int | None = Field(default=None, ge=0, le=256)
-    """Processes that make clips, for each device. Default: half its cores on a CPU, all but one on CUDA."""
+    """The number of processes that make clips for each device. By default, half of its cores on a CPU, and all but
+    one on CUDA."""
 
     @property
     def is_round(self) -> bool:
