@@ -98,7 +98,7 @@ def test_packages_need_no_import_and_the_rest_needs_no_torch():
                 print(error)
     """
     done = subprocess.run([sys.executable, "-c", dedent(program)], capture_output=True, text=True)
-    assert done.stdout.count("install the `train` extra") == 2, done.stderr
+    assert done.stdout.count("needs the `train` extra") == 2, done.stderr
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,9 @@ from synthkit.augment.stems import each_stem, with_residual
 from synthkit.augment.timeline import rescaled
 from synthkit.clip import Audio, Clip, Stem
 from synthkit.distributions import Distribution, Within, between
-from synthkit.dsp.stretch import pitch_ratio, require_spectral, spectral_warp, warp
+from synthkit.dsp.stretch import pitch_ratio, spectral_warp, warp
 from synthkit.plan import Drawn, Seconds
+from synthkit.runtime.extras import require_extra
 
 _MOST = 16
 
@@ -36,7 +37,7 @@ class Warping(Transform):
     @model_validator(mode="after")
     def _has_its_library(self) -> Self:
         if self.method == "spectral":
-            require_spectral()
+            require_extra("spectral", "python_stretch", "`method: spectral`")
         return self
 
     @abstractmethod

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
 from statistics import fmean
@@ -22,6 +21,7 @@ from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.audio import encoded_audio
 from synthkit.plan import Plan
 from synthkit.recipe import Recipe, RecipeLike, load_recipe
+from synthkit.runtime.extras import require_extra
 from synthkit.runtime.files import checked_path, sizes_of
 from synthkit.runtime.output import explaining_a_full_disk
 from synthkit.runtime.progress import progress_bar
@@ -226,8 +226,8 @@ def refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None = None, overwr
         if per_tar and clips > MOST_TARS * per_tar:
             cause = f"a dataset may have at most {MOST_TARS:,} tars; raise it"
             raise SettingError(("output", "clips_per_tar"), cause)
-    if recipe.output.parquet and not find_spec("pyarrow"):
-        raise SynthkitError("`output.parquet` needs an extra: pip install 'synthkit-sed[parquet]'")
+    if recipe.output.parquet:
+        require_extra("parquet", "pyarrow", "`output.parquet`")
 
 
 def _refuse_too_little_space(folder: Path, splits: Mapping[str, Soundscapes]) -> None:

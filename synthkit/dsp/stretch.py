@@ -438,13 +438,6 @@ _BLOCK: Seconds = 0.06
 """Half the library's preset, whose blocks smear the edges of a sound well past its label."""
 
 
-def require_spectral() -> None:
-    from importlib.util import find_spec
-
-    if find_spec("python_stretch") is None:
-        raise SynthkitError("`method: spectral` needs an extra: pip install 'synthkit-sed[spectral]'")
-
-
 def spectral_warp(audio: Audio, sample_rate: int, samples: int, ratio: float) -> Audio:
     """Audio at a new length in samples, with its frequencies multiplied by `ratio`."""
     from python_stretch import Signalsmith

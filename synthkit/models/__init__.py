@@ -1,21 +1,10 @@
 """Detectors: front ends, networks, post-processing, inference and export. They need the `train` extra."""
 
 # ruff: noqa: E402 - the check must come before anything imports torch
-from importlib.util import find_spec
+from synthkit.runtime.extras import require_extra
 
-from synthkit.errors import SynthkitError
-
-
-class MissingExtraError(SynthkitError, ModuleNotFoundError):
-    """Raised on importing anything that needs the `train` extra, if that is not installed."""
-
-
-if _missing := [
-    name for name in ("torch", "lightning", "safetensors", "threadpoolctl") if not find_spec(name)
-]:
-    raise MissingExtraError(
-        f"this needs {', '.join(_missing)}; install the `train` extra: pip install 'synthkit-sed[train]'"
-    )
+for _module in "torch", "lightning", "safetensors", "threadpoolctl":
+    require_extra("train", _module, "training or using a model")
 
 from synthkit.models import constant_q  # noqa: F401 - registers it
 from synthkit.models.detector import Detector, ModelConfig

@@ -1,9 +1,8 @@
-"""Errors for the parts of a model that may be the user's code, or need a library that is not installed."""
+"""Errors for the parts of a model that may be the user's code."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from traceback import extract_tb
 
 from synthkit.errors import SynthkitError
@@ -22,8 +21,3 @@ def explaining_failure(part: str) -> Iterator[None]:
         frames = (each for each in extract_tb(error.__traceback__) if not _LIBRARY_FILE.search(each.filename))
         place = next((f"{each.filename}:{each.lineno}: " for each in frames), "")
         raise SynthkitError(f"{place}{part} fails with {type(error).__name__}: {error}") from error
-
-
-def require_extra(extra: str, library: str, purpose: str) -> None:
-    if find_spec(library) is None:
-        raise SynthkitError(f"{purpose} needs the `{extra}` extra: pip install 'synthkit-sed[{extra}]'")

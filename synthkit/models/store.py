@@ -25,10 +25,11 @@ from synthkit.models.encoders.export import finished_graph
 from synthkit.models.encoders.frontend import EncoderFrontend
 from synthkit.models.encoders.loading import with_local_copy
 from synthkit.models.encoders.timing import noise
-from synthkit.models.failures import explaining_failure, require_extra
+from synthkit.models.failures import explaining_failure
 from synthkit.models.inference import probabilities
 from synthkit.models.windows import OVERLAP
 from synthkit.postprocessing import PostProcessing
+from synthkit.runtime.extras import require_extra
 from synthkit.runtime.files import checked_path, read_json, write_json, write_whole
 from synthkit.runtime.output import check_output_files
 

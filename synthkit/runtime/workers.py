@@ -13,12 +13,12 @@ from concurrent.futures import BrokenExecutor, CancelledError, Future
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
-from importlib.util import find_spec
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar
 
 from synthkit.errors import SynthkitError
+from synthkit.runtime.extras import require_extra
 from synthkit.runtime.progress import progress_bar
 
 Task = TypeVar("Task")
@@ -215,8 +215,7 @@ def on_cluster(
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
     """A Dask client, for `on_cluster`."""
-    if not find_spec("distributed"):
-        raise SynthkitError("--scheduler needs the `cluster` extra: pip install 'synthkit-sed[cluster]'")
+    require_extra("cluster", "distributed", "--scheduler")
     from distributed import Client
 
     try:

@@ -78,7 +78,7 @@ def test_run_refuses_before_it_renders(run_command, tmp_path):
     without_torch = "import sys; sys.modules['torch'] = None; from synthkit.cli import main; main()"
     command = [sys.executable, "-c", without_torch, *run_command, "-o", tmp_path / "out"]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 2 and "synthkit-sed[train]" in done.stderr and "Traceback" not in done.stderr
+    assert done.returncode == 2 and '"torch<3' in done.stderr and "Traceback" not in done.stderr
     assert not (tmp_path / "out").exists()
 
 
@@ -148,7 +148,7 @@ def test_the_function_takes_text_for_paths_and_has_written_when_it_returns(run, 
 def test_without_the_extra_a_function_says_what_to_install(call):
     program = f"import sys; sys.modules['torch'] = None; import synthkit as sk\ntry: sk.{call}\n"
     program += "except sk.SynthkitError as error: print(error)"
-    assert b"synthkit-sed[train]" in subprocess.check_output([sys.executable, "-c", program])
+    assert b'"torch<3' in subprocess.check_output([sys.executable, "-c", program])
 
 
 def test_a_tied_vote_names_no_scene():

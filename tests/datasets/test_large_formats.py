@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import sys
 
 import numpy as np
 import pyarrow.parquet
@@ -115,11 +116,11 @@ def test_parquet_lists_the_events_of_the_jams(tiny, tmp_path, monkeypatch, steps
     [
         ({"output": {"format": "flac", "bit_depth": "float"}}, "FLAC holds no floats"),
         ({"output.clips_per_tar": 4, "splits": {"v1.0": 1}}, "first dot"),
-        ({"output.parquet": True}, r"synthkit-sed\[parquet\]"),
+        ({"output.parquet": True}, 'pip install "pyarrow'),
     ],
 )
 def test_what_cannot_be_written_is_refused_first(tiny, tmp_path, monkeypatch, changes, message):
-    monkeypatch.setattr(generation, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(SynthkitError, match=message):
         generation.generate(tiny.with_overrides(changes), tmp_path / "out")
     assert not (tmp_path / "out").exists()

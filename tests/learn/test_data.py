@@ -357,4 +357,4 @@ os._exit(sys.stdout.flush() or 0)
 def test_without_torch_the_error_names_the_extra():
     program = "import sys; sys.modules['torch'] = None; import synthkit.datasets.targets, synthkit.learn"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "pip install 'synthkit-sed[train]'" in done.stderr.splitlines()[-1]
+    assert "the `train` extra, and torch is not installed. Run: pip install" in done.stderr.splitlines()[-1]

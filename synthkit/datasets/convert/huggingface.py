@@ -5,15 +5,14 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 
 import orjson
 
 from synthkit.datasets.convert.base import Conversion, filled_splits, place_audio, renamed
 from synthkit.datasets.reader import Dataset, StoredLabels
-from synthkit.errors import SynthkitError
 from synthkit.recipe.split_names import VALIDATE, VALIDATION
+from synthkit.runtime.extras import require_extra
 from synthkit.runtime.files import read_text, writing
 from synthkit.store.index import CREDIT_COLUMNS
 from synthkit.store.layout import CREDITS, read_index
@@ -25,8 +24,7 @@ _MARKDOWN = re.compile(r"[\\`*_\[\]<>|&#!~$]")
 
 
 def plan(data: Dataset, folder: Path) -> Conversion:
-    if not find_spec("pyarrow"):
-        raise SynthkitError("Hugging Face's tables need pyarrow; install the `parquet` extra, or `datasets`")
+    require_extra("parquet", "pyarrow", "converting for Hugging Face")
     splits = list(filled_splits(data))
     names = renamed("splits", (clips.split for clips in splits), partial(_split_name, data))
     job = Conversion(notes=[f"The split {old!r} is now {new!r}." for old, new in names.items() if old != new])

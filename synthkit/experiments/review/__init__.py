@@ -19,9 +19,9 @@ from synthkit.experiments.review.stand_in import answer_from, labels_for
 from synthkit.experiments.review.summary import ReviewSummary, save_thresholds, summarise
 from synthkit.formats.audio import audio_info
 from synthkit.models.detector import Detector, EncoderFactory
-from synthkit.models.failures import require_extra
 from synthkit.models.store import model_files, model_folder
 from synthkit.plan import Seconds
+from synthkit.runtime.extras import require_extra
 from synthkit.runtime.files import checked_path
 
 _LONGEST_EXAMPLE: Seconds = 60

@@ -8,7 +8,7 @@ from synthkit.errors import SynthkitError
 from synthkit.models.encoders.frontend import EncoderFrontend
 from synthkit.models.encoders.onnx_file import OnnxFile, new_session
 from synthkit.models.encoders.timing import noise
-from synthkit.models.failures import require_extra
+from synthkit.runtime.extras import require_extra
 
 _CHECKED_SECONDS = 1.37
 

@@ -11,7 +11,7 @@ from synthkit.banks.manifest import checksum
 from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError, some_of, unknown
 from synthkit.models.encoders.backbone import LOCAL_COPY, Backbone, EncoderSource, as_frames
-from synthkit.models.failures import require_extra
+from synthkit.runtime.extras import require_extra
 
 _DOMAIN = "synthkit"
 
