@@ -22,11 +22,11 @@ import time
 import tomllib
 import zipfile
 from pathlib import Path
-from urllib.parse import quote
 
 ROOT = Path(__file__).resolve().parent.parent
 NAME = "synthkit-sed"
-GIT_URL = f"git+file://localhost{quote(ROOT.as_posix())}"  # pip 23 wants a host
+WINDOWS = os.name == "nt"
+GIT_URL = ROOT.as_uri().replace("file://", "git+file://localhost")  # pip 23 wants a host
 SMALL = ("demo", "--set", "splits={train: 24, validate: 12, test: 12}", "--set", "train.steps=10")
 SHIPPED = ("py.typed", "recipes/demo.yaml", "assets_manifest/esc10.json", "docs/recipe.schema.json")
 ON_A_CLUSTER = """
@@ -48,21 +48,28 @@ class Environment:
     """A new virtual environment and working folder. Its PATH has only its own programs, and git."""
 
     def __init__(self, python, folder):
-        self.folder, programs = folder, folder / "venv" / "bin"
+        self.folder, programs = folder, folder / "venv" / ("Scripts" if WINDOWS else "bin")
         subprocess.run([python, "-m", "venv", programs.parent], check=True)
-        (programs / "git").symlink_to(shutil.which("git"))
+        git = Path(shutil.which("git"))
+        if not WINDOWS:  # the compiler lies beside it
+            (programs / "git").symlink_to(git)
+        path = os.pathsep.join(map(str, [programs, *[git.parent] * WINDOWS]))
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-        self.variables = inherited | {"PATH": str(programs), "SYNTHKIT_CACHE": str(folder / "cache")}
+        self.variables = inherited | {"PATH": path, "SYNTHKIT_CACHE": str(folder / "cache")}
 
-    def run(self, *command, status=0):
-        done = subprocess.run(command, cwd=self.folder, env=self.variables, capture_output=True, text=True)
+    def run(self, program, *arguments, status=0):
+        # Windows would look for the program on this process's PATH.
+        command = shutil.which(program, path=self.variables["PATH"]), *arguments
+        done = subprocess.run(
+            command, cwd=self.folder, env=self.variables, capture_output=True, encoding="utf-8", errors="replace"
+        )
         if done.returncode != status:
             shown = shlex.join(map(str, command))
             sys.exit(f"{done.stdout}{done.stderr}FAILED: `{shown}` exited {done.returncode}")
         return done
 
     def install(self, *requirements, constraints=("--constraint", ROOT / "constraints.txt")):
-        self.run("pip", "install", "--no-compile", *constraints, *requirements)
+        self.run("python", "-m", "pip", "install", "--no-compile", *constraints, *requirements)
 
     def generates(self):
         began = time.perf_counter()

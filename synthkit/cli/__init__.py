@@ -16,7 +16,7 @@ from synthkit.cli.recipes import check, init, preview, schema
 from synthkit.cli.review import review
 from synthkit.cli.scoring import benchmark, evaluate
 from synthkit.errors import SynthkitError
-from synthkit.runtime.workers import collect_garbage_rarely
+from synthkit.runtime.workers import collect_garbage_rarely, limit_spinning
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -77,6 +77,7 @@ def _before_any_command(
 
 def main() -> None:
     collect_garbage_rarely()
+    limit_spinning()
     # On Windows, redirected output would be in a code page that lacks most labels and file names.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")

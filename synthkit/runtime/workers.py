@@ -134,6 +134,16 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+def limit_spinning() -> None:
+    """For a process of our own, before it imports torch. Makes an idle thread sleep after about 50 microseconds.
+
+    GNU OpenMP's default is over 100 times longer. When two trainings share cores, each thread then spins
+    on the core that the thread it waits for needs.
+    """
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
+
 def _surroundings() -> tuple[int, str, dict[str, str]]:
     """What a worker inherits. joblib keeps its workers from call to call, but only while these stay the same."""
     settings = {name: value for name, value in os.environ.items() if name.startswith("SYNTHKIT_")}

@@ -25,6 +25,15 @@ def test_starting_imports_nothing_heavy(command):
     assert "synthkit" in imported and not imported & HEAVY
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does PyTorch use GNU OpenMP")
+def test_a_command_keeps_idle_threads_from_spinning(tmp_path):
+    (tmp_path / "mine.py").write_text("import torch")
+    variables = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    variables["OMP_DISPLAY_ENV"] = "verbose"
+    done = python("-m", "synthkit", "--import", "mine", "cache", cwd=tmp_path, env=variables, text=True)
+    assert "GOMP_SPINCOUNT = '2000'" in done.stderr
+
+
 def test_no_summary_of_a_command_is_cut_short():
     commands = CliRunner().invoke(app, "--help", terminal_width=78).stdout.partition("Commands:\n")[2]
     assert "generate" in commands and "..." not in commands
