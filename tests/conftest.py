@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import soundfile
 from hypothesis import settings
 
 from synthkit.runtime.registry import Registry, is_built_in
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 def pytest_configure():
     # Several workers share the cores, so an idle thread must sleep and not spin. Every child inherits this.
     os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+    # It would wait for the disk after each of the thousands of files that the tests prepare.
+    soundfile.SoundFile.flush = lambda _: None
 
 
 @pytest.hookimpl(wrapper=True)
