@@ -42,11 +42,17 @@ def _sixteen_bits(value: np.float32) -> np.int16:
     return np.int16(np.int32(min(max(np.rint(value * scale), -scale), scale - np.float32(1))))
 
 
-@kernel
 def to_pcm16(audio: Audio) -> NDArray[np.int16]:
     """Round to 16 bits, shaped (samples, channels) as in a file."""
+    round_into(pcm := np.empty(audio.size, np.int16), audio)
+    return pcm.reshape(audio.shape[::-1])
+
+
+@kernel
+def round_into(pcm: NDArray[np.int16], audio: Audio) -> None:
+    """Fill a flat array with what `to_pcm16` gives."""
     channels, samples = audio.shape
-    pcm, first, last = np.empty(samples * channels, np.int16), audio[0], audio[-1]
+    first, last = audio[0], audio[-1]
     # Only a stride that the compiler knows lets it vectorise.
     if channels == 1:
         for at in range(samples):
@@ -58,7 +64,25 @@ def to_pcm16(audio: Audio) -> NDArray[np.int16]:
         for at in range(samples):
             for channel in range(channels):
                 pcm[at * channels + channel] = _sixteen_bits(audio[channel, at])
-    return pcm.reshape(samples, channels)
+
+
+@kernel
+def from_pcm16(pcm: NDArray[np.int16]) -> Audio:
+    """The inverse of `to_pcm16`."""
+    samples, channels = pcm.shape
+    audio, flat, unit = np.empty((channels, samples), np.float32), pcm.reshape(-1), np.float32(1 / FULL_SCALE)
+    for channel in range(channels):
+        row, own = audio[channel], flat[channel:]
+        if channels == 1:
+            for at in range(samples):
+                row[at] = own[at] * unit
+        elif channels == 2:
+            for at in range(samples):
+                row[at] = own[np.uint64(2 * at)] * unit
+        else:
+            for at in range(samples):
+                row[at] = own[np.uint64(channels * at)] * unit
+    return audio
 
 
 @lru_cache(maxsize=256)

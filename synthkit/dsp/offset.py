@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio
 from synthkit.dsp.activity import FRAME_RATE, Envelope, frame_energy
 from synthkit.dsp.jit import kernel
+from synthkit.dsp.lanes import WIDTH, load, splat, total
 
 Moments = NDArray[np.float64]
 """The frames' powers, then their means. Each has a row per channel and, if there are several, one for their mix."""
@@ -68,11 +69,16 @@ def _powers_and_means(rows: Audio, hop: float) -> Moments:
     for row in range(len(rows)):
         energy = frame_energy(rows[row : row + 1], hop)
         for frame in range(len(energy)):
-            part = rows[row, int(frame * hop + 0.5) : int((frame + 1) * hop + 0.5)]
-            total = 0.0
-            for at in range(len(part)):
-                total += part[at]
-            moments[0, row, frame], moments[1, row, frame] = energy[frame] / hop, total / len(part)
+            start, channel = int(frame * hop + 0.5), rows[row]
+            end = min(int((frame + 1) * hop + 0.5), samples)
+            # Counted from the first sample, so that the mean of a constant is exactly that constant.
+            first, lanes, whole = channel[start], splat(0.0), end - (end - start) % WIDTH
+            for at in range(start, whole, WIDTH):
+                lanes = lanes + (load(channel, at) - splat(first))
+            rest = float(total(lanes))
+            for at in range(whole, end):
+                rest += channel[at] - first
+            moments[0, row, frame], moments[1, row, frame] = energy[frame] / hop, first + rest / (end - start)
     return moments
 
 

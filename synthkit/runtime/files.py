@@ -11,11 +11,10 @@ import secrets
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from itertools import groupby
+from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
 import orjson
 
 from synthkit.errors import SynthkitError
@@ -77,11 +76,12 @@ def write_json(path: Path, data: object) -> None:
 
 PARTIAL_SUFFIX = ".partial"
 
-_HOLE = 1 << 15
 _TAR_RECORD = 10240
 _END = 1024
 """Bytes that are read of each end of a file, to tell whether it is whole."""
 _written: deque[Path] = deque(maxlen=64)
+_numbers = count(secrets.randbits(32))
+"""For half-written files. Process numbers alone repeat between machines that share a folder."""
 
 
 @contextmanager
@@ -94,10 +94,8 @@ def replacing(path: Path) -> Iterator[Path]:
 @contextmanager
 def _renamed(path: Path) -> Iterator[str]:
     """In strings, since making a `Path` takes as long as writing a small file."""
-    final = os.fspath(path)
-    # Process numbers repeat between machines that share a folder.
-    writer = f"{os.getpid()}-{secrets.randbits(32)}"
-    partial = f"{final.removesuffix(path.name)}.{path.name}.{writer}{PARTIAL_SUFFIX}"
+    final, name = os.fspath(path), path.name
+    partial = f"{final.removesuffix(name)}.{name}.{os.getpid()}-{next(_numbers)}{PARTIAL_SUFFIX}"
     try:
         yield partial
         if os.access(final, os.R_OK) and filecmp.cmp(partial, final, shallow=False):
@@ -109,31 +107,10 @@ def _renamed(path: Path) -> Iterator[str]:
         raise
 
 
-class _SparseWriter(io.BufferedWriter):
-    """Seeks over blocks of zeros, which most file systems then do not store."""
-
-    def write(self, content: Any) -> int:
-        values = np.frombuffer(content, np.uint8)
-        # The last byte is always written, so that the file has its length.
-        blocks = values[: max(len(values) - 1, 0) // _HOLE * _HOLE].reshape(-1, _HOLE)
-        done = 0
-        for is_empty, run in groupby([*(blocks.max(axis=1) == 0).tolist(), False]):
-            part = values[done : done + len(list(run)) * _HOLE]
-            if is_empty:
-                self.seek(len(part), os.SEEK_CUR)
-            else:
-                super().write(part.data)
-            done += len(part)
-        return done
-
-
 @contextmanager
-def writing(path: Path, sparse: bool = False) -> Iterator[BinaryIO]:
-    """Give a file to write, which becomes `path` if the block succeeds. `sparse` suits one that is mostly zeros."""
-    with (
-        _renamed(path) as partial,
-        (_SparseWriter if sparse else io.BufferedWriter)(io.FileIO(partial, "w")) as file,
-    ):
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Give a file to write, which becomes `path` if the block succeeds."""
+    with _renamed(path) as partial, io.BufferedWriter(io.FileIO(partial, "w")) as file:
         yield file
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from synthkit.clip import Clip, table_events
-from synthkit.formats.audio import encoded_audio, write_audio
+from synthkit.formats.audio import encoded_audio, write_audio, write_stem
 from synthkit.formats.directions import direction_table
 from synthkit.formats.jams import jams_bytes
 from synthkit.formats.labels.writing import label_lines, strong_rows, tsv_row, weak_row
@@ -58,7 +58,7 @@ def write_clips(
 def write_stems(clip: Clip, folder: Path) -> list[str]:
     """Returns the names of their files."""
     for name, stem in zip(names := stem_names(clip.stems), clip.stems, strict=True):
-        write_audio(folder / name, stem.padded(clip.samples), clip.sample_rate, "float", sparse=True)
+        write_stem(folder / name, stem, clip.samples, clip.sample_rate)
     return names
 
 

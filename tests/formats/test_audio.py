@@ -6,8 +6,17 @@ import soundfile
 import soxr
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from scipy.io import wavfile
 
-from synthkit.formats.audio import UnusableAudioError, audio_info, read_span, with_channels, write_audio
+from synthkit.clip import Stem
+from synthkit.formats.audio import (
+    UnusableAudioError,
+    audio_info,
+    read_span,
+    with_channels,
+    write_audio,
+    write_stem,
+)
 from testkit.data import real_data
 
 RATE = 48000
@@ -98,14 +107,32 @@ def test_a_damaged_header_gives_audio_or_our_error(tmp_path, kind, at, junk):
         assert read_span(path, 0, 0.01, 8000, channels=1).shape == (1, 80)
 
 
-@pytest.mark.parametrize("sound", [slice(0, 0), slice(0, 9), slice(40_000, 41_000), slice(65_535, None)])
-def test_a_sparse_file_has_the_same_bytes_in_less_space(tmp_path, sound):
-    audio = np.zeros((2, 65_536), np.float32)
-    audio[:, sound] = 0.5
-    write_audio(tmp_path / "full.wav", audio, RATE, "float")
-    write_audio(tmp_path / "sparse.wav", audio, RATE, "float", sparse=True)
+@pytest.mark.parametrize(("start", "samples"), [(0, 0), (0, 9), (40_000, 1000), (65_535, 1), (65_536, 0)])
+def test_a_stem_has_the_same_bytes_as_its_padded_audio_in_less_space(tmp_path, start, samples):
+    stem = Stem("foreground", "dog", start, np.full((2, samples), 0.3, np.float32))
+    write_audio(tmp_path / "full.wav", stem.padded(65_536), RATE, "float")
+    write_stem(tmp_path / "sparse.wav", stem, 65_536, RATE)
     assert (tmp_path / "sparse.wav").read_bytes() == (tmp_path / "full.wav").read_bytes()
     assert (tmp_path / "sparse.wav").stat().st_blocks < (tmp_path / "full.wav").stat().st_blocks / 2
+
+
+@pytest.mark.parametrize("channels", [1, 2, 5])
+@pytest.mark.parametrize("depth", [16, "float"])
+def test_wav_files_are_those_of_scipy_and_read_back_the_same(tmp_path, channels, depth):
+    pcm = np.random.default_rng(0).integers(-32768, 32768, (1001, channels), np.int16)
+    audio = np.ascontiguousarray(pcm.T / np.float32(32768))
+    write_audio(tmp_path / "ours.wav", audio, RATE, depth)
+    wavfile.write(tmp_path / "theirs.wav", RATE, pcm if depth == 16 else audio.T)
+    assert (tmp_path / "ours.wav").read_bytes() == (tmp_path / "theirs.wav").read_bytes()
+    assert np.array_equal(read_span(tmp_path / "ours.wav", 0, 1001 / RATE, RATE), audio)
+
+
+@pytest.mark.parametrize("depth", [16, 24, "float"])
+def test_audio_that_is_too_long_for_wav_becomes_rf64(tmp_path, monkeypatch, depth):
+    monkeypatch.setattr("synthkit.formats.audio.MOST_BYTES", 100)
+    write_audio(tmp_path / "a.wav", np.full((2, 100), 0.25, np.float32), RATE, depth)
+    assert soundfile.info(tmp_path / "a.wav").format == "RF64"
+    assert np.array_equal(soundfile.read(tmp_path / "a.wav")[0], np.full((100, 2), 0.25))
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])

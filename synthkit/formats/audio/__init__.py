@@ -18,13 +18,14 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from synthkit.clip import Audio, to_samples
+from synthkit.clip import Audio, Stem, to_samples
 from synthkit.dsp.activity import FRAME_RATE, runs
-from synthkit.dsp.mix import FULL_SCALE, to_pcm16
+from synthkit.dsp.mix import from_pcm16, to_pcm16
 from synthkit.dsp.offset import recording_offsets
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio.parts import FilePart, PartReader, WrongLengthError, first_bytes, stream_parts
 from synthkit.formats.audio.sizes import CONTAINERS, sized_parts
+from synthkit.formats.audio.wav import MOST_BYTES, write_floats, write_pcm16
 from synthkit.plan import Seconds
 from synthkit.runtime.files import let_go, writing
 
@@ -228,13 +229,10 @@ def read_frames(file: AudioFile, start: int, stop: int) -> Audio:
     first = min(start, max(file.frames - _LONGEST_OGG_PAGE, 0)) if file.subtype == "VORBIS" else start
     if file.tell() != first:
         file.seek(first)
-    # NumPy scales 16-bit samples several times faster than libsndfile does, to the same values.
+    # We scale 16-bit samples several times faster than libsndfile does, to the same values.
     as_integers = file.subtype == "PCM_16"
     frames = file.read(stop - first, dtype="int16" if as_integers else "float32", always_2d=True)
-    audio = np.ascontiguousarray(frames[start - first :].T, np.float32)
-    if as_integers:
-        audio *= np.float32(1 / FULL_SCALE)
-    return audio
+    return from_pcm16(frames) if as_integers else np.ascontiguousarray(frames[start - first :].T)
 
 
 def resampled(audio: Audio, old_rate: int, new_rate: int) -> Audio:
@@ -257,11 +255,12 @@ def with_channels(audio: Audio, channels: int) -> Audio:
         return audio
     mono = audio
     if len(audio) > 1:
-        mono = audio.mean(axis=0, keepdims=True)
+        mono = sum(audio[2:], audio[:1] + audio[1])
+        mono /= len(audio)
         energies = np.vecdot(audio, audio)
         if channels_cancel(float(np.vecdot(mono[0], mono[0])), float(energies.mean())):
-            mono = audio[None, energies.argmax()]
-    return np.repeat(mono, channels, axis=0)
+            mono = audio[None, energies.argmax()].copy()
+    return mono if channels == 1 else np.repeat(mono, channels, axis=0)
 
 
 def channels_cancel(mixed_energy: float, channel_energy: float) -> bool:
@@ -344,13 +343,19 @@ def why_unwritable(audio_format: str, sample_rate: int, channels: int) -> str | 
     return None
 
 
-def write_audio(
-    path: Path, audio: Audio, sample_rate: int, bit_depth: BitDepth = 16, sparse: bool = False
-) -> None:
+def write_audio(path: Path, audio: Audio, sample_rate: int, bit_depth: BitDepth = 16) -> None:
     """Write WAV or FLAC, by the path's ending. The bytes depend only on the audio."""
-    with writing(path, sparse) as file:
+    with writing(path) as file:
         _encode(file, audio, sample_rate, path.suffix[1:], bit_depth)
         if audio.size >= _LARGE:
+            let_go(file, path)
+
+
+def write_stem(path: Path, stem: Stem, samples: int, sample_rate: int) -> None:
+    """A float WAV of so many samples. On most file systems, the silence around the stem takes no space."""
+    with writing(path) as file:
+        write_floats(file, stem.audio, sample_rate, stem.start, samples - stem.end)
+        if stem.audio.size >= _LARGE:
             let_go(file, path)
 
 
@@ -363,22 +368,20 @@ def encoded_audio(audio: Audio, sample_rate: int, audio_format: str, bit_depth: 
 def _encode(file: BinaryIO, audio: Audio, sample_rate: int, audio_format: str, bit_depth: BitDepth) -> None:
     if cause := why_unwritable(audio_format, sample_rate, len(audio)):
         raise SynthkitError(cause)
+    is_huge = audio.size * (4 if bit_depth == "float" else bit_depth // 8) > MOST_BYTES
+    if audio_format != "flac" and bit_depth != 24 and not is_huge:
+        (write_pcm16 if bit_depth == 16 else write_floats)(file, audio, sample_rate)
+        return
     samples: NDArray[Any]
     if bit_depth == 24:
         # libsndfile takes the top 24 bits of 32.
         samples = np.clip(np.rint(audio.T * np.float32(2**23)), -(2**23), 2**23 - 1).astype(np.int32) << 8
     else:
-        samples = to_pcm16(audio) if bit_depth == 16 else np.ascontiguousarray(audio.T)
-    if audio_format == "flac" or bit_depth == 24:
-        # Through memory, since soundfile would swallow the error of a full disk.
-        encoded, container = io.BytesIO(), "FLAC" if audio_format == "flac" else "WAV"
-        level = _FLAC_LEVEL if audio_format == "flac" else None
-        soundfile.write(
-            encoded, samples, sample_rate, f"PCM_{bit_depth}", format=container, compression_level=level
-        )
-        file.write(encoded.getbuffer())
-    else:
-        # Not soundfile, which waits for the disk after each file, and stamps float files with the time.
-        from scipy.io import wavfile
-
-        wavfile.write(file, sample_rate, samples)
+        samples = to_pcm16(audio) if bit_depth == 16 else audio.T
+    container, level = (
+        ("FLAC", _FLAC_LEVEL) if audio_format == "flac" else ("RF64" if is_huge else "WAV", None)
+    )
+    # Through memory, since soundfile would swallow the error of a full disk.
+    encoded, subtype = io.BytesIO(), "FLOAT" if bit_depth == "float" else f"PCM_{bit_depth}"
+    soundfile.write(encoded, samples, sample_rate, subtype, format=container, compression_level=level)
+    file.write(encoded.getbuffer())
