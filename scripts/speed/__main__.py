@@ -15,7 +15,21 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-from speed import detect, files, generate, growth, loader, metrics, rooms, stages, startup, tools, transforms
+from speed import (
+    arrays,
+    batches,
+    detect,
+    files,
+    generate,
+    growth,
+    loader,
+    metrics,
+    rooms,
+    stages,
+    startup,
+    tools,
+    transforms,
+)
 from speed.bench import Bench, on_cores
 from speed.figures import Figure
 from speed.tables import gaps_table, group_table, rewrite
@@ -31,6 +45,8 @@ GROUPS = {
         rooms,
         detect,
         transforms,
+        arrays,
+        batches,
         metrics,
         files,
         tools,

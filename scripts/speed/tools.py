@@ -1,7 +1,8 @@
-"""Scenes from Python beside Scaper, stems in training items, and conversions for other tools."""
+"""Scenes from Python beside Scaper, stems in training items, conversions, and a benchmark for a paper."""
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from speed.bench import Bench, fresh_ranges, per_index, seconds
 from speed.figures import ANY_PEER, Figure
 from testkit.peer_tools import scaper_job, scaper_request
 
-COLUMN = "Python, a clip"
+COLUMN, WHOLE = "Python, a clip", "Python, in all"
 
 
 def builder(bench: Bench) -> Iterator[Figure]:
@@ -82,4 +83,30 @@ def convert(bench: Bench) -> Iterator[Figure]:
             yield Figure(f"Opening {clips:,} of lhotse's cuts", COLUMN, taken / clips)
 
 
-CASES = {"builder": builder, "stems": stems, "convert": convert}
+def paper(bench: Bench) -> Iterator[Figure]:
+    """The systems answer with the true events, later by a little, so that they cost nothing themselves."""
+    from synthkit.report.paper import paper_files
+
+    def late(delay: float, clip: sk.Clip) -> list[sk.Event]:
+        return [e.moved(e.onset + delay, e.offset) for e in clip.events if e.onset + delay < e.offset]
+
+    clips, snr = bench.size(32), {"key": "scenes.*.events.*.snr", "values": [0, 10, 20], "baseline": 10}
+    recipe = bench.recipe({"splits.test": clips, "benchmark": {"factors": {"snr": snr}}})
+    results = {}
+
+    def compare(count: int, out: Path) -> None:
+        systems = {f"late{number}": partial(late, number / 4) for number in range(count)}
+        results.update(sk.benchmark(recipe, out, systems=systems, jobs=1))
+
+    bench.seconds_writing(partial(compare, 1))
+    for count, systems in (1, "one system"), (3, "three systems"):
+        taken = bench.seconds_writing(partial(compare, count))
+        yield Figure(f"`benchmark` of {systems}, on {clips} clips at each of 3 SNRs", WHOLE, taken)
+    import matplotlib.figure  # noqa: F401 - its import is not timed
+
+    for figures in None, "pdf", "svg":
+        row = f"Its LaTeX tables and {figures.upper()} figures" if figures else "Its LaTeX tables"
+        yield Figure(row, WHOLE, seconds(partial(paper_files, results, figures)))
+
+
+CASES = {"builder": builder, "stems": stems, "convert": convert, "paper": paper}
