@@ -83,7 +83,8 @@ class DirectionHead(nn.Module):
     def __init__(self, bands: int, pool: int, hop: Seconds, stereo: bool) -> None:
         super().__init__()
         self.stereo, self.cell, self.spare = stereo, (_BANDS_IN_A_CELL, pool), -bands % _BANDS_IN_A_CELL
-        self.hidden = nn.Conv2d(2, _HIDDEN, self.cell, self.cell)
+        # A key also sees the cells before and after its own, since an onset is the freest of reflections.
+        self.hidden = nn.Conv2d(2, _HIDDEN, (_BANDS_IN_A_CELL, 3 * pool), self.cell, (0, pool))
         self.heights = nn.Parameter(0.3 * torch.randn((bands + self.spare) // _BANDS_IN_A_CELL, _HIDDEN))
         self.keys = nn.Linear(_HIDDEN, _KEY + 1)
         reach = math.ceil(2.5 * _SMOOTHING / hop)
