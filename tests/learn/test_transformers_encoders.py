@@ -89,6 +89,17 @@ def test_other_audio_models_get_theirs(tmp_path, family):
     torch.testing.assert_close(backbone(audio), expected, rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("family", ["wav2vec2", "ast"])
+@torch.no_grad()
+def test_an_early_layer_is_the_same_without_the_later_ones(tmp_path, monkeypatch, family):
+    monkeypatch.setitem(SMALL, "num_hidden_layers", 4)
+    (reference, extractor), audio = saved(family, tmp_path), chirp(17200)
+    backbone = detector(transformers=tmp_path, layer=1).frontend.backbone
+    expected = backbone.embeddings(reference(**extracted(extractor, audio), output_hidden_states=True))
+    torch.testing.assert_close(backbone(audio), expected, rtol=0, atol=1e-3)
+    assert len(backbone.model(**backbone.preprocess(audio), output_hidden_states=True).hidden_states) == 3
+
+
 @pytest.mark.parametrize(
     "encoder",
     [

@@ -34,15 +34,26 @@ def load(source: EncoderSource, features: FeatureSettings) -> Backbone:
     require_extra("transformers", "transformers", source.title)
     folder, revision = hub.fetch(source)
     checksum, model = hub.files_checksum(folder), hub.read_model(folder, source.title)
-    backbone: Backbone
+    backbone: Pretrained
     if model.main_input_name == "pixel_values":
         backbone = Image(model, source, read_json(folder / hub.PREPROCESSOR), features)
     else:
         extractor = _feature_extractor(folder, source)
         family = _FAMILIES.get(model.config.model_type, Extracted)
         backbone = (Waveform if hasattr(model.config, "conv_stride") else family)(model, source, extractor)
+    # Only the families with a known timing are known to be a plain stack of layers.
+    if source.layer is not None and backbone.timing:
+        _drop_later_layers(backbone.model, source.layer)
     backbone.checksum, backbone.revision = checksum, revision
     return backbone
+
+
+def _drop_later_layers(model: Any, layer: int) -> None:
+    """One more layer stays, since a model may normalise its last hidden state."""
+    for name, part in model.named_modules():
+        if isinstance(part, nn.ModuleList) and name in ("layer", "layers", "encoder.layer", "encoder.layers"):
+            del part[layer + 1 :]
+            return
 
 
 def _feature_extractor(folder: Path, source: EncoderSource) -> Any:
