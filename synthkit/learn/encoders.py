@@ -73,14 +73,14 @@ def uses_cache(model: Detector, settings: TrainSettings) -> bool:
     return bool(encoder and not encoder.fine_tuned and (not settings.encoder or settings.encoder.cache))
 
 
-def prepare_encoder(model: Detector, settings: TrainSettings, code: object) -> None:
+def prepare_encoder(model: Detector, settings: TrainSettings, code: object, bfloat16: bool) -> None:
     """Start the head, and turn on the cache or the gradients. `code` identifies the user's own encoder."""
     if _is_alone(model.config) and not settings.start_from:
         # A few clips span few directions of the embeddings. Random weights along the others would stay.
         nn.init.zeros_(model.head.weight)
     if isinstance(model.frontend, EncoderFrontend):
         if uses_cache(model, settings):
-            model.frontend.use_cache(code)
+            model.frontend.use_cache(code, bfloat16)
         elif settings.encoder and settings.encoder.learning_rate:
             model.frontend.unfreeze()
 

@@ -136,7 +136,8 @@ class TrainingSetup:
 
     def new_model(self) -> Detector:
         model = _new_model(self.recipe, self.config, self.module)
-        prepare_encoder(model, self.recipe.train, self.identity.get("train.module"))
+        bfloat16 = Hardware.choose(self.recipe.train, 1).precision == "bf16-mixed"
+        prepare_encoder(model, self.recipe.train, self.identity.get("train.module"), bfloat16)
         return model
 
 

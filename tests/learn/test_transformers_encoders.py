@@ -77,6 +77,16 @@ def test_whisper_gets_the_input_that_it_was_trained_on():
     assert re.fullmatch("[0-9a-f]{40}", model.config.encoder.revision)
 
 
+@torch.no_grad()
+def test_cached_embeddings_in_mixed_precision_are_near_those_of_detection():
+    model, audio = detector(transformers=WHISPER, window=1), chirp(16000)[None]
+    exact = model.extract_features(audio)
+    model.frontend.use_cache(None, bfloat16=True)
+    assert 0 < (model.extract_features(audio) - exact).norm() < 0.03 * exact.norm()
+    model.frontend.use_cache(None, bfloat16=False)
+    assert torch.equal(model.extract_features(audio), exact)
+
+
 @pytest.mark.parametrize("family", ["wav2vec2", "ast", "w2v-bert"])
 @torch.no_grad()
 def test_other_audio_models_get_theirs(tmp_path, family):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from synthkit import __version__
 from synthkit.banks.cache import array_path, cached_array, entry_name
+from synthkit.clip import Audio
 from synthkit.errors import SynthkitError
 from synthkit.models.encoders.backbone import Backbone, EncoderConfig, OwnEncoder
 from synthkit.models.encoders.loading import load_recorded
@@ -70,15 +71,20 @@ class EncoderFrontend(Frontend):
         self._frozen = _Frozen(partial(load_recorded, config, features, code))
         self.tuned = self._frozen.load() if config.fine_tuned else None
         self._cache_name: str | None = None
+        self._bfloat16 = False
 
     @property
     def backbone(self) -> Backbone:
         return self.tuned or self._frozen.backbone
 
-    def use_cache(self, code: object) -> None:
-        """Keep a frozen encoder's embeddings on disk, by their audio. `code` identifies the user's code."""
+    def use_cache(self, code: object, bfloat16: bool) -> None:
+        """Keep a frozen encoder's embeddings on disk, by their audio. `code` identifies the user's code.
+
+        With `bfloat16`, they are made in mixed precision if the encoder is known to bear that.
+        """
+        self._bfloat16 = bfloat16
         encoder = self.config.model_dump(exclude={"transformers", "revision", "onnx"})
-        self._cache_name = entry_name(__version__, encoder, dict(self.features), self.hop, code)
+        self._cache_name = entry_name(__version__, encoder, dict(self.features), self.hop, code, bfloat16)
 
     def unfreeze(self) -> None:
         """Let the weights learn that the embeddings depend on. DDP would wait for the others' gradients."""
@@ -129,7 +135,10 @@ class EncoderFrontend(Frontend):
         digest = hashlib.sha256(audio.contiguous().numpy(force=True).data).hexdigest()
         path = array_path("embeddings", entry_name(self._cache_name, len(audio), digest))
         rows = len(audio) * self.config.width
-        found = cached_array(
-            path, rows, lambda: self._embeddings(audio[None]).reshape(rows, -1).numpy(force=True)
-        )
+
+        def embedded() -> Audio:
+            with torch.autocast(audio.device.type, torch.bfloat16, self._bfloat16 and self.backbone.bfloat16):
+                return self._embeddings(audio[None]).reshape(rows, -1).numpy(force=True)
+
+        found = cached_array(path, rows, embedded)
         return torch.tensor(found, device=audio.device).view(len(audio), self.config.width, -1)

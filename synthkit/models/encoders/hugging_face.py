@@ -41,7 +41,9 @@ def load(source: EncoderSource, features: FeatureSettings) -> Backbone:
         extractor = _feature_extractor(folder, source)
         family = _FAMILIES.get(model.config.model_type, Extracted)
         backbone = (Waveform if hasattr(model.config, "conv_stride") else family)(model, source, extractor)
-    # Only the families with a known timing are known to be a plain stack of layers.
+    # The families with a known timing are plain stacks of transformer layers. In bfloat16 their embeddings change
+    # by about 1%, where a ResNet's change by 10%.
+    backbone.bfloat16 = bool(backbone.timing)
     if source.layer is not None and backbone.timing:
         _drop_later_layers(backbone.model, source.layer)
     backbone.checksum, backbone.revision = checksum, revision
@@ -248,7 +250,8 @@ class Image(Pretrained):
     def preprocess(self, audio: Tensor) -> dict[str, Any]:
         grey = ((self.spectrogram(audio[:, None]) - _BLACK_DB) / RANGE_DB).clamp(0, 1).flip(2)
         grey = functional.interpolate(grey, (self.side, self.side), mode="bilinear")
-        return {"pixel_values": (grey - self.mean) / self.spread}
+        pixels = (grey - self.mean) / self.spread
+        return {"pixel_values": pixels.contiguous(memory_format=torch.channels_last)}
 
     def embeddings(self, output: Any) -> Tensor:
         maps = super().embeddings(output)
