@@ -52,7 +52,7 @@ def print_trained(scores: Mapping[str, Any], training: Mapping[str, Any], folder
         ]
         if "seld" in result:
             f1, error = (result["seld"][key]["value"] for key in ("f1", "localization_error"))
-            parts.append(f"SELD F1 {_number(f1)}, localization error {_number(error)} degrees")
+            parts.append(f"SELD F1 {_number(f1)}, localisation error {_number(error)} degrees")
         if "scenes" in result:
             parts.append(f"scene accuracy {result['scenes']['accuracy']['value']:.3f}")
         print(

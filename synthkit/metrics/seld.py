@@ -166,8 +166,8 @@ def titles(section: Json) -> dict[str, str]:
     angle, share = (section["settings"][key] for key in ("angle", "relative_distance"))
     names = {
         "f1_by_angle": f"F1 within {angle:g} degrees",
-        "localization_error": "Localization error (degrees)",
-        "localization_recall": "Localization recall",
+        "localization_error": "Localisation error (degrees)",
+        "localization_recall": "Localisation recall",
     }
     with_distance = {
         "f1": f"F1 also within {share:.0%} in distance",

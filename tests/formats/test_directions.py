@@ -59,6 +59,7 @@ def test_a_table_that_is_read_is_written_the_same_but_for_its_sources_numbers(tm
     [
         "10,3,1,90,0,250\n11,3,1,90,0,250\n",
         "\ufeff11;3;1;90,0;0;250;\r\n\r\n10;3;1;90,0;0;250;\r\n",
+        "1.0e+01,3.0e+00,1.0e+00,9.0e+01,0.0e+00,2.5e+02\n1.1e+01,3.0e+00,1.0e+00,9.0e+01,0.0e+00,2.5e+02\n",
         "Room 4\n10\t3\t1\t90\t0\t250\n11\t3\t1\t90\t0\t250",
         "10,3,0,0.0,0.8,0.0,2.5\n11,3,0,0.0,0.6,0.0,2.5\n",
         "frame,class,source,azimuth,distance,onscreen\n10,3,1,90,250,1\n11,3,1,90,250,0\n",
@@ -86,6 +87,8 @@ def test_a_gap_ends_an_event_and_the_end_of_the_audio_cuts_its_path(tmp_path):
         ("0,1,0,10,0,200\n1,1,0,left,0,200\n", "a.csv:2: azimuth is 'left'"),
         ("0,1,0,10,0,200\n1,1,0,nan,0,200\n", "a.csv:2: azimuth is 'nan'"),
         ("0,1,0,10,0,200\n1.5,1,0,10,0,200\n", "a.csv:2: the frame is 1.5"),
+        ("n/a,1,0,10,0,200\n1,1,0,10,0,200\n", "a.csv:1: frame is 'n/a'"),
+        ("0;1;0;10;0;200\n1;1;0;10;0;1.250\n", "a.csv:2: write the distance '1.250'"),
         ("0,1,0,10,0,2.5\n", "seem to be metres"),
         ("0,99999999,0,10,0,200\n", "a.csv:1: the class is"),
         ("frame,class,azimuth,az\n0,1,2,3\n", "two columns could be the azimuth"),

@@ -169,7 +169,7 @@ def test_a_run_resumes_and_its_scores_are_those_of_its_tables(bands, tmp_path, m
     seld = sk.run(bands, tmp_path, jobs=1)["test"]["seld"]
     # Two classes sound at once from different places, so the head must have learnt whose bands are whose.
     assert seld["localization_error"]["value"] < 8 and seld["f1"]["value"] > 0.75
-    assert "Localization error" in (tmp_path / "report.html").read_text()
+    assert "Localisation error" in (tmp_path / "report.html").read_text()
 
     found = sk.detect(tmp_path, tmp_path / "data/audio/test", tmp_path / "found", format="dcase", jobs=1)
     assert all(

@@ -1,5 +1,6 @@
 """Reading DCASE's direction tables as events. `synthkit.formats.directions` describes them."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
@@ -22,7 +23,7 @@ _BY_WIDTH = {
     7: [*_COUNTERS, "x", "y", "z", "metres"],
 }
 """The columns of a table with no header. DCASE 2024's baseline writes the last."""
-_NAMES = {name: name for name in (*_BY_WIDTH[6], "onscreen")} | {
+_NAMES = {name: name for name in _BY_WIDTH[6]} | {
     "track": "source",
     "azi": "azimuth",
     "az": "azimuth",
@@ -30,6 +31,8 @@ _NAMES = {name: name for name in (*_BY_WIDTH[6], "onscreen")} | {
     "el": "elevation",
     "dist": "distance",
 }
+_WHOLE = re.compile(r"\d+([.,]0*)?|\d([.,]\d+)?[eE]\+?\d+")
+_THOUSANDS = re.compile(r"[1-9]\d?\.\d{3}")
 _IN_METRES = ("m", "metres", "meters")
 _FIRST_WITHIN_ROWS = 10
 _FIRST_CHARACTERS = 4000
@@ -57,21 +60,20 @@ def direction_columns(path: Path, text: str) -> DirectionColumns | None:
     start = text[:_FIRST_CHARACTERS]
     for delimiter in (each for each in DELIMITERS if each in start):
         with suppress(SynthkitError):
+            first = 0
             for line, cells in islice(records(path, start, delimiter), _FIRST_WITHIN_ROWS):
                 filled = cells[: max(at for at, cell in enumerate(cells) if cell) + 1]
-                if len(filled) < 3:
+                if len(filled) < 3:  # a title
                     continue
-                if all(map(NUMBER.fullmatch, filled)):
-                    if len(filled) in _BY_WIDTH and all(map(_is_whole, filled[:3])):
-                        return DirectionColumns(delimiter, _BY_WIDTH[len(filled)], line)
-                elif {"frame", "class", "azimuth"} <= set(names := list(map(_name, filled))):
+                words, first = sum(not NUMBER.fullmatch(cell) for cell in filled), first or line
+                if words > 1 and {"frame", "class", "azimuth"} <= set(names := list(map(_name, filled))):
                     return DirectionColumns(delimiter, names, line + 1, cells)
-                break
+                if len(filled) not in _BY_WIDTH or words > 1:
+                    break
+                # With one cell that is no number, the next row tells whether that is a mistake.
+                if not words and all(map(_WHOLE.fullmatch, filled[:3])):
+                    return DirectionColumns(delimiter, _BY_WIDTH[len(filled)], first)
     return None
-
-
-def _is_whole(cell: str) -> bool:
-    return cell.removesuffix(".0").removesuffix(",0").isdecimal()
 
 
 def _columns(path: Path, text: str, layout: DirectionColumns) -> tuple[dict[str, Floats], list[int]]:
@@ -91,6 +93,13 @@ def _columns(path: Path, text: str, layout: DirectionColumns) -> tuple[dict[str,
             )
         lines.append(line)
         rows.append([cells[at] for at in used])
+    if "distance" in names and layout.delimiter != ",":
+        far = [row[names.index("distance")] for row in rows]
+        odd = [at for at, cell in enumerate(far) if not cell.isdecimal()]
+        if odd and all(_THOUSANDS.fullmatch(far[at]) for at in odd):
+            raise SynthkitError(
+                f"{path}:{lines[odd[0]]}: write the distance {far[odd[0]]!r} in whole centimetres"
+            )
     values = None
     with suppress(ValueError):
         values = np.array(rows, float).reshape(-1, len(names))

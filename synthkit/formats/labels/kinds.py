@@ -313,7 +313,7 @@ class DcaseDirections(LabelFormat):
     name = "dcase_directions"
 
     def claims(self, file: LabelFile) -> bool:
-        is_mapped = "onset" in file.mapping.roles.values()
+        is_mapped = any(name.isdigit() or role == "onset" for name, role in file.mapping.roles.items())
         return not is_mapped and direction_columns(file.path, file.text) is not None
 
     def read(self, file: LabelFile) -> Annotations:
