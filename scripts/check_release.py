@@ -61,7 +61,12 @@ class Environment:
         # Windows would look for the program on this process's PATH.
         command = shutil.which(program, path=self.variables["PATH"]), *arguments
         done = subprocess.run(
-            command, cwd=self.folder, env=self.variables, capture_output=True, encoding="utf-8", errors="replace"
+            command,
+            cwd=self.folder,
+            env=self.variables,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
         )
         if done.returncode != status:
             shown = shlex.join(map(str, command))

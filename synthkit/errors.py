@@ -1,5 +1,7 @@
 """The errors that mean the input is wrong, not the program."""
 
+import os
+import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
@@ -42,6 +44,13 @@ def some_of(items: Iterable[object], limit: int = 12, separator: str = ", ") -> 
     names = [str(item) for item in items]
     rest = [f"and {len(names) - limit} more"] if len(names) > limit else []
     return separator.join(names[:limit] + rest)
+
+
+def shell_command(*words: object) -> str:
+    """A command for a message, quoted so that it can be pasted into this system's shell."""
+    from subprocess import list2cmdline
+
+    return (shlex.join if os.name == "posix" else list2cmdline)(list(map(str, words)))
 
 
 def nearest(name: object, valid: Iterable[str]) -> str | None:

@@ -87,7 +87,7 @@ MAKES = {
     "to-scaper": ["annotations/train/*.jams"],
 }
 """In the folder that `-o` names."""
-SAYS = {"audit": "No breach found", "check": "is ready", "evaluate": "(?i)segment", "fetch": " is in "}
+SAYS = {"audit": "No problem found", "check": "is ready", "evaluate": "(?i)segment", "fetch": " is in "}
 
 
 def examples():

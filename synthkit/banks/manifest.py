@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress
@@ -16,7 +15,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from synthkit.banks.listing import audio_files, composed, folder_labels
-from synthkit.errors import SynthkitError, first_problem, some_of, unknown
+from synthkit.errors import SynthkitError, first_problem, shell_command, some_of, unknown
 from synthkit.formats.labels import match_recordings
 from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import MEASURES, read_table
@@ -202,7 +201,7 @@ def locate(name_or_path: str) -> FetchedBank:
     if location and location.folder.is_dir():
         return location
     state = f"is no longer in {location.folder}" if location else "has not been fetched"
-    command = f"synthkit fetch {shlex.quote(name_or_path)}"
+    command = shell_command("synthkit", "fetch", name_or_path)
     download = f"run `{command}`, or " if manifest.archive or manifest.files[0].url else ""
     raise SynthkitError(
         f"the bank {manifest.name!r} {state}: {download}point to a copy with `{command} --from PATH`"

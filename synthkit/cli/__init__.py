@@ -59,14 +59,16 @@ def _before_any_command(
     modules: Annotated[
         list[str] | None,
         typer.Option(
-            "--import", metavar="MODULE", help="First import a module that registers your own transforms."
+            "--import",
+            metavar="MODULE",
+            help="Import this Python module first, for example to register your own transforms.",
         ),
     ] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Training data for sound event detection: a recipe in, true labels and a detector out."""
+    """Make labelled training data for sound event detection from a recipe, and train detectors on it."""
     for module in modules or ():
         sys.path.append(str(Path.cwd()))
         try:

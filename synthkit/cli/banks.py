@@ -25,22 +25,25 @@ def fetch(
     bank = load_manifest(name)
     typer.echo(f"Licence: {bank.licence or 'not stated'}\nCredit: {bank.credit or 'not stated'}", err=True)
     fetched = sk.fetch(bank, source, progress=True)
-    text = f"{bank.name} is in {fetched.folder}\nIn a recipe's bank, write: manifest: {name}"
+    text = f"{bank.name} is in {fetched.folder}\nTo use it, write this in a recipe's bank: manifest: {name}"
     print_result({key: str(value) for key, value in asdict(fetched).items()}, text, as_json)
 
 
 def manifest(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder of sounds.")],
-    out: Annotated[Path | None, typer.Option("--out", "-o", help="Write a manifest to this file.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Write the manifest to this file.")] = None,
     verify: Annotated[
-        str | None, typer.Option(help="Compare the folder with this manifest; exit 1 if it differs.")
+        str | None,
+        typer.Option(help="Compare the folder with this manifest. The exit status is 1 if they differ."),
     ] = None,
-    table: Annotated[Path | None, typer.Option(help="The bank's table, to record or compare too.")] = None,
-    licence: Annotated[str, typer.Option(help="The licence to record.")] = "",
-    credit: Annotated[str, typer.Option(help="Whom to credit.")] = "",
+    table: Annotated[
+        Path | None, typer.Option(help="The bank's table of labels, which is then also recorded or compared.")
+    ] = None,
+    licence: Annotated[str, typer.Option(help="The licence to record in the manifest.")] = "",
+    credit: Annotated[str, typer.Option(help="The authors to record in the manifest.")] = "",
     as_json: JsonOption = False,
 ) -> None:
-    """Write a bank's manifest, or verify the bank against one."""
+    """Write or verify a bank's manifest. It lists the files and their checksums."""
     from synthkit.banks.manifest import WrittenManifest
 
     result = sk.manifest(folder, out, verify=verify, table=table, licence=licence, credit=credit)
@@ -62,14 +65,16 @@ _TITLES = {
 
 
 def cache(
-    clear: Annotated[bool, typer.Option("--clear", help="Empty it. Your banks and datasets stay.")] = False,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Empty the cache. Your banks and datasets are not changed.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the cache's place and size. SYNTHKIT_CACHE sets the place, and SYNTHKIT_CACHE_GB the limit."""
+    """Show the location and size of the cache. Set them with SYNTHKIT_CACHE and SYNTHKIT_CACHE_GB."""
     usage = sk.cache(clear=clear)
     lines = [
         f"{'Cleared' if clear else 'The cache is in'} {usage.folder}",
         *(f"  {_TITLES[kind]:<14}  {size / 1e6:>10,.1f} MB" for kind, size in usage.bytes.items()),
-        f"Decoded audio, room responses and embeddings are kept to {usage.limit / 1e9:g} GB.",
+        f"Decoded audio, room responses and embeddings are limited to {usage.limit / 1e9:g} GB.",
     ]
     print_result(usage, "\n".join(lines), as_json)

@@ -33,7 +33,8 @@ def generate(
     shard: Annotated[
         str | None,
         typer.Option(
-            metavar="I/N", help="Do share I of N, from 0. The last to finish completes the dataset."
+            metavar="I/N",
+            help="Generate only part I of N, counted from 0. The part that finishes last completes the dataset.",
         ),
     ] = None,
     scheduler: Annotated[
@@ -41,7 +42,7 @@ def generate(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Render a recipe's clips and labels into a dataset. Run it again to resume, or to add clips."""
+    """Generate a dataset of clips and labels from a recipe. Run it again to resume, or to add clips."""
     share, loaded = None if shard is None else _shard(shard), recipe_from(recipe, assignments)
     summary = sk.generate(
         loaded, out, jobs=jobs, overwrite=overwrite, progress=True, shard=share, scheduler=scheduler
@@ -53,7 +54,7 @@ def generate(
         print_summary(summary, out)
     else:
         print(
-            f"Shard {shard} has its {summary.clips:,} clips in {out}; the last shard will complete the dataset"
+            f"Shard {shard} wrote {summary.clips:,} clips to {out}. The last shard will complete the dataset"
         )
 
 
@@ -71,8 +72,8 @@ def print_summary(summary: "sk.datasets.Summary", folder: Path) -> None:
     for label, count in sorted(summary.events.items()):
         print(f"  {label:<{width}}  {count:>9,}")
     print(f"Events that did not fit: {summary.unplaced:,}")
-    print(f"Events erased by pitch, resampling or a filter, and dropped: {summary.erased:,}")
-    print(f"Clips scaled to avoid clipping: {summary.scaled:,}")
+    print(f"Events dropped because pitch shift, resampling or a filter erased them: {summary.erased:,}")
+    print(f"Clips scaled down to avoid clipping: {summary.scaled:,}")
     if summary.skipped_sources:
         print(f"Unusable sources left out: {len(summary.skipped_sources):,}")
     for name, cause in summary.skipped_sources.items():
@@ -88,11 +89,11 @@ def augment(
     out: OutOption,
     unlisted: Annotated[
         Literal["error", "empty", "skip"],
-        typer.Option(help="What a recording is that the labels never name."),
+        typer.Option(help="For a recording without labels: stop, treat it as having no events, or skip it."),
     ] = "error",
     past_end: Annotated[
         Literal["error", "cut"],
-        typer.Option(help="What to do with labels that run past the end of their audio."),
+        typer.Option(help="For a label that ends after its audio: stop, or shorten the label."),
     ] = "error",
     columns: ColumnOption = None,
     assignments: SetOption = None,
@@ -100,7 +101,7 @@ def augment(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Augment your own recordings, and keep their labels true. The steps are the recipe's `augment`."""
+    """Augment your own recordings and their labels. The recipe's `augment` section gives the steps."""
     done = sk.augment_files(
         recipe_from(recipe, assignments),
         audio,
@@ -120,11 +121,11 @@ def augment(
         f"{done.files:,} files, {done.seconds / 3600:.2f} hours, from {done.recordings:,} recordings, in {out}"
     )
     print(f"Events: {done.events:,}")
-    print(f"Events erased by pitch or a filter, and dropped: {done.erased:,}")
-    print(f"Files scaled to avoid clipping: {done.scaled:,}")
+    print(f"Events dropped because pitch shift or a filter erased them: {done.erased:,}")
+    print(f"Files scaled down to avoid clipping: {done.scaled:,}")
 
 
-_MOVED = "Where the {} bank is now: the folder that holds its label folders. May be repeated."
+_MOVED = "The {} bank, if it has moved: the folder that contains the class folders. Can be repeated."
 
 
 def replay(
@@ -139,17 +140,22 @@ def replay(
     desed_labels: Annotated[
         bool, typer.Option("--desed-labels", help="Merge and extend Scaper's labels, as DESED does.")
     ] = False,
-    as_float: Annotated[bool, typer.Option("--float", help="Write float WAV, not 16-bit.")] = False,
+    as_float: Annotated[
+        bool, typer.Option("--float", help="Write floating-point WAV instead of 16-bit.")
+    ] = False,
     recipe: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="For synthkit's own JAMS outside their dataset: its recipe.yaml."),
+        typer.Option(
+            metavar="FILE",
+            help="The dataset's recipe.yaml, if synthkit's JAMS files were moved out of their dataset.",
+        ),
     ] = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Render JAMS files to audio and labels. They may be Scaper's, URBAN-SED's, DESED's or synthkit's."""
+    """Render JAMS files to audio and labels. They can be from Scaper, URBAN-SED, DESED or synthkit."""
     done = sk.replay(
         jams,
         out,
@@ -170,9 +176,9 @@ def replay(
         return
     print(f"{done.clips:,} clips, {done.seconds / 3600:.2f} hours, in {out}")
     if done.silent_events:
-        print(f"Events that Scaper labels, though their excerpts are silent: {done.silent_events:,}")
+        print(f"Events that are silent, but labelled as in Scaper: {done.silent_events:,}")
     if done.clipped:
-        print(f"Clips that pass full scale, as they did in Scaper: {done.clipped:,}")
+        print(f"Clips that exceed full scale, as they did in Scaper: {done.clipped:,}")
 
 
 def to_scaper(
@@ -183,7 +189,7 @@ def to_scaper(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a dataset's scenes for Scaper to render. Generated noise goes with them."""
+    """Write a dataset's scenes as JAMS files for Scaper. Generated noise is saved as audio files."""
     overrides = overrides_from(assignments)
     done = sk.to_scaper(dataset, out, overrides=overrides, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
@@ -204,7 +210,7 @@ def convert(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a dataset in the form that another tool loads. Audio is not copied where that is possible."""
+    """Convert a dataset to the format of another tool. Audio is linked instead of copied where possible."""
     done = sk.convert(dataset, out, to=to, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
         print_json(done)
@@ -221,12 +227,17 @@ _BREACHED, _INCOMPLETE = 1, 3
 
 def audit(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A dataset that synthkit or Scaper wrote.")],
-    sample: Annotated[int, typer.Option(min=0, metavar="N", help="Clips to render again and compare.")] = 60,
+    sample: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The number of clips to render again and compare.")
+    ] = 60,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check a dataset's files, levels, labels and splits. Exits 1 on a breach, 3 if a check cannot be made."""
+    """Check a dataset's files, levels, labels and splits.
+
+    The exit status is 1 if a problem is found, and 3 if a check cannot be made.
+    """
     overrides = overrides_from(assignments)
     result = sk.audit(folder, sample=sample, overrides=overrides, jobs=jobs, progress=True)
     if as_json:
@@ -244,7 +255,7 @@ def _print_audit(result: dict[str, Any], folder: Path) -> None:
     for name, title in CHECKS.items():
         clips, count = result["checks"][name]["clips"], result["checks"][name]["breaches"]
         skipped = "does not apply" if name in result["not_applicable"] else "NOT CHECKED"
-        verdict = f"{count:,} breach(es)" if count else "ok" if clips else skipped
+        verdict = f"{count:,} problem(s)" if count else "ok" if clips else skipped
         print(f"{title:<{width}}  {verdict}" + (f", {clips:,} clips checked" if clips else ""))
         breaches = [each for each in result["breaches"] if each["check"] == name]
         for breach in breaches[:_SHOWN_PER_CHECK]:
@@ -267,8 +278,8 @@ def _print_audit(result: dict[str, Any], folder: Path) -> None:
     for note in result["notes"]:
         print(note)
     if result["breaches"]:
-        print(f"FAILED: {len(result['breaches']):,} breach(es).")
+        print(f"FAILED: {len(result['breaches']):,} problem(s).")
     elif missing := result["not_checked"]:
-        print(f"INCOMPLETE: no breach found, but these could not be checked: {', '.join(missing)}.")
+        print(f"INCOMPLETE: no problem found, but these could not be checked: {', '.join(missing)}.")
     else:
-        print("No breach found.")
+        print("No problem found.")

@@ -1,6 +1,5 @@
 """The commands that train and use a detector."""
 
-import shlex
 import sys
 from io import BufferedIOBase
 from pathlib import Path
@@ -28,6 +27,7 @@ from synthkit.cli.options import (
     recipe_from,
 )
 from synthkit.cli.scoring import print_trained
+from synthkit.errors import shell_command
 
 
 def run(
@@ -35,17 +35,18 @@ def run(
     out: OutOption,
     review: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DIR", help="Train with the answers of a review: short for train.review."),
+        typer.Option(metavar="DIR", help="Also train on the answers of this review. It sets train.review."),
     ] = None,
     start_from: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Go on from a model: short for train.start_from.")
+        Path | None,
+        typer.Option(metavar="MODEL", help="Continue training from this model. It sets train.start_from."),
     ] = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Render a dataset, train a detector and report its scores. Run it again to resume."""
+    """Generate a dataset, train a detector and report its scores. Run it again to resume."""
     keys = {"train.review": review, "train.start_from": start_from}
     loaded = sk.load_recipe(
         recipe, overrides_from(assignments) | {key: own for key, own in keys.items() if own}
@@ -62,7 +63,7 @@ def run(
             "The starter bank's sounds are synthesised, so scores on its clips say nothing about real audio."
         )
     print(f"\nReport: {out / 'report.html'}")
-    print(f"Next: synthkit detect {shlex.quote(str(out / 'model'))} RECORDING")
+    print(f"Next: synthkit detect {shell_command(out / 'model')} RECORDING")
 
 
 def train(
@@ -70,14 +71,16 @@ def train(
     out: OutOption,
     data: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="A generated dataset, in place of clips made on the fly."),
+        typer.Option(
+            metavar="DIR", help="Train on this generated dataset, instead of clips made on the fly."
+        ),
     ] = None,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Train a detector, then tune and score it. Run it again to resume."""
+    """Train a detector, tune its thresholds and score it. Run it again to resume."""
     loaded = recipe_from(recipe, assignments)
     trained = sk.train(loaded, out, data=data, jobs=jobs, overwrite=overwrite, progress=True)
     if as_json:
@@ -91,35 +94,41 @@ def detect(
     audio: Annotated[
         list[str],
         typer.Argument(
-            metavar="AUDIO", help="Recordings, or folders of them; or - for live audio from a pipe."
+            metavar="AUDIO",
+            help="Recordings, or folders of them. Use - to read live audio from standard input.",
         ),
     ],
     out: Annotated[
         Path | None,
         typer.Option(
-            "--out", "-o", help="A table to write; for audacity, raven and dcase, a folder of them."
+            "--out", "-o", help="The table to write. For audacity, raven and dcase, a folder of tables."
         ),
     ] = None,
     format: Annotated[
-        Literal["desed", "audacity", "raven", "scenes", "dcase"], typer.Option(help="The kind of table.")
+        Literal["desed", "audacity", "raven", "scenes", "dcase"],
+        typer.Option(help="The format of the table."),
     ] = "desed",
-    scores: Annotated[Path | None, typer.Option(help="A folder for each recording's frame scores.")] = None,
+    scores: Annotated[
+        Path | None, typer.Option(help="Also write each recording's frame scores to this folder.")
+    ] = None,
     threshold: Annotated[
-        float | None, typer.Option(help="One threshold from 0 to 1, in place of the model's own.")
+        float | None, typer.Option(help="Use this threshold, from 0 to 1, instead of the tuned ones.")
     ] = None,
     module: ModuleOption = None,
     device: Annotated[Literal["auto", "cpu", "cuda"], typer.Option(help="Where the model runs.")] = "auto",
     onsets: Annotated[
-        bool, typer.Option("--onsets", help="Live audio: also print each event when it begins.")
+        bool, typer.Option("--onsets", help="For live audio, also print each event when it begins.")
     ] = False,
     sample_rate: Annotated[
         int | None,
-        typer.Option("--sample-rate", "--rate", min=1, metavar="HZ", help="Raw live audio: its rate."),
+        typer.Option(
+            "--sample-rate", "--rate", min=1, metavar="HZ", help="The sample rate of raw live audio."
+        ),
     ] = None,
-    channels: Annotated[int, typer.Option(help="Raw live audio: its channels.")] = 1,
+    channels: Annotated[int, typer.Option(help="The number of channels of raw live audio.")] = 1,
     encoding: Annotated[
         Literal["u8", "s16le", "s24le", "s32le", "f32le", "f64le", "alaw", "mulaw"],
-        typer.Option(help="Raw live audio: the form of a sample."),
+        typer.Option(help="The sample format of raw live audio."),
     ] = "s16le",
     jobs: JobsOption = None,
     overwrite: ReplaceOption = False,
@@ -131,7 +140,7 @@ def detect(
 
     if "-" in audio:
         if len(audio) > 1 or scores:
-            raise sk.SynthkitError("- reads live audio, and goes with no other recording and no --scores")
+            raise sk.SynthkitError("live audio (-) cannot be combined with other recordings or with --scores")
         live.detect_live(
             work.Job(model, module, device, threshold, with_bands=False),
             cast(BufferedIOBase, sys.stdin.buffer),
@@ -146,7 +155,7 @@ def detect(
         return
     if onsets or (sample_rate, channels, encoding) != (None, 1, "s16le"):
         raise sk.SynthkitError(
-            "--onsets, --sample-rate, --channels and --encoding are for live audio, named as -"
+            "--onsets, --sample-rate, --channels and --encoding are only for live audio; give - as AUDIO"
         )
     unread = None
     try:
@@ -180,23 +189,27 @@ def postprocess(
         Path, typer.Argument(metavar="SCORES", help="A folder with each recording's frame scores.")
     ],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="The table of events to write.")] = None,
-    validate_scores: Annotated[Path | None, typer.Option(help="The frame scores to tune on.")] = None,
-    validate_labels: Annotated[Path | None, typer.Option(help="The true events for those scores.")] = None,
+    validate_scores: Annotated[
+        Path | None, typer.Option(help="A folder of validation frame scores, to tune on.")
+    ] = None,
+    validate_labels: Annotated[
+        Path | None, typer.Option(help="The reference labels for --validate-scores.")
+    ] = None,
     tune: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="A key of the recipe's train.tune, as in f1=event."),
     ] = None,
-    settings: Annotated[Path | None, typer.Option(help="Saved settings, in place of tuning.")] = None,
-    save_settings: Annotated[Path | None, typer.Option(help="A JSON file for the settings.")] = None,
+    settings: Annotated[Path | None, typer.Option(help="Use these saved settings instead of tuning.")] = None,
+    save_settings: Annotated[Path | None, typer.Option(help="Save the settings to this JSON file.")] = None,
     save_scores: Annotated[
-        Path | None, typer.Option(help="A folder for the scores after post-processing, for PSDS.")
+        Path | None, typer.Option(help="Save the post-processed scores to this folder, for PSDS.")
     ] = None,
-    ending: Annotated[str, typer.Option(help="The ending of the recordings' names in the table.")] = ".wav",
+    ending: Annotated[str, typer.Option(help="The file extension of the recordings in the table.")] = ".wav",
     columns: ColumnOption = None,
     overwrite: ReplaceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Turn any system's frame scores into events. It uses bounding boxes or thresholds."""
+    """Turn any system's frame scores into events. It uses sound event bounding boxes or thresholds."""
     result = sk.postprocess(
         scores,
         out or (None if as_json else sys.stdout),
@@ -219,11 +232,13 @@ def postprocess(
 
 def export(
     model: ModelArgument,
-    out: Annotated[Path, typer.Option("--out", "-o", help="The ONNX file; the thresholds go to OUT.json.")],
+    out: Annotated[
+        Path, typer.Option("--out", "-o", help="The ONNX file. The thresholds are written to OUT.json.")
+    ],
     module: ModuleOption = None,
     overwrite: ReplaceOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a model as ONNX. Its features are inside, and its thresholds beside it."""
+    """Export a model to ONNX. The file includes the feature extraction, so its input is audio."""
     files = sk.export(model, out, module=module, overwrite=overwrite)
     print_result(files, f"Wrote {files['onnx']} and {files['json']}", as_json)

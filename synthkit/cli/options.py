@@ -10,36 +10,41 @@ import synthkit as sk
 from synthkit.errors import SynthkitError
 
 RecipeArgument = Annotated[
-    str, typer.Argument(metavar="RECIPE", help="A YAML file, or a built-in recipe's name.")
+    str, typer.Argument(metavar="RECIPE", help="A YAML file, or the name of a built-in recipe.")
 ]
-OutOption = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to write.")]
+OutOption = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The output folder.")]
 SetOption = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override one value, as in splits.train=100."),
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override one value of the recipe, as in splits.train=100. Can be repeated.",
+    ),
 ]
 ColumnOption = Annotated[
     list[str] | None,
     typer.Option(
         "--column",
         metavar="NAME=COLUMN",
-        help="Say what a column of a table holds, as in path=recording or ignore=site. Repeat it for more.",
+        help="Say what a table's column contains, as in path=recording or ignore=site. Can be repeated.",
     ),
 ]
 JobsOption = Annotated[
     int | None,
-    typer.Option("--jobs", "-j", min=1, metavar="N", help="Workers. By default, all available cores."),
+    typer.Option("--jobs", "-j", min=1, metavar="N", help="The number of CPU cores to use. By default, all."),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the results as JSON.")]
 OverwriteOption = Annotated[
-    bool, typer.Option("--overwrite", help="Replace what synthkit wrote there before.")
+    bool, typer.Option("--overwrite", help="Replace earlier output of synthkit in the output folder.")
 ]
 ModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="The folder of a trained model, or of a run.")
 ]
 ModuleOption = Annotated[
-    str | None, typer.Option(metavar="FILE.py:NAME", help="The model's encoder, if it is one of your own.")
+    str | None,
+    typer.Option(metavar="FILE.py:NAME", help="Your own encoder, if the model was trained with one."),
 ]
-ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
+ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace output files that already exist.")]
 
 
 def recipe_from(name: str, assignments: list[str] | None) -> "sk.Recipe":

@@ -1,6 +1,5 @@
 """The commands that write, check and show a recipe."""
 
-import shlex
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -21,7 +20,7 @@ from synthkit.cli.options import (
     print_result,
     recipe_from,
 )
-from synthkit.errors import some_of
+from synthkit.errors import shell_command, some_of
 
 if TYPE_CHECKING:
     from synthkit.datasets.check import Forecast
@@ -33,19 +32,27 @@ _RecipeOut = Annotated[Path, typer.Option("--out", "-o", metavar="FILE", help="T
 def init(
     folder: Annotated[
         Path,
-        typer.Argument(metavar="FOLDER", help="Sounds in folders by label, or with a table or label files."),
+        typer.Argument(
+            metavar="FOLDER", help="Your sounds: one folder per class, or audio with a table or label files."
+        ),
     ],
     out: _RecipeOut = Path("recipe.yaml"),
     backgrounds: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Recordings without the events, to place them in.")
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Background recordings that contain no target sounds."),
     ] = None,
     unlabelled: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="Audio from the same places, in which targets may sound."),
+        typer.Option(
+            metavar="FOLDER", help="Unlabelled audio from the same places. It may contain target sounds."
+        ),
     ] = None,
     reviewed: Annotated[
         str | None,
-        typer.Option(metavar="all|PATH", help="The spans in which every target is labelled, or `all`."),
+        typer.Option(
+            metavar="all|PATH",
+            help="A table of the time spans in which every target sound is labelled, or `all`.",
+        ),
     ] = None,
     columns: ColumnOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")] = False,
@@ -73,7 +80,7 @@ def init(
     print(f"Clips of {draft.duration:g} s at {draft.sample_rate:,} Hz: {splits}")
     for note in draft.notes:
         print(f"- {note}")
-    print(f"Next: synthkit check {shlex.quote(str(out))}")
+    print(f"Next: synthkit check {shell_command(out)}")
 
 
 def check(
@@ -82,7 +89,10 @@ def check(
     jobs: JobsOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find a recipe's mistakes, and forecast its dataset. It also lists the banks, and warns of shortcuts."""
+    """Check a recipe, and estimate what its dataset will contain.
+
+    It also lists the banks, and warns if a model could tell the classes apart by an artefact.
+    """
     report = sk.check(recipe_from(recipe, assignments), jobs=jobs, progress=True)
     if as_json:
         print_json(report)
@@ -94,7 +104,7 @@ def check(
         for warning in report.warnings:
             print(f"warning: {warning.message}")
         if report.run_refusal and not report.errors:
-            print(f"`run` would refuse the recipe: {report.run_refusal}")
+            print(f"`run` would stop with this error: {report.run_refusal}")
             print(f"So {recipe} can only be previewed or generated.")
         elif not report.errors:
             print(f"The recipe {recipe} is ready to preview, generate or run.")
@@ -157,8 +167,10 @@ def _print_forecast(forecast: "Forecast") -> None:
 def preview(
     recipe: RecipeArgument,
     out: OutOption = Path(),
-    split: Annotated[str | None, typer.Option(metavar="NAME", help="By default, train.")] = None,
-    clips: Annotated[int, typer.Option(metavar="N", help="How many clips to show.")] = 12,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The split to show. By default, train.")
+    ] = None,
+    clips: Annotated[int, typer.Option(metavar="N", help="The number of clips to show.")] = 12,
     assignments: SetOption = None,
     jobs: JobsOption = None,
     overwrite: Annotated[
@@ -166,7 +178,7 @@ def preview(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """See and hear a recipe's first clips. They go into preview.html, with a forecast of the rest."""
+    """See and hear a recipe's first clips. It writes preview.html, which also has estimated statistics."""
     loaded = recipe_from(recipe, assignments)
     page = sk.preview(loaded, out, split=split, clips=clips, jobs=jobs, overwrite=overwrite, progress=True)
     print_result({"page": str(page)}, f"Preview: {page}", as_json)

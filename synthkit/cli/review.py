@@ -1,6 +1,5 @@
 """The command that serves the review page."""
 
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -18,6 +17,7 @@ from synthkit.cli.options import (
     columns_from,
     print_json,
 )
+from synthkit.errors import shell_command
 
 if TYPE_CHECKING:
     from synthkit.experiments.review.precision import Estimate
@@ -87,7 +87,7 @@ def review(
     if as_json:
         print_json(summary)
     else:
-        _print_summary(summary, shlex.quote(str(model)), shlex.quote(str(out)))
+        _print_summary(summary, shell_command(model), shell_command(out))
 
 
 def _estimate(found: "Estimate") -> str:

@@ -72,7 +72,7 @@ def print_scores(result: Mapping[str, Any], title: str = "Scores") -> None:
             console.print("", _table(rows))
     console.print()
     if (alarms := result["intersection"].get("false_alarms_per_hour")) is not None:
-        console.print(f"False alarms an hour, by intersection: {alarms:,.1f}\n")
+        console.print(f"False alarms per hour, by intersection: {alarms:,.1f}\n")
     for line in *_legend(result), *result["notes"]:
         console.print(_plain(line), soft_wrap=True)
 
@@ -144,11 +144,11 @@ def _legend(result: Mapping[str, Any]) -> list[str]:
     lines = [
         f"Segments of {settings['segment']:g} s. Collar of {settings['collar']:g} s, {offsets}.",
         f"Intersection with DTC {settings['dtc']:g} and GTC {settings['gtc']:g}; overlaps {overlaps}.",
-        "Always on: what a system scores that calls every class active everywhere.",
+        "Always on: the score of a system that detects every class all the time.",
         "Errors: substitutions, deletions and insertions per reference (the error rate).",
     ]
     if result["hours"] is None:
-        lines.append("--durations adds false alarms an hour, and always on for segments.")
+        lines.append("Give --durations to get false alarms per hour, and the always-on score for segments.")
     if any(result[key]["intervals"]["f1"] for key in _SECTIONS):
         lines.append(f"In brackets: 95% intervals from resampling {resampling['unit']}.")
         if resampling["unit"] == "clips":
@@ -174,41 +174,58 @@ def _plain(text: str) -> str:
 def evaluate(
     reference: Annotated[
         Path,
-        typer.Argument(metavar="REFERENCE", help="The true events: a table, or a folder of label files."),
+        typer.Argument(
+            metavar="REFERENCE", help="The reference labels: a table, or a folder of label files."
+        ),
     ],
     estimate: Annotated[
-        Path, typer.Argument(metavar="ESTIMATE", help="The system's events, in either form.")
+        Path, typer.Argument(metavar="ESTIMATE", help="The detections: a table, or a folder of label files.")
     ],
-    durations: Annotated[Path | None, typer.Option(help="A table of filename and duration.")] = None,
+    durations: Annotated[
+        Path | None, typer.Option(help="A table with the columns filename and duration.")
+    ] = None,
     scores: Annotated[
-        Path | None, typer.Option(help="A folder of frame scores; adds PSDS, ROC area and mAP.")
+        Path | None, typer.Option(help="A folder of frame scores. It adds PSDS, ROC area and mAP.")
     ] = None,
     operating_point: Annotated[
-        list[Path] | None, typer.Option(help="The system's events at one threshold; repeat it for PSDS.")
+        list[Path] | None, typer.Option(help="The detections at one threshold. Repeat it to compute PSDS.")
     ] = None,
     recordings: Annotated[
-        Path | None, typer.Option(help="A table of filename and the recording that each clip comes from.")
+        Path | None,
+        typer.Option(
+            help="A table with the columns filename and recording, which says where each clip comes from."
+        ),
     ] = None,
     audio: Annotated[
-        Literal["real", "synthetic"] | None, typer.Option(help="What kind of audio the scores are from.")
+        Literal["real", "synthetic"] | None,
+        typer.Option(help="The kind of audio that was scored, which the results state."),
     ] = None,
     segment: Annotated[float, typer.Option(help="The length of a segment, in seconds.")] = 1.0,
-    collar: Annotated[float, typer.Option(help="How far off an onset or offset may be, in seconds.")] = 0.2,
+    collar: Annotated[float, typer.Option(help="The tolerance for onsets and offsets, in seconds.")] = 0.2,
     offset_share: Annotated[
-        float, typer.Option(help="An offset may also be off by this share of the event's length.")
+        float,
+        typer.Option(
+            help="The tolerance for offsets as a fraction of the event's length, if that is larger."
+        ),
     ] = 0.2,
     onsets_only: Annotated[bool, typer.Option("--onsets-only", help="Match events by onset alone.")] = False,
     dtc: Annotated[
-        float, typer.Option(help="Intersection: the share of a detection that must be right.")
+        float, typer.Option(help="The fraction of a detection that must overlap reference events.")
     ] = 0.5,
-    gtc: Annotated[float, typer.Option(help="Intersection: the share of an event that must be found.")] = 0.5,
+    gtc: Annotated[
+        float, typer.Option(help="The fraction of a reference event that must be detected.")
+    ] = 0.5,
     keep_overlaps: Annotated[
         bool,
-        typer.Option("--keep-overlaps", help="Intersection and PSDS: do not merge overlapping references."),
+        typer.Option(
+            "--keep-overlaps", help="Do not merge overlapping references for intersection scores and PSDS."
+        ),
     ] = False,
-    resamples: Annotated[int, typer.Option(help="Resamples for the intervals; 0 for none.")] = 1000,
+    resamples: Annotated[
+        int, typer.Option(help="The number of bootstrap resamples for confidence intervals, or 0.")
+    ] = 1000,
     threshold: Annotated[
-        float | None, typer.Option(help="Count only the estimates whose score or weight is at least this.")
+        float | None, typer.Option(help="Count only the detections whose score or weight is at least this.")
     ] = None,
     columns: ColumnOption = None,
     classes: Annotated[
@@ -229,7 +246,7 @@ def evaluate(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a system's events against the true ones."""
+    """Score a system's detections against reference labels."""
     result = sk.evaluate(
         reference,
         estimate,
@@ -269,20 +286,24 @@ def benchmark(
     module: ModuleOption = None,
     detector: Annotated[
         str | None,
-        typer.Option(metavar="FILE.py:NAME", help="Score this function from a clip to its events."),
+        typer.Option(
+            metavar="FILE.py:NAME", help="Score this function, which takes a clip and returns events."
+        ),
     ] = None,
     systems: Annotated[
         list[str] | None,
         typer.Option(
             "--system",
             metavar="NAME=SYSTEM",
-            help="Repeat it to compare systems: FILE.py:NAME, a model's folder, a folder of tables, or `trained`.",
+            help="Repeat it to compare systems. SYSTEM is FILE.py:NAME, a model, a folder of tables, or `trained`.",
         ),
     ] = None,
-    export: Annotated[bool, typer.Option("--export", help="Only write each condition's clips.")] = False,
+    export: Annotated[
+        bool, typer.Option("--export", help="Only write the clips of each condition, for another system.")
+    ] = False,
     estimates: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Score an outside system's tables for the exported clips."),
+        typer.Option(metavar="DIR", help="Score another system's detections on the exported clips."),
     ] = None,
     columns: ColumnOption = None,
     assignments: SetOption = None,
@@ -290,7 +311,7 @@ def benchmark(
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a detector under the recipe's conditions. By default, train it too. Run it again to resume."""
+    """Score a detector under the recipe's conditions. By default, it is trained first. Run it again to resume."""
     named = {name.strip(): system for name, _, system in (each.partition("=") for each in systems or ())}
     if len(named) < len(systems or ()) or not all(named.values()):
         raise sk.SynthkitError("give each --system a name of its own, as in --system ours=out/model")
@@ -312,8 +333,8 @@ def benchmark(
         print_json(list(map(str, results)) if export else results)
     elif isinstance(results, list):
         print(*results, sep="\n")
-        print("\nRun your system on the audio in each, and save its events as FOLDER'S_NAME.tsv.")
-        print("Then give this command again, with --estimates DIR in place of --export.")
+        print("\nRun your system on each folder's audio, and save the events as DIR/FOLDER_NAME.tsv.")
+        print("Then run this command again, with --estimates DIR instead of --export.")
     else:
         _print_results(results)
         print(f"\nReport: {out / 'report.html'}")
@@ -343,7 +364,10 @@ def _print_results(results: Mapping[str, Any]) -> None:
             print("| " + " | ".join(map(str.ljust, cells, widths)) + " |")
         for note in factor["notes"]:
             print(f"\n{note}")
-    for note in "Always on: the segment F1 of calling every class active everywhere.", *results["notes"]:
+    for note in (
+        "Always on: the segment F1 of a system that detects every class all the time.",
+        *results["notes"],
+    ):
         print(f"\n{note}")
 
 

@@ -1,7 +1,6 @@
 """Reading a generated dataset back."""
 
 import io
-import shlex
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, islice
@@ -14,7 +13,7 @@ from pydantic import TypeAdapter
 
 from synthkit.clip import Audio, Clip, Event, table_events
 from synthkit.datasets.soundscapes import SyntheticClips
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, shell_command, unknown
 from synthkit.formats.audio import naming_failures, open_audio, read_frames
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe.schema import AugmentSettings
@@ -94,7 +93,7 @@ class Dataset:
         self.recipe_path = self.folder / RECIPE
         index = read_index(self.folder)
         if not index.get("complete"):
-            command = shlex.join(["synthkit", "generate", str(self.recipe_path), "-o", str(folder)])
+            command = shell_command("synthkit", "generate", self.recipe_path, "-o", folder)
             raise SynthkitError(
                 f"{folder} is incomplete; finish it with the command that began it, or: {command}"
             )

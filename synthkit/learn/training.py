@@ -43,7 +43,7 @@ class Scores(Evaluation):
     Of the event scores, a split with weak labels has only `tagging`, and a model of scenes alone has none.
 
     Attributes:
-        tuned_here: Whether the checkpoint and the thresholds were chosen on this split.
+        tuned_here: Whether the checkpoint or the thresholds were chosen on this split.
         scenes: The result of `evaluate_scenes`, if the model knows scenes.
     """
 
@@ -188,10 +188,12 @@ def _finish(
     model.load_state_dict(parts["best"])
     model.to(hardware.accelerator)
     validate = first.predictions or predict(model, setup.held_out[setup.validate], "Tuning", progress)
+    tuning = settings.tuning
+    has_limit = tuning.false_alarms_per_hour is not None or tuning.max_delay is not None
+    is_tuned = setup.validate != TRAIN_SYNTHETIC or has_limit
     if classes:
         references = [known.events for known in validate.labels]
-        tuning = settings.tuning
-        if setup.validate == TRAIN_SYNTHETIC and tuning.false_alarms_per_hour is tuning.max_delay is None:
+        if not is_tuned:
             model.postprocessing = untuned(references, classes)
         else:
             if tuning.min_threshold is None:
@@ -204,13 +206,14 @@ def _finish(
         earlier = load_model(settings.start_from, setup.module).postprocessing
         model.postprocessing |= {name: earlier[name] for name in classes if name in earlier}
         note = _KEPT_THRESHOLDS
+        is_tuned &= not earlier.keys() >= set(classes)
     scores: dict[str, Json] = {}
     errors: dict[str, Json] = {}
     for name, held_out in setup.held_out.items():
         predicted = (
             validate if name == setup.validate else predict(model, held_out, f"Scoring {name}", progress)
         )
-        scores[name] = score(model, held_out, predicted) | {"tuned_here": name == setup.validate}
+        scores[name] = score(model, held_out, predicted) | {"tuned_here": is_tuned and name == setup.validate}
         if classes and not held_out.weak:
             found = postprocessed(model, predicted.predictions)
             errors[name] = outcomes(predicted.labels, found, classes, predicted.provenance(held_out.audio))

@@ -7,7 +7,9 @@ from traceback import extract_tb
 
 from synthkit.errors import SynthkitError
 
-_LIBRARY_FILE = re.compile(r"^<frozen|contextlib\.py$|/torch/|/synthkit/(models|formats|runtime)/")
+_LIBRARY_FILE = re.compile(
+    r"^<frozen|contextlib\.py$|[/\\](torch|synthkit[/\\](models|formats|runtime))[/\\]"
+)
 
 
 @contextmanager

@@ -256,7 +256,7 @@ def test_moved_banks_are_noted_and_can_be_named(tmp_path, sounds):
     assert not result.passed and not result.breaches
     assert result.not_checked == ["stems", "snr", "polyphony", "labels", "replay"]
     done = CliRunner().invoke(app, ["audit", str(folder)])
-    assert done.exit_code == 3 and "INCOMPLETE" in done.stdout and "No breach found." not in done.stdout
+    assert done.exit_code == 3 and "INCOMPLETE" in done.stdout and "No problem found." not in done.stdout
     assert "No clip was rendered again" in result.notes[0]
     assert audit(folder, overrides={"banks.sounds.path": str(tmp_path / "new")}).checked["snr"] == 6
 

@@ -230,6 +230,12 @@ def test_a_label_that_is_both_event_and_background():
     assert subjects(checked(places | {"scenes.park.background.labels": "park"}), "event_and_background") == []
 
 
+def test_a_class_may_have_the_name_of_the_generated_textures():
+    write_bank(SOUNDS, {"textures": 4, "dog": 4})
+    generated = {"banks.textures": {"starter": "textures"}, "scenes.park.background": {"bank": "textures"}}
+    assert subjects(checked(generated), "event_and_background") == []
+
+
 def test_overlaps_loans_and_narrow_responses_are_named():
     write_bank(SOUNDS, {"night": 1}, seconds=5)
     Path("t.csv").write_text("path,label,onset,offset\n0.wav,owl,0,1\n0.wav,owl,2,3\n0.wav,fox,2.5,4")

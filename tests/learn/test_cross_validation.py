@@ -256,6 +256,14 @@ def test_the_only_example_of_a_class_is_never_held_out_or_scored():
     results = sk.run(fitted({"train.steps": 2}), "out", jobs=1)
     assert list(results) == ["train_synthetic", "run"] and results["run"]["training"]["first_steps"] == 0
     assert "say nothing about new recordings" in results["train_synthetic"]["notes"][-1]
+    assert not results["train_synthetic"]["tuned_here"]
+
+
+def test_no_preset_learns_the_names_that_init_gives_its_scenes():
+    for at in range(3):
+        record("abc"[at], 6.5, calls(4, at), at)
+    recipe = fitted({"train.model": "joint"})
+    assert len(recipe.scenes) > 1 and prepare_training(recipe).config.scenes == []
 
 
 def test_many_recordings_give_real_held_out_splits():

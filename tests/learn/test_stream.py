@@ -252,7 +252,7 @@ def test_standard_input_gives_the_events_of_the_file(trained, tmp_path):
         (b"fLaC" + wav, ["--sample-rate=8000"], "ffmpeg"),
         (wav, ["--format=raven"], "--format desed"),
         (wav, ["-o", tmp_path / "live.tsv"], "--overwrite"),
-        (wav, [path], "no other recording"),
+        (wav, [path], "with other recordings"),
     ]:
         with pytest.raises(sk.SynthkitError, match=cause):
             piped(content, trained, "-", *options)

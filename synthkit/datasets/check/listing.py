@@ -300,10 +300,13 @@ def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) 
     by_audio = {source.scan.content: name for name, sources in classes.items() for source in sources}
     found: dict[str, str | None] = {}
     for use in (use for use in recipe.uses() if use.role == "backgrounds"):
+        # Their labels name a way of synthesis, and no real sound.
+        is_abstract = recipe.banks[use.selection.bank].starter in ("distractors", "textures")
         for label, sources in _drawn_from(catalog, use).items():
+            named = None if is_abstract else by_name.get(label.casefold())
             # A stretch between annotations is known to be free of the sound.
             for source in (source for source in sources if not source.ref.region):
-                if name := by_name.get(label.casefold()) or by_audio.get(source.scan.content):
+                if name := named or by_audio.get(source.scan.content):
                     found[name] = use.selection.bank
     for name, bank in sorted(found.items()):
         yield Finding(

@@ -332,6 +332,7 @@ def _recipe(
         # A model learns a few events by heart if it trains for long. Unlabelled audio is much more to learn from.
         steps = min(max(50 * round(1.5 * len(measured.events) ** 0.5), _STEPS[0]), _STEPS[1])
         train.update(steps=steps * (2 if unlabelled else 1), first_steps=_STEPS[0])
+        train["tasks"] = "events"
         train["tune"] = fit.turn_gap is not None and {"f1": "intersection"}
         train["augment"] = fit.is_broadband and {"filter_augment": {}, "spec_augment": {"time_masks": 0}}
         if "validate" not in splits:

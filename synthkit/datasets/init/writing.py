@@ -45,6 +45,7 @@ _COMMENTS = {
     "max_polyphony": "the most events at one time",
     "recordings": "the real audio as it is; `share` is its part of each training batch",
     "features": "in seconds and hertz; an output frame is four hops",
+    "tasks": "the scenes above are ways of mixing, not places, so no model should learn their names",
     "tune": "how scores become events; a higher threshold gives fewer false alarms",
     "augment": "every class is broadband, so masking some bands hides none",
     "folds": "cross-validation chooses the thresholds, and the final model trains on everything",

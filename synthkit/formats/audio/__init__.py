@@ -4,14 +4,12 @@ import io
 import math
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
-from subprocess import list2cmdline
 from typing import Any, BinaryIO, Literal, TypeAlias
 
 import numpy as np
@@ -22,7 +20,7 @@ from synthkit.clip import Audio, Stem, to_samples
 from synthkit.dsp.activity import FRAME_RATE, runs
 from synthkit.dsp.mix import from_pcm16, to_pcm16
 from synthkit.dsp.offset import recording_offsets
-from synthkit.errors import SynthkitError, some_of
+from synthkit.errors import SynthkitError, shell_command, some_of
 from synthkit.formats.audio.parts import FilePart, PartReader, WrongLengthError, first_bytes, stream_parts
 from synthkit.formats.audio.sizes import CONTAINERS, sized_parts
 from synthkit.formats.audio.wav import MOST_BYTES, write_floats, write_pcm16
@@ -185,7 +183,7 @@ def _conversion(path: Path, purpose: str) -> str:
     source = path.absolute()
     repaired = f"{source.with_suffix('')}-repaired.wav"
     words = ["ffmpeg", "-i", str(source), "-c:a", "pcm_f32le", "-rf64", "auto", repaired]
-    return f"{purpose}, replace it with the result of: {(shlex.join if os.name == 'posix' else list2cmdline)(words)}"
+    return f"{purpose}, replace it with the result of: {shell_command(*words)}"
 
 
 def audio_info(path: Path) -> AudioInfo:

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from synthkit.banks.manifest import checksum
-from synthkit.errors import SynthkitError, some_of
+from synthkit.errors import SynthkitError, shell_command, some_of
 from synthkit.models.encoders.backbone import LOCAL_COPY, EncoderSource
 
 PREPROCESSOR = "preprocessor_config.json"
@@ -60,7 +59,7 @@ def fetch(source: EncoderSource) -> tuple[Path, str | None]:
                 break
     except Exception as error:  # the client's errors, and those of its HTTP library, share no other base
         revision = ["--revision", source.revision] if source.revision else []
-        command = shlex.join(["hf", "download", name, *revision, "--local-dir", LOCAL_COPY])
+        command = shell_command("hf", "download", name, *revision, "--local-dir", LOCAL_COPY)
         cause = next(iter(str(error).strip().splitlines()), "")
         raise SynthkitError(
             f"{source.title} is not a folder, and cannot be downloaded ({type(error).__name__}: {cause})\n"
