@@ -46,7 +46,7 @@ def test_the_home_page_names_every_page():
 def test_the_architecture_page_has_the_layers_in_their_enforced_order():
     (contract, *_) = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
     enforced = [set(layer.split(" : ")) for layer in reversed(contract["layers"])]
-    layers = (ROOT / "docs/architecture.md").read_text("utf-8").partition("## Seams")[0]
+    layers = (ROOT / "docs/architecture.md").read_text("utf-8").partition("## Extension points")[0]
     cells = re.findall(r"^\| (`.*?) \|", layers, re.MULTILINE)
     assert [set(re.findall(r"\w+", cell)) for cell in cells] == enforced
     modules = [

@@ -33,7 +33,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
 NOT_RUN = {
     "pip install": "it needs the network; scripts/check_release.py installs the package",
     "dask ": "it listens on every interface; `scheduler` stands in, on loopback",
-    ".venv/bin/python scripts/measure_quality.py": "it measures real recordings, for minutes",
 }
 """By how they start, the lines of these blocks that are left out. None is a `synthkit` command."""
 
@@ -52,7 +51,6 @@ SMALL = [
 ]
 SMALLER = {"benchmark": ["benchmark.seeds=[0]"]}
 SPELLINGS = {
-    "benchmarks/esc10-scenes.yaml -o out --set banks.places.path=places": "backyard.yaml -o out",
     " /shared/": ' "$HOME"/shared/',
     "tcp://HOST:8786": '"$SCHEDULER"',
     "splits.train=60000": "splits.train=60",
