@@ -85,7 +85,8 @@ def _fastest_precision(cuda: bool) -> Precision:
         return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
     # Without these instructions bfloat16 is emulated, and far slower. Older torch has no public way to ask.
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return "bf16-mixed" if native() else "32-true"
+    # ONEDNN_MAX_CPU_ISA may have turned them off, and an LSTM would then fail.
+    return "bf16-mixed" if native() and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "32-true"
 
 
 @contextmanager
