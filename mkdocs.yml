@@ -33,7 +33,7 @@ nav:
       - Sources: [banks.md, audio-files.md, label-files.md, manifests.md]
       - Augmentation: [transforms.md, augmenting-recordings.md, training-loops.md]
       - Datasets: [datasets.md, other-tools.md, pages.md, audit.md, scale.md]
-      - Detectors: [models.md, encoders.md, detection.md, review.md, metrics.md]
+      - Detectors: [models.md, encoders.md, detection.md, localization.md, review.md, metrics.md]
       - Programming: [python.md, extending.md, architecture.md, contributing.md]
       - Measurements: [quality.md, performance.md]
       - Help: [troubleshooting.md, glossary.md]

@@ -77,6 +77,7 @@ MAKES = {
     "benchmark --export": ["clips/*/audio/test/*.wav"],
     "convert": ["README.md", "data/validation/metadata.parquet"],
     "detect": ["*.txt"],
+    "detect dcase": ["*.csv"],
     "generate": ["dataset.json", "audio/train/*.wav"],
     "preview": ["preview.html"],
     "replay": ["*.wav", "*.txt", "labels.tsv"],
@@ -207,7 +208,7 @@ def run_command(name, *arguments):
     assert result.exit_code == 0, (name, arguments, result.output, result.exception)
     assert result.stdout and re.search(SAYS.get(name, ""), result.stdout)
     if "-o" in values and not (out := Path(values["-o"])).is_file():
-        for pattern in MAKES[name + " --export" * ("--export" in arguments)]:
+        for pattern in MAKES[" ".join([name, *{"--export", "dcase"}.intersection(arguments)])]:
             assert any(out.glob(pattern)), (name, out, pattern)
     if "--scores" in values:
         assert any(Path(values["--scores"]).glob("*.tsv"))

@@ -133,7 +133,7 @@ def _class_names(classes: Sequence[str] | int | None) -> list[str] | None:
     if classes is None or (
         isinstance(classes, list | tuple) and all(isinstance(each, str) for each in classes)
     ):
-        return classes and list(classes)
+        return list(classes) if classes else None
     raise SynthkitError(
         f"classes must be a list of names, or a count up to {MOST_CLASSES:,}; not {classes!r:.60}"
     )

@@ -44,9 +44,9 @@ def located_array(
         ("augment", "mixup"): settings.augment and settings.augment.mixup
         and "a blend of intensity vectors points at neither source; put `mixup` in `augment.steps`",
     }  # fmt: skip
-    for key, cause in refusals.items():
+    for part, cause in refusals.items():
         if cause:
-            raise SettingError(("train", *key), f"does not go with a model that localises: {cause}")
+            raise SettingError(("train", *part), f"does not go with a model that localises: {cause}")
     return cast(LocatedArray, array)
 
 

@@ -344,7 +344,7 @@ def excerpt_of(held_out: HeldOut, config: ModelConfig, worst: Json) -> Clip:
     known, reader = held_out.example(worst["index"], config)
     first, end = (to_samples(worst[edge], config.sample_rate) for edge in ("start", "end"))
     audio = reader.read(first, max(end - first, 1))
-    return Clip(audio, config.sample_rate, scene=known.scene, plan=known.plan)
+    return Clip(audio, config.sample_rate, scene=known.scene, plan=known.plan, array=config.array)
 
 
 def _snr(event: Event, known: Labelled) -> Decibels:

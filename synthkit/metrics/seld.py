@@ -96,7 +96,7 @@ def _angles(true: Floats, found: Floats, front_only: bool) -> Floats:
 
 def _paired(true: _Rows, found: _Rows, keys: Sequence[Integers], front_only: bool) -> tuple[Integers, ...]:
     """The rows of each pair. `keys` tell, for each side, which rows may be paired."""
-    shared = np.intersect1d(*keys)
+    shared = np.intersect1d(keys[0], keys[1])
     starts = [np.searchsorted(own, shared) for own in keys]
     height, width = (np.searchsorted(own, shared, "right") - at for own, at in zip(keys, starts, strict=True))
     if (most := max(height.max(initial=0), width.max(initial=0))) > _MOST_AT_ONCE:

@@ -206,10 +206,8 @@ def _located(event: Event, found: Detection) -> Event:
     if found.accdoa is None or found.distances is None or found.scores is None:
         return event
     edges, label = found.scores.edges, found.scores.classes.index(event.label)
-    first = min(max(edges.searchsorted(event.onset + ROUNDING) - 1, 0), len(edges) - 2)
-    frames = np.arange(
-        first, min(max(edges.searchsorted(event.offset - ROUNDING), first + 1), len(edges) - 1)
-    )
+    first, stop = edges.searchsorted([event.onset + ROUNDING, event.offset - ROUNDING]).tolist()
+    frames = np.arange(first - 1, max(stop, first)).clip(0, len(edges) - 2)
     shares = ((edges[frames] + edges[frames + 1]) / 2 - event.onset) / (event.offset - event.onset)
     azimuth, elevation = angles_of(found.accdoa[frames, label])
     metres = found.distances[frames, label].astype(float)

@@ -158,6 +158,8 @@ def direction_annotations(path: Path, text: str, layout: DirectionColumns) -> li
         around, up, far = points[:count].T
         direction = Direction(around, up, far if has_distances else (), (places[:count] + 0.5) / count)
         onset, offset = (round(float(frame[first] + more) * FRAME, 6) for more in (0, len(own)))
-        details = {"where": f"{path}:{lines[first]}", "direction": direction, "front_only": front_only}
-        annotations.append(Annotation(str(int(label[first])), onset, offset, **details))
+        name, where = str(int(label[first])), f"{path}:{lines[first]}"
+        annotations.append(
+            Annotation(name, onset, offset, where=where, direction=direction, front_only=front_only)
+        )
     return annotations
