@@ -101,7 +101,7 @@ class Event:
             raise SynthkitError(f"event {self.label!r} has the band {self.band}; give (low, high) in hertz")
         if not hasattr(self.attributes, "keys"):
             raise SynthkitError(
-                f"event {self.label!r} has attributes that are no mapping: {self.attributes!r}"
+                f"event {self.label!r} has attributes that are not a mapping: {self.attributes!r}"
             )
         if self.direction is not None and not isinstance(self.direction, Direction):
             object.__setattr__(self, "direction", _as_direction(self.label, self.direction))

@@ -57,5 +57,5 @@ def test_attributes_are_stored_only_where_there_are_some():
     ]
     stored = json.dumps(Event("dog", 0, 1, attributes={"score": 0.5}).to_data())
     assert Event(**json.loads(stored)).attributes == {"score": 0.5}
-    with pytest.raises(SynthkitError, match="no mapping"):
+    with pytest.raises(SynthkitError, match="not a mapping"):
         Event("dog", 0, 1, attributes=0.5)

@@ -33,7 +33,7 @@ def as_numpy(value: Any, what: str) -> NDArray[Any]:
             return np.asarray(value)
         raise SynthkitError(f"{what} must be a NumPy array or a tensor, not {type(value).__name__}")
     if value.requires_grad:
-        raise SynthkitError(f"gradients do not pass through a transform; detach the {what}")
+        raise SynthkitError(f"a transform cannot pass gradients; detach the {what}")
     value = value if value.is_cpu else value.cpu()
     array: NDArray[Any] = (value.float() if value.dtype is torch.bfloat16 else value).numpy()
     return array
@@ -103,7 +103,7 @@ def augmented_arrays(
         parts, sources = divided(frames.checked_matrices(given[None]), hop, duration)
         labels = frames.events_of(parts.tolist())
     elif hop is not None or classes is not None:
-        raise SynthkitError("`hop` and `classes` describe `targets`, and there are none")
+        raise SynthkitError("`hop` and `classes` can only be given together with `targets`")
     elif events is not None:
         labels, restore = read_events(events)
         for event in labels:

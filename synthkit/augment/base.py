@@ -138,7 +138,9 @@ class Transform(Settings):
         if not is_clip:
             return augmented_arrays(chain, samples, sample_rate, rng, context, events, targets, hop, classes)
         if sample_rate or hop or not (events is targets is classes is None):
-            raise SynthkitError(f"{self.name}: a Clip holds its own sample rate and labels, so give none")
+            raise SynthkitError(
+                f"{self.name}: a Clip has its own sample rate and labels, so do not pass them separately"
+            )
         steps = chain.plan(rng, context)
         return chain.replay(samples, steps, context) if steps else samples
 

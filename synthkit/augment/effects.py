@@ -101,7 +101,8 @@ class LibraryEffect(Transform):
     def _keeps_the_promises(self) -> Self:
         if step := self._replaced.get(self.effect):
             cause = (
-                f"{self.effect} moves the sound, reads files or cannot be seeded, so the data could go wrong"
+                f"{self.effect} is not supported, "
+                "because it moves the sound in time, reads files or cannot be seeded"
             )
             raise BadKeyError("effect", f"{cause}; use the step `{step}`")
         if "p" in self.parameters:
@@ -122,7 +123,7 @@ class LibraryEffect(Transform):
             library = import_module(self.name)
         except ImportError as error:
             raise SynthkitError(
-                f"{self.name} cannot be imported ({error}): pip install {self.name}"
+                f"{self.name} cannot be imported ({error}). Run: pip install {self.name}"
             ) from None
         kinds = {name: kind for name, kind in self._effects(library).items() if name not in self._replaced}
         if self.effect not in kinds:
@@ -147,7 +148,7 @@ class LibraryEffect(Transform):
                 effect = self._seeded(drawn)
                 if not np.array_equal(*(effect(_probe(sample_rate)[None], sample_rate) for _ in range(2))):
                     raise SynthkitError(
-                        f"{self.name}.{self.effect} gives other audio each time, whatever the seed"
+                        f"{self.name}.{self.effect} gives different audio on each call, even with the same seed"
                     )
             except SynthkitError as error:
                 raise SettingError(key, str(error)) from None

@@ -23,8 +23,9 @@ _ADVICE = (
     "Add recordings, or set `split: time` (divide each file) or `split: shared` (let splits share files)"
 )
 UNREVIEWED = (
-    "audio far from the labels, or with no label file, may hold targets, so no background or decoy is cut from "
-    "it. If every target is labelled, set the bank's `reviewed: all`; `reviewed` also takes a table of spans"
+    "audio far from the labels, or with no label file, may "
+    "contain target sounds, so it is not used for backgrounds or decoys. If every target is labelled, "
+    "set the bank's `reviewed: all`; `reviewed` also takes a table of spans"
 )
 
 
@@ -102,7 +103,7 @@ class Catalog:
             settings = " ".join(f"--set banks.{bank.name}.unusable=skip" for bank in strict)
             raise SynthkitError(
                 f"these sources cannot be used:\n  {lines}\n"
-                f"Mend them, list them under the bank's `exclude`, or leave them all out with {settings}"
+                f"Repair them, list them under the bank's `exclude`, or leave them all out with {settings}"
             )
 
     def source(self, ref: SourceRef) -> Source:
@@ -157,12 +158,14 @@ class Catalog:
         selection, role, key = use
         bank = self.banks[selection.bank or ""]
         if role == "decoys" and not bank.index.annotated:
-            cause = f"decoys are cut between annotations, and {bank.name!r} has none"
+            cause = f"decoys are cut from between annotations, but {bank.name!r} has none"
             raise SettingError((*key, "decoys"), cause)
         if role in ("phrases", "windows") and not bank.index.annotated:
-            raise SettingError((*key, "unit"), f"{role} are made of annotations, and {bank.name!r} has none")
+            raise SettingError(
+                (*key, "unit"), f"{role} are made from annotations, but {bank.name!r} has none"
+            )
         if role == "rooms" and bank.settings.split.by == "time":
-            raise SettingError((*bank.index.key, "split"), "a room's response cannot be divided by time")
+            raise SettingError((*bank.index.key, "split"), "an impulse response cannot be split by time")
         # Kept, since every pool and split asks several times.
         if (name := repr((bank.name, role, selection.where, selection.files))) not in self._selected:
             passes = bank.index.filter(selection.where, (s.columns for s in bank.sources[role]), key)
@@ -207,7 +210,10 @@ class Catalog:
     def _missing(self, use: BankUse, what: str, sources: Sequence[Source], split: str) -> SettingError:
         bank = self.banks[use.selection.bank or ""]
         if bank.settings.split.by == "time":
-            why, advice = "that split's part of each file holds no sound, or no whole region", ""
+            why, advice = (
+                "in each file, the part that belongs to this split contains no sound or no complete region",
+                "",
+            )
         else:
             count = self.count_recordings(sources)
             why = f"it has {count} independent recording(s) for {len(self.splits)} splits{self._grouping(sources)}"
@@ -219,9 +225,9 @@ class Catalog:
         """Why files that the user may take for independent recordings are not."""
         for source in sources:
             if cause := self.left_out.get(source.recording):
-                return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrules that)"
+                return f" ({source.ref.file} is left out: it {cause}; the bank's `ungroup` overrides that)"
         kinds = " and ".join(sorted({kind for source in sources for kind, _ in source.recording.links}))
-        return f" (files were grouped by their {kinds}; `ungroup` overrules that)" if kinds else ""
+        return f" (files were grouped by their {kinds}; `ungroup` overrides that)" if kinds else ""
 
 
 def _losses(bank: Bank, role: Role) -> str:

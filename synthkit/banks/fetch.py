@@ -102,7 +102,7 @@ def _obtain(manifest: Manifest, source: Path | None, progress: bool) -> FetchedB
     elif source.is_dir():
         return manifest.record(source if (source / archive.table).is_file() else source / archive.folder)
     elif (own := checksum(source, archive.checksum)) != archive.checksum:
-        cause = "it is cut short or another file"
+        cause = "it is incomplete, or a different file"
         raise SynthkitError(f"{source} has checksum {own}, not {archive.checksum}; {cause}")
     elif source.resolve().is_relative_to(unpacked.resolve()):
         raise SynthkitError(f"{source} lies in the folder that unpacking it would replace; move it out first")
@@ -154,7 +154,7 @@ def _unpack(archive: Path, folder: Path) -> None:
                 with contents, (staged / name).open("wb") as file:
                     shutil.copyfileobj(contents, file)
         except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise SynthkitError(f"{archive}: not a whole tar or zip file: {error}") from None
+            raise SynthkitError(f"{archive}: not a complete tar or zip file: {error}") from None
         shutil.rmtree(folder, ignore_errors=True)
         staged.replace(folder)
 
@@ -174,7 +174,7 @@ def download(url: str, expected: str, path: Path, advance: Callable[[int], None]
             is_final = error.response is not None and error.response.status_code not in _WORTH_RETRYING
             if is_final or (wait := next(waits, None)) is None:
                 raise SynthkitError(
-                    f"{url}: the download failed ({error}); run the command again to carry on from here"
+                    f"{url}: the download failed ({error}); run the command again to resume it"
                 )
             time.sleep(wait)
     if (found := checksum(partial, expected)) != expected:

@@ -116,7 +116,7 @@ def rows_by_file(
     for name, own in rows.items():
         fits = spellings.files_for(name) if name in loose else [name]
         if len(fits) > 1:
-            cause = f"could be any of {some_of(fits)}; write its whole path"
+            cause = f"could be any of {some_of(fits)}; write its full path"
             raise SynthkitError(f"{table.where(own[0])}: {name!r} {cause}")
         if name in loose and (not fits or in_other_folder(name, fits[0])):
             missing.append(name)
@@ -127,7 +127,7 @@ def rows_by_file(
         lines = [f"{table.where(rows[name][0])}: no file {name!r}" for name in missing]
         if meant := nearest(missing[0], present):
             lines[0] += f"; did you mean {meant!r}?"
-        advice = f"Paths are relative to {folder}. Mend them, or list them under the bank's `exclude`"
+        advice = f"Paths are relative to {folder}. Correct them, or list them under the bank's `exclude`"
         raise SynthkitError("\n".join([some_of(lines, 20, "\n"), advice]))
     return {file: own for file, own in by_file.items() if file in kept}
 

@@ -328,7 +328,7 @@ def describe_bank(folder: Path, table: Path | None = None, licence: str = "", cr
         raise SynthkitError(f"{folder}: holds no audio files")
     if odd := [name for name in files if not stays_inside(name)]:
         raise SynthkitError(
-            f"{folder}: rename these, which Windows would take for other paths: {some_of(odd)}"
+            f"{folder}: rename these, whose names are not valid paths on Windows: {some_of(odd)}"
         )
     if table:
         rows = _table_rows(table, list(files))

@@ -270,7 +270,9 @@ def _hash(rate: int, size: int, block_at: Callable[[int], Any]) -> str:
 
 def _scan_region(span: Span) -> Computed:
     if span.band and span.band[0] >= (highest := span.probe.info.sample_rate / 2):
-        return Computed(_encoded((), f"its box lies above the {highest:g} Hz that the recording can hold"))
+        return Computed(
+            _encoded((), f"its frequency band lies above the {highest:g} Hz that the recording can hold")
+        )
     return Computed(_encoded((), _scan(span, None, "envelope")[0]))
 
 

@@ -171,7 +171,9 @@ class Division:
         free = [recording for recording in recordings if self._methods[recording.bank] == "auto"]
         for other in (*fixed, *free, *timed) if timed else ():
             if self._methods[other.bank] != "time" or self.shares[other.bank] != self.shares[timed[0].bank]:
-                raise _leak(timed[0], other, "are not divided alike; give both banks the same `split: time`")
+                raise _leak(
+                    timed[0], other, "are not split in the same way; give both banks the same `split: time`"
+                )
         for other in fixed:
             if (own := self._stated[other]) != (first := self._stated[fixed[0]]):
                 cause = f"are in the splits {first!r} and {own!r}; move one, or `exclude` it"
@@ -191,7 +193,7 @@ class Division:
             if methods[cut.bank] != "time":
                 cuts.append((whole, cut, length, start, end))
             elif is_trimmed or shares[cut.bank] != shares[whole.bank]:
-                left_out[cut] = f"shares audio with {whole.path}, which is divided by time at other moments"
+                left_out[cut] = f"shares audio with {whole.path}, which is split at different times"
         for whole, cut, length, start, end in (each for each in cuts if each[0] not in left_out):
             times = {split: time_part(share, length) for split, share in shares[whole.bank].items()}
             met = [split for split, (low, high) in times.items() if max(low, start) < min(high, end)]
@@ -208,7 +210,7 @@ class Division:
             if (unit := self.units[recording]).split is None:
                 unit.split, keepers[unit] = split, recording
             elif unit.split != split:
-                cause = f"is one recording with {keepers[unit].path}, which is in the split {unit.split!r}"
+                cause = f"is from the same recording as {keepers[unit].path}, which is in the split {unit.split!r}"
                 self.left_out.setdefault(recording, f"{cause} and not in {split!r}")
 
     def _lacks_a_label(self, sources: Sequence[Source], splits: Sequence[str]) -> bool:
@@ -291,5 +293,5 @@ def _stated_splits(bank: Bank, splits: Sequence[str]) -> Iterator[tuple[BankFile
         if (value := same_value(recording.columns[column])) in split_of:
             yield recording, split_of[value]
         elif not value or (numbered and not re.fullmatch("-?[0-9]+", value)):
-            cause = f"has the {settings.by} {value!r}, which cannot be one; mend it, or `exclude` the file"
+            cause = f"has the {settings.by} {value!r}, which is not a valid value; correct it, or `exclude` the file"
             raise SettingError((*key, "by"), f"{recording.path} {cause}")

@@ -129,8 +129,8 @@ def augment_files(
     for path in audio, labels:
         if folder.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(folder.resolve()):
             raise SynthkitError(
-                f"the output {folder} and the input {path} must not lie one in the other, "
-                "or a second run would read or replace the first one's files"
+                f"the output {folder} and the input {path} must not be inside "
+                "each other, because a second run would read or replace the files of the first"
             )
     recordings = Recordings(settings, _events_if_any).files
     if not settings.array and any(each.directions for each in recordings):
@@ -244,7 +244,7 @@ class _AugmentJob:
                 raise SettingError(("augment",), "needs `steps`, as in `augment: {steps: [pitch_shift]}`")
             for _, key in self.recipe.augment.chain.needing_partners(("augment",)):
                 if len(self.recordings) == 1:
-                    raise SettingError(key, "mixes in another recording, and only one was given")
+                    raise SettingError(key, "mixes in another recording, but only one was given")
         refuse_clashes((name, each.path) for each in self.recordings for name in self.names(each))
         for each in self.recordings:
             if each.info.frames * each.info.channels > MOST_SAMPLES:

@@ -182,7 +182,8 @@ def generate(
             return share
         else:
             raise SynthkitError(
-                f"{folder} lacks clips that the workers wrote; all machines must share it, and nothing else change it"
+                f"{folder} lacks clips that the workers wrote; "
+                "all machines must share this folder, and no other program may change it"
             )
         parts.remove()
         return summary
@@ -214,9 +215,7 @@ def refuse_mistakes(recipe: Recipe, shard: tuple[int, int] | None = None, overwr
         case (int(number), int(count)) if 0 <= number < count:
             pass
         case _ if shard is not None:
-            raise SynthkitError(
-                f"there is no shard {shard!r}: a shard is I of N, and counts I from 0 to N - 1"
-            )
+            raise SynthkitError(f"there is no shard {shard!r}: in I/N, I must be from 0 to N - 1")
     if shard and overwrite:
         raise SynthkitError("with --overwrite, shards would remove each other's clips; choose a new folder")
     clips, per_tar = sum(map(recipe.clips_in, recipe.splits)), recipe.output.clips_per_tar
@@ -242,7 +241,7 @@ def _refuse_too_little_space(folder: Path, splits: Mapping[str, Soundscapes]) ->
     if (needed := sum(count * _usual_bytes(clips) for clips, count in new.items())) > disk.free:
         raise SynthkitError(
             f"{folder}: {sum(new.values()):,} new clips need at least {needed / 1e9:,.1f} GB, and the disk has "
-            f"{disk.free / 1e9:,.1f} GB free; make room, choose another disk, or write fewer clips"
+            f"{disk.free / 1e9:,.1f} GB free; free some space, choose another disk, or write fewer clips"
         )
 
 
@@ -291,7 +290,7 @@ def write_chunk(run: _Generation, chunk: Chunk) -> int:
     """In a worker: write the chunk, unless another has. Returns the number of its new clips."""
     parts, folder = run.parts, run.parts.layout.folder
     if not (folder / INDEX).exists():
-        raise SynthkitError(f"a worker cannot find {folder}; every machine must see it at this very path")
+        raise SynthkitError(f"a worker cannot find {folder}; every machine must see it at exactly this path")
     with parts.taking(chunk) as is_needed:
         if is_needed:
             parts.write(chunk, _write_files(run, chunk))
@@ -334,7 +333,7 @@ def _split_in_worker(run: _Generation, split: str) -> Soundscapes:
             if catalog.fingerprints != run.fingerprints:
                 raise SynthkitError(
                     "a bank changed while the dataset was being written, or differs between machines; "
-                    "put it back, or start again with --overwrite"
+                    "restore it, or start again with --overwrite"
                 )
             splits[split] = Soundscapes(run.recipe, split, catalog=catalog, workers=Workers(1))
         return splits[split]

@@ -122,7 +122,7 @@ def _leaks(uses: list[_SplitFile]) -> Iterator[tuple[list[_SplitFile], str]]:
     groups = _suspects(groups, lambda use: decoded_hash(use.path, False))
     for group in groups:
         for same in _suspects([group], lambda use: decoded_hash(use.path, True)):
-            yield same, "they sound the same sample for sample"
+            yield same, "their samples are identical"
     prints = list(dict.fromkeys(use.fingerprint for use in uses if use.fingerprint))
     family_of: dict[FingerprintedFile | None, int] = {
         prints[at]: family[0] for family in copy_groups(prints, Workers()) for at in family

@@ -95,7 +95,7 @@ class Dataset:
         if not index.get("complete"):
             command = shell_command("synthkit", "generate", self.recipe_path, "-o", folder)
             raise SynthkitError(
-                f"{folder} is incomplete; finish it with the command that began it, or: {command}"
+                f"{folder} is incomplete; to finish it, run the original command again, or: {command}"
             )
         with taking_apart(self.folder / INDEX, "a whole index"):
             self.classes: list[str] = index["classes"]
@@ -198,7 +198,7 @@ class StoredClips(SyntheticClips):
             durations = dict(line.split("\t") for line in read_text(table).splitlines())
         for index in range(len(self)):
             record = self._record(index)
-            with taking_apart(table, "a whole table of durations"):
+            with taking_apart(table, "a complete table of durations"):
                 duration = float(durations[f"{record['id']}.{self._layout.audio_format}"])
             events = [Event(**label) for label in record["labels"]]
             scene = record.get("scene_label") or self.scene_plan(plan_in(record)).scene  # in format 1

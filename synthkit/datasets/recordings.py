@@ -407,7 +407,7 @@ class RecordingWindows(ClipSource):
         if file.supervision == "weak" and file.duration > LONGEST_WEAK:
             raise SynthkitError(
                 f"{file.path}: lasts {file.duration:.0f} s, but weak labels need the whole recording in one "
-                f"item, and the limit is {LONGEST_WEAK:g} s; cut it into tagged clips, or label its times"
+                f"item, and the limit is {LONGEST_WEAK:g} s; cut it into tagged clips, or give onsets and offsets"
             )
         spans = merge_overlaps((Event("", *span) for span in file.reviewed), self._longest_gap)
         return [_Region(file, span.onset, span.offset) for span in spans]

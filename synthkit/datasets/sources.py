@@ -104,7 +104,7 @@ class ClipList(ClipSource):
 
     def __init__(self, clips: Sequence[Clip], classes: Sequence[str] | None = None) -> None:
         if not (hasattr(clips, "__len__") and hasattr(clips, "__getitem__") and len(clips)):
-            raise SynthkitError(f"give a sequence of one or more Clips, not {clips!r:.60}")
+            raise SynthkitError(f"expected a sequence of one or more Clips, not {clips!r:.60}")
         self.clips = clips
         first = self.clip(0)
         self.sample_rate, self.channels, self.array = first.sample_rate, first.channels, first.array

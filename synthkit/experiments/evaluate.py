@@ -50,7 +50,7 @@ class _References:
         self.events = self._events(likely, "references")
         self._unknown = {name: [row for row in own if row.unknown] for name, own in annotations.items()}
         unlikely = [row for row in rows if row.weight < LIKELY]
-        self._note(unlikely, f"references weigh under {LIKELY}, and are no events")
+        self._note(unlikely, f"references have a weight below {LIKELY}, so they are not counted as events")
 
     def estimates(self, annotations: Annotations, threshold: float | None) -> Labels:
         """Beside soft references, a detector's confidence is held to their threshold too."""
@@ -60,15 +60,21 @@ class _References:
         weak, counted = ([row for row in _rows(side) if row.weight < least] for side in (annotations, kept))
         if counted:
             self._note(
-                counted, f"estimates score under {least:g} and count as detections, unless --threshold is set"
+                counted,
+                f"estimates have a score below {least:g} and count as detections, unless --threshold is set",
             )
         else:
-            self._note(weak, f"estimates weigh under the threshold, {least:g}, and are no detections")
+            self._note(
+                weak,
+                f"estimates have a weight below the threshold, {least:g}, so they are not counted as detections",
+            )
         classes = labels_in(self.events)
         if len(classes) == 1 and {row.label for row in _rows(kept)} == {UNNAMED_CLASS} != classes:
             (label,) = classes
             kept = {name: [replace(row, label=label) for row in own] for name, own in kept.items()}
-            self.notes.append(f"The estimates name no class, and are taken to be of the only one, {label!r}.")
+            self.notes.append(
+                f"The estimates name no class, so they are assigned to the only class, {label!r}."
+            )
         events = self._events(kept, "estimates")
         if not any(self._unknown.values()):
             return events
@@ -388,7 +394,7 @@ def _read_provenance(
         found = rows.setdefault(name, {}).setdefault(label, set())
         found.add(recording)
         if not label and len(found) > 1:
-            raise table.error(row, f"an earlier row cuts {name!r} from another recording")
+            raise table.error(row, f"an earlier row lists {name!r} from another recording")
     if any("" in own for own in rows.values()):
         sources = _respelled(rows, path, clips, reference)
     else:  # A clip with no events has no sources, and so no row.

@@ -102,9 +102,7 @@ def plan_run(recipe: Recipe) -> TrainingSetup:
     setup = prepare_training(recipe)
     with recipe.locating_errors():
         if ABOUT in setup.held_out:
-            raise SettingError(
-                ("splits",), f"the results keep the name {ABOUT!r} for themselves; rename that split"
-            )
+            raise SettingError(("splits",), f"the results reserve the name {ABOUT!r}; rename that split")
     return setup
 
 

@@ -158,7 +158,7 @@ def _why_unreadable(cut: dict[str, Any]) -> str | None:
             "this is a manifest of recordings or supervisions; join them with `lhotse.CutSet.from_manifests`"
         )
     if cut["type"] not in ("MonoCut", "MultiCut", "Cut"):
-        return f"a {cut['type']} is no part of an audio file; {_ADVICE}"
+        return f"a {cut['type']} is not a part of an audio file; {_ADVICE}"
     if not (recording := cut.get("recording")):
         return "the cut has no recording"
     source, *others = recording["sources"]

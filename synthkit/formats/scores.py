@@ -60,7 +60,7 @@ class FrameScores:
                 f"the score for {self.classes[label]!r} at {self.edges[frame]:g} s is not a finite number"
             )
         if not (self.edges[0] >= 0 and self.edges[-1] < np.inf and (np.diff(self.edges) > 0).all()):
-            raise SynthkitError("the times of frames must be finite, start at 0 or later and keep rising")
+            raise SynthkitError("the times of frames must be finite, start at 0 or later and increase")
 
     @classmethod
     def regular(cls, values: NDArray[np.floating[Any]], hop: Seconds, classes: Sequence[str]) -> Self:
@@ -82,7 +82,7 @@ def _read(path: Path) -> FrameScores:
     line, header = next(rows, (1, []))
     if header[:2] != ["onset", "offset"]:
         raise SynthkitError(
-            f"{path}:{line}: expected a header of onset, offset and the classes, split by tabs"
+            f"{path}:{line}: expected a header of onset, offset and the classes, separated by tabs"
         )
     frames: list[list[float]] = []
     for line, cells in rows:

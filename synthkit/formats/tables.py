@@ -110,8 +110,8 @@ class Table:
             raise self.error(row, f"{column} {cause}")
         if not (per_second := self.per_second.get(column, 1)):
             raise SynthkitError(
-                f"{self.path}: {self.written[column]!r} does not count seconds; say how many make a second, "
-                f"with your own rate in {advice(**{column: self.written[column]}, unit='RATEHz')}"
+                f"{self.path}: {self.written[column]!r} is not in seconds; give its "
+                f"unit, with your own sample rate, in {advice(**{column: self.written[column]}, unit='RATEHz')}"
             )
         return value / per_second
 
@@ -159,7 +159,7 @@ class Table:
             if unsure is not None:
                 row = self.rows[unsure]
                 cause = f"{row.cells['path']!r} could be a recording or a summary of the other rows"
-                remedy = "delete the row, or name the recording with its ending, such as .wav"
+                remedy = "delete the row, or name the recording with its extension, such as .wav"
                 raise self.error(row, f"{cause}; {remedy}")
             self.rows = [row for at, row in enumerate(self.rows) if at not in summaries]
 
@@ -255,7 +255,7 @@ def read_table(path: Path, required: Sequence[str], columns: ColumnChoice = None
         if missing := [name for name in required if name not in known]:
             raise SynthkitError(
                 f"{path}:{header.line}: no column named {' or '.join(map(repr, missing))}; the header has "
-                f"{some_of(repr(cell[:40]) for cell in header.cells)}, split at tabs, commas or semicolons. "
+                f"{some_of(repr(cell[:40]) for cell in header.cells)}, separated by tabs, commas or semicolons. "
                 f"If one of them is meant, name it in {advice(**dict.fromkeys(missing, 'NAME'))}"
             )
         return table_under(path, text, header, mapping, roles)

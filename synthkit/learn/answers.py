@@ -73,7 +73,7 @@ def known_targets(targets: Tensor, classes: int) -> tuple[Tensor, Tensor]:
 def checked_answers(recipe: Recipe, classes: Sequence[str]) -> str:
     """Refuse answers that cannot be trained on, and give their fingerprint."""
     if not classes:
-        raise SettingError(_KEY, "needs a model of events, and this one learns only scenes")
+        raise SettingError(_KEY, "needs a model that detects events, but this one only classifies scenes")
     known = read_reviews(recipe.train.review)
     for label in sorted({event.label for own in known.values() for event in own.present} - set(classes)):
         raise SettingError(_KEY, f"the answers confirm an {unknown('class', label, classes)}")
@@ -81,7 +81,8 @@ def checked_answers(recipe: Recipe, classes: Sequence[str]) -> str:
     counts = {each.path: len(each.events) for each in kept}
     if lost := [path.name for path, events in given.items() if counts.get(path, 0) < len(events)]:
         warnings.warn(
-            f"answers about {some_of(lost, 5)} are left out of the training, since the recipe holds that audio out",
+            f"answers about {some_of(lost, 5)} are left out of the training, "
+            "because the recipe uses that audio for validation or testing",
             HeldOutAnswersWarning,
             stacklevel=2,
         )

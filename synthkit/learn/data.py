@@ -321,7 +321,7 @@ def _ordered(kind: str, asked: Sequence[str] | None, found: Sequence[str]) -> li
     if asked is None:
         return list(found)
     if isinstance(asked, str) or len(set(asked)) != len(asked):
-        raise SynthkitError(f"{kind} must be a list that names each once, not {asked!r}")
+        raise SynthkitError(f"{kind} must be a list without repeated names, not {asked!r}")
     if missing := [repr(name) for name in found if name not in asked]:
         raise SynthkitError(f"the data has {some_of(missing)}, but the {kind} are {some_of(asked)}")
     return list(asked)

@@ -38,15 +38,15 @@ def located_array(
             ("train", "start_from"), f"that model is for the array {earlier.array}, not {array}"
         )
     refusals = {
-        ("encoder",): settings.encoder and "a pretrained encoder hears no directions",
+        ("encoder",): settings.encoder and "a pretrained encoder cannot estimate directions",
         ("tasks",): settings.tasks == "scenes" and "only events have directions",
-        ("network", "lookahead"): settings.network.lookahead is not None and "directions need later frames",
+        ("network", "lookahead"): settings.network.lookahead is not None and "directions need future frames",
         ("augment", "mixup"): settings.augment and settings.augment.mixup
         and "a blend of intensity vectors points at neither source; put `mixup` in `augment.steps`",
     }  # fmt: skip
     for part, cause in refusals.items():
         if cause:
-            raise SettingError(("train", *part), f"does not go with a model that localises: {cause}")
+            raise SettingError(("train", *part), f"cannot be used with a model that localises: {cause}")
     return cast(LocatedArray, array)
 
 

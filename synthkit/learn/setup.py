@@ -165,7 +165,9 @@ def prepare_training(
         if not config.classes and (
             key := "folds" if folds else "unlabelled" if settings.unlabelled else None
         ):
-            raise SettingError(("train", key), "needs a model of events, and this one learns only scenes")
+            raise SettingError(
+                ("train", key), "needs a model that detects events, but this one only classifies scenes"
+            )
         if data and config.array and Dataset(data).array != config.array:
             raise SynthkitError(f"{data}: was not made with the recipe's `audio.array`, {config.array}")
         if data and TRAIN in synthetic_splits(recipe, data):
@@ -230,9 +232,7 @@ def _choose_validation(recipe: Recipe, held_out: dict[str, HeldOut]) -> tuple[st
     if not recipe.train.folds or isinstance(held_out.get(name), RealSet):
         return name, []
     for taken in held_out.keys() & {CROSS_VALIDATION, TRAIN_SYNTHETIC}:
-        raise SettingError(
-            ("splits",), f"`train.folds` keeps the name {taken!r} for itself; rename that split"
-        )
+        raise SettingError(("splits",), f"`train.folds` reserves the name {taken!r}; rename that split")
     # The model that a round starts from has trained on every fold.
     if not recipe.train.is_round and (folds := recipe_folds(recipe)):
         held_out[CROSS_VALIDATION] = RealSet([span for fold in folds for span in fold.spans], weak=False)
@@ -240,7 +240,9 @@ def _choose_validation(recipe: Recipe, held_out: dict[str, HeldOut]) -> tuple[st
     if name in held_out:
         return name, []
     if not recipe.scenes:
-        raise SettingError(("train", "folds"), "the classes have too few examples to hold any out")
+        raise SettingError(
+            ("train", "folds"), "the classes have too few examples to keep some for validation"
+        )
     clips = _ROUND_CLIPS if recipe.train.is_round else _TUNING_CLIPS
     other = recipe.with_overrides({"seed": recipe.seed + 1, f"splits.{TRAIN}": clips, "augment": None})
     held_out[TRAIN_SYNTHETIC] = SyntheticSet(Soundscapes(other, TRAIN), usual_duration(recipe))
@@ -285,7 +287,7 @@ def _check_validate(recipe: Recipe, config: ModelConfig, validate: HeldOut) -> N
     if per_hour is not None and per_hour * hours < 1 - 1e-9:
         raise SettingError(
             ("train", "tune", "false_alarms_per_hour"),
-            f"{hours:.3g} hours of validation cannot show a rate of {per_hour:g} an hour; "
+            f"{hours:.3g} hours of validation are too few to measure a rate of {per_hour:g} an hour; "
             f"give the validate split at least {1 / per_hour:.3g} hours, or allow more false alarms",
         )
     if config.classes and not validate.has_events:
@@ -297,7 +299,9 @@ def _model_config(recipe: Recipe, data: SoundscapeDataset, module: EncoderFactor
     settings, chosen = recipe.train, preset(recipe.train.model)
     tasks = settings.tasks or chosen.tasks
     if tasks != "events" and len(data.scenes) < 2:
-        raise SettingError(("train", "tasks"), "telling scenes apart needs two or more; set `tasks: events`")
+        raise SettingError(
+            ("train", "tasks"), "classifying scenes needs at least two scenes; set `tasks: events`"
+        )
     if tasks != "scenes" and not data.classes:
         raise SettingError(("train", "tasks"), "the recipe labels no events, so there are none to learn")
     features, network, channels = chosen.features, chosen.network, recipe.audio.channels

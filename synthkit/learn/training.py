@@ -32,7 +32,8 @@ _SEEN_BEFORE = " If the model of `train.start_from` had trained on this audio, t
 _NOTES = {
     CROSS_VALIDATION: "Each recording was scored by a first model that had not trained on it. The thresholds were "
     "chosen on these scores, and the final model has trained on all this audio, so this is not a test score.",
-    TRAIN_SYNTHETIC: "The classes have too few examples to hold any out. These clips are made of the training "
+    TRAIN_SYNTHETIC: "The classes have too few examples to keep some for validation. "
+    "These clips are made of the training "
     "sounds, so their scores say nothing about new recordings.",
 }
 

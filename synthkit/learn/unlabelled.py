@@ -67,7 +67,7 @@ def chosen_files(recipe: Recipe) -> dict[str, AudioInfo]:
     new = _new_to_banks(recipe, settings, sorted(infos)) if infos else []
     copies = sharing_audio({settings.audio / name: infos[name] for name in new}, labelled)
     if not (infos := {name: infos[name] for name in new if settings.audio / name not in copies}):
-        cause = f"{settings.audio} holds no usable recording but those that the banks have already"
+        cause = f"{settings.audio} contains no usable recording that is not already in a bank"
         raise SettingError(_KEY, cause + ", or `recordings`" * bool(labelled))
     return infos
 

@@ -74,7 +74,7 @@ class WaveformAugment(nn.Module):
                     f"{step!r:.60} cannot be applied to a batch; call it on each item in your Dataset"
                 )
             if isinstance(step, WithPartner) and step.partners is not None:
-                raise SynthkitError(f"{step.name}: partners come from the batch, so give none")
+                raise SynthkitError(f"{step.name}: do not pass `partners`; they are taken from the batch")
 
     def extra_repr(self) -> str:
         return f"{self.transform!r}, sample_rate={self.sample_rate}"

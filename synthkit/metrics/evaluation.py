@@ -117,7 +117,9 @@ def evaluate(
     if truth.durations is not None:
         _add_always_on(result["segment"], segments_until(truth.durations, criteria.segment).sum())
         if (result["segment"]["f1"] or 0) <= (result["segment"]["always_on_f1"] or -1):
-            truth.notes.append("The segment F1 is no better than that of every class always on.")
+            truth.notes.append(
+                "The segment F1 is no better than that of a system that detects every class all the time."
+            )
         for row in result["intersection"], *result["intersection"]["per_class"].values():
             row["false_alarms_per_hour"] = float(row["false_alarms"] * 3600 / truth.durations.sum())
     if seld and has_directions(references, estimates):

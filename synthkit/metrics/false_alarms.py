@@ -74,7 +74,7 @@ def recall_at_false_alarms(
     hours = float(free_hours.sum())
     if per_hour * hours < 1 - 1e-9:
         raise SynthkitError(
-            f"{hours:.3g} hours without targets cannot show a rate of {per_hour:g} false alarms an hour; "
+            f"{hours:.3g} hours without targets are too few to measure a rate of {per_hour:g} false alarms an hour; "
             f"give at least {1 / per_hour:.3g} hours, or allow more false alarms"
         )
     if score_classes(target_free) != truth.classes:
@@ -85,7 +85,9 @@ def recall_at_false_alarms(
     free_resampler = Resampler(free_names, truth.classes, UNSTATED, resamples, seed=1)
     free_weights = free_resampler.replicate(lambda weights: weights)
     if len(free) == 1:
-        truth.notes.append("With one target-free recording, the intervals take the thresholds as certain.")
+        truth.notes.append(
+            "With one target-free recording, the intervals do not include the uncertainty of the thresholds."
+        )
     recalls, operating_points = [], []
     for label in range(len(truth.classes)):
         raised = Detections.from_scores(free, label)

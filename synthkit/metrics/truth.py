@@ -77,7 +77,8 @@ class GroundTruth:
         self.notes: list[str] = []
         if unlabelled := [name for name in self.names if name not in references]:
             self.notes.append(
-                f"Taken to hold no events, as only the durations name them: {some_of(unlabelled, 3)}."
+                "These clips are only in the table of durations, "
+                f"so they count as having no events: {some_of(unlabelled, 3)}."
             )
         self.spans = self.numbered(references, "references")
         if provenance.recordings:

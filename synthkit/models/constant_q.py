@@ -65,7 +65,8 @@ class ConstantQ(BandLevels):
         if not count or high > sample_rate / 2:
             raise SettingError(
                 _KEY,
-                f"the bands run from {frequencies[0]:g} to {high:g} Hz; they must rise, and end by "
+                f"the bands run from {frequencies[0]:g} to {high:g} Hz; "
+                "the low end must be below the high end, which can be at most "
                 f"{sample_rate / 2:g} Hz, half the model's sample rate",
             )
         return count

@@ -234,7 +234,8 @@ class LogMel(BandLevels):
         if not low < high <= sample_rate / 2:
             raise SettingError(
                 ("train", "features"),
-                f"the bands run from {low:g} to {high:g} Hz; they must rise, and end by "
+                f"the bands run from {low:g} to {high:g} Hz; "
+                "the low end must be below the high end, which can be at most "
                 f"{sample_rate / 2:g} Hz, half the model's sample rate",
             )
         bins = np.fft.rfftfreq(_fft_size(settings, sample_rate), 1 / sample_rate)
@@ -242,7 +243,7 @@ class LogMel(BandLevels):
             edges = _mel_edges(bands, low, high)
             if (bins.searchsorted(edges[:-2], "right") < bins.searchsorted(edges[2:])).all():
                 return bands
-        cause = f"a window of {settings.window:g} s tells nothing apart from {low:g} to {high:g} Hz"
+        cause = f"a window of {settings.window:g} s is too short to resolve frequencies from {low:g} to {high:g} Hz"
         raise SettingError(("train", "features"), f"{cause}; make it longer")
 
     def _band_power(self, signals: Tensor) -> Tensor:

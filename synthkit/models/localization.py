@@ -47,7 +47,7 @@ class Intensity(LogMel):
         self.array, hertz = array, np.fft.rfftfreq(self.size, 1 / sample_rate)
         if array == "tetra":
             if settings.low >= _ALIASING:
-                cause = f"the array `tetra` tells directions only below {_ALIASING:g} Hz; lower it"
+                cause = f"the array `tetra` can resolve directions only below {_ALIASING:g} Hz; lower it"
                 raise SettingError(("train", "features", "low"), cause)
             # The gradient of the pressure across the microphones is the velocity times j and the wave number.
             mix = np.vstack((np.full(4, 0.25), np.linalg.pinv(microphones_of(array))))

@@ -42,7 +42,7 @@ class Stream:
     def __init__(self, model: Detector, sample_rate: int | None = None) -> None:
         check_model(model)
         if not (classes := model.config.classes):
-            raise SynthkitError("a stream gives events, and this model knows only scenes")
+            raise SynthkitError("a stream gives events, but this model only classifies scenes")
         self._model = model
         self._rate = model.config.sample_rate if sample_rate is None else usable_rate(sample_rate)
         self._scorer = CausalScorer(CausalStep(model)) if is_causal(model) else WindowScorer(model)

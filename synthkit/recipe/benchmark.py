@@ -132,5 +132,5 @@ class BenchmarkSettings(Settings):
                     raise BadKeyError(("factors", name, "cross"), unknown("factor to cross", part, simple))
         count = sum(math.prod(len(part.levels) for part in self.parts_of(name)) for name in self.factors)
         if count > MOST_CONDITIONS:
-            raise BadKeyError("factors", f"make {count:,} conditions, and the most is {MOST_CONDITIONS:,}")
+            raise BadKeyError("factors", f"make {count:,} conditions, but the limit is {MOST_CONDITIONS:,}")
         return self

@@ -83,7 +83,10 @@ def parse_document(text: str, place: str, folder: Path) -> Any:
         if "\t" in "".join(text.split("\n")[line : line + 1]):
             cause = "YAML does not allow tabs; use spaces"
         elif "\xa0" in "".join(text.split("\n")[max(line - 1, 0) : line + 1]):
-            cause = "this line or the last has a no-break space, as pasted text may; type a plain space"
+            cause = (
+                "this line or the one before has a no-break space, "
+                "perhaps from pasted text; replace it with a normal space"
+            )
         else:
             cause = f"not valid YAML: {' '.join(filter(None, (error.context, error.problem)))}"
             if "alias" in cause:
@@ -124,7 +127,7 @@ class _Reader:
         if kind not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value"):
             raise self._error(node, f"a recipe is plain data, and takes no tag such as {kind}")
         if isinstance(node, ScalarNode) and _HALF_A_CHARACTER.search(node.value):
-            raise self._error(node, "holds an escape that is no character; type the character itself")
+            raise self._error(node, "contains an invalid escape sequence; type the character itself")
         if isinstance(node, MappingNode):
             return self._mapping(node, depth)
         if isinstance(node, SequenceNode):
@@ -291,7 +294,7 @@ def overridden(document: Any, dotted: str, value: Any) -> Any:
         part, *rest = parts
         node = _spelled_out(node, parent)
         if isinstance(node, str) and parent in _TEXT_FOR_A_MAPPING:
-            raise SynthkitError(f"{place}: {parent} is {node!r}, which has no keys; set it whole")
+            raise SynthkitError(f"{place}: {parent} is {node!r}, which has no keys; set the whole value")
         if parent in _ONE_OR_MORE and part.isdecimal() and not isinstance(node, list | tuple):
             node = [node] if isinstance(node, dict) else []
         if isinstance(node, list | tuple):

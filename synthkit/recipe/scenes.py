@@ -318,19 +318,22 @@ class Pool(Selection):
                 self.require_one_of(first, second)
         if self.source_time and (self.whole or self.excerpt == "start"):
             raise BadKeyError(
-                "source_time", "decides where an excerpt begins, so `whole` and `excerpt` cannot"
+                "source_time",
+                "decides where an excerpt begins, so it cannot be combined with `whole` or `excerpt`",
             )
         for other in ("duration", "onset", "pin", "bout", "source_time") if self.overhang else ():
             if getattr(self, other) is not None:
                 raise BadKeyError("overhang", f"decides each event's length and place, so `{other}` cannot")
         if self.unit != "event" and not self.gives_labels:
-            raise BadKeyError("unit", f"a {self.unit} holds targets, so it must not sound without its labels")
+            raise BadKeyError("unit", f"a {self.unit} contains target sounds, so it must be labelled")
         if self.snr_band and self.snr_by == "loudness":
             raise BadKeyError("snr_band", "needs `snr_by: rms` or `band`")
         if self.snr_by != "loudness" and self.loudness:
             raise BadKeyError("snr_by", "has no meaning with `loudness`")
         if self.pin == "both" and (self.bout or self.whole):
-            cause = "an event that fills the clip cannot be a bout, nor be sure to play whole"
+            cause = (
+                "an event that fills the clip cannot be a bout, and cannot be guaranteed to play completely"
+            )
             raise BadKeyError("pin", cause)
         for transform, _ in self.chain.needing_partners():
             raise BadKeyError("steps", f"{transform.name} mixes whole clips, so it belongs under `augment`")

@@ -292,7 +292,7 @@ class Recipe(Settings):
             if not _SPLIT_NAME.fullmatch(split):
                 raise BadKeyError(key, "names folders, so use only letters, digits, `_`, `-` and `.`")
             if "." in split and self.output.clips_per_tar:
-                raise BadKeyError(key, "WebDataset ends a clip's name at its first dot; rename it")
+                raise BadKeyError(key, "WebDataset cuts a clip's name at its first dot; rename it")
             if own & taken:
                 raise BadKeyError(key, "its files would have the names of another split's; rename it")
             taken |= own
@@ -311,7 +311,9 @@ class Recipe(Settings):
         if cause := why_unwritable(self.output.format, rate, channels):
             raise BadKeyError(("output", "format"), f"{cause}; use wav")
         if self.output.format == "flac" and self.output.bit_depth == "float":
-            raise BadKeyError(("output", "bit_depth"), "FLAC holds no floats; use 24, or wav")
+            raise BadKeyError(
+                ("output", "bit_depth"), "FLAC cannot store floating-point samples; use 24, or wav"
+            )
         if self.augment.copies and not self.augment.steps:
             raise BadKeyError(("augment", "copies"), "needs `steps`, or the copies would be the same")
         if self.scenes and not any(scene.weight for scene in self.scenes.values()):

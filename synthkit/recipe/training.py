@@ -336,7 +336,10 @@ class TuneSettings(Settings):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.method == "boxes" and self.max_delay is not None:
-            raise BadKeyError("max_delay", "a box is known only after it has ended; remove this, or `method`")
+            raise BadKeyError(
+                "max_delay",
+                "a bounding box is known only after the event has ended; remove this, or `method`",
+            )
         return self
 
 

@@ -105,7 +105,7 @@ class Room(Settings):
         def checked() -> Audio:
             audio = np.atleast_2d(cls.impulse_response(plan, position, context))
             if audio.dtype.kind not in "fi":
-                raise SynthkitError(f"the room {cls.name!r} gave a response that is no array of numbers")
+                raise SynthkitError(f"the room {cls.name!r} gave a response that is not an array of numbers")
             fits = audio.shape[:-1] in ((1,), (context.channels,))
             if not (fits and 0 < np.abs(audio).max(initial=0) < math.inf):
                 raise SynthkitError(
@@ -174,7 +174,9 @@ class RoomPool:
 
     def __post_init__(self) -> None:
         if self.array and not isinstance(self.room, SpatialRoom):
-            cause = f"the room {self.room.name!r} is no SpatialRoom, so it cannot be used with `audio.array`"
+            cause = (
+                f"the room {self.room.name!r} is not a SpatialRoom, so it cannot be used with `audio.array`"
+            )
             raise SettingError(self.key, cause)
         self.candidates = self.room.candidates(self)
 

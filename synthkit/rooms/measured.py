@@ -41,7 +41,10 @@ class Measured(SpatialRoom):
         for label, sources in offered.sources.items():
             for source in sources:
                 if source.duration > _LONGEST:
-                    cause = f"{source.recording.path} lasts over {_LONGEST} s, so it is no room response"
+                    cause = (
+                        f"{source.recording.path} lasts over {_LONGEST} s, "
+                        "which is too long for an impulse response"
+                    )
                     raise SettingError((*pool.key, "bank"), cause)
                 if (own := source.span.probe.info.channels) != pool.channels and pool.array:
                     cause = f"{source.recording.path} has {own} channel(s), and the array has {pool.channels}"

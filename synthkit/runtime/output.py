@@ -88,7 +88,7 @@ class OutputDir:
             held = sorted(path.name for path in self.path.glob("[!.]*"))
             if held and not any((self.path / name).exists() for name in (self.marker, other_marker) if name):
                 raise SynthkitError(
-                    f"{self.path} holds files that are not this command's ({some_of(held, 5)}); "
+                    f"{self.path} contains files that this command did not write ({some_of(held, 5)}); "
                     "choose a new or empty folder"
                 )
             yield
@@ -134,14 +134,13 @@ class OutputDir:
         """Check a finished output. Writing it again unasked would undo the user's corrections to other files."""
         if lost := some_of((path.relative_to(self.path) for path in files if is_lost(path)), 5):
             raise SynthkitError(
-                f"{self.path} has lost some of its files ({lost}), wholly or in part; "
-                "pass --overwrite to write it all again"
+                f"{self.path} has missing or damaged files ({lost}); pass --overwrite to write it all again"
             )
 
     def refuse_to_cover(self, theirs: Iterable[Path]) -> None:
         if names := some_of((path.relative_to(self.path) for path in theirs), 5):
             raise SynthkitError(
-                f"{self.path} holds files that synthkit did not write, where it now needs its own "
+                f"{self.path} contains files that synthkit did not write and would now overwrite "
                 f"({names}); move them, or choose another folder"
             )
 
@@ -251,7 +250,7 @@ def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
 
 
 def busy(folder: Path) -> str:
-    return f"another synthkit is writing to {folder}"
+    return f"another synthkit process is writing to {folder}"
 
 
 def remove_own(paths: Iterable[Path]) -> None:
@@ -272,5 +271,5 @@ def explaining_a_full_disk(folder: Path) -> Iterator[None]:
         if error.errno not in (ENOSPC, EDQUOT, EFBIG):
             raise
         raise SynthkitError(
-            f"{folder}: cannot be written ({error.strerror}). Make room, and the same command will finish it"
+            f"{folder}: cannot be written ({error.strerror}). Free some disk space, then run the same command to finish"
         ) from None

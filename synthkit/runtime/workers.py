@@ -219,7 +219,9 @@ def on_cluster(
             "Dask workers keep dying on one task, perhaps for lack of memory; their logs have the cause"
         ) from None
     except CancelledError:
-        raise SynthkitError("the Dask scheduler went away; the same command will finish the rest") from None
+        raise SynthkitError(
+            "the connection to the Dask scheduler was lost; run the same command to finish"
+        ) from None
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def pool_choices(pool: Pool, key: Key, catalog: Catalog, split: str, classes: li
         return catalog.choices(use, split, named)
     targets = [] if pool.decoys else [label for label, name in named.items() if name in classes]
     if targets and (use.selection.labels or len(targets) == len(named)):
-        cause = f"{targets[0]!r} is a class, so it must not sound without a label"
+        cause = f"{targets[0]!r} is a class, so it cannot be used without a label"
         raise SettingError((*key, "labelled"), cause)
     weights = use.selection.labels or dict.fromkeys(named, 1.0)
     kept = use.selection.model_copy(update={"labels": {k: weights[k] for k in named if k not in targets}})

@@ -125,7 +125,7 @@ class ScenePlanner:
                     raise SettingError(
                         count_key,
                         f"{count} events of at least {length:g} s cannot fit a clip of {duration:g} s "
-                        f"with {name}{onsets}: at most {most} do. Lower `count` or `duration`, or loosen the limit",
+                        f"with {name}{onsets}: at most {most} do. Lower `count` or `duration`, or raise the limit",
                     )
             needed += count * length
         if scene.max_polyphony and needed > scene.max_polyphony * duration + ROUNDING:

@@ -215,7 +215,7 @@ class Parts:
         with self._path(chunk).open("rb") as file:
             crc, content = file.read(8), file.read()
         if crc != _crc(content):
-            raise SynthkitError(f"{self._path(chunk)} is damaged; the same command will write it again")
+            raise SynthkitError(f"{self._path(chunk)} is damaged; run the same command to write it again")
         lines = io.BytesIO(content)
         lengths, summary, credits, sizes = orjson.loads(lines.readline())
         rows = {ending: bytearray(lines.read(length)) for ending, length in lengths.items()}

@@ -220,7 +220,7 @@ MIXUP = a.Mixup(weight=0.5, partners=[sk.Clip(NOISE, 8000, [sk.Event("cat", 0, 1
         (NOISE, {"events": [sk.Event("dog", 1, 2), ("dog", 1, 2)]}, "one form"),
         (NOISE, {"events": [("dog", 8000, 16000)]}, "times are in seconds"),
         (NOISE, {"events": [], "targets": np.ones((9, 1))}, "not both"),
-        (NOISE, {"hop": 0.1}, "there are none"),
+        (NOISE, {"hop": 0.1}, "together with `targets`"),
         (NOISE, {"targets": np.ones(9)}, r"\(frames, classes\)"),
         (NOISE, {"targets": np.ones((3, 200))}, "classes before their frames"),
         (NOISE, {"targets": np.ones((3, 200)), "hop": 0.02}, "hold 200 frames"),

@@ -138,7 +138,7 @@ def test_an_effect_that_ignores_the_seed_is_refused(libraries, monkeypatch, tmp_
     monkeypatch.setattr(
         audiomentations.Gain, "apply", lambda _, x, rate: x * np.random.default_rng().random()
     )
-    with pytest.raises(sk.SynthkitError, match="whatever the seed"):
+    with pytest.raises(sk.SynthkitError, match="even with the same seed"):
         sk.generate(recipe([{"audiomentations": {"effect": "Gain"}}]), tmp_path / "data")
 
 

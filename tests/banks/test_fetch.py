@@ -180,7 +180,7 @@ def test_urbansound8k_layout(server, tmp_path, pack, source):
 def test_a_wrong_or_incomplete_copy_is_refused(server, tmp_path):
     manifest = urban_sound(server, tarred(URBAN_SOUND))
     (tmp_path / "u.pack").write_bytes(server.files["/u"][:-9])
-    with pytest.raises(SynthkitError, match="cut short"):
+    with pytest.raises(SynthkitError, match="is incomplete"):
         fetch(manifest, tmp_path / "u.pack")
     shutil.copytree(fetch(manifest).folder / "metadata", tmp_path / "copy/metadata")
     with pytest.raises(SynthkitError, match=r"lacks 1 of the files.*100032-3-0-0\.wav"):
@@ -201,7 +201,7 @@ def test_members_cannot_leave_their_folder(server, tmp_path):
 
 
 def test_broken_and_swollen_archives(server):
-    with pytest.raises(SynthkitError, match="not a whole tar or zip"):
+    with pytest.raises(SynthkitError, match="not a complete tar or zip"):
         fetch(urban_sound(server, tarred(URBAN_SOUND)[:100_000]))
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_BZIP2) as archive:

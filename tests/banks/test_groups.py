@@ -233,4 +233,4 @@ def test_groups_reach_across_banks(studio):
 
 def test_a_class_that_grouping_leaves_too_small_says_so(studio):
     studio.fill(*(f"dog/yard_take{n}.wav" for n in range(5)))
-    assert "grouped by their names; `ungroup` overrules that" in studio.mistake("")
+    assert "grouped by their names; `ungroup` overrides that" in studio.mistake("")

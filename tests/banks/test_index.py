@@ -69,7 +69,7 @@ def test_an_excluded_file_does_not_make_its_folder_a_label(studio):
         ),
         ("", "labels: [dog,\n dgo]", "4: scenes.s.events.labels: unknown label 'dgo'; did you mean 'dog'?"),
         ("", "cooccurrence: {dog: [dgo]}", "3: scenes.s.events.cooccurrence.dgo: unknown label 'dgo'"),
-        ("", "decoys: true", "3: scenes.s.events.decoys: decoys are cut between annotations"),
+        ("", "decoys: true", "3: scenes.s.events.decoys: decoys are cut from between annotations"),
     ],
 )
 def test_mistakes_that_only_the_bank_shows_have_their_line(studio, bank, pool, message):

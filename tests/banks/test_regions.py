@@ -135,7 +135,7 @@ def test_regions_that_their_recording_cannot_hold_are_named_by_row(field):
     message = field.mistake(TABLE)
     assert "t.csv:2" not in message
     assert "t.csv:3 (night.wav, 2000 to 3000 s): runs past the end" in message
-    assert "t.csv:4 (night.wav, 2 to 3 s): its box lies above the 4000 Hz" in message
+    assert "t.csv:4 (night.wav, 2 to 3 s): its frequency band lies above the 4000 Hz" in message
     assert "t.csv:3" in field.mistake(TABLE, "background: {bank: b}")
 
 

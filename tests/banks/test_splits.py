@@ -180,7 +180,7 @@ def test_stated_splits_bind_other_banks_and_may_not_leak(folded):
     shutil.copytree(folded.folder / "dog", folded.root / "other")
     scene, stated = "events: {bank: b}, background: {bank: c}", FOLDS % 0
     assert splits_of(folded.catalog(stated, scene, "c: {path: other}"), "c")["5.wav"] == "test"
-    assert "are not divided alike" in folded.mistake(stated, scene, "c: {path: other, split: time}")
+    assert "are not split in the same way" in folded.mistake(stated, scene, "c: {path: other, split: time}")
     shutil.copy(folded.folder / "dog/1.wav", folded.folder / "dog/5.wav")
     assert "dog/1.wav and bank/dog/5.wav are one recording, but are in the splits" in folded.mistake(stated)
 

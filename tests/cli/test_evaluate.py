@@ -129,7 +129,9 @@ def test_the_table_shows_what_always_on_would_score(run):
     assert re.search(
         r"Segment +1\.000.*\n +always on +0\.182 ", run("ref.tsv ref.tsv --durations durations.tsv", {})
     )
-    assert "Give --durations to get false alarms per hour, and the always-on score" in run("ref.tsv ref.tsv", {})
+    assert "Give --durations to get false alarms per hour, and the always-on score" in run(
+        "ref.tsv ref.tsv", {}
+    )
 
 
 def test_recordings_come_from_a_table(run):

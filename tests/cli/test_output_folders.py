@@ -73,7 +73,7 @@ def test_the_users_files_are_refused(run, command, tmp_path, as_marker):
 
 def test_a_folder_in_use_is_refused(run, tmp_path):
     with OutputDir(tmp_path, "dataset.json").lock():
-        assert "another synthkit is writing" in run()
+        assert "another synthkit process is writing" in run()
     assert contents(tmp_path) == {}
 
 

@@ -280,7 +280,7 @@ def test_breaches_of_the_dataset_as_a_whole(folder):
 def test_what_is_no_dataset_is_refused(folder, tmp_path):
     (tmp_path / "empty").mkdir()
     for path, cause in (
-        ("empty", "is no dataset"),
+        ("empty", "is not a dataset"),
         ("absent", "no such folder"),
         ("data/annotations", "dataset.json"),
     ):

@@ -124,7 +124,7 @@ def test_only_its_own_files_are_replaced_and_only_when_asked(inputs, tmp_path):
     augment_files(recipe_of("gain"), *inputs, out, overwrite=True)
     assert sorted(path.name for path in out.glob("audio/a*")) == ["a.wav", "a_aug2.wav"]
     for folder in (inputs[0], inputs[0] / "more", tmp_path):
-        with pytest.raises(sk.SynthkitError, match="one in the other"):
+        with pytest.raises(sk.SynthkitError, match="inside each other"):
             augment_files(recipe_of("gain"), *inputs, folder, overwrite=True)
 
 

@@ -102,8 +102,8 @@ def test_stated_folds_that_share_a_recording_neither_fail_nor_leak():
     ("settings", "cause"),
     [
         ("splits.validate=0", "a split named 'validate'"),
-        ("splits.run=1", "keep the name 'run'"),
-        ("train.tasks=scenes", "two or more"),
+        ("splits.run=1", "reserve the name 'run'"),
+        ("train.tasks=scenes", "at least two scenes"),
         ("train.tune.false_alarms_per_hour=1", "hours of validation"),
         ("scenes.park.empty=1", "has no labelled event"),
         ("train.start_from=gone", "gone"),

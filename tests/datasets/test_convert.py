@@ -194,7 +194,7 @@ def test_the_command_repeats_and_guards_its_folder(work, tmp_path):
         sk.convert(work / "files", tmp_path, to="lhotse")
     with pytest.raises(sk.SynthkitError, match="dataset was"):
         sk.convert(work / "mixup", tmp_path, to="huggingface")
-    with pytest.raises(sk.SynthkitError, match="not this command's"):
+    with pytest.raises(sk.SynthkitError, match="this command did not write"):
         sk.convert(work / "files", work / "files", to="lhotse", overwrite=True)
     with pytest.raises(sk.SynthkitError, match="did you mean 'desed-task'"):
         sk.convert(work / "files", tmp_path, to="desed_task")

@@ -66,7 +66,7 @@ def test_a_finished_dataset_names_its_damaged_files(tiny, tmp_path, output):
         content = path.read_bytes()
         for damaged in (b"", content[: len(content) // 2 - 1], bytes(len(content)), None):
             path.unlink() if damaged is None else path.write_bytes(damaged)
-            with pytest.raises(sk.SynthkitError, match=f"lost some of its files.*{path.name}"):
+            with pytest.raises(sk.SynthkitError, match=f"missing or damaged files.*{path.name}"):
                 sk.generate(recipe, tmp_path, jobs=1)
         path.write_bytes(content)
     assert sk.generate(recipe, tmp_path, jobs=1).clips == 4

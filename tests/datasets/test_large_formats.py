@@ -114,7 +114,7 @@ def test_parquet_lists_the_events_of_the_jams(tiny, tmp_path, monkeypatch, steps
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"output": {"format": "flac", "bit_depth": "float"}}, "FLAC holds no floats"),
+        ({"output": {"format": "flac", "bit_depth": "float"}}, "FLAC cannot store floating-point"),
         ({"output.clips_per_tar": 4, "splits": {"v1.0": 1}}, "first dot"),
         ({"output.parquet": True}, 'pip install "pyarrow'),
     ],

@@ -110,7 +110,7 @@ def test_a_full_disk(data, tmp_path, run):
     shutil.rmtree(out)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
     try:
-        with pytest.raises(sk.SynthkitError, match="Make room, and the same command"):
+        with pytest.raises(sk.SynthkitError, match="Free some disk space, then run the same command"):
             run(data, out)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -125,7 +125,7 @@ def test_a_finished_run_is_left_alone_and_a_loss_is_named(data, tmp_path, run):
     assert run(data, out) == summary
     assert stamps(out, "**/*.*") == before
     (lost := min(clip_stamps(out))).unlink()
-    with pytest.raises(sk.SynthkitError, match=f"lost some of its files.*{lost.name}"):
+    with pytest.raises(sk.SynthkitError, match=f"missing or damaged files.*{lost.name}"):
         run(data, out)
 
 
@@ -137,7 +137,7 @@ def test_damaged_files_are_written_again(data, tmp_path, monkeypatch, run, how):
     for path in {path.suffix: path for path in paths}.values() if how != "zeros in it" else ():
         content = path.read_bytes()
         damage(path, how, rng)
-        with pytest.raises(sk.SynthkitError, match=f"lost some of its files.*{path.name}"):
+        with pytest.raises(sk.SynthkitError, match=f"missing or damaged files.*{path.name}"):
             run(data, out)
         path.write_bytes(content)
 

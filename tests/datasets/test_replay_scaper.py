@@ -152,7 +152,7 @@ def test_folders_keep_their_shape_on_any_number_of_workers(made, tmp_path, monke
     assert (tmp_path / "2/warped/1.wav").exists()
     with pytest.raises(SynthkitError, match="would both be written"):
         replay([made / "plain", made / "warped"], tmp_path / "out")
-    with pytest.raises(SynthkitError, match="not this command's"):
+    with pytest.raises(SynthkitError, match="this command did not write"):
         replay(tmp_path / "in", tmp_path / "in", overwrite=True)
 
 

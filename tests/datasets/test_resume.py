@@ -158,7 +158,7 @@ def test_a_full_disk(tiny, undisturbed, tmp_path, output, limit):
     wanted, limits = undisturbed(settings), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limits[1]))
     try:
-        with pytest.raises(SynthkitError, match="Make room, and the same command"):
+        with pytest.raises(SynthkitError, match="Free some disk space, then run the same command"):
             sk.generate(settings, tmp_path, jobs=1)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -301,7 +301,7 @@ def test_overlapping_and_spare_shards_at_once(tiny, undisturbed, tmp_path):
 def test_a_folder_in_use_is_refused_whatever_the_cache(tiny, tmp_path, monkeypatch):
     with OutputDir(tmp_path / "out", "dataset.json").lock():
         monkeypatch.setenv("SYNTHKIT_CACHE", str(tmp_path / "another machine"))
-        with pytest.raises(SynthkitError, match="another synthkit is writing"):
+        with pytest.raises(SynthkitError, match="another synthkit process is writing"):
             sk.generate(tiny, tmp_path / "out", jobs=1)
     assert contents(tmp_path / "out") == {}
 
@@ -313,7 +313,7 @@ def test_a_folder_in_use_is_refused_whatever_the_cache(tiny, tmp_path, monkeypat
 )
 def test_nothing_changes_under_a_running_shard(tiny, undisturbed, tmp_path, monkeypatch, changes, options):
     def intruding(*_):
-        with pytest.raises(SynthkitError, match="another synthkit is writing"):
+        with pytest.raises(SynthkitError, match="another synthkit process is writing"):
             sk.generate(tiny.with_overrides(changes), tmp_path, jobs=1, **options)
         raise Killed
 
@@ -326,7 +326,10 @@ def test_nothing_changes_under_a_running_shard(tiny, undisturbed, tmp_path, monk
 
 def test_a_worker_that_outlives_its_run_writes_nothing(tiny, undisturbed, tmp_path, monkeypatch):
     tasks = []
-    with monkeypatch.context() as patch, pytest.raises(SynthkitError, match="all machines must share it"):
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(SynthkitError, match="all machines must share this folder"),
+    ):
         patch.setattr(generation, "write_chunk", lambda *task: tasks.append(task) or 1)
         sk.generate(tiny, tmp_path, jobs=1)
     other = tiny.with_overrides({"seed": 1, "splits.train": 1})

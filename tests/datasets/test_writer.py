@@ -206,7 +206,7 @@ def test_a_finished_dataset_is_left_as_it_is(small, tmp_path):
     with pytest.raises(SynthkitError, match="seed was 0, and is now 1"):
         sk.generate(small.with_overrides({"seed": 1}), tmp_path, jobs=1)
     (tmp_path / "metadata/train.tsv").unlink()
-    with pytest.raises(SynthkitError, match=r"lost some of its files .*train\.tsv"):
+    with pytest.raises(SynthkitError, match=r"missing or damaged files .*train\.tsv"):
         sk.generate(small, tmp_path, jobs=1)
     assert digests(tmp_path).items() <= before.items()
 

@@ -168,7 +168,7 @@ def test_a_class_without_scores_is_missed_and_a_lone_recording_is_pointed_out(re
     # The mean of recalls of 1 and 0, less their standard deviation.
     assert rows(results)["20"]["scores"]["psds1"]["value"] == 0
     assert rows(results)["20"]["recordings"] == {"high": 1, "low": 1}
-    assert "Only one recording" in results["factors"]["snr"]["notes"][0]
+    assert "only one recording of" in results["factors"]["snr"]["notes"][0]
 
 
 def test_a_damaged_cell_is_named(recipe, tmp_path):
@@ -332,7 +332,7 @@ def test_unpaired_conditions_are_pointed_out(recipe, tmp_path):
         ({"key": "train.steps", "values": [1], "changes": "train"}, "does not train"),
         ({"conditions": {"a": {}, "b": {"augment.steps": ["gain"]}}}, "augment.splits"),
         ({"cross": ["a", "b"]}, "unknown factor"),
-        ({"key": "seed", "values": list(range(1001))}, "the most is 1,000"),
+        ({"key": "seed", "values": list(range(1001))}, "the limit is 1,000"),
     ],
 )
 def test_mistakes_surface_before_anything_is_written(recipe, tmp_path, factor, cause):
@@ -360,7 +360,7 @@ def test_a_wrong_answer_names_the_clip(recipe, tmp_path, answer):
 
 def test_the_folder_is_guarded(recipe, tmp_path):
     (tmp_path / "results.csv").write_text("mine")
-    with pytest.raises(SynthkitError, match="not this command's"):
+    with pytest.raises(SynthkitError, match="this command did not write"):
         benchmark(recipe(), tmp_path, find_tones, overwrite=True)
     (tmp_path / "benchmark.json").write_text("{}")
     with pytest.raises(SynthkitError, match="not written by synthkit"):

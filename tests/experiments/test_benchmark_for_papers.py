@@ -155,7 +155,7 @@ def test_trainings_are_compared_with_a_function_on_real_recordings(recipe, tmp_p
         ({"benchmark.factors.audio.recordings": ["feild"]}, {"a": only_low}, "did you mean 'field'"),
         ({"recordings.field.split": "train"}, {"a": only_low}, "needs strong `labels` and `split: test`"),
         ({"benchmark.factors.x": {"cross": ["snr", "audio"]}}, {"a": only_low}, "nothing differs"),
-        ({}, {"a": "nowhere"}, "no folder"),
+        ({}, {"a": "nowhere"}, "not a folder"),
         ({}, [only_low], "must map"),
         ({}, {}, "must map"),
     ],

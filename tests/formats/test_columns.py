@@ -237,7 +237,7 @@ def test_units_and_mappings(read, text, columns):
 @pytest.mark.parametrize(
     ("text", "columns", "message"),
     [
-        ("start_frame,end_frame,label\n1,2,dog\n", {}, "'start_frame' does not count seconds"),
+        ("start_frame,end_frame,label\n1,2,dog\n", {}, "'start_frame' is not in seconds"),
         ("start,end,offset,label\n1,2,60,dog\n", {}, "column 'end'"),
         (table(), {"label": "nmae"}, "no table has the column 'nmae'"),
         (table(), {"lable": "label"}, "did you mean 'label'"),

@@ -211,7 +211,7 @@ def refused_files():
         data = encoded(noise(6), kind)
         yield kind, data[: len(data) * 9 // 10], "truncated", 5.4
     yield "FLAC", flac_stating(0, noise(6))[:-100], "never finished", 5.9
-    yield "WAV", encoded(noise(6), "WAV", "GSM610"), "allows no seeking", 6
+    yield "WAV", encoded(noise(6), "WAV", "GSM610"), "does not support seeking", 6
     for kind in "MP3", "OGG":
         yield (
             kind,

@@ -359,7 +359,7 @@ def test_thinning_long_audio_keeps_rare_events():
         ({"recordings.real_train.reviewed": "all"}, "has no meaning with `bank`"),
         ({"recordings.real_train.bank": "sound"}, "did you mean 'sounds'"),
         ({"recordings.real_train.bank": "distractors"}, "bank that has annotations"),
-        ({"train.unlabelled.audio": "sounds"}, "but those that the banks have already"),
+        ({"train.unlabelled.audio": "sounds"}, "that is not already in a bank"),
         ({"train.unlabelled.audio": "nowhere"}, "is not a folder with audio files"),
     ],
 )

@@ -101,7 +101,7 @@ def test_any_length_gives_a_frame_for_each_hop_begun(changes, samples):
 @pytest.mark.parametrize(
     ("code", "changes", "cause"),
     [
-        (lambda audio: audio.std(1, keepdim=True), {}, "must slide; give the `window`"),
+        (lambda audio: audio.std(1, keepdim=True), {}, "needs a sliding window; give the `window`"),
         (
             lambda audio: audio.unfold(1, 8, 80).transpose(1, 2),
             {},
@@ -110,7 +110,7 @@ def test_any_length_gives_a_frame_for_each_hop_begun(changes, samples):
         (framed(160, 400, "none"), {"hop": 0.05}, "own frames are 0.02 s apart"),
         (lambda audio: audio[0], {}, r"it must return \(batch, frames, width\)"),
         (lambda audio: (audio, None), {}, "returns tuple"),
-        (lambda audio: torch.rand(1, 50, 4), {}, "other embeddings each time"),
+        (lambda audio: torch.rand(1, 50, 4), {}, "different embeddings on each call"),
         (lambda audio: audio[..., None].log(), {}, "NaN"),
         (lambda audio: audio.missing, {}, r"timing.py:\d+: your encoder fails with AttributeError"),
         (framed(160, 400, "none"), {"learning_rate": 0.1}, "only a torch.nn.Module"),

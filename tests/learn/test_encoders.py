@@ -130,7 +130,7 @@ def test_a_saved_model_refuses_other_code_and_other_weights(tmp_path):
     save_model(detector(spectra, sample_rate=8000), tmp_path / "function")
     load_model(tmp_path / "function", lambda audio: spectra(audio) + 1e-5)
     with pytest.raises(
-        sk.SynthkitError, match=r"not the one that the model was trained with.*other embeddings"
+        sk.SynthkitError, match=r"not the one that the model was trained with.*different embeddings"
     ):
         load_model(tmp_path / "function", lambda audio: spectra(audio)[..., ::-1])
     save_model(detector(filters, sample_rate=8000), tmp_path / "module")

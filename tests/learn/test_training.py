@@ -258,7 +258,7 @@ def test_a_folder_is_reused_refused_or_overwritten(trained, tmp_path):
     (tmp_path / "model/notes.txt").write_text("mine")
     assert trained({"train.steps": 3}, overwrite=True).training["steps"] == 3
     assert (tmp_path / "model/notes.txt").read_text() == "mine"
-    with pytest.raises(SynthkitError, match="not this command's"):
+    with pytest.raises(SynthkitError, match="this command did not write"):
         trained(name="", overwrite=True)
 
 
@@ -324,7 +324,7 @@ def test_a_finished_model_that_lost_a_file_is_not_trained_over(trained, tmp_path
     trained({"train.steps": 1})
     (tmp_path / "model/scores.json").unlink()
     (mine := tmp_path / "model/.notes.partial").write_text("mine")
-    with pytest.raises(SynthkitError, match=r"lost some of its files \(scores.json\)"):
+    with pytest.raises(SynthkitError, match=r"missing or damaged files \(scores.json\)"):
         trained({"train.steps": 1})
     assert "test" in trained({"train.steps": 1}, overwrite=True).scores
     assert mine.read_text() == "mine"
@@ -346,7 +346,7 @@ def test_bad_audio_in_a_worker_is_a_plain_error(trained, tmp_path):
         ({"train.supervision": {"strong": 1, "weak": 1}}, "add up"),
         ({"train.tune.false_alarms_per_hour": 1}, "at least 1 hours"),
         ({"train.features.high": 5000}, "half the"),
-        ({"train.features.low": 101, "train.features.high": 102}, "tells nothing apart"),
+        ({"train.features.low": 101, "train.features.high": 102}, "too short to resolve"),
         ({"train.accelerator": "cuda", "train.devices": 64}, "CUDA"),
         ({"train.start_from": "nowhere"}, "not a trained model"),
     ],

@@ -88,7 +88,7 @@ def test_events_after_the_end_are_pointed_out():
     result = evaluate({"a": [DOG]}, {"a": [Event("dog", 1000, 3000)]}, {"a": 10})
     assert result["notes"] == [
         "1 of the estimates start after their clip's end; check the durations.",
-        "The segment F1 is no better than that of every class always on.",
+        "The segment F1 is no better than that of a system that detects every class all the time.",
     ]
     assert result["intersection"]["false_alarms_per_hour"] == 360
 

@@ -23,7 +23,7 @@ def test_float32_scores_and_odd_class_names_survive_a_file(tmp_path):
         ("onset\toffset\tdog\n0\t1\n", "a.tsv:2: expected 3 numbers"),
         ("onset\toffset\tdog\n0\t1\tnan\n", "a.tsv: the score for 'dog' at 0 s"),
         ("onset\toffset\tdog\n0\t1\t0\n2\t3\t0\n", "a.tsv:3: the frame starts at 2"),
-        ("onset\toffset\tdog\n1\t0\t0\n", "a.tsv: .*keep rising"),
+        ("onset\toffset\tdog\n1\t0\t0\n", "a.tsv: .*and increase"),
         ("onset\toffset\tdog\tdog\n0\t1\t0\t0\n", "a.tsv: .*repeat"),
     ],
 )

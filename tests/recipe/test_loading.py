@@ -86,7 +86,9 @@ def test_an_override_keeps_what_a_default_or_a_shorthand_said(recipes):
     assert recipes.load("seed: 1", "splits.train=5").splits == {"train": 5, "validate": 200, "test": 200}
     timed = recipes.load("banks: {a.b: {path: a, split: time}}", "banks.a.b.split.fractions={train: 1}")
     assert timed.banks["a.b"].split.by == "time"
-    assert "set it whole" in recipes.mistakes("labels: {clean_up: desed}", "labels.clean_up.merge_gap=1")
+    assert "set the whole value" in recipes.mistakes(
+        "labels: {clean_up: desed}", "labels.clean_up.merge_gap=1"
+    )
 
 
 def test_an_override_leaves_aliases_and_the_original_alone(recipes):

@@ -55,7 +55,7 @@ SNR = "snr: {uniform: [6, 30]}"
         (SNR, "count: 2", "11: duplicate key 'count'; it is also at recipe.yaml:10"),
         ("{integers: [1, 3]}", "{uniform: [1, 3]}", f"10: {POOL}.count: must be a whole number"),
         ("{integers: [1, 3]}", "1000000", f"10: {POOL}.count: must be from 0 to 100000"),
-        ("seed: 1", "seed:\xa01", "2: this line or the last has a no-break space"),
+        ("seed: 1", "seed:\xa01", "2: this line or the one before has a no-break space"),
         ("  park:", "\tpark:", "6: YAML does not allow tabs"),
         (
             "path: sounds",
@@ -77,7 +77,7 @@ SNR = "snr: {uniform: [6, 30]}"
         ("seed: 1", "labels: {clean_up: {merge_gaps: 1}}", "1: labels.clean_up.merge_gaps: unknown key"),
         ("park", "pa\x07rk", "6: not valid YAML"),
         ("park", '"\\UFFFFFFFF"', "6: not valid YAML"),
-        ("brown", '"\\ud800"', "7: holds an escape"),
+        ("brown", '"\\ud800"', "7: contains an invalid escape"),
     ],
 )
 def test_a_mistake_is_one_line_with_its_place_and_cause(recipes, old, new, message):

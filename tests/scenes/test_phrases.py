@@ -95,9 +95,9 @@ def test_a_box_above_the_sample_rate_loses_its_label(tmp_path):
 
 
 def test_phrases_need_annotations_and_their_labels(tmp_path):
-    with pytest.raises(sk.SynthkitError, match="phrases are made of annotations"):
+    with pytest.raises(sk.SynthkitError, match="phrases are made from annotations"):
         sk.Soundscapes(recipe(tmp_path, "phrase", {"annotations": None}))
-    with pytest.raises(sk.SynthkitError, match="must not sound without its labels"):
+    with pytest.raises(sk.SynthkitError, match="so it must be labelled"):
         recipe(tmp_path, "window", labelled=False)
 
 

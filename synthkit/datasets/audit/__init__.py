@@ -25,7 +25,7 @@ def audit(
 ) -> Audit:
     """Check a dataset's files, levels, labels and splits. Nothing in the folder is changed.
 
-    These are the checks, with what counts as a breach of each:
+    These are the checks, with the problems that each reports:
 
     - `files`: a missing or unreadable file or plan; audio that is cut, or has the wrong length, rate or channels; a
       table row for no clip; an interrupted dataset. Tar files are unpacked one clip at a time into a temporary
@@ -73,7 +73,7 @@ def audit(
         progress: Whether to show a progress bar.
 
     Returns:
-        What was checked and found. `passed` is true if every check was made and found no breach.
+        What was checked and found. `passed` is true if every check was made and found no problem.
 
     Raises:
         SynthkitError: If the folder is no dataset, or `sample` is not a whole number from 0.

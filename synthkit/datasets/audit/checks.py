@@ -165,7 +165,9 @@ class Findings:
     def check_ends(self, labels: Iterable[Event], duration: Seconds, slack: Seconds = SAME_TIME) -> None:
         for label in labels:
             if label.offset > duration + slack:
-                self.breach("labels", f"the label {spelled(label)} passes the clip's end at {duration:g} s")
+                self.breach(
+                    "labels", f"the label {spelled(label)} ends after the clip, which ends at {duration:g} s"
+                )
 
     def check_same_labels(self, sides: Mapping[str, Iterable[_Label]], check: Check = "agreement") -> None:
         """Report the first difference between two lists of labels, keyed by their origin. Order is ignored."""
@@ -203,7 +205,7 @@ class Findings:
 
     def check_background(self, name: str, audio: Audio, rate: int, level: Decibels) -> None:
         if level > _GATE and abs((measured := loudness(audio, rate)) - level) > _LEVEL_TOLERANCE:
-            self.breach("snr", f"{name} measures {measured:.1f} LUFS, and is stated as {level:.1f}")
+            self.breach("snr", f"{name} measures {measured:.1f} LUFS, but is stated as {level:.1f}")
 
     def check_foreground(
         self, sources: Iterable[Foreground], background: Audio, rate: int, most: int | None
@@ -226,7 +228,10 @@ class Findings:
         if "polyphony" in self.checked:
             self.polyphony = max(accumulate(change for _, change in sorted(changes)), default=0)
             if most is not None and self.polyphony > most:
-                self.breach("polyphony", f"{self.polyphony} sources sound at once, and at most {most} should")
+                self.breach(
+                    "polyphony",
+                    f"{self.polyphony} sources are active at the same time, but the limit is {most}",
+                )
         return total
 
     def _check_level(
@@ -240,11 +245,11 @@ class Findings:
     ) -> None:
         name = source.name
         if not audio.any():
-            self.breach("snr", f"{name} is silent, and its level is stated as {placed.level:.1f} dB")
+            self.breach("snr", f"{name} is silent, but its level is stated as {placed.level:.1f} dB")
             return
         audio, floor = np.ascontiguousarray(audio), 0.0 if placed.by == "absolute" else floor
         if not math.isfinite(floor):
-            self.breach("snr", f"{name} has a stated SNR, and the background is silent")
+            self.breach("snr", f"{name} has a stated SNR, but the background is silent")
             return
         if placed.by == "rms":
             own, behind = (max(rms(each, rate, placed.band), 1e-30) for each in (audio, background))
@@ -263,7 +268,7 @@ class Findings:
         self.level_errors.append(measured - placed.level)
         if abs(measured - placed.level) > _LEVEL_TOLERANCE:
             unit = "LUFS" if placed.by == "absolute" else "dB SNR"
-            self.breach("snr", f"{name} measures {measured:.1f} {unit}, and is stated as {placed.level:.1f}")
+            self.breach("snr", f"{name} measures {measured:.1f} {unit}, but is stated as {placed.level:.1f}")
 
     def _check_labels(self, source: Foreground, rules: LabelTolerances, rate: int) -> None:
         power = envelope(source.audio, rate)
@@ -287,4 +292,6 @@ class Findings:
             unlabelled[_frames(label.onset - _EDGE, label.offset + _EDGE + rules.tail)] = False
         if unlabelled.any():
             seconds, at = unlabelled.sum() / FRAME_RATE, unlabelled.argmax() / FRAME_RATE
-            self.breach("labels", f"{source.name} sounds with no label for {seconds:.2f} s, from {at:.2f} s")
+            self.breach(
+                "labels", f"{source.name} is audible without a label for {seconds:.2f} s, from {at:.2f} s"
+            )

@@ -64,7 +64,7 @@ class Audit:
 
     @property
     def passed(self) -> bool:
-        """Whether every check that applies was made, and found no breach."""
+        """Whether every check that applies was made, and found no problem."""
         return not self.breaches and not self.not_checked
 
     def breach(self, check: Check, file: str, cause: str) -> None:

@@ -103,7 +103,7 @@ class SplitTables:
             except SynthkitError as error:
                 audit.breach("files", path.name, str(error))
             for name in filterfalse(names.__contains__, self._rows.get(ending, ())):
-                audit.breach("files", name, f"{path.name} lists it, and the split has no such clip")
+                audit.breach("files", name, f"{path.name} lists it, but the split has no such clip")
         if layout.parquet and not (events := layout.table(split, PARQUET)).is_file():
             audit.breach("files", events.name, "is missing")
 
@@ -133,7 +133,7 @@ class SplitTables:
 def check_jams(found: Findings, path: Path, record: ClipRecord) -> Seconds:
     """Returns the duration that the file states, which unlike the plan's is that after augmentation."""
     document = read_json(path)
-    with taking_apart(path, "a whole JAMS file"):
+    with taking_apart(path, "a complete JAMS file"):
         scene, tags = document["annotations"][:2]
         labels = [
             Event(each["value"], each["time"], each["time"] + each["duration"], each["confidence"])
@@ -266,7 +266,7 @@ def _check_timing(found: Findings, mix: Clip, stems: Stems) -> None:
     """Labels are judged on the sources' stems, so the steps that left a residual must not have moved the sound."""
     sources = mix.changed(audio=mix.audio - sum(stem.read() for stem in stems["residual"]))
     if (move := find_move(sources, mix)) and move.of_labels(sources, mix.duration) > SMEAR:
-        found.breach("labels", f"a step has {move}, and left the labels where they were")
+        found.breach("labels", f"a step has {move}, but did not move the labels")
 
 
 class _GeneratedDataset:
@@ -369,7 +369,10 @@ class _GeneratedDataset:
         if shared and len(self.counts) > 1:
             yield f"Every split may use all of {some_of(map(repr, shared))}, as the recipe says `split: shared`."
         if self.layout.parquet:
-            yield "The Parquet tables are looked for, but not read."
+            yield "The Parquet tables are only checked to exist."
         if self.stem_checker.by_extent:
             classes = some_of(map(repr, sorted(self.stem_checker.by_extent)), 5)
-            yield f"The recipe lets labels of {classes} hold silence, so that is measured and is no breach."
+            yield (
+                f"The recipe lets labels of {classes} contain silence, "
+                "so silence is measured but not reported as a problem."
+            )

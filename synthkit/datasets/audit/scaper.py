@@ -57,7 +57,7 @@ def audit_scaper(folder: Path, workers: Workers) -> Audit:
     tree = _Tree(folder)
     if not tree.jams:
         raise SynthkitError(
-            f"{folder} is no dataset: it has neither synthkit's {INDEX} nor Scaper's .jams files"
+            f"{folder} is not a dataset: it has neither synthkit's {INDEX} nor Scaper's .jams files"
         )
     audit, uses, identity = Audit("scaper", len(tree.jams)), SourceUses(), cache(_identity)
     audit.not_applicable.add("replay")

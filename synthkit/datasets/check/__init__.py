@@ -153,7 +153,9 @@ def check(recipe: RecipeLike, *, jobs: int | None = None, progress: bool = False
             recipe_recordings(recipe, "train")
         except SynthkitError as error:
             report.run_refusal = str(error)
-            report.warnings.append(Finding("recordings", f"training would refuse `recordings`: {error}", []))
+            report.warnings.append(
+                Finding("recordings", f"training would stop because of `recordings`: {error}", [])
+            )
     return report
 
 
@@ -243,11 +245,11 @@ def _forecast_findings(whole: Forecast, placed: Counter[str], labelled: Counter[
     if rare := [name for name, count in events.items() if count * _NOTABLE_IMBALANCE < events[commonest]]:
         names = some_of(map(repr, rare))
         message = f"{commonest!r} has over {_NOTABLE_IMBALANCE} times the events of {names}"
-        yield Finding("imbalance", f"{message}; a pool's `labels` can weigh them", rare)
+        yield Finding("imbalance", f"{message}; give them weights in the pool's `labels`", rare)
     unplaced = sum(split.unplaced for split in whole.splits.values())
     if unplaced > _NOTABLE_LOSS * events.total():
-        message = f"about {unplaced:,} events will not fit, beside {events.total():,} labelled ones that will"
-        yield Finding("unplaced", f"{message}; lower `count` or `duration`, or loosen the limits", [])
+        message = f"about {unplaced:,} events will not fit, compared with {events.total():,} labelled ones that will"
+        yield Finding("unplaced", f"{message}; lower `count` or `duration`, or raise the limits", [])
     missing = placed - labelled
     lost = [name for name in sorted(placed) if missing[name] > _NOTABLE_LOSS * placed[name] + 1]
     if lost and any(split.erased for split in whole.splits.values()):

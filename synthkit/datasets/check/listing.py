@@ -70,7 +70,7 @@ class Finding:
 _BONDS = {
     "group": "they have the same group",
     "columns": "the table gives them the same recording",
-    "names": "their names show parts, takes or copies",
+    "names": "their names suggest that they are parts, takes or copies",
     "identical": "they hold the same samples",
     "audio": "they sound like copies",
 }
@@ -194,7 +194,7 @@ def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Re
         yield Finding("unread", message, list(unread))
     for alike in spelled_alike(listing.holdings.get("events", ())):
         names = " and ".join(map(repr, alike))
-        message = f"{names} are different labels; if they are one, join them by `rename`"
+        message = f"{names} are different labels; if they are the same class, merge them with `rename`"
         yield Finding("spellings", message, alike)
     if bank.overlapped:
         what = "region(s) are skipped for overlapping others"
@@ -212,7 +212,7 @@ def bank_findings(bank: Bank, listing: BankListing, catalog: Catalog, recipe: Re
         message = f"{len(narrow)} response(s) have under {channels} channels, and are left out"
         yield Finding("channels", f"{message}: {some_of(narrow)}", narrow)
     if listing.split_by == "shared" and len(catalog.splits) > 1:
-        message = "every split uses the same recordings, so scores do not tell how new ones would fare"
+        message = "every split uses the same recordings, so the scores do not show the performance on new recordings"
         yield Finding("shared", message, [bank.name])
     elif lone := [
         label
@@ -268,8 +268,10 @@ def _narrow_classes(classes: _Classes, rate: int, workers: Workers) -> Iterator[
             yield Finding(
                 "bandwidth",
                 f"{name!r} has nothing above about {top / 1000:.2g} kHz (its files are at {recorded:,} Hz), "
-                f"so bandwidth alone tells it from {some_of(map(repr, wider), 5)}. Unless it really sounds so, "
-                f"add wider recordings, or lower `audio.sample_rate` to about {round(2 * top, -3):.0f}",
+                "so a model can use bandwidth alone to separate it "
+                f"from {some_of(map(repr, wider), 5)}. Unless the real "
+                "sound is like that, add recordings with more bandwidth, "
+                f"or lower `audio.sample_rate` to about {round(2 * top, -3):.0f}",
                 [name],
             )
 
@@ -311,7 +313,7 @@ def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) 
     for name, bank in sorted(found.items()):
         yield Finding(
             "event_and_background",
-            f"{name!r} is a class, and also a background from bank {bank!r}, where it sounds with no label. "
+            f"{name!r} is a class, and also a background from bank {bank!r}, where it has no label. "
             "Leave it out of one, or give the backgrounds `annotations`",
             [name],
         )
@@ -329,7 +331,7 @@ def _mostly_ambience(classes: _Classes, recipe: Recipe, catalog: Catalog) -> Ite
         if share < _LITTLE_LABELLED and in_doubt and recipe.labels.of(name).ambience == "auto":
             files = [source.ref.file for source in cut]
             message = (
-                f"only {share:.0%} of the audio of {name!r} is labelled, since the rest is taken for ambience in "
+                f"only {share:.0%} of the audio of {name!r} is labelled, because the rest is treated as ambience in "
                 f"{some_of(files, 5)}. If it is a steady sound, set `labels.per_class.{name}.ambience: labelled`"
             )
             yield Finding("ambience", message, files)

@@ -38,7 +38,7 @@ def renamed(kind: str, names: Iterable[str], rename: Callable[[str], str]) -> di
 
 def whole(file: Path) -> Path:
     if is_damaged(file):
-        raise SynthkitError(f"{file}: missing or cut short; generate the dataset again with --overwrite")
+        raise SynthkitError(f"{file}: missing or truncated; generate the dataset again with --overwrite")
     return file
 
 

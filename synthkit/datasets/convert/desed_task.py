@@ -51,7 +51,7 @@ def plan(data: Dataset, folder: Path) -> Conversion:
         job.notes.append(f"The audio was written again, as WAV at {_RATE:,} Hz.")
     if changed := [f"{old!r} is now {new!r}" for old, new in classes.items() if old != new]:
         job.notes.append(
-            f"Some classes were renamed, since its loaders would misread them: {some_of(changed)}."
+            f"Some classes were renamed, because DESED_task's loaders would misread them: {some_of(changed)}."
         )
     if empty:
         job.notes.append(
@@ -60,7 +60,7 @@ def plan(data: Dataset, folder: Path) -> Conversion:
         )
     if long:
         job.notes.append(
-            f"{long:,} clips last over {_LONGEST} s, and its loaders take only {_LONGEST} s of each."
+            f"{long:,} clips last over {_LONGEST} s, but DESED_task's loaders read only {_LONGEST} s of each."
         )
     return job
 

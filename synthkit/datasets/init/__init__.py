@@ -45,7 +45,10 @@ _ENOUGH_RECORDINGS = 20
 _MEASURED_EVENTS, _TOGETHER = 400, 4.0
 _LONG_RECORDING: Seconds = 20
 """From here on, the parts of a file make sources of their own."""
-_ADVICE = "A class needs three, or `split: shared`, whose scores do not tell how new recordings would fare."
+_ADVICE = (
+    "A class needs three recordings. `split: shared` needs fewer, "
+    "but then the scores do not show the performance on new recordings."
+)
 
 
 class _Trial:
@@ -93,10 +96,11 @@ def _divided(first: _Trial, stated: BankData | None, notes: list[str]) -> _Trial
             cause = "no class is in all of its parts"
         except SettingError as error:
             cause = error.cause
-        notes.append(f"The folder's own division is not used: {cause}.")
+        notes.append(f"The folder's own splits are not used: {cause}.")
     if are_few:
         notes.append(
-            "There are few recordings, so all of them train, and cross-validation chooses the thresholds. "
+            "There are few recordings, so all of them are used for training, "
+            "and cross-validation chooses the thresholds. "
             "For a test score, label other recordings and add them under `recordings` with `split: test`."
         )
         return first.changed(["train"], split="auto")
@@ -281,7 +285,7 @@ def _bank(trial: _Trial, notes: list[str]) -> YamlBlock:
     if (split := settings.setdefault("split", "auto")) == "time":
         notes.append(
             f"{bank.index.folder.name!r} has too few recordings to split, so each file is divided by time. "
-            "Scores will tell of new moments in these recordings, not of new recordings."
+            "The scores will show the performance on other parts of these recordings, not on new recordings."
         )
     if pins := borrowed_files(bank, trial.catalog):
         split = YamlBlock(by=split) if isinstance(split, str) else split
@@ -302,10 +306,12 @@ def _recipe(
         banks["places"], backgrounds = _bank(places, notes), "places"
     elif annotated and events.serves_every_split("backgrounds"):
         backgrounds = "sounds"
-        notes.append("Backgrounds and decoys are cut between the labels, so no target there may lack one.")
+        notes.append(
+            "Backgrounds and decoys are cut from between the labels, so every target sound there must be labelled."
+        )
     else:
         notes.append(
-            "The background is generated noise, so a detector may take real wind, traffic or voices for events. "
+            "The background is generated noise, so a detector may mistake real wind, traffic or voices for events. "
             "Give recordings of your places, without the events, as `init --backgrounds FOLDER`."
         )
     banks.update(GENERATED_BANKS)
@@ -319,7 +325,7 @@ def _recipe(
         )
         if not events.labels_everywhere("phrases").issuperset(labels):
             notes.append(
-                "Some class has no label within the reviewed spans, so only single events are pasted."
+                "At least one class has no label within the reviewed spans, so only single events are mixed in."
             )
             scenes = YamlBlock(single_events=scenes["single_events"])
         own = {"bank": "sounds"} | ({"ignore": scarce} if scarce else {})
@@ -343,7 +349,7 @@ def _recipe(
         train["tune"] = {"min_threshold": _LEAST_THRESHOLD}
         scenes = scenes_of_files(fit, backgrounds, scarce and labels, bool(long))
     notes.append(
-        f"The middle event lasts {rounded(fit.length):g} s, so clips last {fit.clip:g} s, and the model gives "
+        f"The median event lasts {rounded(fit.length):g} s, so clips last {fit.clip:g} s, and the model gives "
         f"a score every {1000 * fit.frame:g} ms for {fit.low:g} to {fit.rate // 2} Hz."
     )
     train.update(features=features(fit, rate), unlabelled=unlabelled and {"audio": unlabelled})

@@ -67,7 +67,7 @@ def event_settings(
     in_folders = sum("/" in file and file.partition("/")[0] != beside for file in files)
     if not labels and 0 < len(loose) < in_folders:
         exclude += map(composed, loose)
-        notes.append(f"Left out, since no class's folder holds them: {some_of(map(repr, loose), 5)}.")
+        notes.append(f"Left out, because they are not in a class's folder: {some_of(map(repr, loose), 5)}.")
     settings = {"path": folder, **labels, "reviewed": reviewed, "columns": columns, "exclude": exclude}
     return {key: value for key, value in settings.items() if value}, backgrounds
 
@@ -163,7 +163,7 @@ def _label_settings(
         best = max(tables, key=lambda table: (table.path in regions, len(table.rows)))
         used, settings["table"] = [*used, best.path], best.path
     if spare := [table.path.name for table in (*found.tables, *found.facts) if table.path not in used]:
-        notes.append(f"A bank has one table, and these are not used: {some_of(spare)}.")
+        notes.append(f"A bank can have only one table, so these are not used: {some_of(spare)}.")
     if found.empty and "annotations" not in settings:
         notes.append(f"Not used, since they label no event: {some_of((p.name for p in found.empty), 5)}.")
     if found.unread:

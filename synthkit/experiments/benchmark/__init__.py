@@ -140,7 +140,7 @@ def benchmark(
             if not trains and factor.changes == "train" and not factor.cross:
                 raise SettingError(
                     ("benchmark", "factors", name, "changes"),
-                    "changes the training, so it means nothing to a system that synthkit does not train "
+                    "changes the training, so it cannot apply to a system that synthkit does not train "
                     f"here; leave it out with --set benchmark.factors.{name}=null",
                 )
         seeds, conditions = settings.seeds if trains else (), conditions_of(recipe, workers)
@@ -189,7 +189,7 @@ def _kind_of(name: str, system: object) -> str:
         return "function"
     if not (folder := Path(system)).is_dir():
         raise SynthkitError(
-            f"the system {name!r} is {str(system)!r}, which is no folder, nor FILE.py:NAME, nor {_TRAINED!r}"
+            f"the system {name!r} is {str(system)!r}, which is not a folder, FILE.py:NAME or {_TRAINED!r}"
         )
     return "model" if any((each / "model.json").exists() for each in (folder, folder / "model")) else "tables"
 

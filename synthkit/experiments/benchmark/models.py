@@ -32,7 +32,7 @@ def _predict(model: Detector, jobs: int | None, _: Condition, clips: Iterator[Cl
 
 def _require_events(config: ModelConfig) -> None:
     if not config.classes:
-        raise SynthkitError("a benchmark scores events, and this model knows only scenes")
+        raise SynthkitError("a benchmark scores events, but this model only classifies scenes")
 
 
 def saved(path: str | Path, module: EncoderFactory | str | None, jobs: int | None) -> System:
@@ -102,5 +102,5 @@ def _refuse_leaks(training: Catalog, testing: Catalog, split: str) -> None:
         is_tested = unit.split == split and not is_undivided(testing, recording.bank)
         if is_tested and trained_on & {unit.name, recording.path}:
             raise SynthkitError(
-                f"{recording.path} would be both trained on and tested on; divide the banks alike"
+                f"{recording.path} would be both trained on and tested on; split the banks in the same way"
             )

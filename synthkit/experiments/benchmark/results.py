@@ -96,8 +96,8 @@ def _notes(
         yield f"Not every clip has the baseline's excerpts in {some_of(unpaired, 6)}, so more than the factor differs."
     if lone := sorted({label for row in rows for label, count in row["recordings"].items() if count == 1}):
         yield (
-            f"Only one recording stands for {some_of(map(repr, lone), 6)}, "
-            "so the intervals leave out how much recordings differ."
+            f"There is only one recording of {some_of(map(repr, lone), 6)}, "
+            "so the intervals do not include the variation between recordings."
         )
     classes = {label for condition in conditions for label in condition.clips.classes}
     found = {event.label for own in cells for cell in own for clip in cell.found for event in clip}
@@ -122,14 +122,14 @@ def results_of(
     has_psds = any(row["scores"]["psds1"]["value"] is not None for row in rows)
     notes = [] if has_psds else ["There is no PSDS, which needs the system's frame scores."]
     if len(seeds) == 1:
-        notes.append("With one seed, the intervals leave out how much trainings differ by chance.")
+        notes.append("With one seed, the intervals do not include the random variation between trainings.")
     if starter := [
         name
         for name, _ in banks
         if name in recipe.banks and recipe.banks[name].starter in ("events", "ambiences")
     ]:
         notes.append(
-            f"The starter bank ({some_of(starter)}) is synthesised, and says nothing about real audio."
+            f"The starter bank ({some_of(starter)}) is synthesised, so its scores say nothing about real audio."
         )
     return {
         "name": recipe.name,

@@ -159,11 +159,11 @@ def _check_format(format: Format, detector: Detector, writes_table: bool, writes
     if format not in get_args(Format):
         raise SynthkitError(unknown("format", format, get_args(Format)))
     if format == "scenes" and not detector.config.scenes:
-        raise SynthkitError("the model knows no scenes; train it with `tasks: both`")
+        raise SynthkitError("the model does not classify scenes; train it with `tasks: both`")
     if format == "dcase" and not detector.config.array:
         raise SynthkitError("the model finds no directions; train it with `train.model: seld`")
     if not detector.config.classes and (writes_scores or (writes_table and format != "scenes")):
-        raise SynthkitError("the model knows only scenes; use --format scenes, without --scores")
+        raise SynthkitError("the model only classifies scenes; use --format scenes, without --scores")
 
 
 def _settings(job: Job) -> dict[str, object]:

@@ -50,7 +50,7 @@ class UnreadableRecordingsError(SynthkitError):
         if len(self.failures) == 1 and not self.results:
             return next(iter(self.failures.values()))
         count = f"{len(self.failures):,} of {len(self.failures) + len(self.results):,} recordings"
-        rest = "; the others are done" * bool(self.results)
+        rest = "; the others were processed" * bool(self.results)
         return "\n  ".join([f"{count} could not be read{rest}:", *self.failures.values()])
 
 

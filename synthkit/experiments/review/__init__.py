@@ -100,7 +100,7 @@ def review(
         raise SynthkitError(f"{model}: is in the folder of the review; name the model that was trained")
     detector, given = job.load(), named_files(audio)
     if not (classes := detector.config.classes):
-        raise SynthkitError(f"{model}: the model knows only scenes, so it has no detections to review")
+        raise SynthkitError(f"{model}: the model only classifies scenes, so it has no detections to review")
     failures = {
         ascii(name): f"{name!a}: its name is not UTF-8 text" for name in given if not _is_text(given[name])
     }

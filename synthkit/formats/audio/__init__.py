@@ -172,7 +172,7 @@ def naming_failures(path: Path) -> Iterator[None]:
         raise UnusableAudioError(path, f"{error}; {_conversion(path, 'to keep what is there')}") from None
     except soundfile.LibsndfileError as error:
         if error.code == _SYSTEM_ERROR:
-            raise UnreadableAudioError(path, "cannot be read: the system refused") from None
+            raise UnreadableAudioError(path, "cannot be read: the operating system refused access") from None
         cause = f"damaged, or not a format that libsndfile reads ({error.error_string.strip(' .')})"
         advice = f"WAV, FLAC, Ogg, Opus, MP3 and AIFF work; {_conversion(path, 'to convert another format')}"
         raise UnusableAudioError(path, f"{cause}; {advice}") from None
@@ -203,7 +203,7 @@ def checked_info(path: Path, file: AudioFile) -> AudioInfo:
 def _refuse_unusable(path: Path, file: soundfile.SoundFile) -> None:
     if not file.seekable():
         advice = _conversion(path, "to convert it to PCM")
-        raise UnusableAudioError(path, f"its encoding, {file.subtype}, allows no seeking; {advice}")
+        raise UnusableAudioError(path, f"its encoding, {file.subtype}, does not support seeking; {advice}")
     if file.samplerate < FRAME_RATE:
         raise UnusableAudioError(path, f"damaged: its sample rate is {file.samplerate} Hz")
     if file.frames >= 2**62 or _is_cut(path, file):

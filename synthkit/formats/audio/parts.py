@@ -234,7 +234,7 @@ def _mpeg_parts(file: BinaryIO, first: int, size: int) -> list[FilePart] | None:
 
 def _cut_short(promised: Seconds, held: Seconds) -> WrongLengthError:
     return WrongLengthError(
-        f"truncated: its header promises {promised:.2f} s of audio, and it holds {held:.2f} s"
+        f"truncated: its header states {promised:.2f} s of audio, but it contains {held:.2f} s"
     )
 
 

@@ -34,7 +34,7 @@ _UNKNOWN_SIZE = 0x7FFF0000
 _LONGEST_HEADER = 1 << 24
 _READ = 1 << 18
 _MOST_CHANNELS = 64
-_ADVICE = "convert it on the way, as in: ffmpeg -i INPUT -f wav - | synthkit detect MODEL -"
+_ADVICE = "convert it in the pipe, as in: ffmpeg -i INPUT -f wav - | synthkit detect MODEL -"
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,9 @@ def _wav_header(file: io.BufferedIOBase) -> tuple[int, int, Encoding, float]:
             for encoding, (_, *layout) in _ENCODINGS.items():
                 if layout == [kind, math.ceil(bits / 8)]:
                     return rate, channels, encoding, size if 0 < size < _UNKNOWN_SIZE else math.inf
-            raise _error(f"is WAV of the encoding {kind:#x} with {bits} bits, which is not read; {_ADVICE}")
+            raise _error(
+                f"is WAV of the encoding {kind:#x} with {bits} bits, which is not supported; {_ADVICE}"
+            )
         if name == b"data" or (read := read + 8 + size) > _LONGEST_HEADER:
             break
         content = file.read(size + size % 2)

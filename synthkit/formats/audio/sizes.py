@@ -145,7 +145,7 @@ def _true_end(
     if unknown or is_whole or stated - end in (1, 36, 44, header - 8, header):
         return end, size
     raise WrongLengthError(
-        f"truncated: its header promises {stated - start:,} bytes of audio, and it holds {end - start:,}"
+        f"truncated: its header states {stated - start:,} bytes of audio, but it contains {end - start:,}"
     )
 
 

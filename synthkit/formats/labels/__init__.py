@@ -266,11 +266,11 @@ def match_recordings(
         if not fits:
             missing.append((where, name))
         elif len(fits) > 1:
-            raise SynthkitError(f"{where}: {name!r} could be any of {some_of(fits)}; write its whole path")
+            raise SynthkitError(f"{where}: {name!r} could be any of {some_of(fits)}; write its full path")
         elif names.setdefault(fits[0], name) != name:
             raise SynthkitError(
                 f"{where}: {names[fits[0]]!r} and {name!r} both match the audio file {fits[0]!r}; "
-                "name each recording one way"
+                "use the same name for a recording everywhere"
             )
         else:
             matched[fits[0]] = annotations

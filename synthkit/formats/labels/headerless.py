@@ -21,7 +21,7 @@ _MOST_CELLS = 1000
 def no_times(path: Path, line: int, cells: list[str]) -> str:
     return (
         f"{path}:{line}: expected a header that names onset and offset, or a row with both in seconds, "
-        f"split at tabs, commas or semicolons; found {some_of(repr(cell[:40]) for cell in cells)}. "
+        f"separated by tabs, commas or semicolons; found {some_of(repr(cell[:40]) for cell in cells)}. "
         f"If two of these are the times, name them in {advice(onset='NAME', offset='NAME')}"
     )
 
@@ -69,7 +69,9 @@ def headerless_table(path: Path, text: str, mapping: ColumnMap) -> Table:
         while not cells[-1]:
             cells.pop()
         if delimiter != " " and len(cells) > _MOST_CELLS:
-            raise SynthkitError(f"{path}:{line}: over {_MOST_CELLS} cells, which is no row of labels")
+            raise SynthkitError(
+                f"{path}:{line}: over {_MOST_CELLS} cells, which is too many for a row of labels"
+            )
         body.append((line, cells))
     if not body:
         return Table(path, ["onset", "offset"], [])

@@ -239,7 +239,7 @@ def _tiers(path: Path) -> list[tuple[str, list[Annotation]]]:
     The long and the short form hold the same numbers and quoted texts in the same order, and all else in them is
     comment. Every count is checked, so that a file that was cut short is an error.
     """
-    with taking_apart(path, "a whole TextGrid saved as a text file"):
+    with taking_apart(path, "a complete TextGrid saved as a text file"):
         # Praat saves as UTF-16 as soon as a text is not ASCII.
         content = path.read_bytes() if path.is_file() else b""
         is_wide = content.startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE))
@@ -264,7 +264,7 @@ def _tiers(path: Path) -> list[tuple[str, list[Annotation]]]:
                 if label := take(1):
                     entries.append(Annotation(label, times[0], times[-1], where=f"{path}:{number}"))
         if tokens:
-            raise ValueError("it holds more than its counts say")
+            raise ValueError("it has more entries than its header states")
     return tiers
 
 

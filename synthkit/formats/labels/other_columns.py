@@ -179,7 +179,9 @@ class _Column:
         if "folder" in roles:
             ways.append("if it is part of the recording's name, join it to the file's")
         if "times" in roles:
-            ways.append("if it changes the times, work that into them: seconds from the start of the file")
+            ways.append(
+                "if it changes the times, apply it to them, so that they are seconds from the start of the file"
+            )
         harmless = "every row means the same without it"
         if "label" in roles and "label" not in self.table.columns:
             harmless = "all rows are of one class" + " and one recording" * ("path" in roles)

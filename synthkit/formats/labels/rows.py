@@ -119,7 +119,7 @@ class ConfidenceColumns:
 
     def _error(self, row: Row, column: str, wanted: str) -> SynthkitError:
         name = self._table.written.get(column, column)
-        remedy = f"mend it or, only if every row is an event whatever it says, add {advice(ignore=name)}"
+        remedy = f"correct it or, only if every row is an event regardless of this column, add {advice(ignore=name)}"
         cause = f"the column {name!r} holds {row.cells[column]!r}, not {wanted}"
         return self._table.error(row, f"{cause}; {remedy}")
 

@@ -127,7 +127,7 @@ class EncoderFrontend(Frontend):
             frames = embed_on_grid(self.backbone.to(audio.device), self.config, audio.flatten(0, 1), self.hop)
         if not self.tuned and not frames.isfinite().all():
             raise SynthkitError(
-                f"{self.config.title} gives NaN or infinite values; it must also take digital silence"
+                f"{self.config.title} gives NaN or infinite values; it must also accept digital silence"
             )
         return frames.reshape(audio.shape[0], audio.shape[1], -1, self.config.width).transpose(2, 3)
 

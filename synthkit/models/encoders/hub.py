@@ -74,7 +74,7 @@ def files_checksum(folder: Path) -> str:
     """Of the weights and the settings, and so the same for a model on the hub and for a copy of it."""
     if missing := _missing(folder):
         raise SynthkitError(
-            f"{folder}: lacks {some_of(missing)}, so it is no audio or image model of transformers"
+            f"{folder}: lacks {some_of(missing)}, so it is not an audio or image model for transformers"
         )
     sums = [checksum(file) for file in (*map(folder.joinpath, _CONFIGS), *_weights(folder))]
     return f"sha256:{hashlib.sha256(' '.join(sums).encode()).hexdigest()}"

@@ -58,7 +58,9 @@ def resolve(settings: EncoderSettings, features: FeatureSettings, code: OwnEncod
         rate, window = backbone.sample_rate, backbone.window
         response = [] if source.transformers else _response(backbone)
         if response and _differ(response, _response(backbone)):
-            raise SynthkitError(f"{source.title} gives other embeddings each time; turn off its random parts")
+            raise SynthkitError(
+                f"{source.title} gives different embeddings on each call; turn off its random parts"
+            )
         timing, (frames, width) = measure(backbone, settings.hop and settings.hop * rate)
     if settings.learning_rate and not list(backbone.parameters()):
         cause = "only a torch.nn.Module with weights can be fine-tuned"
@@ -84,7 +86,7 @@ def load_recorded(config: EncoderConfig, features: FeatureSettings, code: OwnEnc
                 f"its checksum is {backbone.checksum or 'none'}, and the model's {config.checksum or 'none'}"
             )
         elif config.response and _differ(config.response, _response(backbone)):
-            cause = "it gives other embeddings for a test sound"
+            cause = "it gives different embeddings for a test sound"
         else:
             return backbone
     raise SynthkitError(

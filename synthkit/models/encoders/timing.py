@@ -34,7 +34,10 @@ def measure(backbone: Backbone, hop: float | None) -> tuple[Timing, torch.Size]:
         quiet = backbone(noise(length := 4 * length))[0]
     if len(quiet) == 1:
         if not backbone.window:
-            cause = "it gives one vector for any audio, so it must slide; give the `window` that it was trained on"
+            cause = (
+                "it gives one vector for any audio, so it needs a sliding window; "
+                "give the `window` that it was trained on"
+            )
             raise SettingError(("train", "encoder"), cause)
         return Timing(max(round(hop or length / _SLIDES_IN_A_WINDOW), 1), length / 2), quiet.shape
     step = backbone.timing.step if backbone.timing else None
