@@ -16,6 +16,7 @@ from synthkit.banks.listing import (
     rows_by_file,
 )
 from synthkit.banks.settings import BankSettings, Evidence, Where
+from synthkit.banks.sofa import sofa_files, unpacked
 from synthkit.errors import Key, SettingError, SynthkitError, unknown
 from synthkit.formats.columns import ColumnMap, mapping_columns
 from synthkit.formats.cuts import Cuts, is_cuts
@@ -107,6 +108,8 @@ def _locate(settings: BankSettings, key: Key) -> tuple[Path, Path | None]:
             raise SettingError((*key, name), f"{path} does not exist. {settings.how_to_get or ''}".strip())
     if settings.table and settings.table.is_dir():
         raise SettingError((*key, "table"), f"{settings.table} is a folder, not a table")
+    if settings.path and not settings.table and (files := sofa_files(settings.path)):
+        return unpacked(files)
     folder = settings.path or Path(settings.table or "").parent
     if folder.suffix.lower() in AUDIO_SUFFIXES and folder.is_file() and not settings.table:
         return folder.parent, None

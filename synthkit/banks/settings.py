@@ -216,7 +216,8 @@ class BankSettings(Settings):
 
     path: PathSetting | None = None
     """A folder of audio files with one subfolder for each label, or a single file. Files directly in the folder
-    take its name as their label. By default, the table's folder."""
+    take its name as their label. For measured rooms, it may also be a SOFA file or a folder of them, which needs the
+    `sofa` extra. By default, the table's folder."""
     manifest: Annotated[str, BeforeValidator(_manifest)] | None = None
     """Instead of `path`, a bank that `synthkit fetch` has downloaded. Give its name or its `.json` manifest."""
     starter: Literal["events", "ambiences", "distractors", "textures"] | None = None

@@ -321,7 +321,11 @@ def write_starter_bank(folder: Path, parts: Parts = _PARTS) -> None:
 
 
 def starter_folder(name: str = f"starter-{STARTER_VERSION}", parts: Parts = _PARTS) -> Path:
-    """The bank's place in the cache, where it is written unless it is there undamaged."""
+    return generated_folder(name, lambda folder: write_starter_bank(folder, parts))
+
+
+def generated_folder(name: str, write: Callable[[Path], None]) -> Path:
+    """A bank's place in the cache, where it is written unless it is there undamaged."""
     from filelock import FileLock
 
     folder = cache_folder() / name
@@ -330,7 +334,7 @@ def starter_folder(name: str = f"starter-{STARTER_VERSION}", parts: Parts = _PAR
             folder.mkdir(parents=True, exist_ok=True)
             with FileLock(folder / "lock"):
                 if not _is_whole(folder):
-                    write_starter_bank(folder, parts)
+                    write(folder)
                     write_whole(folder / "finished", _checksum(folder))
     return folder
 

@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from html import escape
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -16,8 +17,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from synthkit.clip import Audio, Clip, Event, to_gain, to_samples
 from synthkit.errors import SynthkitError
 from synthkit.formats.audio import resampled, with_channels
-from synthkit.plan import Decibels, EventPlan, Hertz, Plan, Seconds, SourceRef, Step
+from synthkit.plan import Decibels, EventPlan, Hertz, Plan, Seconds, SourceRef, Step, Trajectory
 from synthkit.report.charts import Axis
+from synthkit.report.directions import audible, azimuth_lines, direction_facts
 from synthkit.report.page import Component, colour, render, short
 
 if TYPE_CHECKING:
@@ -131,13 +133,21 @@ def boxes_of(clip: Clip) -> list[LabelBox]:
         return [LabelBox(Event(label, 0, clip.duration), weak) for label in {e.label for e in clip.events}]
     if clip.plan and not clip.steps:
         for placed in (each for each in clip.plan.events if each.labelling == "none"):
-            extent = Event(placed.label, placed.onset, placed.onset + placed.duration)
-            boxes.append(LabelBox(extent, list(_placement(placed, clip.plan)), "not labelled"))
+            path = (
+                placed.position.direction(placed.duration)
+                if isinstance(placed.position, Trajectory)
+                else None
+            )
+            extent = Event(placed.label, placed.onset, placed.onset + placed.duration, direction=path)
+            boxes.append(
+                LabelBox(extent, [*_placement(placed, clip.plan), *direction_facts(path)], "not labelled")
+            )
     return boxes
 
 
 def facts_about(event: Event, plan: Plan | None) -> list[Fact]:
     facts = [("Weight", short(event.weight))] if event.weight < 1 else []
+    facts += direction_facts(event.direction)
     if plan is None or event.origin is None:
         return facts
     if event.origin >= len(plan.events):
@@ -195,7 +205,7 @@ class Player(Component):
         start: Seconds = 0.0,
     ) -> None:
         self.title, self.unreviewed, self._rate = title, clip.unreviewed, clip.sample_rate
-        self.audio = np.nan_to_num(clip.audio[:, : to_samples(longest, self._rate)], posinf=0, neginf=0)
+        self.audio = np.nan_to_num(audible(clip)[:, : to_samples(longest, self._rate)], posinf=0, neginf=0)
         self.spectrogram = Spectrogram(self.audio, self._rate)
         cut = [f"first {longest:g} s of {clip.duration:g}"] * (self.audio.shape[1] < clip.samples)
         self.tags, self.steps = [*tags, *cut], [step_text(step) for step in clip.steps]
@@ -220,6 +230,19 @@ class Player(Component):
         self.sound = _data_url("audio/mpeg", _mp3(self.audio * np.float32(to_gain(self.boost)), self._rate))
         return self
 
+    def paths(self, lanes: Iterable[Lane]) -> list[tuple[str, str]]:
+        """The colour and the SVG points of each label's azimuth. Time runs from 0 to 100, and left is up."""
+        return [
+            (
+                lane.colour,
+                " ".join(f"{100 * self.time.at(time):.2f},{-azimuth:.0f}" for time, azimuth in line),
+            )
+            for lane in lanes
+            for row in lane.rows
+            for box in row
+            for line in azimuth_lines(box.event)
+        ]
+
     def place(self, onset: Seconds, offset: Seconds) -> str:
         """As CSS."""
         left, right = (min(max(self.time.at(time), 0), 1) for time in (onset, offset))
@@ -229,6 +252,8 @@ class Player(Component):
 def setting_of(clip: Clip) -> list[str]:
     """The scene, its backgrounds and its room, in a few words each."""
     tags = [clip.scene] if clip.scene else []
+    if clip.array:
+        tags.append(clip.array if isinstance(clip.array, str) else f"{len(clip.array)} microphones")
     if plan := clip.plan:
         tags += [f"{layer.label} at {layer.loudness:.0f} LUFS" for layer in plan.backgrounds]
         if plan.room:
@@ -289,7 +314,7 @@ def plot_clip(clip: Clip) -> "Figure":
     from matplotlib.figure import Figure
 
     _require_clip(clip)
-    picture, lanes = Spectrogram(clip.audio, clip.sample_rate), lanes_of(boxes_of(clip))
+    picture, lanes = Spectrogram(audible(clip), clip.sample_rate), lanes_of(boxes_of(clip))
     rows = max(sum(len(lane.rows) for lane in lanes), 1)
     heights = [_PICTURE_INCHES, min(rows * _ROW_INCHES, _MOST_ROW_INCHES)]
     figure = Figure(figsize=(10, sum(heights) + 0.9), layout="constrained")
@@ -318,6 +343,8 @@ def plot_clip(clip: Clip) -> "Figure":
                 event, fill = box.event, 0 if box.flaw else 0.25 + 0.75 * box.event.weight
                 colours = {"facecolor": (lane.colour, fill), "edgecolor": lane.colour}
                 below.barh(row, event.offset - event.onset, 0.7, event.onset, **colours)
+                for _, azimuth in islice(direction_facts(event.direction), 1):
+                    below.text(event.onset, row, f" {azimuth}", va="center_baseline", size=7, clip_on=True)
             row += 1
     for onset, offset in clip.unreviewed:
         below.axvspan(onset, offset, fill=False, hatch="///", edgecolor="0.7", linewidth=0)
@@ -363,6 +390,6 @@ def clip_html(clip: Clip) -> str:
         tags.append(f"{clip.channels} channels")
     player = Player(clip.plan.id if clip.plan else "Clip", clip, _LONGEST, tags).encode()
     # Where a notebook lets it, the page then fits the frame to itself.
-    height = 300 + 22 * sum(len(lane.rows) for lane in player.groups[""])
+    height = 300 + 22 * sum(len(lane.rows) for lane in player.groups[""]) + 84 * bool(clip.array)
     page = escape(render("clip.html", player=player))
     return f'<iframe title="Clip" style="width:100%;height:{height}px;border:0" srcdoc="{page}"></iframe>'

@@ -41,6 +41,17 @@ class RoomSettings(Selection):
     - A simulated room is rectangular. Up to the first 50 ms are image sources from pyroomacoustics. The rest is
       diffuse, and decays at the requested rate at all frequencies. Each split has its own rooms, which are
       simulated once and cached. An RT60 that the room could not have, even with fully absorbing walls, is refused.
+
+    With `audio.array`, each event sounds from its pool's `position`, and reverberation comes from all directions.
+
+    - In a simulated room, the array stands wherever all the clip's sources stay 0.3 m from the walls. A position
+      that does not fit is drawn again, up to 64 times. The reflections of a moving source are computed every 10
+      degrees, at most ten times a second, and crossfaded.
+    - A measured bank is made of SOFA files, or has a table with the columns `azimuth`, and if known `elevation` and
+      `distance`. Its responses have exactly the array's channels, and each label is one room or one head. An event
+      takes the response nearest to its position, and its label has that response's direction. A moving source
+      crossfades between responses, and never across a gap of more than 45 degrees. SOFA files may have up to 100,000
+      responses each, and their delays are rounded to whole samples.
     """
 
     model_config = ConfigDict(extra="allow", json_schema_extra=_list_outside_kinds)

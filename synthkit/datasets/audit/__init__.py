@@ -48,6 +48,11 @@ def audit(
     `mode: extent` and `clean_up` label silence on purpose, so there only a label with no sound at all is a breach.
     The reported share of silent labelled time counts 0.25 s or more that is 45 dB below the source's loudest 10 ms.
 
+    In spatial audio, `agreement` covers the direction tables, and `labels` also finds a sound that fits a direction
+    more than 10 degrees from its label much better. This is measured on the direct sound: on the stems in free
+    field, and else by rendering the sampled clips again without their room. The direct sound of a measured response
+    must be within 30 degrees of its listed direction, or for binaural audio on the right side.
+
     Augmentation changes levels on purpose, so SNR and polyphony are measured before a clip's steps, on the clips
     that are rendered again. The finished clip's stems must add up to it, and its labels may hold no long silence.
     Sound with no label is left to `replay`, also for an event with its own `steps`, because a filter or a cut may

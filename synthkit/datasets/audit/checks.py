@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, Event, to_samples
+from synthkit.datasets.audit.directions import false_directions
 from synthkit.datasets.audit.findings import Audit, Check, Violation
 from synthkit.dsp.activity import FRAME_RATE, envelope, runs
 from synthkit.dsp.band_snr import background_spectrum, band_ratio, event_spectrum
@@ -21,6 +22,7 @@ from synthkit.formats.audio import checked_info, open_audio, read_frames
 from synthkit.formats.labels import read_annotations
 from synthkit.formats.labels.rows import Annotation
 from synthkit.plan import Band, Decibels, EventPlan, Seconds
+from synthkit.spatial import MicrophoneArray
 
 SAME_TIME: Seconds = 1e-4
 """Tables round their times."""
@@ -129,6 +131,8 @@ class Findings:
     labelled: Seconds = 0.0
     silent: Seconds = 0.0
     """The part of the labelled time in which the label's own source is silent."""
+    directions: int = 0
+    """How many direction labels, or directions of measured responses, were compared with their sound."""
 
     def breach(self, check: Check, cause: str) -> None:
         self.checked.add(check)
@@ -150,6 +154,7 @@ class Findings:
         audit.polyphony.update([] if self.polyphony is None else [self.polyphony])
         audit.labelled += self.labelled
         audit.silent += self.silent
+        audit.directions += self.directions
 
     def check_clipping(self, audio: Audio, rate: int, normalised: bool = False) -> None:
         """The peak of `normalised` audio may touch full scale, but not pass it or stay there."""
@@ -192,6 +197,17 @@ class Findings:
     def check_sum(self, mix: Audio, total: Audio, rate: int) -> None:
         self.checked.add("stems")
         self.check_same_audio("stems", total, mix, rate, "the stems' sum is {:.4f} from the mix")
+
+    def check_directions(
+        self, audio: Audio, labels: Iterable[Event], array: MicrophoneArray, rate: int
+    ) -> None:
+        """`audio` is the labels' source alone, in free field."""
+        for label in labels:
+            self.directions += 1
+            for cause in (
+                false_directions(audio, label, array, rate) if label.direction else ["has no direction"]
+            ):
+                self.breach("labels", f"the label {spelled(label)} {cause}")
 
     def check_calls(self, labels: Iterable[Event], calls: Calls, most: Seconds, file: str) -> None:
         """No label may hold a stretch longer than `most` between the calls of its source, which is `file`."""

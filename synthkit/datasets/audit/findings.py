@@ -55,6 +55,8 @@ class Audit:
     polyphony: Counter[int] = field(default_factory=Counter)
     labelled: Seconds = 0.0
     silent: Seconds = 0.0
+    directions: int = 0
+    """In spatial audio, how many directions were compared with their sound."""
 
     @property
     def not_checked(self) -> list[Check]:
@@ -86,6 +88,7 @@ class Audit:
                 "clips_by_polyphony": {str(most): clips for most, clips in sorted(self.polyphony.items())},
                 "labelled_seconds": self.labelled,
                 "silent_share": self.silent / self.labelled if self.labelled else None,
+                **({"directions": self.directions} if self.directions else {}),
             },
             "breaches": [asdict(each) for each in self.breaches],
             "notes": self.notes,

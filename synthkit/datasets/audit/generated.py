@@ -25,6 +25,7 @@ from synthkit.datasets.replay.stored_plans import stored_recipe
 from synthkit.datasets.soundscapes import open_catalog
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio.parts import read_at
+from synthkit.formats.directions import direction_table
 from synthkit.formats.jams import scaper_document
 from synthkit.formats.labels import read_durations, read_labels, read_weak
 from synthkit.formats.scaper import scaper_layer, scaper_sounds
@@ -183,6 +184,7 @@ def as_files(layout: Layout, plan: Plan, members: Members, found: Findings) -> I
         loose, tar = Layout(Path(folder), layout.audio_format), layout.tar(*place)
         # Only a member with one of our names is written, and never to a path of its own choosing.
         paths = {ending: loose.annotation(*place, f".{ending}") for ending in ("txt", "jams")}
+        paths["csv"] = loose.directions(*place)
         paths |= {name: loose.stems(*place) / name for name in filter(STEM_NAME.fullmatch, members)}
         for ending, path in (paths | {layout.audio_format: loose.audio(*place)}).items():
             if member := members.get(ending):
@@ -254,6 +256,8 @@ def audit_generated(
         files = {(own.bank, own.file): file for own, file in fingerprinted_files(banks).items()}
         audit.breaches += uses.copy_breaches(files, workers)
     audit.notes += dataset.notes()
+    if dataset.layout.spatial_classes is not None:
+        audit.notes.append(f"{audit.directions:,} direction(s) were compared with their sound.")
     return audit
 
 
@@ -345,7 +349,16 @@ class _GeneratedDataset:
         for label in record.labels:
             if label.label not in self._classes:
                 found.breach("agreement", f"{label.label!r} is not one of the classes in {INDEX}")
-        return duration if plan.steps else plan.duration
+        duration = duration if plan.steps else plan.duration
+        if (classes := self.layout.spatial_classes) is not None and duration:
+            with found.reading():
+                path = layout.directions(plan.split, plan.index)
+                wanted = direction_table(record.labels, classes, duration, plan.array).decode().splitlines()
+                for own, other in zip_longest(read_text(path).splitlines(), wanted, fillvalue="no more rows"):
+                    if own != other:
+                        found.breach("agreement", f"{path.name} has {own[:60]}, where the plan has {other}")
+                        break
+        return duration
 
     def _check_audio(
         self, found: Findings, layout: Layout, record: ClipRecord, duration: Seconds

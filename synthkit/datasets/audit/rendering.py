@@ -12,16 +12,27 @@ import numpy as np
 
 from synthkit.banks.catalog import Catalog
 from synthkit.clip import ERASED, Audio, Clip, Event
-from synthkit.datasets.audit.checks import Findings, Foreground, LabelTolerances, StatedLevel, read_shaped
+from synthkit.datasets.audit.checks import (
+    Findings,
+    Foreground,
+    LabelTolerances,
+    StatedLevel,
+    read_shaped,
+    spelled,
+)
+from synthkit.datasets.audit.directions import false_response
 from synthkit.datasets.generation import describe
 from synthkit.datasets.replay.stored_plans import stored_beside
 from synthkit.datasets.soundscapes import Soundscapes
 from synthkit.errors import SynthkitError
-from synthkit.plan import Decibels, EventPlan, Plan, Seconds
+from synthkit.plan import Decibels, EventPlan, Plan, RoomPlan, Seconds, SourceRef, Trajectory
 from synthkit.recipe import Recipe
 from synthkit.recipe.labels import LabelSettings
+from synthkit.rooms import RenderContext
+from synthkit.rooms.measured import Measured
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.classes import Ambiences, with_calls
+from synthkit.spatial import Floats, unit_vectors
 from synthkit.store.index import Index
 from synthkit.store.layout import INDEX, RECIPE
 
@@ -98,7 +109,10 @@ class StemChecker:
             own, event = by_origin.pop(origin, []), None if plan.steps else plan.events[origin]
             cleaned = event and any(self.labelling.of(name).clean_up for name in event.classes)
             placed = StatedLevel.of(event, clip.gain, plan.room is not None, not cleaned) if event else None
-            return Foreground(stem.name, stem.read(), own, self._rules(plan, event, own), placed)
+            audio = stem.read()
+            if plan.array and not plan.room and origin < len(plan.events):
+                found.check_directions(audio, own, plan.array, rate)
+            return Foreground(stem.name, audio, own, self._rules(plan, event, own), placed)
 
         sources = starmap(source, enumerate(stems["foreground"]))
         total = found.check_foreground(sources, background, rate, self.polyphony.get(plan.scene))
@@ -146,6 +160,7 @@ class Rerenderer:
         self, folder: Path, index: Index, recipe: Recipe, catalog: Catalog, workers: Workers
     ) -> None:
         self._has_stems, self._catalog = recipe.output.stems, catalog
+        self._checked_responses: set[SourceRef] = set()
         clips = partial(Soundscapes, recipe, stems=True, catalog=catalog, workers=workers, planning=False)
         splits = (split for split, count in recipe.splits.items() if count)
         self._splits = {split: clips(split, stored=stored_beside(folder / RECIPE, split)) for split in splits}
@@ -183,6 +198,8 @@ class Rerenderer:
         cause = "its audio is {:.4f} from what its plan gives,"
         found.check_same_audio("replay", stored.audio, clip.audio, stored.sample_rate, cause)
         found.check_same_labels({"it": stored.events, "its plan, rendered again,": clip.events}, "replay")
+        if plan.array:
+            self._check_directions(found, stored, clip)
         if not self._has_stems:
             checker.check(found, clip.changed(events=stored.events), stems_of(clip))
         if plan.steps:
@@ -193,6 +210,35 @@ class Rerenderer:
             found.level_errors, found.polyphony = scene.level_errors, scene.polyphony
             for each in scene.breaches:
                 found.breaches.append(replace(each, cause=f"before its steps, {each.cause}"))
+
+    def _check_directions(self, found: Findings, stored: Clip, clip: Clip) -> None:
+        """Reverberation hides a direction, so in a room it is measured on the direct sound alone."""
+        plan = stored.plan
+        assert plan and plan.array
+        for old, new in zip(stored.events, clip.events, strict=False):
+            times = np.linspace(new.onset, new.offset, 16)
+            (one, near), (other, far) = (_vectors(each.direction_at(times)) for each in (old, new))
+            if not (np.allclose(one, other, atol=1e-3) and np.allclose(near, far, equal_nan=True)):
+                found.breach("replay", f"the label {spelled(old)} has another direction than its plan gives")
+        paths = (event.position for event in plan.events if isinstance(event.position, Trajectory))
+        context = RenderContext(plan.sample_rate, plan.channels, self._catalog)
+        for point in (each for path in paths for each in path.waypoints):
+            if point.source not in self._checked_responses:
+                self._checked_responses.add(point.source)
+                found.directions += 1
+                response = Measured.response(RoomPlan(Measured.name, source=point.source), None, context)
+                for cause in false_response(response.audio, point, plan.array, plan.sample_rate):
+                    found.breach("labels", f"the response {point.source.file} {cause}")
+        if plan.room and not plan.room.source:
+            dry = self._splits[plan.split].render(replace(plan, room=None))
+            for stem in dry.stems:
+                if stem.origin is not None and dry.plan and stem.origin < len(dry.plan.events):
+                    own = [label for label in dry.events if label.origin == stem.origin]
+                    found.check_directions(stem.padded(dry.samples), own, plan.array, plan.sample_rate)
+
+
+def _vectors(points: Floats) -> tuple[Floats, Floats]:
+    return unit_vectors(points[:, 0], points[:, 1]), points[:, 2]
 
 
 def _still_holds(then: Any, now: Any) -> bool:

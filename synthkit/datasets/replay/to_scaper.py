@@ -89,6 +89,7 @@ def to_scaper(
 def _beyond_scaper(plan: Plan) -> list[str]:
     has = {
         "a room": plan.room is not None,
+        "directions": plan.array is not None,
         "augmentation": bool(plan.steps) or any(event.steps for event in plan.events),
         "an SNR by RMS": any(event.level_by == "rms" for event in plan.events),
         "an SNR by band": any(event.level_by == "band" for event in plan.events),
