@@ -130,6 +130,14 @@ class Environment:
         made = self.run("synthkit", "generate", *SMALL, "--set", steps, "-o", "spectral", "--json")
         require(json.loads(made.stdout)["clips"] == 48, "the spectral stretcher")
 
+    def reads_sofa(self):
+        program = (
+            "import h5py, synthkit.formats.sofa as s; f = h5py.File('a.sofa', 'w'); f['Data.IR'] = [[[1.0]]]; "
+            "f['Data.SamplingRate'] = [8000]; f['SourcePosition'] = [0, 1, 0]; "
+            "f['SourcePosition'].attrs['Type'] = 'cartesian'; f.close(); print(s.read_sofa('a.sofa').azimuth[0])"
+        )
+        require(float(self.run("python", "-c", program).stdout) == 90, "SOFA")
+
     def uses_a_cluster(self):
         made = self.run(
             "python", "-c", ON_A_CLUSTER, "synthkit", "generate", *SMALL, "-o", "cluster", "--json"
@@ -171,6 +179,7 @@ def from_git(options, folder):
 EXTRAS = {
     "parquet": Environment.writes_parquet,
     "spectral": Environment.stretches_spectrally,
+    "sofa": Environment.reads_sofa,
     "cluster": Environment.uses_a_cluster,
     "train": Environment.trains,
     "review": Environment.reviews,
