@@ -45,7 +45,10 @@ def test_just_the_classes_that_are_heard_have_recordings(splits, tmp_path):
 
 
 def test_the_scene_and_its_background_are_the_heavier_clips(splits):
-    design, scenes = SimpleNamespace(channels=1, sample_rate=8000), [clip.scene for clip in splits[0]]
+    design, scenes = (
+        SimpleNamespace(channels=1, sample_rate=8000, array=None),
+        [clip.scene for clip in splits[0]],
+    )
     for clips in splits:
         known = [SyntheticSet(clips, 2).example(index, design)[0] for index in range(len(clips))]
         assert [(each.scene, each.recording) for each in known] == [
