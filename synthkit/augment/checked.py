@@ -281,18 +281,23 @@ def _best_line(products: Features, old: Features, new: Features) -> tuple[float,
     for frame in range(len(new)):
         total += new[frame]
     steps = int(math.log(_MOST_STRETCH) * len(old) / 2)
-    for step in range(-steps, steps + 1):
-        factor = math.exp(2 * step / len(old))
-        for anchor in (0.0, 0.5, 1.0):
-            delay = anchor * (len(new) - factor * len(old))
-            product, own, its = 0.0, 1e-30, 0.0
-            for frame in range(len(old)):
-                there = math.floor(factor * (frame + 0.5) + delay)
-                if 0 <= there < len(new):
-                    product, own, its = product + products[frame, there], own + old[frame], its + new[there]
-            score = product / math.sqrt(own * max(its, total / factor))
-            if score > best[0]:
-                best = (score, delay, factor)
+    lines = np.zeros((3 * (2 * steps + 1), 5))
+    for line in range(len(lines)):
+        factor = math.exp(2 * (line // 3 - steps) / len(old))
+        lines[line, 0], lines[line, 1] = factor, line % 3 / 2 * (len(new) - factor * len(old))
+    # Frame by frame, since a row of the products fits the fastest cache, and the sums then need not wait.
+    for frame in range(len(old)):
+        for line in range(len(lines)):
+            place = lines[line, 0] * (frame + 0.5) + lines[line, 1]
+            if place >= 0 and place < len(new):
+                lines[line, 2] += products[frame, np.uint32(place)]
+                lines[line, 3] += old[frame]
+                lines[line, 4] += new[np.uint32(place)]
+    for line in range(len(lines)):
+        factor, delay, product, own, its = lines[line]
+        score = product / math.sqrt((own + 1e-30) * max(its, total / factor))
+        if score > best[0]:
+            best = (score, delay, factor)
     return best
 
 

@@ -14,6 +14,18 @@ from synthkit.dsp.jit import inlined, kernel
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
 
+__all__ = [
+    "Piece",
+    "fit",
+    "rearranged",
+    "rescaled",
+    "reversed_clip",
+    "rotated",
+    "summed",
+    "window",
+    "without_span",
+]
+
 
 class Piece(NamedTuple):
     """Samples `start` to `end` of the old clip, which begin at `to` in the new one."""

@@ -4,10 +4,11 @@ import math
 from abc import abstractmethod
 from bisect import bisect_right
 from collections import Counter
-from functools import cached_property
+from collections.abc import Callable
+from functools import cache, cached_property
 from itertools import accumulate
 from statistics import NormalDist
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from pydantic import Field, field_validator, model_validator
 
@@ -159,9 +160,15 @@ class Beta(Distribution):
         return float(betainc(*self.beta, value))
 
     def quantile(self, probability: float) -> float:
-        from scipy.special import betaincinv
+        return _beta_quantile()(*self.beta, float(probability))
 
-        return float(betaincinv(*self.beta, probability))
+
+@cache
+def _beta_quantile() -> Callable[[float, float, float], float]:
+    """SciPy's version for single numbers, which takes half the time. Mixup draws one for each item of a batch."""
+    from scipy.special.cython_special import betaincinv
+
+    return cast(Callable[[float, float, float], float], betaincinv)
 
 
 class _Discrete(Distribution):
