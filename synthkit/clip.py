@@ -185,7 +185,10 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Clip:
-    """Audio and its labels. A one-dimensional array is taken as mono."""
+    """Audio and its labels. A one-dimensional array is taken as mono.
+
+    It refuses NaN samples, and events that pass its end by more than 0.1 s. A smaller excess is cut.
+    """
 
     audio: Audio
     sample_rate: int

@@ -107,19 +107,24 @@ class Transform(Settings):
                 from that of `random` if PyTorch is not imported, and differ between workers, ranks and epochs.
             context: Other clips and banks to draw from. A recipe supplies it.
             sample_rate: Of an array, in hertz. It may also be the second argument.
-            events: The array's labels, as tuples `(label, onset, offset)`, dicts with those keys, or `Event`s.
-            targets: The array's labels, as values from 0 to 1 that are shaped (frames, classes).
-            hop: Seconds from one frame of the targets to the next. By default they divide the audio evenly.
+            events: The array's labels, as tuples `(label, onset, offset)`, dicts with those keys, a dict of such
+                columns, or `Event`s. Other keys are kept. Mixup's weight needs a fourth value or a key `weight`;
+                without one, events that it has made 25 dB fainter or more are left out.
+            targets: The array's labels, as values from 0 to 1 that are shaped (frames, classes). Each new frame
+                takes the value that has moved to its centre.
+            hop: Seconds from one frame of the targets to the next. By default they divide the audio evenly. A
+                matrix with no more frames than classes may be transposed, so it needs `hop` or `classes`.
             classes: The label of each column of the targets. It is needed to mix in the events of a partner.
 
         Returns:
             For a clip, a clip whose labels are true to its audio, and whose `steps` record what was drawn.
             For an array, one of the same kind and shape; only a step that sets the duration, such as a crop,
-            changes its length. With `events` or `targets`, a pair of the array and those labels, moved.
+            changes its length, and a stretched array is cut or filled with silence. With `events` or `targets`,
+            a pair of the array and those labels, moved. If nothing changes, the input itself may be returned.
 
         Raises:
-            SynthkitError: If an argument has the wrong type or an ambiguous layout, or the step cannot be
-                applied to this audio.
+            SynthkitError: If an argument has the wrong type or an ambiguous layout, if the step cannot be
+                applied to this audio, or if the result would have over 1,000,000,000 samples.
 
         Example:
             >>> step = sk.augment.Shift(seconds=1)

@@ -47,6 +47,8 @@ _BLOCK = 1 << 15
 class Codec(Transform):
     """Encode and decode with a lossy codec, without its delay. An event that the codec removes loses its label.
 
+    Opus takes much longer than the other formats.
+
     Example:
         >>> tone = np.sin(2 * np.pi * 6000 * np.arange(16000) / 16000)
         >>> clip = sk.Clip(np.pad(tone, 8000), 16000, [sk.Event("beep", 0.5, 1.5)])

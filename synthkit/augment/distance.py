@@ -37,6 +37,8 @@ class Distance(Transform):
     """Weaken the high frequencies as air does over a distance (ISO 9613-1). It adds no delay, and low frequencies
     keep their level.
 
+    It does not make the sound quieter overall, so set the level with `snr` or `gain`.
+
     Example:
         >>> clip = sk.Clip(np.sin(2 * np.pi * 4000 * np.arange(16000) / 16000), 16000)
         >>> step = sk.augment.Distance(metres=1000, temperature=20, humidity=70)

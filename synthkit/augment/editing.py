@@ -215,6 +215,8 @@ class Mixup(WithPartner):
     """Make a weighted sum of this clip and another. The labels get the same weights, and the scene label is that of
     the clip with more weight.
 
+    Label tables have no weights, so they leave out the events that it has made 25 dB fainter or more.
+
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
         >>> other = sk.Clip(np.cos(np.arange(16000) / 4), 8000, [sk.Event("hum", 0, 2)])

@@ -95,6 +95,8 @@ Snr = Annotated[Distribution, Within(-60, 120)]
 class Noise(Transform):
     """Add generated noise.
 
+    A DC offset does not count in the clip's level, here or in `recorded_noise`, `compress` and `clipping`.
+
     Example:
         >>> clip = sk.Clip(np.pad(np.sin(np.arange(8000)), 4000), 8000, [sk.Event("beep", 0.5, 1.5)])
         >>> step = sk.augment.Noise(snr=20, colour="pink")
@@ -124,6 +126,8 @@ class Noise(Transform):
 
 class RecordedNoise(FromBank):
     """Add an excerpt of a background recording, looped if it is short. Pauses and annotated spans are avoided.
+
+    At least three quarters of the excerpt hold sound. If there is no such excerpt, a shorter one is looped.
 
     Example:
         >>> import soundfile

@@ -44,6 +44,16 @@ def convert(
 ) -> Converted:
     """Write a dataset in the form that another tool loads. Audio is not copied where that can be avoided.
 
+    The labels come from the dataset's plans. Audio is copied only out of tars, to another file system, or to
+    change its rate or format. A hard link stays if you delete the dataset, but lhotse's manifests point into it.
+
+    - For Hugging Face, a row has `audio`, `id`, `duration`, `scene`, `labels` and `events`. An event has a `label`,
+      an `onset`, an `offset` and a `weight`.
+    - For lhotse, the files are `cuts_SPLIT.jsonl`, `recordings_SPLIT.jsonl` and `supervisions_SPLIT.jsonl`. A
+      supervision has the class as its `text`, and the custom fields `label` and `weight`. A cut has its `scene`.
+    - For DESED_task, the audio is in `audio/SPLIT/`. A class that its tables would misread, such as `7` or
+      `Speech, child`, is renamed. In `SPLIT_with_negatives.tsv`, a clip with no event has a label of no length.
+
     Args:
         dataset: A folder that `generate` wrote.
         out: The folder to write.
