@@ -12,6 +12,9 @@ from synthkit.runtime.cache_place import cache_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+"""Nothing is called from C, and the wrapper for that takes time to compile."""
+
 
 class _MendingCache(FunctionCache):  # type: ignore[misc]
     """What `cache=True` gives, but code whose file a power cut has left short or zeroed is compiled again."""
@@ -29,7 +32,7 @@ def kernel(function: Function) -> Function:
 
     There is no fastmath: results would then depend on the CPU's vector width, and labels with them.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled._cache = _MendingCache(function)
     except RuntimeError:  # Numba can write neither beside the package nor in the home folder
@@ -43,4 +46,4 @@ def inlined(function: Function) -> Function:
 
     Unlike `njit`, this does not compile it anew for each constant that it is given.
     """
-    return cast(Function, register_jitable(forceinline=True, error_model="numpy")(function))
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -109,10 +109,11 @@ class Meter:
         if (repeats := math.ceil(max(to_samples(_SHORTEST, rate), 4 * WIDTH) / samples)) > 1:
             audio, samples = np.concatenate([self.audio] * repeats, axis=1), samples * repeats
         blocks = round((samples / rate - _HOPS_PER_BLOCK * _HOP) / (_HOPS_PER_BLOCK * _HOP / 4)) + 1
+        # Numba would compile the kernel once more for audio that can be written to.
+        audio = np.ascontiguousarray(audio).view()
+        audio.flags.writeable = False
         settling = to_samples(_SETTLING, rate)
-        energy = _weighted_energy(
-            np.ascontiguousarray(audio), samples, _k_weighting(rate), _HOP * rate, settling
-        )
+        energy = _weighted_energy(audio, samples, _k_weighting(rate), _HOP * rate, settling)
         return energy[: blocks + _HOPS_PER_BLOCK - 1] / (_HOP * rate)
 
     def loudness(self, gain: float = 1.0) -> Decibels:
