@@ -42,3 +42,4 @@ nav:
       - commands.md
       - api.md
       - gallery.md
+      - timings.md

@@ -1,6 +1,7 @@
 """Time the features, each beside its fastest peer, on one core, and rank what misses its target.
 
 Run nothing else meanwhile. Files and a cache of the run's own go to a temporary folder (TMPDIR chooses where).
+A run of everything starts the file of results afresh. Any other run replaces its own cases in that file.
 """
 
 import argparse
@@ -12,11 +13,12 @@ import tempfile
 import time
 import traceback
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from speed import (
     arrays,
+    avx2,
     batches,
     detect,
     files,
@@ -69,7 +71,12 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="GROUP[.CASE]", help=f"by default, all but {ONLY_IF_NAMED}")
     add("--quick", action="store_true", help="smaller jobs and one round, for rough figures")
-    add("--docs", action="store_true", help="rewrite the tables of docs/performance.md for each whole group")
+    add(
+        "--avx2", action="store_true", help=f"hold the libraries to AVX2; by default, {', '.join(avx2.CASES)}"
+    )
+    add(
+        "--docs", action="store_true", help="rewrite the table in docs/timings.md of each group that is whole"
+    )
     add("--json", type=Path, default=ROOT / "out/benchmark.json", metavar="FILE", help="out/benchmark.json")
     add("--again", action="store_true", help="time nothing, and take the figures from that file")
     options = parser.parse_args()
@@ -85,14 +92,19 @@ def measure(names: list[str], options: argparse.Namespace) -> None:
     # As installing does. A checkout would else be compiled at every start, wherever Python may not write bytecode.
     compileall.compile_dir(ROOT / "synthkit", quiet=1)
     results = {"quick": options.quick, "cases": {}, "skipped": {}}
+    if (options.names or options.avx2) and options.json.exists():
+        earlier = json.loads(options.json.read_text())
+        results = earlier if earlier["quick"] == options.quick else results
     options.json.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="synthkit-speed-") as folder, on_cores(1), ExitStack() as stack:
         os.environ["SYNTHKIT_CACHE"] = f"{folder}/cache"
         bench = Bench(Path(folder), options.quick, stack)
         for name in names:
             start = time.perf_counter()
+            for kept in "cases", "skipped":
+                results[kept].pop(name, None)
             try:
-                results["cases"][name] = [asdict(figure) for figure in CASES[name](bench)]
+                results["cases"][name] = list(map(asdict, CASES[name.removesuffix(avx2.TAG)](bench)))
             except MissingDataError as error:
                 results["skipped"][name] = str(error)
             except Exception:
@@ -101,29 +113,31 @@ def measure(names: list[str], options: argparse.Namespace) -> None:
             print(f"{name}: {time.perf_counter() - start:.1f} s", file=sys.stderr)
 
 
+def _figures(results: dict, name: str) -> list[Figure]:
+    figures = map(Figure.from_data, results["cases"].get(name, ()))
+    return [replace(each, row=each.row + ", held to AVX2" * name.endswith(avx2.TAG)) for each in figures]
+
+
 def main() -> None:
     options = parse()
-    asked = set(options.names or GROUPS.keys() - {ONLY_IF_NAMED})
-    names = [name for name in CASES if {name, name.partition(".")[0]} & asked]
+    asked = set(options.names or (avx2.CASES if options.avx2 else GROUPS.keys() - {ONLY_IF_NAMED}))
+    names = [name + avx2.TAG * options.avx2 for name in CASES if {name, name.partition(".")[0]} & asked]
     if not options.again:
+        if options.avx2:
+            avx2.hold()
         measure(names, options)
     results = json.loads(options.json.read_text())
-    cases = {
-        name: list(map(Figure.from_data, results["cases"][name]))
-        for name in names
-        if name in results["cases"]
-    }
-    whole = {}
+    cases = {name: _figures(results, name) for name in names if name in results["cases"]}
+    whole, rough = {}, ROUGH * results["quick"]
     for group, own in GROUPS.items():
-        found = [cases.get(f"{group}.{name}") for name in own]
-        if figures := [figure for each in found for figure in each or ()]:
-            table = ROUGH * results["quick"] + group_table(figures)
-            print(f"## {group}\n\n{table}")
-            if all(found):
-                whole[group] = table
+        if figures := [each for name in cases if name.startswith(f"{group}.") for each in cases[name]]:
+            print(f"## {group}\n\n{rough}{group_table(figures)}")
+        if all(_figures(results, f"{group}.{name}") for name in own):
+            both = (f"{group}.{name}{tag}" for name in own for tag in ("", avx2.TAG))
+            whole[group] = rough + group_table([each for name in both for each in _figures(results, name)])
     print(f"## Gaps\n\n{gaps_table(cases)}", end="")
     if options.docs:
-        rewrite(ROOT / "docs/performance.md", whole)
+        rewrite(ROOT / "docs/timings.md", whole)
     skipped = results.get("skipped", {})
     for name, reason in skipped.items():
         print(f"\n{name} was skipped: it {reason}", file=sys.stderr)

@@ -65,7 +65,7 @@ class Bench:
         with self.scratch() as out:
             return seconds(lambda: write(out))
 
-    def python(self, *arguments: object, **environment: Path) -> float:
+    def python(self, *arguments: object, **environment: Path | str) -> float:
         """The seconds of a whole process."""
         ended, self.megabytes = threading.Event(), 0.0
 
@@ -91,7 +91,7 @@ class Bench:
             raise RuntimeError(f"{arguments} failed:\n{complaint.decode()}")
         return taken
 
-    def command(self, *arguments: object, **environment: Path) -> float:
+    def command(self, *arguments: object, **environment: Path | str) -> float:
         """The seconds of a `synthkit` command that writes to `-o`."""
         with self.scratch() as out:
             return self.python("-m", "synthkit", *arguments, "-o", out / "out", **environment)

@@ -11,13 +11,16 @@ class Target(NamedTuple):
     goal: float
 
 
-HEADLINE = Target(16, 25)
-OTHER_GENERATION = Target(10, 20)
-TWO_WORKERS = Target(1.8, 1.95)
+HEADLINE = Target(22, 30)
+HEADLINE_ON_AVX2 = Target(20, 30)
+OTHER_GENERATION = Target(15, 25)
+FLAC_OR_COLD = Target(10, 15)
+TWO_WORKERS = Target(1.85, 1.95)
 HELP = Target(0.3, 0.15)
 FIRST_CLIP = Target(1.5, 1)
 FIRST_CLIP_EVER = Target(20, 10)
-REAL_TIME = Target(300, 1000)
+DEMO = Target(90, 45)
+REAL_TIME = Target(1000, 2000)
 ROOM_KIND = Target(1 / 1.5, 1 / 1.5)
 METRICS = Target(10, 10)
 PSDS_FROM_SCORES = Target(3, 3)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from speed import avx2
 from speed.bench import Bench, on_cores, sample_of
-from speed.figures import HEADLINE, OTHER_GENERATION, TWO_WORKERS, Figure
+from speed.figures import FLAC_OR_COLD, HEADLINE_ON_AVX2, TWO_WORKERS, Figure
 from speed.workloads import SCAPER, WORKLOADS, Workload, scaper_timer
 
 COMMAND, PYTHON = "Command, a clip", "Python, a clip"
-COLD_CLIPS, ROUNDS = 1000, 3
+COLD_CLIPS, ROUNDS = 1000, 2
 
 
 def _command(bench: Bench, workload: Workload, clips: int, jobs: int = 1, **environment: Path) -> float:
@@ -36,13 +37,15 @@ def _against_scaper(bench: Bench, workload: Workload, headline: bool = False) ->
         return bench.per_unit(partial(_command, bench, workload, jobs=2), workload.clips, least=2)
 
     # One run of each would leave their ratio to the machine's drift.
-    commands = [one_worker, two_workers] * (1 if bench.quick else ROUNDS) if headline else [one_worker]
+    both = [one_worker, two_workers] * (1 if bench.quick else ROUNDS)
+    commands = both if headline and not avx2.is_held() else [one_worker]
     theirs, warm, one, *two = bench.interleaved(scaper, python, *commands)
-    title, target = f"{workload.title}, {workload.clips:,} clips", HEADLINE if headline else OTHER_GENERATION
+    title, target = f"{workload.title}, {workload.clips:,} clips", workload.target
+    target = HEADLINE_ON_AVX2 if headline and avx2.is_held() else target
     yield Figure(title, COMMAND, one, SCAPER, theirs, target, max(memory))
     yield Figure(title, PYTHON, warm, SCAPER, theirs, target)
     if two:
-        yield Figure("The same with two workers", COMMAND, two[0], "One worker", one, TWO_WORKERS)
+        yield Figure("`esc10-sed` with two workers", COMMAND, two[0], "One worker", one, TWO_WORKERS)
 
 
 def cold_cache(bench: Bench) -> Iterator[Figure]:
@@ -58,7 +61,7 @@ def cold_cache(bench: Bench) -> Iterator[Figure]:
 
     theirs, cold = bench.interleaved(scaper_timer(bench, workload.recipe(bench)), ours)
     title = f"`esc10-sed` from an empty cache, {COLD_CLIPS:,} clips"
-    yield Figure(title, COMMAND, cold, SCAPER, theirs, OTHER_GENERATION)
+    yield Figure(title, COMMAND, cold, SCAPER, theirs, FLAC_OR_COLD)
 
 
 CASES = {

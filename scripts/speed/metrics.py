@@ -119,4 +119,5 @@ CASES = {
     name + suffix: partial(_compare, contest_on=contest_on, clips=times * DESED_VALIDATION_CLIPS)
     for suffix, times in (("", 1), ("-10x", 10))
     for name, contest_on in _CONTESTS.items()
+    if (name, times) != ("psds2", 10)  # the peer needs a minute for it, and PSDS1 shows the same growth
 } | {"tuning": tuning}

@@ -30,8 +30,6 @@ def _cell(figure: Figure) -> str:
     text = duration(figure.seconds)
     if figure.ratio:
         text += f" / {duration(figure.peer_seconds)} = {number(figure.ratio)}x"
-    if figure.falls_short:
-        text = f"**{text}**"
     return f"{text}, {figure.megabytes:,.0f} MB" if figure.megabytes else text
 
 

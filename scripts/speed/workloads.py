@@ -7,6 +7,7 @@ from typing import Any
 
 import synthkit as sk
 from speed.bench import Bench, Timer, fresh_ranges
+from speed.figures import FLAC_OR_COLD, HEADLINE, OTHER_GENERATION, Target
 from testkit.data import real_data
 from testkit.peer_tools import scaper_job, scaper_request
 
@@ -22,6 +23,7 @@ class Workload:
     changes: dict[str, Any] = field(default_factory=dict)
     banks: dict[str, str] = field(default_factory=dict)
     """Folders of the real recordings, by the name of their bank."""
+    target: Target = OTHER_GENERATION
 
     def recipe(self, bench: Bench, clips: int | None = None) -> sk.Recipe:
         banks = {
@@ -37,7 +39,7 @@ class Workload:
 
 
 WORKLOADS = {
-    "esc10-sed": Workload("`esc10-sed`", 10_000),
+    "esc10-sed": Workload("`esc10-sed`", 10_000, target=HEADLINE),
     "short-events": Workload(
         "Short events at 8 kHz", 10_000, {"audio.sample_rate": 8000} | NO_ROOM, {"sounds": "short_events"}
     ),
@@ -71,7 +73,7 @@ WORKLOADS = {
     ),
     # Scaper's reverb would be on the mix alone, and not on its stems.
     "stems": Workload("With stems", 1500, {"output.stems": True} | NO_ROOM),
-    "flac": Workload("As FLAC", 2000, {"output.format": "flac"}),
+    "flac": Workload("As FLAC", 2000, {"output.format": "flac"}, target=FLAC_OR_COLD),
 }
 
 
