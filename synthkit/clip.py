@@ -8,13 +8,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, make_dataclass, replace
 from operator import not_
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import synthkit
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, check_choice
 from synthkit.plan import Band, Decibels, Plan, Seconds, Step
 from synthkit.spatial import Direction, Floats, MicrophoneArray, checked_array
 
@@ -228,8 +228,7 @@ class Clip:
             return
         if not np.isfinite(self.audio).all():
             raise NotFiniteError("the audio holds NaN or infinite samples")
-        if self.supervision not in get_args(Supervision):
-            raise SynthkitError(unknown("supervision", self.supervision, get_args(Supervision)))
+        check_choice("supervision", self.supervision, Supervision)
         if self.array is not None:
             object.__setattr__(self, "array", checked_array(self.array, self.channels))
         events, duration = [], self.duration

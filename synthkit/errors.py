@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 if TYPE_CHECKING:
     from pydantic import ValidationError
@@ -66,3 +66,21 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     if meant := nearest(name, names):
         return f"unknown {kind} {name!r}; did you mean {meant!r}?"
     return f"unknown {kind} {name!r}; " + (f"choose from {some_of(names, 30)}" if names else "there are none")
+
+
+def check_choice(kind: str, given: object, literal: object) -> None:
+    """Refuse a value that is not among those of a `Literal` type."""
+    if given not in get_args(literal):
+        raise SynthkitError(unknown(kind, given, get_args(literal)))
+
+
+def check_format_version(place: object, version: object, newest: int) -> None:
+    """Refuse stored data that has no valid version, or that a later synthkit wrote."""
+    if not isinstance(version, int) or version < 1:
+        raise SynthkitError(
+            f"{place}: has no format version, so it is damaged or was not written by synthkit"
+        )
+    if version > newest:
+        raise SynthkitError(
+            f"{place}: has format version {version}, but this synthkit reads only up to {newest}; upgrade synthkit"
+        )

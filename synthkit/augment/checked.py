@@ -152,7 +152,7 @@ def _followed(before: Clip, after: Clip, move: Move, name: str) -> Clip | None:
     if move.of_labels(before, after.duration) <= SMEAR:
         return None
     raise SynthkitError(
-        f"the step {name!r} has {move}, and left the labels where they were. Move time with a built-in step, "
+        f"the step {name!r} has {move}, but did not move the labels. Move time with a built-in step, "
         "such as `shift` or `time_stretch`, or with a transform whose `apply` moves the events too"
     )
 

@@ -15,7 +15,14 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, Field, ValidationError, model_validator
 
 from synthkit.banks.listing import audio_files, composed, folder_labels
-from synthkit.errors import SynthkitError, first_problem, shell_command, some_of, unknown
+from synthkit.errors import (
+    SynthkitError,
+    check_format_version,
+    first_problem,
+    shell_command,
+    some_of,
+    unknown,
+)
 from synthkit.formats.labels import match_recordings
 from synthkit.formats.labels.writing import tsv_row
 from synthkit.formats.tables import MEASURES, read_table
@@ -171,10 +178,7 @@ def load_manifest(name_or_path: str | os.PathLike[str]) -> Manifest:
         raise SynthkitError(
             f'{path}: not a manifest: it has no `format` number, which is written `"format": 1`'
         )
-    if version > MANIFEST_FORMAT:
-        raise SynthkitError(
-            f"{path}: has format {version}, and this synthkit reads {MANIFEST_FORMAT}; upgrade synthkit"
-        )
+    check_format_version(path, version, MANIFEST_FORMAT)
     try:
         return Manifest.model_validate(data)
     except ValidationError as error:

@@ -14,7 +14,7 @@ from synthkit.clip import to_samples
 from synthkit.formats.tables import write_csv
 from synthkit.plan import Hertz, Seconds
 from synthkit.runtime.cache_place import cache_folder
-from synthkit.runtime.files import replacing, write_whole
+from synthkit.runtime.files import write_whole, writing
 
 RATE = 22050
 Signal = NDArray[np.float64]
@@ -314,8 +314,9 @@ def write_starter_bank(folder: Path, parts: Parts = _PARTS) -> None:
             samples = np.rint(sound * (_PEAK / np.abs(sound).max())).astype(np.int16)
             name = f"{label}/{label}_{number:02d}.wav"
             (folder / part / label).mkdir(parents=True, exist_ok=True)
-            with replacing(folder / part / name) as partial:
-                soundfile.write(partial, samples, RATE, format="WAV")
+            # Given a path, libsndfile would wait for the disk after each file.
+            with writing(folder / part / name) as file:
+                soundfile.write(file, samples, RATE, format="WAV")
             rows.append((name, label, number % _FOLDS + 1, "synthkit", "CC0"))
         write_csv(folder / f"{part}.csv", ("path", "label", "fold", "author", "licence"), rows)
 

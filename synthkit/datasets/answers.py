@@ -11,7 +11,7 @@ import orjson
 from pydantic import TypeAdapter
 
 from synthkit.clip import Event, merge_overlaps
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, check_format_version
 from synthkit.plan import Seconds
 from synthkit.runtime.files import read_json, taking_apart
 
@@ -128,10 +128,7 @@ def read_marker(folder: Path) -> dict[str, tuple[Path, int]]:
         raise SynthkitError(f"{folder}: not the folder of a review, which has a {MARKER}")
     marker = read_json(file)
     with taking_apart(file, "a review"):
-        if marker["format_version"] != FORMAT_VERSION:
-            raise SynthkitError(
-                f"{file}: format version {marker['format_version']}; upgrade synthkit to read it"
-            )
+        check_format_version(file, marker["format_version"], FORMAT_VERSION)
         return {name: (Path(path), size) for name, (path, size) in marker["recordings"].items()}
 
 

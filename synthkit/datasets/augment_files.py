@@ -21,7 +21,7 @@ from synthkit.errors import SettingError, SynthkitError
 from synthkit.formats.audio import why_unwritable, write_audio
 from synthkit.formats.columns import ColumnChoice
 from synthkit.formats.directions import direction_table
-from synthkit.formats.jams import marked_document, read_marks
+from synthkit.formats.jams import jams_files_in, marked_document, read_marks
 from synthkit.formats.labels import Spellings, read_annotations
 from synthkit.formats.labels.kinds import NoEventsError
 from synthkit.formats.labels.rows import LIKELY, UNKNOWN, Annotation
@@ -163,7 +163,7 @@ def _jams_files(labels: Path, recordings: list[Recording]) -> dict[str, Path]:
         # It labels one recording, so any others were left unlisted.
         fits = names if len(names) == 1 else spellings.files_for(labels.stem)
         return dict.fromkeys(fits, labels) if labels.suffix.lower() == ".jams" else {}
-    found = [path for path in sorted(labels.rglob("[!.]*")) if path.suffix.lower() == ".jams"]
+    found = jams_files_in(labels)
     pairs = ((spellings.files_for(splitext(path.relative_to(labels).as_posix())[0]), path) for path in found)
     return {files[0]: path for files, path in pairs if len(files) == 1}
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Clip
 from synthkit.datasets.targets import check_whole_numbers
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, check_choice
 from synthkit.recipe import Recipe
 from synthkit.recipe.scenes import Pool
 
@@ -27,8 +27,7 @@ class StemRows:
     @classmethod
     def of(cls, by: StemsBy, sources: int | None, classes: Sequence[str], recipe: Recipe | None) -> Self:
         """By default there are rows for as many sources as a clip of the recipe can have."""
-        if by not in get_args(StemsBy):
-            raise SynthkitError(unknown("kind of stems", by, get_args(StemsBy)))
+        check_choice("kind of stems", by, StemsBy)
         check_whole_numbers(1, max_sources=sources)
         if by == "class" and sources:
             raise SynthkitError('`max_sources` goes with stems="source"')

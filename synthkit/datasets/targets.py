@@ -8,7 +8,7 @@ that it lies in, so none is lost. With the rounding `outwards`, a frame is activ
 import math
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from synthkit.clip import Clip, Event
 from synthkit.dsp.frame_grid import ROUNDING, covered_frames, touched_frames
 from synthkit.dsp.frame_grid import frame_count as frame_count
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, check_choice, unknown
 from synthkit.formats.directions import direction_rows, folded
 from synthkit.plan import Seconds
 from synthkit.spatial import unit_vectors
@@ -41,8 +41,7 @@ def check_seconds(**values: object) -> None:
 
 
 def check_rounding(rounding: object) -> None:
-    if rounding not in get_args(Rounding):
-        raise SynthkitError(unknown("rounding", rounding, get_args(Rounding)))
+    check_choice("rounding", rounding, Rounding)
 
 
 def _by_weight(events: Iterable[Event]) -> list[Event]:

@@ -111,7 +111,8 @@ def band_powers(audio: Audio, sample_rate: int, times: Values, edges: Values) ->
     for first in range(0, len(times), _FRAMES_AT_ONCE):
         part = slice(first, first + _FRAMES_AT_ONCE)
         for channel in audio:
-            spectra = fft.rfft(_frames(channel, times[part] * sample_rate, window))
+            starts = (times[part] * sample_rate).astype(np.int64) - len(window) // 2
+            spectra = fft.rfft(windowed_frames(channel, starts, window))
             _add_bands(spectra.view(np.float32), bins, powers[part])
     return powers
 
@@ -126,15 +127,15 @@ def _window(sample_rate: int) -> Audio:
 
 
 @kernel
-def _frames(samples: Audio, centres: Values, window: Audio) -> Audio:
-    frames = np.zeros((len(centres), len(window)), np.float32)
-    for frame in range(len(centres)):
-        start = int(centres[frame]) - len(window) // 2
-        first, last = max(-start, 0), min(len(window), len(samples) - start)
+def windowed_frames(samples: Audio, starts: NDArray[np.int64], weights: Audio) -> Audio:
+    """A row for each start. There is silence outside the samples."""
+    frames = np.zeros((len(starts), len(weights)), np.float32)
+    for frame in range(len(starts)):
+        first, last = max(-starts[frame], 0), min(len(weights), len(samples) - starts[frame])
         if first < last:
-            row, part, weights = frames[frame, first:last], samples[start + first :], window[first:]
+            row, part, own = frames[frame, first:last], samples[starts[frame] + first :], weights[first:]
             for at in range(len(row)):
-                row[at] = part[at] * weights[at]
+                row[at] = part[at] * own[at]
     return frames
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import Audio, to_samples
-from synthkit.dsp.activity import active_spans, envelope
-from synthkit.dsp.jit import kernel
+from synthkit.dsp.activity import active_spans, envelope, windowed_frames
 from synthkit.plan import Band, Decibels, Seconds
 
 Spectrum = NDArray[np.float64]
@@ -34,23 +33,11 @@ def window(size: int) -> Audio:
     return np.asarray(np.sin(np.pi / 2 * np.sin(np.pi * (np.arange(size) + 0.5) / size) ** 2), np.float32)
 
 
-@kernel
-def _frames(samples: Audio, starts: NDArray[np.int64], weights: Audio) -> Audio:
-    frames = np.zeros((len(starts), len(weights)), np.float32)
-    for frame in range(len(starts)):
-        first, last = max(-starts[frame], 0), min(len(weights), len(samples) - starts[frame])
-        if first < last:
-            row, part, own = frames[frame, first:last], samples[starts[frame] + first :], weights[first:]
-            for at in range(len(row)):
-                row[at] = part[at] * own[at]
-    return frames
-
-
 def spectra(samples: Audio, starts: NDArray[np.int64], size: int) -> NDArray[np.complex64]:
     """A row for each windowed frame of one channel. There is silence outside the samples."""
     from scipy import fft
 
-    rows: NDArray[np.complex64] = fft.rfft(_frames(samples, starts, window(size)))
+    rows: NDArray[np.complex64] = fft.rfft(windowed_frames(samples, starts, window(size)))
     return rows
 
 

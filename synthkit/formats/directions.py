@@ -7,14 +7,14 @@ from down. It has the header `frame,class,source,azimuth,distance,onscreen`, and
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.clip import ERASED, Event, to_gain
 from synthkit.dsp.frame_grid import covered_frames
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, check_choice, unknown
 from synthkit.plan import Seconds
 from synthkit.spatial import Floats, MicrophoneArray, wrapped
 
@@ -105,8 +105,7 @@ def direction_lines(
         >>> sk.formats.direction_lines([dog], ["cat", "dog"]).split()
         ['3,1,0,120,10,200', '4,1,0,120,10,200']
     """
-    if form not in get_args(DirectionForm):
-        raise SynthkitError(unknown("form", form, get_args(DirectionForm)))
+    check_choice("form", form, DirectionForm)
     if duration is not None and not 0 < duration < math.inf:
         raise SynthkitError(f"the duration must be a positive number of seconds, not {duration!r}")
     rows = direction_rows(events, classes, duration)

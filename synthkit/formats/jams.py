@@ -111,6 +111,11 @@ def _event(event: EventPlan, plan: Plan) -> Document:
     return observation(event.onset, event.duration, value)
 
 
+def jams_files_in(folder: Path) -> list[Path]:
+    """At any depth, in order, and without hidden files."""
+    return [path for path in sorted(folder.rglob("[!.]*")) if path.suffix.lower() == ".jams"]
+
+
 def read_marks(path: Path, duration: Seconds) -> tuple[Document, list[Mark]]:
     """The file, and a mark for each observation within the audio. A mark's note is its layer and itself.
 

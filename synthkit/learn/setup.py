@@ -22,7 +22,7 @@ from synthkit.distributions import stable_hash
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.learn.answers import answer_sources, checked_answers, target_columns
 from synthkit.learn.data import SoundscapeDataset, recipe_datasets
-from synthkit.learn.encoders import encoder_config, prepare_encoder
+from synthkit.learn.encoders import Sources, encoder_config, prepare_encoder
 from synthkit.learn.folds import Fold, recipe_folds
 from synthkit.learn.localization import located_array
 from synthkit.learn.scoring import (
@@ -51,7 +51,6 @@ from synthkit.store.layout import read_index
 from synthkit.store.recipes import user_code
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
-Sources = list[tuple[SoundscapeDataset, float]]
 _MOST_WORKERS = 16
 _TUNING_CLIPS, _ROUND_CLIPS = 300, 40
 _ULTRASONIC = 96_000

@@ -6,11 +6,11 @@ intervals too narrow just where it matters, for a class that rests on two or thr
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, check_choice
 from synthkit.metrics.spans import Floats, Integers, class_numbers, require_type
 
 AudioKind = Literal["real", "synthetic", "unstated"]
@@ -49,8 +49,7 @@ class Provenance:
 
     def __post_init__(self) -> None:
         require_type(Mapping, recordings=self.recordings, sources=self.sources)
-        if self.audio not in get_args(AudioKind):
-            raise SynthkitError(unknown("kind of audio", self.audio, get_args(AudioKind)))
+        check_choice("kind of audio", self.audio, AudioKind)
 
 
 UNSTATED = Provenance()

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import synthkit
 from synthkit.clip import to_samples
-from synthkit.errors import SynthkitError, first_problem
+from synthkit.errors import SynthkitError, check_format_version, first_problem
 from synthkit.formats.python_file import Defined
 from synthkit.models.causal import CausalStep, is_causal
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
@@ -146,11 +146,7 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | str | None
     file = folder / DESCRIPTION
     saved = read_json(file)
     version = saved.get("format_version") if isinstance(saved, dict) else None
-    if version not in range(1, FORMAT_VERSION + 1):
-        advice = "upgrade it" if isinstance(version, int) and version > FORMAT_VERSION else "is it a model?"
-        raise SynthkitError(
-            f"{file}: format version {version}; this synthkit reads up to version {FORMAT_VERSION}; {advice}"
-        )
+    check_format_version(file, version, FORMAT_VERSION)
     try:
         config = ModelConfig.model_validate(saved["design"])
         stored = {name: PostProcessing.model_validate(saved["decisions"][name]) for name in config.classes}

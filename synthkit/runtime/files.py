@@ -27,6 +27,12 @@ def checked_path(given: object) -> Path:
     return Path(given)
 
 
+def checked_paths(given: object) -> list[Path]:
+    """For an argument that is one path or several."""
+    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    return list(map(checked_path, several))
+
+
 def bundled(name: str) -> Path:
     """A folder that ships with synthkit: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent

@@ -12,7 +12,7 @@ from typing import Any, Self
 import orjson
 
 from synthkit.clip import Stem
-from synthkit.errors import SynthkitError
+from synthkit.errors import SynthkitError, check_format_version
 from synthkit.formats.audio import BitDepth
 from synthkit.formats.labels.writing import STRONG_HEADER, WEAK_HEADER
 from synthkit.plan import clip_id
@@ -162,12 +162,7 @@ def stem_names(stems: Iterable[Stem]) -> list[str]:
 
 def refuse_newer(place: object, version: Any) -> None:
     """Of a dataset's index, or of a plan."""
-    if not isinstance(version, int):
-        raise SynthkitError(f"{place} is damaged: it has no format_version")
-    if version > FORMAT_VERSION:
-        raise SynthkitError(
-            f"{place} has format {version}, and this synthkit reads up to {FORMAT_VERSION}; upgrade it"
-        )
+    check_format_version(place, version, FORMAT_VERSION)
 
 
 def read_index(folder: Path) -> dict[str, Any]:

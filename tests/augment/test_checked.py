@@ -109,7 +109,7 @@ def test_a_delay_is_followed_to_the_sample_with_its_stems(rng):
     ],
 )
 def test_any_other_move_is_refused(process, message, rng):
-    with pytest.raises(sk.SynthkitError, match=f"'wrap' has {message}.*left the labels"):
+    with pytest.raises(sk.SynthkitError, match=f"'wrap' has {message}.*did not move the labels"):
         a.Wrap(process)(burst_clip(rng, duration=8, noise=1e-3), rng)
 
 

@@ -221,7 +221,7 @@ def test_esc10_manifest_matches_the_real_files():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2, "new": 1}, "format 2.*upgrade synthkit"),
+        ({"format": 2, "new": 1}, "format version 2.*upgrade synthkit"),
         ({"format": None}, "not a manifest"),
         ({"name": "../up"}, "name: "),
         ({"files": []}, "either `files` or `archive`"),

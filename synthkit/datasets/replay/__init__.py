@@ -1,7 +1,7 @@
 """Rendering JAMS files again: Scaper's through a plan that is read from them, and ours from the plan they hold."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -18,6 +18,7 @@ from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError, some_of
 from synthkit.formats.audio import UnusableAudioError, audio_info, why_unwritable, write_audio
 from synthkit.formats.directions import direction_table
+from synthkit.formats.jams import jams_files_in
 from synthkit.formats.labels import events_within
 from synthkit.formats.labels.kinds import jams_events
 from synthkit.formats.labels.writing import STRONG_HEADER, label_lines, strong_rows
@@ -25,7 +26,7 @@ from synthkit.formats.scaper import ScaperScene, scaper_scene
 from synthkit.plan import Plan, Seconds
 from synthkit.recipe.labels import LabelSettings
 from synthkit.recipe.schema import OutputSettings
-from synthkit.runtime.files import checked_path, read_json, write_whole
+from synthkit.runtime.files import checked_path, checked_paths, read_json, write_whole
 from synthkit.runtime.workers import Workers
 from synthkit.scenes.from_scaper import scaper_clip
 from synthkit.scenes.render import cleaned_up
@@ -128,11 +129,11 @@ def replay(
         >>> sk.replay("data/annotations", "again", jobs=1).clips
         2
     """
-    roots = {"foreground": _paths(foreground), "background": _paths(background)}
+    roots = {"foreground": checked_paths(foreground), "background": checked_paths(background)}
     for root in (*roots["foreground"], *roots["background"]):
         if not root.is_dir():
             raise SynthkitError(f"{root}: no such folder")
-    workers, named = Workers(jobs, progress), list(_jams_files(_paths(jams)))
+    workers, named = Workers(jobs, progress), list(_jams_files(checked_paths(jams)))
     if not named:
         raise SynthkitError("give at least one JAMS file, or a folder of them")
     refuse_clashes(named)
@@ -169,18 +170,13 @@ def replay(
     return Replayed(**counts, changed_banks=sorted(changed))
 
 
-def _paths(given: Paths) -> list[Path]:
-    several = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    return list(map(checked_path, several))
-
-
 def _jams_files(given: list[Path]) -> Iterator[tuple[str, Path]]:
     """Each with the name of its output. Those in a folder keep their place in it."""
     for path in given:
         if not path.is_dir():
             yield path.stem, path
             continue
-        if not (found := [file for file in sorted(path.rglob("[!.]*")) if file.suffix.lower() == ".jams"]):
+        if not (found := jams_files_in(path)):
             raise SynthkitError(f"{path}: holds no .jams files")
         yield from ((splitext(file.relative_to(path).as_posix())[0], file) for file in found)
 

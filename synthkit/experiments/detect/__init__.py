@@ -7,12 +7,12 @@ from functools import partial
 from numbers import Real
 from pathlib import Path
 from posixpath import splitext
-from typing import Literal, TextIO, cast, get_args
+from typing import Literal, TextIO, cast
 
 from synthkit import __version__
 from synthkit.banks.listing import audio_files
 from synthkit.banks.manifest import checksum
-from synthkit.errors import SynthkitError, unknown
+from synthkit.errors import SynthkitError, check_choice
 from synthkit.experiments.detect.journal import Journal, stamp
 from synthkit.experiments.detect.results import (
     ENDINGS,
@@ -25,7 +25,7 @@ from synthkit.experiments.detect.results import (
 from synthkit.experiments.detect.work import Job, Task, outcomes
 from synthkit.models.detector import Detector, EncoderFactory
 from synthkit.models.store import model_files
-from synthkit.runtime.files import checked_path, is_damaged, write_whole
+from synthkit.runtime.files import checked_path, checked_paths, is_damaged, write_whole
 from synthkit.runtime.fingerprint import fingerprint
 from synthkit.runtime.output import UNFINISHED, OutputDir, check_output_files, explaining_a_full_disk
 
@@ -156,8 +156,7 @@ def check_threshold(threshold: object) -> None:
 
 
 def _check_format(format: Format, detector: Detector, writes_table: bool, writes_scores: bool) -> None:
-    if format not in get_args(Format):
-        raise SynthkitError(unknown("format", format, get_args(Format)))
+    check_choice("format", format, Format)
     if format == "scenes" and not detector.config.scenes:
         raise SynthkitError("the model does not classify scenes; train it with `tasks: both`")
     if format == "dcase" and not detector.config.array:
@@ -182,8 +181,8 @@ def named_files(audio: object) -> dict[str, Path]:
     files: dict[str, Path] = {}
     if hasattr(audio, "shape"):
         raise SynthkitError("for an array or a tensor, use sk.learn.detect(model, samples, sample_rate=...)")
-    for given in audio if isinstance(audio, Iterable) and not isinstance(audio, str) else [audio]:
-        if not (path := checked_path(given)).exists():
+    for path in checked_paths(audio):
+        if not path.exists():
             raise SynthkitError(f"{path}: no such recording or folder")
         found = {path.name: path}
         if path.is_dir():

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal
 
 from synthkit.banks.cache import entry_name
 from synthkit.banks.manifest import checksum
 from synthkit.datasets.targets import check_whole_numbers
-from synthkit.errors import SynthkitError, some_of, unknown
+from synthkit.errors import SynthkitError, check_choice, some_of, unknown
 from synthkit.experiments.detect import named_files
 from synthkit.experiments.detect.work import Job
 from synthkit.experiments.review.examples import training_sounds
@@ -133,8 +133,7 @@ def _is_text(path: Path) -> bool:
 
 
 def _check_options(order: Order, precision: object, has_example: bool, has_label: bool) -> None:
-    if order not in get_args(Order):
-        raise SynthkitError(unknown("order", order, get_args(Order)))
+    check_choice("order", order, Order)
     if precision is not None and not (isinstance(precision, float) and 0 < precision < 1):
         raise SynthkitError(f"--precision is {precision!r}; it must be above 0 and below 1, such as 0.9")
     if precision and (has_example or order != "sample"):
