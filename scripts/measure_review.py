@@ -19,8 +19,11 @@ import synthkit as sk
 from synthkit.banks.listing import audio_files
 from synthkit.datasets.answers import Answer, AnswerLog, Question
 from synthkit.experiments.review.folder import ReviewDir
-from synthkit.experiments.review.stand_in import labels_for, reply
+from synthkit.experiments.review.scanning import row_type
+from synthkit.experiments.review.session import Session
+from synthkit.experiments.review.stand_in import answer_from, labels_for, reply
 from synthkit.formats.audio import audio_info
+from synthkit.formats.labels import Annotation
 from synthkit.learn.setup import round_overrides
 from synthkit.recipe.document import parse_assignments
 from synthkit.runtime.files import write_json
@@ -28,8 +31,6 @@ from testkit.data import real_data
 
 Json = dict[str, Any]
 _ROUNDS, _PRECISION = 3, 0.9
-_RANDOM_SPAN = 1.0
-"""Seconds. Every class is labelled in it, which is more than an answer of the review says."""
 
 
 def gathered(folder: Path, names: list[str], *sources: Path) -> Path:
@@ -42,15 +43,26 @@ def gathered(folder: Path, names: list[str], *sources: Path) -> Path:
     return folder
 
 
+def label_in_full(session: Session, labels: list[Annotation], name: str, start: float, end: float) -> None:
+    for row in (row for row in labels if row.onset < end and start < row.offset):
+        session.log.add(Answer(name, "yes", row.label, max(row.onset, start), min(row.offset, end)))
+    # Where a class is also confirmed, the yes counts.
+    first, *others = session.classes
+    session.log.add(Answer(name, "no", first, start, end, also_absent=tuple(others)))
+
+
 class Trial:
     """One seed. Each step leaves its result, and is not done again."""
 
     def __init__(self, seed: int, options: argparse.Namespace) -> None:
         self.seed, self.options, self.folder = seed, options, options.out / str(seed)
-        task, shared = options.task, options.out / "audio"
+        task, half = options.task, seed % 2
+        shared = options.out / (f"audio-{half}" if options.develop else "audio")
         site, given = audio_files(task / "unlabelled"), (task / "unlabelled", task / "answers")
-        self.test = gathered(shared / "test", site[1::2], *given) if options.develop else task / "test"
-        site = site[::2] if options.develop else site
+        self.test = (
+            gathered(shared / "test", site[1 - half :: 2], *given) if options.develop else task / "test"
+        )
+        site = site[half::2] if options.develop else site
         self.site, self.labels = (gathered(shared / each.name, site, each) for each in given)
         self.everything = gathered(shared / "everything", site, *given)
         gathered(self.everything, audio_files(task / "labelled"), task / "labelled")
@@ -100,26 +112,32 @@ class Trial:
             "all", {f"banks.sounds.{key}": self.everything for key in ("path", "annotations")}
         )
 
-    def random_spans(self) -> Path:
-        classes, out = sk.learn.load_model(self.start()).config.classes, self.folder / "random-answers"
-        files = {name: self.site / name for name in audio_files(self.site)}
+    def random_spans(self, name: str, in_full: bool) -> Path:
+        """Each span is a candidate, which gets one answer. `in_full` labels every event of every class in it."""
+        model, out = sk.learn.load_model(self.start()), self.folder / f"{name}-answers"
+        files, classes = {each: self.site / each for each in audio_files(self.site)}, model.config.classes
         labels, rng = labels_for(self.labels, list(files), None), np.random.default_rng(self.seed)
-        spans = [
-            (name, float(start), float(start) + _RANDOM_SPAN)
-            for name, path in files.items()
-            for start in np.arange(0, audio_info(path).duration - _RANDOM_SPAN, _RANDOM_SPAN)
-        ]
         shutil.rmtree(out, ignore_errors=True)
         with (folder := ReviewDir(out)).lock():
-            log = folder.admit(files)
-            for name, start, end in (spans[at] for at in rng.permutation(len(spans))[: self.options.budget]):
-                rows = [row for row in labels[name] if row.onset < end and start < row.offset]
-                for row in rows:
-                    log.add(Answer(name, "yes", row.label, max(row.onset, start), min(row.offset, end)))
-                for label in classes:
-                    # Where the class is also confirmed, the yes counts.
-                    log.add(Answer(name, "no", label, start, end))
-        return self.go_on("random", self.first, out, _ROUNDS * self.options.round_steps)
+            session = Session(folder, folder.admit(files), files, model.config, "")
+            length = session.context / 4
+            spans = [
+                (number, float(start), float(start) + length)
+                for number, path in enumerate(files.values())
+                for start in np.arange(0, audio_info(path).duration - length, length)
+            ]
+            spans = [spans[at] for at in rng.permutation(len(spans))[: self.options.budget]]
+            if in_full:
+                for number, start, end in spans:
+                    label_in_full(session, labels[session.names[number]], session.names[number], start, end)
+            else:
+                rows = np.zeros(len(spans), row_type(model))
+                rows["recording"], rows["onset"], rows["offset"] = zip(*spans, strict=True)
+                rows["label"] = np.arange(len(rows)) % len(classes)
+                session.begin([rows], "highest", self.seed, None)
+                answer_from(labels, session)
+        # It needs no rounds, so it has all its answers for all the steps.
+        return self.go_on(name, self.first, out, _ROUNDS * self.options.round_steps)
 
     def scores(self, model: Path) -> Json:
         events, frames, durations = (self.folder / name for name in ("events.tsv", "scores", "durations.tsv"))
@@ -142,7 +160,8 @@ class Trial:
         truth, right = labels_for(self.test, list(found), None), {label: [] for label in stated["classes"]}
         for recording, each in found.items():
             for event in each["events"]:
-                verdict = reply(Question(**event), truth[recording], [event["label"]])[0]
+                asked = Question(**event)
+                verdict = reply(asked, (asked.onset, asked.offset), truth[recording], [asked.label])[0]
                 right[event["label"]].append(verdict == "yes")
         right["overall"] = [each for own in right.values() for each in own]
         estimates = stated["classes"] | {"overall": stated["overall"]}
@@ -158,7 +177,8 @@ class Trial:
             "first": lambda: self.scores(self.start()),
             "all": lambda: self.scores(self.all_answers()),
             "review": lambda: self.scores(self.rounds("review", budget)),
-            "random": lambda: self.scores(self.random_spans()),
+            "random": lambda: self.scores(self.random_spans("random", in_full=False)),
+            "random-full": lambda: self.scores(self.random_spans("random-full", in_full=True)),
             "precision-first": lambda: self.precision("precision-first", self.start(), None),
             "precision-review": lambda: self.precision(
                 "precision-review", self.rounds("review", budget), reviewed
@@ -172,6 +192,7 @@ _TITLES = {
     "first": "The first model",
     "none": "Trained on with no answer",
     "random": "Answers on random spans",
+    "random-full": "Random spans, each labelled in full",
     "fifth": "A fifth of the answers, in three rounds",
     "review": "Answers in three rounds",
     "all": "All of answers/",

@@ -95,9 +95,10 @@ def _estimate(found: "Estimate") -> str:
         return f"not reached with {found['answers']} sampled answer(s), so nothing is detected"
     threshold = "" if found["threshold"] is None else f"threshold {found['threshold']:.3f}, "
     low, high = found["interval"]
-    return (
+    text = (
         f"{threshold}precision {found['precision']:.2f} ({low:.2f} to {high:.2f}) of {found['detections']:,}"
     )
+    return text + f"; {found['near_training']:,} more lie near training audio" * bool(found["near_training"])
 
 
 def _print_summary(summary: "ReviewSummary", model: str, out: str) -> None:

@@ -42,6 +42,8 @@ class Answer:
     question: Question | None = None
     model: str = ""
     """The fingerprint of the model that asked."""
+    also_absent: tuple[str, ...] = ()
+    """Further classes that do not sound in the span. They are named, since a later model may know more."""
 
     def __post_init__(self) -> None:
         self.spans()  # An event refuses impossible times.
@@ -51,7 +53,7 @@ class Answer:
         said: list[tuple[Verdict, Event]] = [(self.verdict, Event(self.label, self.onset, self.offset))]
         if (asked := self.question) and asked.label != self.label:
             said.append(("no", Event(asked.label, asked.onset, asked.offset)))
-        return said
+        return said + [("no", Event(label, self.onset, self.offset)) for label in self.also_absent]
 
 
 _ANSWER = TypeAdapter(Answer)

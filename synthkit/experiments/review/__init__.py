@@ -1,6 +1,7 @@
 """The review loop: a person confirms or rejects a model's detections, and the answers train the next model."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -11,7 +12,7 @@ from synthkit.datasets.targets import check_whole_numbers
 from synthkit.errors import SynthkitError, check_choice, some_of, unknown
 from synthkit.experiments.detect import named_files
 from synthkit.experiments.detect.work import Job
-from synthkit.experiments.review.examples import training_sounds
+from synthkit.experiments.review.examples import training_answers, training_sounds
 from synthkit.experiments.review.folder import ReviewDir
 from synthkit.experiments.review.scanning import Example, Scan
 from synthkit.experiments.review.session import Order, Session
@@ -25,6 +26,7 @@ from synthkit.runtime.extras import require_extra
 from synthkit.runtime.files import checked_path
 
 _LONGEST_EXAMPLE: Seconds = 60
+_MOST_NEAR_TRAINING = 0.25
 
 
 def review(
@@ -99,7 +101,7 @@ def review(
     if folder.path.resolve() in (job.model.resolve(), *job.model.resolve().parents):
         raise SynthkitError(f"{model}: is in the folder of the review; name the model that was trained")
     detector, given = job.load(), named_files(audio)
-    if not (classes := detector.config.classes):
+    if not detector.config.classes:
         raise SynthkitError(f"{model}: the model only classifies scenes, so it has no detections to review")
     failures = {
         ascii(name): f"{name!a}: its name is not UTF-8 text" for name in given if not _is_text(given[name])
@@ -110,18 +112,24 @@ def review(
     fingerprint = entry_name([checksum(file) for file in model_files(model, module)])
     scan = Scan(job, fingerprint, _example(detector, *like, label) if like else None, folder.path)
     with folder.lock():
-        session = Session(
-            folder, folder.admit(files), files, classes, fingerprint, training_sounds(job.model)
-        )
+        trained_on = training_sounds(job.model), training_answers(job.model)
+        session = Session(folder, folder.admit(files), files, detector.config, fingerprint, *trained_on)
         session.begin(scan.rows(detector, files, failures, jobs, progress), order, seed, budget)
         if failures.keys() >= files.keys():
             raise SynthkitError("no recording can be read:\n  " + some_of(failures.values(), 5, "\n  "))
+        if precision and (share := session.share_near_training) > _MOST_NEAR_TRAINING:
+            warnings.warn(
+                f"about {share:.0%} of the detections lie near audio that the model was trained on, and cannot show "
+                "its precision; for a useful interval, give recordings that are new to it",
+                stacklevel=2,
+            )
         if labels is not None:
             answer_from(labels, session)
         elif serves:
             from synthkit.experiments.review.server import serve
 
-            serve(session, detector.config, precision, port, on_ready)
+            serve(session, precision, port, on_ready)
+        session.write_labels()
         summary = summarise(session, precision, failures)
         if summary["precision"]:
             save_thresholds(detector, summary["precision"], folder.path)

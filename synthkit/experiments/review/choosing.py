@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from synthkit.banks.bank import merge_intervals
+from synthkit.clip import Event
 from synthkit.experiments.review.scanning import Rows
 from synthkit.plan import Seconds
 
@@ -23,6 +25,8 @@ _BANDS = np.array([0.15, 0.3, 0.5, 0.7, 0.85, 0.95])
 """The scores at which one band ends and the next begins."""
 _SAMPLED, _HIGHEST = 300, 1000
 """For each class, a random sample of each band is kept, and the highest scores."""
+NEVER_DRAWN = 1.0
+"""The `draw` of a candidate that must stay out of the sample. All others have a lower one."""
 _PLACE: Seconds = 60
 _NEAR_DUPLICATE = 0.98
 
@@ -62,6 +66,14 @@ def places(recordings: NDArray[Any], onsets: NDArray[Any]) -> Indices:
     return numbers
 
 
+def near(rows: Rows, events: Iterable[Event]) -> NDArray[np.bool_]:
+    """Which candidates of a recording lie in the minute around one of its events."""
+    spans = merge_intervals((each.onset - _PLACE / 2, each.offset + _PLACE / 2) for each in events)
+    starts, ends = np.array([*spans, (np.inf, np.inf)]).T
+    found: NDArray[np.bool_] = starts[ends.searchsorted(rows["onset"])] < rows["offset"]
+    return found
+
+
 def highest_first(rows: Rows) -> Indices:
     """Classes take turns."""
     return np.lexsort((-rows["score"], _ranks(rows["label"], -rows["score"])))
@@ -71,7 +83,7 @@ def spread_over_scores(rows: Rows) -> Indices:
     """A random sample in which classes and bands of scores take turns. Any start of it is such a sample too."""
     ranks = _rank_in_band(rows)
     order: Indices = np.lexsort((rows["draw"], ranks))
-    return order[ranks[order] < _SAMPLED]
+    return order[((ranks < _SAMPLED) & (rows["draw"] < NEVER_DRAWN))[order]]
 
 
 def most_similar(rows: Rows, to: int) -> Indices:

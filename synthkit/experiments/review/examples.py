@@ -1,4 +1,4 @@
-"""The labelled sounds that a model was trained on. They are shown beside the candidates, and never asked about."""
+"""What a model was trained on, which is never asked about. Its labelled sounds are shown beside the candidates."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from synthkit.banks.catalog import Catalog
 from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import Event
+from synthkit.datasets.answers import Answer, AnswerLog, read_marker
 from synthkit.errors import SynthkitError
 from synthkit.learn.training import SETTINGS
 from synthkit.plan import Seconds
@@ -40,3 +41,13 @@ def training_sounds(model: Path) -> list[Sound]:
                 event = Event(renames[name].get(source.label, source.label), start, start + length)
                 sounds.append(Sound(source.recording.path, event))
     return sounds
+
+
+def training_answers(model: Path) -> list[tuple[Path, Answer]]:
+    """Each with its recording. A review that has been moved gives none."""
+    answers: list[tuple[Path, Answer]] = []
+    with suppress(SynthkitError, KeyError):
+        for folder in map(Path, read_json(model / SETTINGS)["train"]["review"]):
+            places = read_marker(folder)
+            answers += ((places[each.recording][0], each) for each in AnswerLog(folder).answers.values())
+    return answers

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from threading import Lock, Thread
 from typing import Any
@@ -22,14 +23,12 @@ from synthkit.experiments.review.examples import Sound
 from synthkit.experiments.review.media import SLOWDOWNS, View
 from synthkit.experiments.review.session import Session
 from synthkit.experiments.review.summary import summarise
-from synthkit.models.detector import ModelConfig
 from synthkit.plan import Seconds
 from synthkit.report.page import render
 
 Json = dict[str, Any]
 HOST = "127.0.0.1"
 _AHEAD, _EXAMPLES = 4, 3
-_CONTEXT: Seconds = 4
 _POLICY = (
     "default-src 'none'; script-src 'nonce-{0}'; style-src 'nonce-{0}'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -39,15 +38,16 @@ _POLICY = (
 class _Cards:
     """Candidates and examples, as the page is told of them."""
 
-    def __init__(self, session: Session, config: ModelConfig) -> None:
-        self._session, self._config = session, config
+    def __init__(self, session: Session) -> None:
+        self._session, self._around, self._passage = session, cache(View.around), cache(session.passage)
         self.views: list[View] = []
         self._numbers: dict[View, int] = {}
         self._labelled = by_key((sound.event.label, sound) for sound in session.labelled)
 
     def _shown(self, path: Path, onset: Seconds, offset: Seconds, share: float = 1) -> Json:
-        context = share * min(self._config.window, _CONTEXT)
-        view = View.around(path, onset, offset, context, self._config.sample_rate)
+        view = self._around(
+            path, onset, offset, share * self._session.context, self._session.config.sample_rate
+        )
         if (number := self._numbers.setdefault(view, len(self.views))) == len(self.views):
             self.views.append(view)
         return {"view": number, "onset": onset, "offset": offset} | {
@@ -63,24 +63,22 @@ class _Cards:
                 sounds.append(Sound(session.files[each.recording], Event(label, each.onset, each.offset)))
         return [self._shown(path, event.onset, event.offset, 0.5) for path, event in sounds[:_EXAMPLES]]
 
-    def state(self) -> Json:
+    def state(self, ahead: int) -> Json:
         session, cards = self._session, []
-        for candidate in session.upcoming(_AHEAD):
+        for candidate in session.upcoming(ahead):
             name, question = session.question(candidate)
             shown = self._shown(session.files[name], question.onset, question.offset)
             about = {"candidate": candidate, "recording": name, "examples": self._examples(question.label)}
-            cards.append(asdict(question) | shown | about)
+            cards.append(asdict(question) | shown | about | {"passage": self._passage(candidate)})
         counts = {"answers": len(session.log.answers), "left": session.left}
         return {"cards": cards, "last": next(reversed(session.log.answers), None)} | counts
 
 
-def make_app(
-    session: Session, config: ModelConfig, precision: float | None, token: str, finish: Callable[[], None]
-) -> Flask:
+def make_app(session: Session, precision: float | None, token: str, finish: Callable[[], None]) -> Flask:
     app = Flask(__name__, static_folder=None, template_folder="page")
     # Any port passes, since an SSH tunnel may have another at its near end.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=1 << 16)
-    cards, lock, nonce = _Cards(session, config), Lock(), secrets.token_urlsafe()
+    cards, lock, nonce = _Cards(session), Lock(), secrets.token_urlsafe()
     actions: dict[str, Callable[..., None]] = {
         "answer": validate_call(session.answer),
         "undo": validate_call(session.undo),
@@ -125,7 +123,8 @@ def make_app(
     @app.get("/state")
     def state() -> Response:
         with lock:
-            return jsonify(cards.state())
+            session.write_labels()
+            return jsonify(cards.state(_AHEAD))
 
     @app.post("/<any(answer, undo, similar):action>")
     def act(action: str) -> Response:
@@ -133,7 +132,8 @@ def make_app(
             abort(400, "The body must be a JSON object.")
         with lock:
             actions[action](**given)
-            return jsonify(cards.state())
+            # The page waits for this, so all else is left to its next request for the state.
+            return jsonify(cards.state(1))
 
     @app.get("/summary")
     def summary() -> Response:
@@ -160,14 +160,13 @@ def make_app(
 
 def serve(
     session: Session,
-    config: ModelConfig,
     precision: float | None,
     port: int,
     on_ready: Callable[[str], object],
 ) -> None:
     """Until the page says that it is finished, or until Ctrl-C."""
     token = secrets.token_urlsafe(24)
-    app = make_app(session, config, precision, token, lambda: Thread(target=server.shutdown).start())
+    app = make_app(session, precision, token, lambda: Thread(target=server.shutdown).start())
     try:
         listener = socket.create_server((HOST, port))
     except (OSError, OverflowError) as error:

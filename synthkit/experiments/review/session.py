@@ -15,17 +15,21 @@ from synthkit.datasets.answers import Answer, AnswerLog, Question, Verdict
 from synthkit.distributions import random_stream
 from synthkit.errors import SynthkitError, unknown
 from synthkit.experiments.review import choosing
-from synthkit.experiments.review.choosing import NO, OPEN, UNSURE, YES
+from synthkit.experiments.review.choosing import NEVER_DRAWN, NO, OPEN, UNSURE, YES
 from synthkit.experiments.review.examples import Sound
 from synthkit.experiments.review.folder import ReviewDir
 from synthkit.experiments.review.precision import THRESHOLDS, Sample, score_bins
 from synthkit.experiments.review.scanning import Rows
 from synthkit.formats.audio import audio_info
+from synthkit.models.detector import ModelConfig
 from synthkit.plan import Seconds
 
 Order = Literal["teach", "highest", "sample"]
+Reply = Verdict | Literal["nothing"]
+"""The last is a no for every class."""
 _OUTCOMES = {"yes": YES, "no": NO, "unsure": UNSURE}
 _SIMILAR = 10
+_CONTEXT: Seconds = 4
 
 
 def _covered(rows: Rows, label: int, event: Event | Question) -> NDArray[np.bool_]:
@@ -43,20 +47,27 @@ class Session:
         folder: ReviewDir,
         log: AnswerLog,
         files: Mapping[str, Path],
-        classes: Sequence[str],
+        config: ModelConfig,
         model: str,
-        labelled: Sequence[Sound],
+        labelled: Sequence[Sound] = (),
+        elsewhere: Iterable[tuple[Path, Answer]] = (),
     ) -> None:
-        self.folder, self.log, self.files, self.classes, self.model = folder, log, files, list(classes), model
-        self.names, self.labelled = list(files), labelled
+        """The model was trained on the `labelled` sounds, and on the answers `elsewhere`, in other folders."""
+        self.folder, self.log, self.files, self.config, self.model = folder, log, files, config, model
+        self.names, self.labelled, self.classes = list(files), labelled, (classes := config.classes)
+        self.context = min(config.window, _CONTEXT)
+        """The least that is shown of a recording."""
         self._numbers = {name: number for number, name in enumerate(files)}
         self._labels = {name: number for number, name in enumerate(classes)}
-        self._counts = np.zeros((len(classes), len(THRESHOLDS)), np.int64)
+        self._counts = np.zeros((len(classes), 2, len(THRESHOLDS)), np.int64)
+        """Of all detections: those that are new to the model, and those near audio that it was trained on."""
+        own = ((files[a.recording].resolve(), a) for a in log.answers.values() if a.recording in files)
+        self._earlier = [(path, answer) for path, answer in chain(own, elsewhere) if answer.model != model]
         self._first_line = max(log.answers, default=0)
         self._queue: list[int] = []
         # A kill may have come between an answer and its label files.
-        for name in log.by_recording.keys() & files.keys():
-            self._write_labels(name)
+        self._unwritten = set(log.by_recording)
+        self.write_labels()
 
     def begin(self, parts: Iterable[Rows], order: Order, seed: int, budget: int | None) -> None:
         """Take the candidates of a scan. There must be at least one part."""
@@ -74,19 +85,22 @@ class Session:
             self._order = iter((self._sample if order == "sample" else choosing.highest_first(rows)).tolist())
 
     def _unseen(self, parts: Iterable[Rows], seed: int) -> Iterator[Rows]:
-        """Without the sounds that the model may have trained on: their scores say nothing about other audio."""
-        seen = by_key((sound.path.resolve(), sound.event) for sound in self.labelled)
+        """Without the sounds that the model may have trained on. Their neighbours are asked, but never sampled."""
+        trained = by_key((sound.path.resolve(), sound.event) for sound in self.labelled)
+        for path, answer in self._earlier:
+            trained.setdefault(path, []).extend(event for _, event in _settled_by(answer))
         for number, rows in enumerate(parts):
             rows["draw"] = random_stream("review", seed, number).random(len(rows))
             kept = np.ones(len(rows), np.bool_)
             for recording in np.unique(rows["recording"]).tolist():
-                name, own = self.names[recording], np.flatnonzero(rows["recording"] == recording)
-                earlier = (a for a in self.log.by_recording.get(name, {}).values() if a.model != self.model)
-                answered = (event for answer in earlier for _, event in _settled_by(answer))
-                of_file = rows[own]
-                for event in chain(seen.get(self.files[name].resolve(), ()), answered):
-                    kept[own[_covered(of_file, self._labels.get(event.label, -1), event)]] = False
-            np.add.at(self._counts, (rows["label"][kept], score_bins(rows["score"][kept])), 1)
+                if events := trained.get(self.files[self.names[recording]].resolve()):
+                    own = np.flatnonzero(rows["recording"] == recording)
+                    of_file = repack_fields(rows[["label", "onset", "offset"]][own])
+                    rows["draw"][own[choosing.near(of_file, events)]] = NEVER_DRAWN
+                    for event in events:
+                        kept[own[_covered(of_file, self._labels.get(event.label, -1), event)]] = False
+            is_near = (rows["draw"] == NEVER_DRAWN).astype(np.int64)
+            np.add.at(self._counts, (rows["label"], is_near, score_bins(rows["score"])), 1)
             yield rows[kept]
 
     def _asked(self) -> Iterator[tuple[int, int]]:
@@ -127,10 +141,16 @@ class Session:
         recording, label, onset, offset, score, *_ = self.rows[candidate].item()
         return self.names[recording], Question(self.classes[label], onset, offset, score)
 
+    def passage(self, candidate: int) -> tuple[Seconds, Seconds]:
+        """What is played. A detection is often a fragment of a sound, and too short to tell what that is."""
+        name, asked = self.question(candidate)
+        margin = max(self.context / 4 - (asked.offset - asked.onset), 0) / 2
+        return max(asked.onset - margin, 0), min(asked.offset + margin, audio_info(self.files[name]).duration)
+
     def answer(
         self,
         candidate: int,
-        verdict: Verdict,
+        verdict: Reply,
         label: str,
         onset: Seconds,
         offset: Seconds,
@@ -143,10 +163,12 @@ class Session:
         if verdict != "yes" and (missed or label != question.label):
             raise SynthkitError("another class and a missed event can only be confirmed")
         span = onset, min(offset, audio_info(self.files[name]).duration)
-        answer = Answer(name, verdict, label, *span, None if missed else question, self.model)
+        others = tuple(each for each in self.classes if each != label and verdict == "nothing")
+        said: Verdict = "no" if verdict == "nothing" else verdict
+        answer = Answer(name, said, label, *span, None if missed else question, self.model, others)
         self.log.add(answer)
         self._settle([answer])
-        self._write_labels(name)
+        self._unwritten.add(name)
 
     def undo(self, line: int) -> None:
         """Take an answer back, and ask its question next. Another tab may have done so already."""
@@ -157,8 +179,7 @@ class Session:
             self._settle(self.log.answers.values())
             opened = np.flatnonzero(settled & (self._outcomes == OPEN)).tolist()
             self._queue[:0] = sorted(opened, key=lambda at: self.question(at)[1] != answer.question)
-            if answer.recording in self.files:
-                self._write_labels(answer.recording)
+            self._unwritten.add(answer.recording)
 
     def bring_similar(self, candidate: int) -> None:
         """The open candidates that sound most like one come next, after that one."""
@@ -166,8 +187,17 @@ class Session:
         order = choosing.most_similar(self.rows, candidate)
         self._queue[:0] = [candidate, *order[self._outcomes[order] == OPEN][: _SIMILAR + 1].tolist()]
 
-    def _write_labels(self, name: str) -> None:
-        self.folder.write_labels(name, self.files[name], self.log.knowledge(name))
+    def write_labels(self) -> None:
+        """Bring the label files up to date. The log has each answer already, so no answer waits for this."""
+        for name in self._unwritten & self.files.keys():
+            self.folder.write_labels(name, self.files[name], self.log.knowledge(name))
+        self._unwritten.clear()
+
+    @property
+    def share_near_training(self) -> float:
+        """Of all detections, each counted by its score."""
+        new, near = (self._counts.sum(axis=0) @ THRESHOLDS).tolist()
+        return float(near and near / (new + near))
 
     def samples(self) -> list[Sample]:
         """Each class's sample, as far as it has been answered without a gap: a chosen candidate would bias it."""
@@ -178,7 +208,7 @@ class Session:
             own = own[self._outcomes[own] != UNSURE]
             rows = self.rows[own]
             places = choosing.places(rows["recording"], rows["onset"])
-            samples.append(Sample(rows["score"], self._outcomes[own] == YES, places, counts))
+            samples.append(Sample(rows["score"], self._outcomes[own] == YES, places, *counts))
         return samples
 
 

@@ -54,7 +54,9 @@ class Client:
 
     def answer(self, card, verdict, **changes):
         own = {key: card[key] for key in ("candidate", "label", "onset", "offset")}
-        return self.request("answer", own | {"verdict": verdict} | changes)
+        response = self.request("answer", own | {"verdict": verdict} | changes)
+        self.request("state")  # as the page does
+        return response
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def candidates(count, rng):
 def sample_of(rows, right, answers):
     asked = choosing.spread_over_scores(rows)[:answers]
     counts = np.bincount(score_bins(rows["score"]), minlength=len(THRESHOLDS))
-    return Sample(rows["score"][asked], right[asked], asked, counts)
+    return Sample(rows["score"][asked], right[asked], asked, counts, 0 * counts)
 
 
 def test_the_interval_holds_the_true_precision():
@@ -50,6 +50,25 @@ def test_answers_from_one_place_give_a_wider_interval():
     apart = sample_of(rows, rows["score"] > 0.4, 80)
     (one, other), _ = estimate([apart, apart._replace(places=apart.places % 5)], 0.8)
     assert np.ptp(other["interval"]) > 1.5 * np.ptp(one["interval"])
+
+
+def test_many_answers_about_one_animal_do_not_hide_behind_scattered_low_scores():
+    rows = candidates(3000, np.random.default_rng(0))
+    apart = sample_of(rows, rows["score"] > 0.5, 140)
+    (one, other), _ = estimate([apart, apart._replace(places=np.where(apart.right, -1, apart.places))], 0.7)
+    assert one["interval"][0] > 0.55 and (other["threshold"] is None or other["interval"][0] < 0.3)
+
+
+def test_the_interval_holds_on_new_audio_after_training_on_the_clearest_places():
+    """The audio that was trained on had the false alarms, and the rest happens to have none."""
+    rows = candidates(6000, rng := np.random.default_rng(0))
+    trained_on = rng.random(6000) < 0.5
+    right = (rows["score"] > 0.5) & ~(trained_on & (rng.random(6000) < 0.8))
+    sample = sample_of(rows[~trained_on], right[~trained_on], 80)
+    near = np.bincount(score_bins(rows["score"][trained_on]), minlength=len(THRESHOLDS))
+    for found in (*(both := estimate([sample._replace(near_training=near)], 0.9))[0], both[1]):
+        truth = right[rows["score"] > both[0][0]["threshold"]].mean()
+        assert 0.3 < found["interval"][0] < truth < 0.7 and found["near_training"] > 500
 
 
 def test_memory_does_not_grow_with_the_audio():

@@ -50,7 +50,7 @@ def false_alarms_and_misses(model, path, events):
 def test_a_round_removes_the_false_alarms_on_a_new_recording(trained, tmp_path):
     events = write_night(new := tmp_path / "new.wav", 9)
     assert false_alarms_and_misses(trained / "model", new, events)[0] >= 4
-    assert review(trained, tmp_path / "review", order="highest", budget=36)["classes"]["high"]["no"] >= 3
+    assert review(trained, tmp_path / "review", order="highest", budget=28)["classes"]["high"]["no"] >= 3
     options = ["--review", tmp_path / "review", "--start-from", trained / "model", "-j1"]
     changes = ["--set=splits={train: 40, validate: 12}", "--set=train.round_steps=70"]
     arguments = ["run", trained / "tones.yaml", "-o", tmp_path / "next", *options, *changes]
@@ -63,7 +63,7 @@ def test_a_round_removes_the_false_alarms_on_a_new_recording(trained, tmp_path):
     before = answers(tmp_path / "review")
     review(trained, tmp_path / "review", model=tmp_path / "next", budget=3)
     after = answers(tmp_path / "review")
-    assert after[: len(before)] == before
+    assert after[: len(before)] == before != after
     confirmed = [(each.recording, each.label, each.onset) for each in after if each.verdict == "yes"]
     assert len(set(confirmed)) == len(confirmed)
     assert "train.review" in str(CliRunner().invoke(app, list(map(str, arguments))).exception)
@@ -119,6 +119,36 @@ def test_detect_uses_the_thresholds_for_a_precision(trained, tmp_path):
     assert low["interval"][0] < low["precision"] < low["interval"][1]
     again = sk.review(trained / "model", trained / "season", tmp_path, precision=0.7, budget=0)
     assert again["precision"] == summary["precision"] and again["given"] == 0
+
+
+def test_no_sample_is_taken_near_what_the_model_was_trained_on(trained, tmp_path):
+    """The answers that it was trained on are in another folder than the sample."""
+    nights = sorted((trained / "season").iterdir())
+    taught = answered(
+        tmp_path / "taught", nights, *((each.name, "no", "high", 4.7, 5) for each in nights[:2])
+    )
+    shutil.copytree(trained / "model", model := tmp_path / "model")
+    settings = json.loads((model / "training.json").read_text())
+    settings["train"]["review"] = [str(taught)]
+    (model / "training.json").write_text(json.dumps(settings))
+    with pytest.warns(UserWarning, match="recordings that are new to it"):
+        overall = review(trained, tmp_path / "sample", model=model, precision=0.6)["precision"]["overall"]
+    assert {each.recording for each in answers(tmp_path / "sample")} == {"night2.wav"}
+    assert overall["near_training"] > overall["detections"] > 0 and overall["interval"][0] < 0.4
+    review(trained, tmp_path / "teach", model=model, budget=6)
+    assert len({each.recording for each in answers(tmp_path / "teach")}) == 3
+
+
+def test_nothing_here_is_a_no_for_every_class_in_the_passage(trained, tmp_path):
+    review(trained, tmp_path)
+    impostor = next(each for each in answers(tmp_path) if each.verdict == "no" and each.also_absent)
+    assert impostor.offset - impostor.onset >= 0.5 - 1e-6
+    middle, known = (impostor.onset + impostor.offset) / 2, AnswerLog(tmp_path).knowledge(impostor.recording)
+    assert {each.label for each in known.absent if each.onset < middle < each.offset} == {"high", "low"}
+    for name, truth in sk.formats.read_labels(trained / "labels").items():
+        for absent in AnswerLog(tmp_path).knowledge(f"{name}.wav").absent:
+            own = (each for each in truth if each.label == absent.label)
+            assert not any(each.onset < absent.offset and absent.onset < each.offset for each in own)
 
 
 def test_a_line_cut_short_by_a_kill_loses_no_other(trained, tmp_path):

@@ -61,6 +61,7 @@ def test_a_second_tab_or_server_loses_nothing(client, trained, tmp_path):
     assert second["cards"][0] == first["cards"][0] != card and not any((tmp_path / "audacity").iterdir())
     for _ in range(2):
         client.request("undo", {"line": second["last"]})
+    client.request("state")
     assert [each.verdict for each in answers(tmp_path)] == ["yes"] and any((tmp_path / "audacity").iterdir())
     assert client.request("undo", {"line": first["last"]}).json()["cards"][0] == card
     with pytest.raises(sk.SynthkitError, match="another synthkit"):
@@ -148,6 +149,10 @@ def test_the_page_by_keyboard_and_by_mouse(browser, trained, tmp_path):
         drag(card["offset"], card["offset"] + 0.2)
         dragged = press("y", saved=7)
         assert dragged.question and dragged.offset == pytest.approx(card["offset"] + 0.2, abs=0.01)
+        card = client.card()
+        nothing = press("x", saved=8)
+        assert [nothing.onset, nothing.offset] == card["passage"] and nothing.verdict == "no"
+        assert {nothing.label, *nothing.also_absent} == {SCRIPT, AWKWARD}
         expect(page.locator("#summary")).to_contain_text(SCRIPT)
         assert not complaints
 
@@ -157,7 +162,7 @@ def test_the_page_by_keyboard_and_by_mouse(browser, trained, tmp_path):
         expect(page.locator("#problem")).to_contain_text("Not saved")
         assert page.locator("#candidate").get_attribute("data-candidate") == shown
         page.keyboard.press("Shift+Q")
-        assert client.served.result(30)["given"] == 5
+        assert client.served.result(30)["given"] == 6
     page.close()
     assert {e.label for rows in sk.formats.read_labels(out / "raven").values() for e in rows} == {
         SCRIPT,

@@ -40,8 +40,11 @@ function remembered(key, make) {
 const decoder = new OfflineAudioContext(1, 1, 48000);
 let speaker = null;
 const slowdownOf = (shown) => slowdown ?? shown.slowdown;
-const picture = (shown) => remembered(`picture ${shown.view}`, () =>
-  Object.assign(new Image(), { src: address(`picture/${shown.view}`), alt: "Spectrogram" }));
+const picture = (shown) => remembered(`picture ${shown.view}`, () => {
+  const image = Object.assign(new Image(), { src: address(`picture/${shown.view}`), alt: "Spectrogram" });
+  image.decode().catch(() => media.delete(`picture ${shown.view}`));
+  return image;
+});
 
 function sound(shown) {
   const key = `sound ${shown.view} ${slowdownOf(shown)}`;
@@ -62,17 +65,17 @@ async function play(shown, from, to) {
   speaker ??= new AudioContext();
   const own = playing = {}, slow = slowdownOf(shown), buffer = await sound(shown);
   if (playing !== own || !buffer) return;
-  const margin = 0.15 / slow, start = Math.max(from - margin, shown.start), end = Math.min(to + margin, shown.end);
+  const margin = 0.05 / slow, start = Math.max(from - margin, shown.start), end = Math.min(to + margin, shown.end);
   own.source = new AudioBufferSourceNode(speaker, { buffer });
   own.source.connect(speaker.destination);
   own.source.start(0, (start - shown.start) * slow, Math.max(end - start, 0) * slow);
   const began = speaker.currentTime;
-  (function follow() {
+  (function moveCursor() {
     if (playing && playing !== own) return;
     const time = start + (speaker.currentTime - began) / slow;
     $("cursor").hidden = !playing || shown !== card || time >= end || speaker.state !== "running";
     $("cursor").style.left = percent(shown, time);
-    if (playing && time < end) requestAnimationFrame(follow);
+    if (playing && time < end) requestAnimationFrame(moveCursor);
   })();
 }
 
@@ -89,8 +92,13 @@ function clock(time) {
   return (time >= 3600 ? `${Math.floor(time / 3600)}:` : "") + text.slice(14, 23);
 }
 
+// It is what plays, and what "Nothing here" speaks of.
+const passage = () => missed ? box :
+  { onset: Math.min(card.passage[0], box.onset), offset: Math.max(card.passage[1], box.offset) };
+
 function drawBox() {
   place($("box"), card, box);
+  place($("passage"), card, passage());
   $("view").classList.toggle("missed", missed);
   $("label").textContent = missed ? `Add a missed ${box.label}` : `${box.label}?`;
   $("span").textContent = `${clock(box.onset)} to ${clock(box.offset)}`;
@@ -137,11 +145,16 @@ function show(next) {
     const none = element("small", "None yet. Confirmed sounds will appear here.");
     $("examples").replaceChildren(...(card.examples.length ? card.examples.map(example) : [none]));
     resetBox();
-    play(card, card.onset, card.offset);
   }
-  for (const each of state.cards) [each, ...each.examples].forEach(picture), sound(each);
-  clearTimeout(show.timer);
-  show.timer = setTimeout(() => ask("summary").then((response) => response.json()).then(summarise, () => {}), 400);
+  // All else waits until the candidate has been painted.
+  requestAnimationFrame(() => setTimeout(() => state === next && follow().catch(() => {})));
+}
+
+async function follow() {
+  if (card) actions.p();
+  const { cards } = await (await ask("state")).json();
+  for (const each of cards) [each, ...each.examples].forEach(picture), sound(each);
+  summarise(await (await ask("summary")).json());
 }
 
 function summarise({ classes, precision }) {
@@ -172,7 +185,8 @@ async function send(path, body, done = "") {
 
 function answer(verdict) {
   if (missed && verdict !== "yes") return resetBox();
-  send("answer", { candidate: card.candidate, verdict, ...box, missed }, `Saved: ${box.label}, ${verdict}`);
+  send("answer", { candidate: card.candidate, verdict, ...box, ...(verdict === "nothing" && passage()), missed },
+    verdict === "nothing" ? "Saved: nothing here" : `Saved: ${box.label}, ${verdict}`);
 }
 
 function moveEdge(edge, time) {
@@ -204,7 +218,7 @@ function chooseClass() {
 async function finish() {
   busy = true;
   await ask("finish", {}, {}).catch(() => {});
-  clearTimeout(show.timer);
+  state = card = null;
   silence();
   $("work").hidden = $("always").hidden = true;
   $("end").hidden = false;
@@ -219,11 +233,11 @@ const moves = {
   ArrowDown: () => nudge(["offset"], -1), ArrowUp: () => nudge(["offset"], 1),
 };
 const actions = {
-  y: () => answer("yes"), n: () => answer("no"), u: () => answer("unsure"),
+  y: () => answer("yes"), n: () => answer("no"), x: () => answer("nothing"), u: () => answer("unsure"),
   c() { $("filter").value = ""; listClasses(); $("chooser").showModal(); },
   a() { if (missed) return resetBox(); missed = true; drawBox(); },
   s: () => send("similar", { candidate: card.candidate }, "Similar sounds come after this one"),
-  p: () => play(card, box.onset, box.offset), w: () => play(card, card.start, card.end),
+  p: () => play(card, passage().onset, passage().offset), w: () => play(card, card.start, card.end),
   t() { slowdown = setup.slowdowns.find((each) => each > slowdownOf(card)) ?? 1; drawBox(); actions.p(); },
   1: playExample(0), 2: playExample(1), 3: playExample(2), Escape: resetBox, ...moves,
 };
