@@ -55,6 +55,7 @@ def write_site(folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, help="a folder to keep the model in")
+    parser.add_argument("--steps", type=int, default=60, help="of the model's training")
     parser.add_argument("--picture", type=Path, help="the PNG file to write")
     parser.add_argument("--answers", type=int, default=50)
     parser.add_argument("--pause", type=float, default=0.5, help="seconds for which each candidate is shown")
@@ -65,7 +66,7 @@ def main() -> None:
         if not (folder / "model").exists():
             write_site(folder / "site")
             sk.init(folder / "site", folder / "recipe.yaml")
-            sk.train(sk.load_recipe(folder / "recipe.yaml", {"train.steps": 60}), folder / "model")
+            sk.train(sk.load_recipe(folder / "recipe.yaml", {"train.steps": options.steps}), folder / "model")
         arguments = folder / "model", folder / "site", Path(temporary, "answers")
         (
             server := Thread(
@@ -81,7 +82,7 @@ def main() -> None:
         times = []
         while len(times) < options.answers and page.is_visible("#work"):
             page.wait_for_timeout(1000 * options.pause)
-            times.append(page.evaluate(_TIMED_ANSWER, "yn"[len(times) % 2]))
+            times.append(page.evaluate(_TIMED_ANSWER, "ynx"[len(times) % 3]))
         page.keyboard.press("Shift+Q")
         server.join()
     print(f"From a key to the next picture, over {len(times)} answers: ", end="")

@@ -202,7 +202,8 @@ def answer_sources(
     if not (files := _for_training(recipe, classes)):
         return []
     options |= {"classes": target_columns(classes), "fresh": True}
-    scale = min(sum(len(each.events) for each in files) / _FULL_SHARE, 1)
+    spans = {(each.path, event.onset, event.offset) for each in files for event in each.events}
+    scale = min(len(spans) / _FULL_SHARE, 1)
     audio = usual_duration(recipe), options["sample_rate"], options["channels"]
     windows = _InPlace(_Answered(files), *audio, random=True, seed=recipe.seed)
     sources = [(SoundscapeDataset(windows, TRAIN, recipe=recipe, **options), scale * _IN_PLACE)]
