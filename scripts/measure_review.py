@@ -9,6 +9,7 @@ import argparse
 import json
 import shutil
 from collections.abc import Callable
+from copy import copy
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -171,6 +172,17 @@ class Trial:
             if right[label]
         }
 
+    def precision_apart(self) -> Json:
+        """The rounds review a random half of the recordings, and the sample is taken from the other half."""
+        names = np.random.default_rng(self.seed).permutation(audio_files(self.site)).tolist()
+        taught, sampled = copy(self), copy(self)
+        for number, half in enumerate((taught, sampled)):
+            half.site, half.labels = (
+                gathered(self.folder / f"half-{number}" / each.name, names[number::2], each)
+                for each in (self.site, self.labels)
+            )
+        return sampled.precision("precision-apart", taught.rounds("half", self.options.budget // 2), None)
+
     def steps(self) -> dict[str, Callable[[], Json]]:
         budget, reviewed = self.options.budget, self.folder / "review-answers"
         return {
@@ -183,6 +195,7 @@ class Trial:
             "precision-review": lambda: self.precision(
                 "precision-review", self.rounds("review", budget), reviewed
             ),
+            "precision-apart": self.precision_apart,
             "none": lambda: self.scores(self.without_review("none", {})),
             "fifth": lambda: self.scores(self.rounds("fifth", budget // 5)),
         }
@@ -197,13 +210,14 @@ _TITLES = {
     "review": "Answers in three rounds",
     "all": "All of answers/",
 }
+_SAMPLES = "precision-first", "precision-review", "precision-apart"
 
 
 def tables(out: Path) -> str:
     """Of all that is finished: the mean over seeds, and their standard deviation."""
     found = {
         step: {file.parent.name: json.loads(file.read_text()) for file in sorted(out.glob(f"*/{step}.json"))}
-        for step in (*_TITLES, "precision-first", "precision-review")
+        for step in (*_TITLES, *_SAMPLES)
     }
     keys = ["segment f1", "segment precision", "segment recall", "tagging mAP"]
     lines = [f"| | seeds | {' | '.join(keys)} | share of the gain in F1 |", "|---" * 7 + "|"]
@@ -222,7 +236,7 @@ def tables(out: Path) -> str:
         "| model | seed | stated | on test | detections | classes within their interval |",
         "|---" * 6 + "|",
     ]
-    for step in "precision-first", "precision-review":
+    for step in _SAMPLES:
         for seed, run in found[step].items():
             if whole := run.pop("overall", None):
                 inside = sum(
@@ -250,7 +264,9 @@ def main() -> None:
     parser.add_argument("--budget", type=int, default=150, help="answers in all")
     parser.add_argument("--round-steps", type=int, default=400, help="training steps in a round")
     parser.add_argument(
-        "--develop", action="store_true", help="score on half of unlabelled/, and not on test/"
+        "--develop",
+        action="store_true",
+        help="score on half of unlabelled/ (by the seed's parity), not on test/",
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change the recipe")
     parser.add_argument("-j", "--jobs", type=int)

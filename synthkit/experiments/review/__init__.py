@@ -12,7 +12,7 @@ from synthkit.datasets.targets import check_whole_numbers
 from synthkit.errors import SynthkitError, check_choice, some_of, unknown
 from synthkit.experiments.detect import named_files
 from synthkit.experiments.detect.work import Job
-from synthkit.experiments.review.examples import training_answers, training_sounds
+from synthkit.experiments.review.examples import training_answers, training_backgrounds, training_sounds
 from synthkit.experiments.review.folder import ReviewDir
 from synthkit.experiments.review.scanning import Example, Scan
 from synthkit.experiments.review.session import Order, Session
@@ -52,6 +52,26 @@ def review(
     """Serve a page on which a person confirms or rejects a model's detections. This is `synthkit review`.
 
     It returns when the page's Finish is pressed, or on Ctrl-C. Call it again to go on, also with a newer model.
+
+    **Candidates** are the detections down to a tenth of each class's threshold, without the sounds that the model
+    was trained on. The search resumes after a kill, and is done once for each model. At most 3,100 candidates of a
+    class stay in memory: the highest scores, and a random sample of each of seven bands of scores. A candidate's
+    passage is its box, widened to a quarter of the model's window, or to one second if that is less.
+
+    **The server** refuses requests that lack the token, or that name another origin or host. It sends only the
+    audio of candidates and examples, and the page loads nothing from the network. If two tabs answer one candidate,
+    the later answer counts. A span in `reviewed/` speaks only of the class that it names, and is a no where that
+    class is not confirmed.
+
+    **Label files** give one answer for each candidate. If a label of its class overlaps the box, it is confirmed
+    with that label's edges. If another label does, it gets that class. Otherwise the answer is "nothing here", or
+    "no" if the passage holds a label outside the box. Recordings that the labels never name are not searched.
+
+    **Precision** is estimated by fitting a logistic curve of the score to the sample's answers, and averaging it
+    over the scores of all detections. Answers from one minute of one recording share the weight of one. A class
+    needs five answers, and each new model needs a new sample. Detections within 30 seconds of a sound or an answer
+    that the model was trained on, and those in the recordings that it took from `train.unlabelled`, are not
+    sampled. The interval allows that they are all right or all wrong. The estimates are saved as `precision.json`.
 
     Args:
         model: The folder of a model, or of a run.
@@ -112,7 +132,7 @@ def review(
     fingerprint = entry_name([checksum(file) for file in model_files(model, module)])
     scan = Scan(job, fingerprint, _example(detector, *like, label) if like else None, folder.path)
     with folder.lock():
-        trained_on = training_sounds(job.model), training_answers(job.model)
+        trained_on = training_sounds(job.model) + training_backgrounds(job.model), training_answers(job.model)
         session = Session(folder, folder.admit(files), files, detector.config, fingerprint, *trained_on)
         session.begin(scan.rows(detector, files, failures, jobs, progress), order, seed, budget)
         if failures.keys() >= files.keys():

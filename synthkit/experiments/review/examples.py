@@ -11,12 +11,16 @@ from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import Event
 from synthkit.datasets.answers import Answer, AnswerLog, read_marker
 from synthkit.errors import SynthkitError
+from synthkit.formats.audio import audio_info
+from synthkit.formats.tables import records, table_text
 from synthkit.learn.training import SETTINGS
+from synthkit.learn.unlabelled import TABLE
 from synthkit.plan import Seconds
 from synthkit.runtime.files import read_json
 from synthkit.runtime.workers import Workers
 
 _LONGEST: Seconds = 3
+_NO_CLASS = "unlabelled (background)"
 
 
 class Sound(NamedTuple):
@@ -51,3 +55,14 @@ def training_answers(model: Path) -> list[tuple[Path, Answer]]:
             places = read_marker(folder)
             answers += ((places[each.recording][0], each) for each in AnswerLog(folder).answers.values())
     return answers
+
+
+def training_backgrounds(model: Path) -> list[Sound]:
+    """The recordings of `train.unlabelled`, each as one sound of no class. The model learnt to be quiet in them."""
+    sounds = []
+    with suppress(SynthkitError, KeyError, TypeError):
+        folder = Path(read_json(model / SETTINGS)["train"]["unlabelled"]["audio"])
+        _, *rows = records(model / TABLE, table_text(model / TABLE), "\t")
+        for path in filter(Path.is_file, {folder / cells[0] for _, cells in rows}):
+            sounds.append(Sound(path, Event(_NO_CLASS, 0, audio_info(path).duration)))
+    return sounds

@@ -122,15 +122,15 @@ def test_detect_uses_the_thresholds_for_a_precision(trained, tmp_path):
 
 
 def test_no_sample_is_taken_near_what_the_model_was_trained_on(trained, tmp_path):
-    """The answers that it was trained on are in another folder than the sample."""
-    nights = sorted((trained / "season").iterdir())
+    """It heard one night as unlabelled audio, and has an answer about another, in a folder that is not the sample's."""
     taught = answered(
-        tmp_path / "taught", nights, *((each.name, "no", "high", 4.7, 5) for each in nights[:2])
+        tmp_path / "taught", [trained / "season/night0.wav"], ("night0.wav", "no", "high", 4.7, 5)
     )
     shutil.copytree(trained / "model", model := tmp_path / "model")
     settings = json.loads((model / "training.json").read_text())
-    settings["train"]["review"] = [str(taught)]
+    settings["train"] |= {"review": [str(taught)], "unlabelled": {"audio": str(trained / "season")}}
     (model / "training.json").write_text(json.dumps(settings))
+    (model / "unlabelled.tsv").write_text("filename\tonset\toffset\tevent_label\nnight1.wav\t\t\t\n")
     with pytest.warns(UserWarning, match="recordings that are new to it"):
         overall = review(trained, tmp_path / "sample", model=model, precision=0.6)["precision"]["overall"]
     assert {each.recording for each in answers(tmp_path / "sample")} == {"night2.wav"}
