@@ -113,9 +113,9 @@ class Event:
 
     def part(self, first: Seconds, last: Seconds, onset: Seconds, offset: Seconds) -> "Event":
         """What it has from `first` to `last`, at new times. It is reversed if `last` is the earlier one."""
-        moved, length = self.moved(onset, offset), self.offset - self.onset
         if self.direction is None:
-            return moved
+            return self.moved(onset, offset)
+        moved, length = self.moved(onset, offset), self.offset - self.onset
         shares = (first - self.onset) / length, (last - self.onset) / length
         return replace(moved, direction=self.direction.part(*shares))
 
@@ -231,21 +231,9 @@ class Clip:
         check_choice("supervision", self.supervision, Supervision)
         if self.array is not None:
             object.__setattr__(self, "array", checked_array(self.array, self.channels))
-        events, duration = [], self.duration
-        for event in self.events:
-            if not isinstance(event, Event):
-                raise SynthkitError(f"each event must be an Event(label, onset, offset), not {event!r}")
-            if self.supervision == "weak":
-                events.append(replace(event, onset=0.0, offset=duration))
-            elif event.offset > duration + END_TOLERANCE:
-                raise SynthkitError(
-                    f"event {event.label!r} runs from {event.onset:g} to {event.offset:g} s, past the end of a "
-                    f"clip of {duration:g} s; check the sample rate, and that times are in seconds"
-                )
-            elif event.onset < duration:
-                kept = event.onset, duration
-                events.append(event if event.offset <= duration else event.part(*kept, *kept))
-        object.__setattr__(self, "events", events)
+        object.__setattr__(
+            self, "events", events_within(self.events, self.duration, self.supervision == "weak")
+        )
 
     def changed(self, **fields: Any) -> "Clip":
         """A copy with other fields, which are taken as they are. `dataclasses.replace` checks them."""
@@ -271,6 +259,25 @@ class Clip:
 
     def _repr_html_(self) -> str:
         return synthkit.clip_html(self)
+
+
+def events_within(given: Iterable[Event], duration: Seconds, is_weak: bool = False) -> list[Event]:
+    """Cut at the end of their audio. Raises `SynthkitError` for one that passes it by more than rounding can."""
+    events = []
+    for event in given:
+        if not isinstance(event, Event):
+            raise SynthkitError(f"each event must be an Event(label, onset, offset), not {event!r}")
+        if is_weak:
+            events.append(replace(event, onset=0.0, offset=duration))
+        elif event.offset > duration + END_TOLERANCE:
+            raise SynthkitError(
+                f"event {event.label!r} runs from {event.onset:g} to {event.offset:g} s, past the end of a "
+                f"clip of {duration:g} s; check the sample rate, and that times are in seconds"
+            )
+        elif event.onset < duration:
+            kept = event.onset, duration
+            events.append(event if event.offset <= duration else event.part(*kept, *kept))
+    return events
 
 
 def merge_attributes(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -23,7 +23,6 @@ MicrophoneArray = ArrayName | tuple[tuple[float, float, float], ...]
 
 _CHANNELS = {"foa": 4, "tetra": 4, "stereo": 2, "binaural": 2}
 _WIDEST = 5
-_TETRA_RADIUS, _TETRA_ANGLES = 0.042, ((45, -45, 135, -135), (35, -35, -35, 35))
 USUAL_DISTANCE = 2.0
 """Metres to a source whose position gives none. A statistical room has its `drr` there."""
 SPEED_OF_SOUND = 343.0
@@ -37,7 +36,7 @@ def channels_of(array: MicrophoneArray) -> int:
 def microphones_of(array: MicrophoneArray) -> Floats:
     """Each channel's place, shaped (channels, 3). The formats other than `tetra` are taken to be at one point."""
     if array == "tetra":
-        return _TETRA_RADIUS * unit_vectors(*_TETRA_ANGLES)
+        return _TETRA.copy()
     return np.zeros((channels_of(array), 3)) if isinstance(array, str) else np.array(array)
 
 
@@ -77,6 +76,9 @@ def unit_vectors(azimuth: ArrayLike, elevation: ArrayLike) -> Floats:
     """Shaped (..., 3)."""
     around, up = np.broadcast_arrays(np.radians(azimuth), np.radians(elevation))
     return np.stack([np.cos(around) * np.cos(up), np.sin(around) * np.cos(up), np.sin(up)], axis=-1)
+
+
+_TETRA = 0.042 * unit_vectors((45, -45, 135, -135), (35, -35, -35, 35))
 
 
 def angles_of(vectors: ArrayLike) -> tuple[Floats, Floats]:
@@ -165,9 +167,12 @@ class Direction:
         """The part between two shares, backwards if `last` is less. Outside 0 to 1, the source rests."""
         if not self.moves or (first, last) == (0, 1):
             return self
-        inner = [share for share in self.shares if min(first, last) < share < max(first, last)]
-        old = [first, *(inner if first < last else inner[::-1]), last]
-        return self._through(self.at(old), [0, *((share - first) / (last - first) for share in old[1:-1]), 1])
+        inner = [at for at, share in enumerate(self.shares) if min(first, last) < share < max(first, last)]
+        inner = inner if first < last else inner[::-1]
+        (start, end), far = self.at([first, last]), self.distance or [math.nan] * len(self.shares)
+        points = [start, *((self.azimuth[at], self.elevation[at], far[at]) for at in inner), end]
+        shares = [0, *((self.shares[at] - first) / (last - first) for at in inner), 1]
+        return self._through(np.array(points), shares)
 
     def turned(self, degrees: float, mirror: bool = False, flip: bool = False) -> "Direction":
         """With `mirror`, left and right are first exchanged. `flip` exchanges up and down."""

@@ -44,6 +44,7 @@ SETTINGS = {
 }
 """A transform that is not listed is shown with its defaults."""
 OF_OTHER_LIBRARIES = ("audiomentations", "pedalboard")
+SPATIAL = ("channel_swap", "rotate")
 
 
 def pictured():
@@ -51,7 +52,7 @@ def pictured():
     return {
         name: SETTINGS.get(name, {})
         for name, kind in sorted(TRANSFORMS.items())
-        if not issubclass(kind, Combination) and name not in OF_OTHER_LIBRARIES
+        if not issubclass(kind, Combination) and name not in OF_OTHER_LIBRARIES + SPATIAL
     }
 
 
@@ -59,7 +60,8 @@ def page():
     shown = pictured()
     others = [link(f"`{name}`", page="reference.md") for name in sorted(TRANSFORMS) if name not in shown]
     yield INTRODUCTION
-    yield f"These have no picture, because they only run other transforms or effects: {', '.join(others)}.\n"
+    why = "because they only run other transforms or effects, or only change directions"
+    yield f"These have no picture, {why}: {', '.join(others)}.\n"
     for name, settings in shown.items():
         step = f"{name}: {json.dumps(settings)}".replace('"', "") if settings else name
         summary = escaped(one_line(TRANSFORMS[name].__doc__.partition("\n\n")[0]))

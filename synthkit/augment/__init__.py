@@ -24,6 +24,7 @@ from synthkit.augment.filters import (
     Peak,
 )
 from synthkit.augment.levels import Clipping, Compress, Gain
+from synthkit.augment.rotation import ChannelSwap, Rotate
 from synthkit.augment.warping import PitchShift, Speed, TimeStretch
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "BandStop",
     "BlockMix",
     "ByCopy",
+    "ChannelSwap",
     "Clipping",
     "Codec",
     "Compose",
@@ -56,6 +58,7 @@ __all__ = [
     "PitchShift",
     "RecordedNoise",
     "Reverb",
+    "Rotate",
     "Shift",
     "Silence",
     "SomeOf",

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from synthkit.augment import frames
 from synthkit.augment.event_forms import read_events
-from synthkit.clip import Audio, Clip, NotFiniteError
+from synthkit.clip import Audio, Clip, NotFiniteError, events_within
 from synthkit.dsp.mix import peak
 from synthkit.errors import SynthkitError
 from synthkit.plan import Seconds
+from synthkit.spatial import MicrophoneArray, checked_array
 
 if TYPE_CHECKING:
     from synthkit.augment.chain import Chain, Context
@@ -84,6 +85,7 @@ def augmented_arrays(
     targets: Any,
     hop: Seconds | None,
     classes: Sequence[str] | None,
+    microphones: MicrophoneArray | None = None,
 ) -> Any:
     """See `Transform.__call__`."""
     array, rate = as_numpy(samples, "samples"), checked_rate(sample_rate)
@@ -107,13 +109,17 @@ def augmented_arrays(
     elif events is not None:
         labels, restore = read_events(events)
         for event in labels:
-            if event.offset > duration:  # a clip cuts or refuses it
-                labels = list(Clip(audio, rate, labels).events)
+            if event.offset > duration:
+                labels = events_within(labels, duration)
                 break
+        if len(audio) > 1 and microphones is None and any(event.direction for event in labels):
+            chain.refuse_for("foa")  # what damages ambisonics damages every array
     else:
         labels = []
 
     before = BLANK.changed(audio=audio, sample_rate=rate, events=labels)
+    if microphones is not None:
+        before = before.changed(array=checked_array(microphones, len(audio)))
     after = chain.replay_to_length(before, steps, context) if steps else before
     result = after.audio[0] if array.ndim == 1 else after.audio
     samples = like(samples, array if after.audio is audio else result.astype(array.dtype, copy=False))

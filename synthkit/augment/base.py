@@ -21,9 +21,10 @@ from synthkit.clip import Audio, Clip
 from synthkit.distributions import Distribution
 from synthkit.errors import Key, SynthkitError, unknown
 from synthkit.plan import Drawn, Seconds, Step
-from synthkit.runtime.registry import Class, Registry
+from synthkit.runtime.registry import Class, Registry, is_built_in
 from synthkit.runtime.workers import Workers
 from synthkit.settings import BadKeyError, Probability, Settings
+from synthkit.spatial import MicrophoneArray
 
 Samples = TypeVar("Samples")
 """A NumPy array or a tensor."""
@@ -52,6 +53,8 @@ class Transform(Settings):
     """Whether `process` of a sum is the sum of `process`, so that stems can follow it."""
     sets_duration: ClassVar[bool] = False
     """Whether a new duration is the step's purpose, as in a crop, so that a recipe must not restore its own."""
+    keeps_directions: ClassVar[bool] = False
+    """Whether it leaves the differences in level and time between channels alone. If not, spatial audio refuses it."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -73,6 +76,7 @@ class Transform(Settings):
         context: Context = NO_CONTEXT,
         *,
         sample_rate: int,
+        array: MicrophoneArray | None = None,
     ) -> Samples: ...
     @overload
     def __call__(
@@ -86,6 +90,7 @@ class Transform(Settings):
         targets: Any = None,
         hop: Seconds | None = None,
         classes: Sequence[str] | None = None,
+        array: MicrophoneArray | None = None,
     ) -> tuple[Samples, Any]: ...
     def __call__(  # type: ignore[misc]
         self,
@@ -98,6 +103,7 @@ class Transform(Settings):
         targets: Any = None,
         hop: Seconds | None = None,
         classes: Sequence[str] | None = None,
+        array: MicrophoneArray | None = None,
     ) -> Any:
         """Draw the parameters and apply them, with the probability `p`. Nothing that is given is changed.
 
@@ -115,6 +121,8 @@ class Transform(Settings):
             hop: Seconds from one frame of the targets to the next. By default they divide the audio evenly. A
                 matrix with no more frames than classes may be transposed, so it needs `hop` or `classes`.
             classes: The label of each column of the targets. It is needed to mix in the events of a partner.
+            array: The microphone array that recorded spatial audio, as in a recipe's `audio.array`. Events give
+                their direction as an `Event.direction`, or under the keys `azimuth`, `elevation` and `distance`.
 
         Returns:
             For a clip, a clip whose labels are true to its audio, and whose `steps` record what was drawn.
@@ -141,8 +149,10 @@ class Transform(Settings):
             raise SynthkitError(f"{self.name}: `rng` must be a np.random.default_rng(seed), not {rng!r:.60}")
         chain = self._chain
         if not is_clip:
-            return augmented_arrays(chain, samples, sample_rate, rng, context, events, targets, hop, classes)
-        if sample_rate or hop or not (events is targets is classes is None):
+            return augmented_arrays(
+                chain, samples, sample_rate, rng, context, events, targets, hop, classes, array
+            )
+        if sample_rate or hop or not (events is targets is classes is array is None):
             raise SynthkitError(
                 f"{self.name}: a Clip has its own sample rate and labels, so do not pass them separately"
             )
@@ -203,6 +213,15 @@ class Transform(Settings):
     def _joined(self, drawn: Drawn, following: "Transform", its_drawn: Drawn) -> Drawn | None:
         """Parameters with which this step also does the one that follows, if it can."""
         return None
+
+    def _unsuited_to(self, array: MicrophoneArray | None) -> str:
+        """Why it cannot be applied to this array's audio, or to audio with no array. Empty if it can."""
+        if not array or self.keeps_directions:
+            return ""
+        advice = "put it under a pool's `steps`, which change each sound before it gets its direction"
+        if not is_built_in(type(self)):
+            advice += ". If it treats all channels alike, give its class `keeps_directions = True`"
+        return f"may damage the spatial image, so that the direction labels would be false; {advice}"
 
     def _check_duration(self, shortest: Seconds, key: Key) -> None:
         """Raise `SettingError` if the step cannot be applied to a clip that is so short."""

@@ -21,6 +21,7 @@ from synthkit.errors import Key, SettingError, SynthkitError
 from synthkit.plan import Drawn, Seconds, Step
 from synthkit.runtime.registry import is_built_in
 from synthkit.runtime.workers import Workers
+from synthkit.spatial import MicrophoneArray
 
 if TYPE_CHECKING:
     from synthkit.augment.base import Transform
@@ -129,6 +130,8 @@ class Chain:
 
     def replay(self, clip: Clip, steps: Sequence[Step], context: Context = NO_CONTEXT) -> Clip:
         """Apply planned steps. Neighbours that can be done in one pass are joined, and none may grow too long."""
+        if clip.array:
+            self.refuse_for(clip.array)
         work: list[tuple[Transform, Drawn, int | None]] = []
         for step, (leaf, drawn) in zip(steps, self.resolve(steps), strict=True):
             if work and (both := work[-1][0]._joined(work[-1][1], leaf, drawn)) is not None:
@@ -189,6 +192,16 @@ class Chain:
     def needing_partners(self, key: Key = ()) -> list[tuple[Transform, Key]]:
         """The leaves that mix in another clip."""
         return [(leaf, own) for leaf, own in self._located(key) if leaf._needs_partners]
+
+    def unsuited_to(self, array: MicrophoneArray | None, key: Key = ()) -> list[tuple[Key, str]]:
+        """The leaves that cannot be applied to this array's audio, each with the cause."""
+        return [(own, cause) for leaf, own in self._located(key) if (cause := leaf._unsuited_to(array))]
+
+    def refuse_for(self, array: MicrophoneArray | None) -> None:
+        """Whether or not the step at fault has been drawn, so that the mistake shows at once."""
+        for leaf in self.leaves:
+            if cause := leaf._unsuited_to(array):
+                raise SynthkitError(f"{leaf.name}: {cause}")
 
     def uses(self, key: Key) -> list[BankUse]:
         """The recipe's banks that the leaves draw from."""

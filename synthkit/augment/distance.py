@@ -46,6 +46,7 @@ class Distance(Transform):
         -23
     """
 
+    keeps_directions = True
     linear = True
     metres: Annotated[Distribution, Within(0, 10_000)] = as_distribution({"loguniform": [10, 200]})
     """The distance in metres that is added to that of the recording."""

@@ -27,6 +27,7 @@ _ROUNDING: Seconds = 1e-4
 
 
 class OnSpan(Transform):
+    keeps_directions = True
     duration: Length
     """The length of the span in seconds."""
     start: OrNone[Annotated[Distribution, Within(0)]] = None
@@ -92,6 +93,7 @@ class Pad(Transform):
         [Event(label='beep', onset=1.5, offset=2.5, weight=1.0)]
     """
 
+    keeps_directions = True
     sets_duration = True
     duration: Length
     """The length of the padded clip in seconds."""
@@ -116,6 +118,7 @@ class Shift(Transform):
         [(0.0, 0.5), (1.5, 2.0)]
     """
 
+    keeps_directions = True
     seconds: Value = between(-1, 1)
     """The shift in seconds. A positive value moves the sound later."""
     wrap: bool = True
@@ -151,6 +154,7 @@ def _as_clips(value: Any) -> Any:
 
 
 class WithPartner(Transform):
+    keeps_directions = True
     _needs_partners: ClassVar[bool] = True
     partners: SkipJsonSchema[Annotated[Sequence[Clip] | None, PlainValidator(_as_clips)]] = Field(
         default=None, exclude=True, repr=False

@@ -22,6 +22,7 @@ from synthkit.clip import Audio, Clip, to_samples
 from synthkit.distributions import Distribution, Weighted, Within, between, stable_hash
 from synthkit.dsp.biquads import Sections, butterworth
 from synthkit.dsp.convolve import Response
+from synthkit.dsp.diffuse import diffuse_recording, diffused
 from synthkit.dsp.mix import LOOP_CROSSFADE, looped
 from synthkit.dsp.noise import POSITIONS, Colour, noise
 from synthkit.errors import Key, SettingError, SynthkitError
@@ -30,6 +31,7 @@ from synthkit.rooms import ROOMS, CustomRoomPlan, RenderContext, RoomPool
 from synthkit.rooms.settings import RoomSettings
 from synthkit.runtime.workers import Workers
 from synthkit.settings import Weights, as_text
+from synthkit.spatial import MicrophoneArray
 
 
 def _as_json(part_of_plan: object) -> Any:
@@ -104,6 +106,7 @@ class Noise(Transform):
         20
     """
 
+    keeps_directions = True
     snr: Snr = between(10, 30)
     """The RMS level of the whole clip above that of the noise, in decibels."""
     colour: Weights[Colour] = {"white": 1}  # noqa: RUF012
@@ -119,9 +122,15 @@ class Noise(Transform):
         }
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        colour = drawn["colour"]
-        audio = noise(colour, clip.sample_rate, drawn["seed"], drawn["position"], clip.channels, clip.samples)
-        return with_noise(clip, audio, drawn["snr"], f"{colour}_noise")
+        audio = self.generated(clip.sample_rate, clip.channels, clip.samples, drawn, clip.array)
+        return with_noise(clip, audio, drawn["snr"], f"{drawn['colour']}_noise")
+
+    def generated(
+        self, rate: int, channels: int, samples: int, drawn: Drawn, array: MicrophoneArray | None
+    ) -> Audio:
+        """So many samples of the noise that was drawn. For an array it comes from all directions."""
+        audio = noise(drawn["colour"], rate, drawn["seed"], drawn["position"], channels, samples)
+        return diffused(audio, array, rate) if array else audio
 
 
 class RecordedNoise(FromBank):
@@ -138,6 +147,7 @@ class RecordedNoise(FromBank):
         'rain.wav'
     """
 
+    keeps_directions = True
     role = "backgrounds"
     bank: BankOrPath
     """The name of a bank under `banks`. Outside a recipe, give a folder or a file."""
@@ -162,7 +172,13 @@ class RecordedNoise(FromBank):
         return {"snr": snr, "source": source, "which": which, "place": place, "least_sound": MOSTLY}
 
     def excerpt(
-        self, rate: int, channels: int, samples: int, drawn: Drawn, context: Context
+        self,
+        rate: int,
+        channels: int,
+        samples: int,
+        drawn: Drawn,
+        context: Context,
+        array: MicrophoneArray | None,
     ) -> tuple[Audio, str]:
         """So many samples of the noise that was drawn, and its label."""
         # Picked again, since in a split by time it is the split's part of the file that counts.
@@ -175,10 +191,10 @@ class RecordedNoise(FromBank):
         audio = source.read(start, found, rate, channels)
         if found < samples:
             audio = looped(audio, samples, to_samples(LOOP_CROSSFADE, rate), drawn["place"])
-        return audio, source.label
+        return diffuse_recording(audio, array, rate, found) if array else audio, source.label
 
     def apply(self, clip: Clip, drawn: Drawn, context: Context) -> Clip:
-        audio, label = self.excerpt(clip.sample_rate, clip.channels, clip.samples, drawn, context)
+        audio, label = self.excerpt(clip.sample_rate, clip.channels, clip.samples, drawn, context, clip.array)
         return with_noise(clip, audio, drawn["snr"], label)
 
 
@@ -260,6 +276,10 @@ class Microphone(FromBank, Filter):
     ripple: Boost = between(-4, 4)
     """Without `bank`, the gain in decibels of each of six bands between `low_cut` and `high_cut`. It is drawn
     separately for each band."""
+
+    @property
+    def keeps_directions(self) -> bool:  # type: ignore[override]
+        return not self.bank
 
     @cached_property
     def measured(self) -> Reverb:

@@ -1,10 +1,13 @@
 """Events as users hold them: tuples, dicts, a dict of columns or `Event`s. Each comes back in its own form."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 from synthkit.clip import ERASED, Event, to_gain, unchecked_event
 from synthkit.errors import SynthkitError
+from synthkit.spatial import Direction
 
 Restore = Callable[[Sequence[Event]], Any]
 
@@ -76,16 +79,34 @@ def _from_dicts(rows: list[Any], keys: Iterable[str]) -> tuple[list[Event], Rest
         _event(row[label], row["onset"], row["offset"], row["weight"] if has_weight else 1.0, row)
         for row in rows
     ]
+    events = [
+        replace(e, direction=_direction_in(e.attributes)) if "azimuth" in e.attributes else e for e in events
+    ]
 
     def restore(changed: Sequence[Event]) -> list[dict[str, Any]]:
         return [
             {**e.attributes, label: e.label, "onset": e.onset, "offset": e.offset}
             | ({"weight": e.weight} if has_weight else {})
+            | (_direction_keys(e.direction, e.attributes) if e.direction else {})
             for e in changed
             if has_weight or e.weight > _FAINTEST
         ]
 
     return events, restore
+
+
+def _direction_in(row: Mapping[str, Any]) -> Direction | None:
+    given = {key: row[key] for key in Direction.__slots__ if row.get(key) is not None}
+    return Direction(**given) if "azimuth" in given else None
+
+
+def _direction_keys(direction: Direction, row: Mapping[str, Any]) -> dict[str, Any]:
+    """Under the keys that the row had. A number stays a number, and a path with inner points gains `shares`."""
+    kept = {}
+    for key, values in direction.to_data().items():
+        if row.get(key) is not None:
+            kept[key] = values[0] if isinstance(row[key], Real) and len(set(values)) == 1 else values
+    return kept | ({"shares": list(direction.shares)} if len(direction.shares) > 2 else {})
 
 
 def _from_columns(columns: Mapping[str, Any]) -> tuple[list[Event], Restore]:
@@ -95,6 +116,7 @@ def _from_columns(columns: Mapping[str, Any]) -> tuple[list[Event], Restore]:
 
     def restore(changed: Sequence[Event]) -> dict[str, list[Any]]:
         rows = as_rows(changed)
-        return {key: [row.get(key) for row in rows] for key in columns}
+        keys = dict.fromkeys([*columns, *("shares" for row in rows if "shares" in row)])
+        return {key: [row.get(key) for row in rows] for key in keys}
 
     return events, restore

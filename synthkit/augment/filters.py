@@ -58,6 +58,7 @@ def _gains_of(branches: list[Sections], sample_rate: int) -> Gains:
 
 
 class Filter(Transform):
+    keeps_directions = True
     linear = True
 
     @abstractmethod

@@ -24,6 +24,7 @@ class Gain(Transform):
         -6
     """
 
+    keeps_directions = True
     db: Annotated[Distribution, Within(-120, 120)] = between(-12, 12)
     """The gain in decibels."""
 
@@ -53,6 +54,7 @@ class Compress(_LevelDependent):
         -15
     """
 
+    keeps_directions = True
     threshold: Annotated[Distribution, Within(-120, 0)] = between(-30, -10)
     """The level above which compression begins, in decibels relative to the clip's loudest moment. So the effect
     does not depend on the overall level."""

@@ -202,6 +202,10 @@ def summed(clip: Clip, other: Clip, *, weights_add: bool = False) -> Clip:
             f"cannot mix a clip of {clip.channels} channel(s) at {clip.sample_rate} Hz "
             f"with one of {other.channels} at {other.sample_rate} Hz"
         )
+    if other.array != clip.array:
+        raise SynthkitError(
+            f"cannot mix a clip whose array is {clip.array} with one whose array is {other.array}"
+        )
     sources: list[Event | Stem] = [*clip.events, *clip.stems]
     taken = [each.origin + 1 for each in sources if each.origin is not None]
     first_free = max([len(clip.plan.events) if clip.plan else 0, *taken])

@@ -17,6 +17,7 @@ from synthkit.distributions import Distribution, Within, between
 from synthkit.dsp.stretch import pitch_ratio, spectral_warp, warp
 from synthkit.plan import Drawn, Seconds
 from synthkit.runtime.extras import require_extra
+from synthkit.spatial import MicrophoneArray
 
 _MOST = 16
 
@@ -31,6 +32,7 @@ def after_warp(clip: Clip, audio: Audio, stems: Sequence[Stem], ratio: float) ->
 
 
 class Warping(Transform):
+    keeps_directions = True
     method: Literal["splice", "spectral"] = "splice"
     """`splice` keeps attacks sharp. `spectral` suits chords and choruses; it needs the `spectral` extra."""
 
@@ -60,6 +62,16 @@ class Warping(Transform):
     @property
     def _treats_sounds_alike(self) -> bool:
         return False
+
+    def _unsuited_to(self, array: MicrophoneArray | None) -> str:
+        if array and self.method == "spectral":
+            return "`method: spectral` changes the phases between the channels; use `splice` on spatial audio"
+        if array not in (None, "foa", "stereo") and not isinstance(self, TimeStretch):
+            return (
+                "would scale the time differences between the microphones, so that the direction labels would be "
+                "false; use a pool's `pitch` and `stretch`"
+            )
+        return ""
 
     def _may_erase(self, drawn: Drawn) -> bool:
         return self._factors(drawn)[1] != 1

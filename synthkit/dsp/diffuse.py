@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from synthkit.clip import Audio, to_samples
 from synthkit.dsp.jit import kernel
 from synthkit.dsp.mix import LOOP_CROSSFADE, looped
-from synthkit.dsp.panning import arrivals
+from synthkit.dsp.panning import arrivals, mix_channels
 from synthkit.spatial import (
     SPEED_OF_SOUND,
     MicrophoneArray,
@@ -40,8 +40,7 @@ def diffused(independent: Audio, array: MicrophoneArray, rate: int) -> Audio:
     """Mix one signal for each channel, in place. An omnidirectional microphone gets the power of one signal."""
     if array in _PLANE_WAVES:
         gains = arrivals(array, _PLANE_WAVES[str(array)])[0] / math.sqrt(len(independent))
-        _mix_samples(independent, gains.astype(np.float32))
-        return independent
+        return mix_channels(independent, gains.astype(np.float32))
     from scipy import fft
 
     matrices, samples = _mixing_matrices(array, rate), independent.shape[1]
@@ -64,9 +63,14 @@ def diffuse_tail(seed: int, amplitude: Audio, array: MicrophoneArray, rate: int)
     return np.pad(diffused(noise, array, rate) * amplitude, ((0, 0), (crossing, 0)))
 
 
-def diffuse_recording(mono: Audio, array: MicrophoneArray, rate: int, period: int) -> Audio:
-    """A mono ambience from all directions. Its first `period` samples, looped from evenly spaced starts, stand
-    for independent signals."""
+def diffuse_recording(audio: Audio, array: MicrophoneArray, rate: int, period: int) -> Audio:
+    """An ambience from all directions. If its channels differ, the array has recorded it, and it stays as it is.
+
+    Otherwise its first `period` samples, looped from evenly spaced starts, stand for independent signals.
+    """
+    if not all(np.array_equal(audio[0], other) for other in audio[1:]):
+        return audio
+    mono = audio[:1]
     count, crossfade = channels_of(array), to_samples(LOOP_CROSSFADE, rate)
     later = (looped(mono[:, :period], mono.shape[1], crossfade, at / count) for at in range(1, count))
     return diffused(np.concatenate([mono, *later]), array, rate)
@@ -102,23 +106,3 @@ def _mix_spectra(spectra: Audio, weights: Audio) -> Audio:
             for at in range(len(target)):
                 target[at] += weight[at] * source[at]
     return out
-
-
-@kernel
-def _mix_samples(audio: Audio, matrix: Audio) -> None:
-    mixed = np.empty((len(audio), 1024), np.float32)
-    for start in range(0, audio.shape[1], 1024):
-        mixed[:] = 0
-        for channel in range(len(audio)):
-            for other in range(len(audio)):
-                target, source, weight = (
-                    mixed[channel],
-                    audio[other, start : start + 1024],
-                    matrix[channel, other],
-                )
-                for at in range(len(source)):
-                    target[at] += weight * source[at]
-        for channel in range(len(audio)):
-            target, source = audio[channel, start : start + 1024], mixed[channel]
-            for at in range(len(target)):
-                target[at] = source[at]

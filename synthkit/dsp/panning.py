@@ -30,12 +30,13 @@ def arrivals(array: MicrophoneArray, points: Floats) -> tuple[Floats, Floats]:
     Both are relative to an omnidirectional microphone at the centre, but no delay is negative: all have the
     time added that sound takes to cross the array's radius.
     """
-    distances = np.linalg.norm(points, axis=1)
+    distances = np.sqrt(np.einsum("pi,pi->p", points, points))
     if array in ("foa", "stereo"):
         x, y, z = points.T / distances
         gains = np.stack([np.ones_like(x), y, z, x] if array == "foa" else [1 + y, 1 - y])
         return gains, np.zeros_like(gains)
-    paths = np.linalg.norm(points - microphones_of(array)[:, None], axis=2)
+    offsets = np.ascontiguousarray(points.T) - microphones_of(array)[..., None]
+    paths = np.sqrt(np.einsum("cip,cip->cp", offsets, offsets))
     return distances / paths, np.maximum(paths - distances + radius_of(array), 0) / SPEED_OF_SOUND
 
 
@@ -139,3 +140,25 @@ def add_crossfaded(
 def _rising(samples: int) -> Audio:
     curve: Audio = np.sin(np.arange(samples, dtype=np.float32) * np.float32(math.pi / 2 / samples)) ** 2
     return curve
+
+
+@kernel
+def mix_channels(audio: Audio, matrix: Audio) -> Audio:
+    """`matrix @ audio`, in place, and with the same bits on every CPU."""
+    mixed = np.empty((len(audio), 1024), np.float32)
+    for start in range(0, audio.shape[1], 1024):
+        mixed[:] = 0
+        for channel in range(len(audio)):
+            for other in range(len(audio)):
+                target, source, weight = (
+                    mixed[channel],
+                    audio[other, start : start + 1024],
+                    matrix[channel, other],
+                )
+                for at in range(len(source)):
+                    target[at] += weight * source[at]
+        for channel in range(len(audio)):
+            target, source = audio[channel, start : start + 1024], mixed[channel]
+            for at in range(len(target)):
+                target[at] = source[at]
+    return audio

@@ -19,12 +19,21 @@ from synthkit.augment.editing import WithPartner
 from synthkit.augment.randomness import default_rng
 from synthkit.augment.timeline import fit
 from synthkit.errors import SynthkitError
+from synthkit.learn.waveform_events import BatchEvents
 from synthkit.learn.waveform_kernels import Draws, has_kernel, is_plain_memory, process
 from synthkit.learn.waveform_labels import BatchLabels
 from synthkit.plan import Drawn, Seconds
 from synthkit.runtime.registry import is_built_in
+from synthkit.spatial import MicrophoneArray, checked_array
 
-_ONE_PASS = (augment.Gain, augment.Shift, augment.BlockMix, augment.Mixup)
+_ONE_PASS = (
+    augment.Gain,
+    augment.Shift,
+    augment.BlockMix,
+    augment.Mixup,
+    augment.Rotate,
+    augment.ChannelSwap,
+)
 """On a CPU, the other steps are applied to one item at a time, since their compiled loops beat PyTorch there."""
 _KEEPING_LABELS = (augment.Gain, augment.Noise, augment.RecordedNoise, augment.Reverb)
 
@@ -32,8 +41,9 @@ _KEEPING_LABELS = (augment.Gain, augment.Noise, augment.RecordedNoise, augment.R
 class WaveformAugment(nn.Module):
     """Augment a batch of waveforms and its targets on their device, with draws of its own for each item.
 
-    It takes gain, shift, speed, every filter, distance, noise, recorded noise, reverb, microphone, block mix and
-    mixup, and any combination of them. Partners are other items of the batch, as they were before any step.
+    It takes gain, shift, speed, every filter, distance, noise, recorded noise, reverb, microphone, block mix, mixup,
+    rotate and channel swap, and any combination of them.
+    Partners are other items of the batch, as they were before any step.
     The length never changes. In evaluation mode the module does nothing.
 
     Args:
@@ -42,6 +52,8 @@ class WaveformAugment(nn.Module):
         hop: Seconds from one frame of the targets to the next. By default they divide the audio evenly.
         drop_erased: Whether an event that a filter or a change of speed removes loses its targets. This is judged
             on the CPU, so on another device it costs a copy of the audio before and after each such step.
+        array: The microphone array of spatial audio, as in a recipe's `audio.array`. Steps that would damage its
+            directions are refused.
 
     Raises:
         SynthkitError: If a step cannot be applied to a batch.
@@ -61,11 +73,14 @@ class WaveformAugment(nn.Module):
         *,
         hop: Seconds | None = None,
         drop_erased: bool = True,
+        array: MicrophoneArray | None = None,
     ) -> None:
         super().__init__()
         self.transform = steps if isinstance(steps, Transform) else augment.Compose(steps=steps)
         self.sample_rate, self.hop, self.drop_erased = checked_rate(sample_rate), hop, drop_erased
         self._chain = Chain(self.transform)
+        self.array = None if array is None else checked_array(array)
+        self._chain.refuse_for(self.array)
         for step in self._chain.transforms:
             if step.sets_duration or not (
                 is_built_in(type(step)) and (step._combination or has_kernel(step))
@@ -85,6 +100,7 @@ class WaveformAugment(nn.Module):
         targets: Tensor | None = None,
         known: Tensor | None = None,
         *,
+        events: Sequence[Any] | None = None,
         rng: np.random.Generator | None = None,
     ) -> Any:
         """Augment a batch. Nothing is changed in place, and gradients pass through to the audio.
@@ -94,38 +110,52 @@ class WaveformAugment(nn.Module):
             targets: Values from 0 to 1, shaped (batch, frames, classes). They are moved on the CPU, and come back
                 on the device that they were on.
             known: Which frames of the targets count in the loss, shaped (batch, frames).
+            events: Instead of `targets`, a list of events for each item, in any form that a transform takes. Their
+                directions follow the audio. Make direction targets from them afterwards.
             rng: The source of the draws. By default they follow from PyTorch's global generator and the rank.
 
         Returns:
-            The audio alone, or a tuple of the audio, the targets and `known`, as far as they were given.
+            The audio alone, or a tuple of the audio, the targets and `known` or the events, as far as given.
 
         Raises:
             SynthkitError: If a shape is wrong or ambiguous.
         """
         _check_shapes(audio, targets, known)
-        labels = None
-        if targets is not None:
+        if self.array:
+            checked_array(self.array, audio.shape[1])
+        labels: BatchLabels | BatchEvents | None = None
+        if events is not None:
+            if targets is not None:
+                raise SynthkitError("give `events` or `targets`, not both")
+            labels = BatchEvents(events, audio, self.sample_rate, self.array)
+        elif targets is not None:
             by_sound = self.drop_erased and self._chain.follows_sounds
             labels = BatchLabels(targets, known, audio.shape[2], self.sample_rate, self.hop, by_sound)
         if self.training:
             audio = self._augmented(audio.float(), labels, rng or default_rng()).to(audio.dtype)
         return audio if labels is None else (audio, *labels.tensors())
 
-    def _augmented(self, audio: Tensor, labels: BatchLabels | None, rng: np.random.Generator) -> Tensor:
+    def _augmented(
+        self, audio: Tensor, labels: BatchLabels | BatchEvents | None, rng: np.random.Generator
+    ) -> Tensor:
         originals, by_slot = audio, self._chain.plan_batch(rng, _contexts(audio.shape[0]))
         for step, items in zip(self._chain.leaves, by_slot, strict=True):
             own = None if type(step) in _KEEPING_LABELS else labels
             if items and type(step) not in _ONE_PASS and is_plain_memory(audio):
                 audio = self._one_by_one(step, audio, items, own)
             elif items:
-                draws = Draws(items, self.sample_rate, originals)
+                draws = Draws(items, self.sample_rate, originals, self.array)
                 before, audio = audio, process(step, audio, draws)
                 if own:
                     own.follow(step, draws, before, audio)
         return audio
 
     def _one_by_one(
-        self, step: Transform, audio: Tensor, items: dict[int, Drawn], labels: BatchLabels | None
+        self,
+        step: Transform,
+        audio: Tensor,
+        items: dict[int, Drawn],
+        labels: BatchLabels | BatchEvents | None,
     ) -> Tensor:
         result, blank = np.empty(audio.shape, np.float32), BLANK.changed(sample_rate=self.sample_rate)
         clips, changed = labels.clips(items) if labels else {}, {}
@@ -133,7 +163,7 @@ class WaveformAugment(nn.Module):
             if item not in items:
                 new[:] = old
                 continue
-            clip = clips.get(item, blank).changed(audio=finite(old))
+            clip = clips.get(item, blank).changed(audio=finite(old), array=self.array)
             clip = fit(step.apply(clip, items[item], NO_CONTEXT), old.shape[1])
             new[:], changed[item] = clip.audio, clip.changed(audio=new)
         if labels:

@@ -17,12 +17,13 @@ from torch import Tensor
 from synthkit import augment
 from synthkit.augment.chain import NO_CONTEXT
 from synthkit.augment.filters import Filter
+from synthkit.augment.rotation import Turning
 from synthkit.augment.timeline import shift_pieces
 from synthkit.clip import Audio, to_gain, to_samples
 from synthkit.dsp.biquads import Sections, ringing
 from synthkit.dsp.jit import kernel
-from synthkit.dsp.noise import noise
 from synthkit.plan import Drawn
+from synthkit.spatial import MicrophoneArray
 
 _LONGEST_RINGING = 4
 """Seconds."""
@@ -37,8 +38,10 @@ class Draws:
     `originals` is the batch before any step, from which partners are taken.
     """
 
-    def __init__(self, items: Mapping[int, Drawn], sample_rate: int, originals: Tensor) -> None:
-        self.items, self.sample_rate, self.originals = items, sample_rate, originals
+    def __init__(
+        self, items: Mapping[int, Drawn], sample_rate: int, originals: Tensor, array: MicrophoneArray | None
+    ) -> None:
+        self.items, self.sample_rate, self.originals, self.array = items, sample_rate, originals, array
 
     def column(self, key: str, otherwise: float) -> list[Any]:
         """One value for each item of the batch."""
@@ -94,6 +97,13 @@ def _on_items(audio: Tensor, draws: Draws, change: Callable[[Tensor], Tensor]) -
 def _gain(step: augment.Gain, audio: Tensor, draws: Draws) -> Tensor:
     gains = np.array([to_gain(db) for db in draws.column("db", 0)], np.float32)
     return audio * tensor_on(gains[:, None, None], audio)
+
+
+@process.register
+def _turn(step: Turning, audio: Tensor, draws: Draws) -> Tensor:
+    assert draws.array
+    matrices = tensor_on([step.turn(draws.array, drawn)[1] for drawn in draws.items.values()], audio)
+    return _on_items(audio, draws, matrices.matmul)
 
 
 @process.register
@@ -242,17 +252,16 @@ def _with_noise(audio: Tensor, draws: Draws, noises: Sequence[Audio]) -> Tensor:
 
 @process.register
 def _noise(step: augment.Noise, audio: Tensor, draws: Draws) -> Tensor:
-    rate, shape = draws.sample_rate, audio.shape[1:]
-    made = [
-        noise(each["colour"], rate, each["seed"], each["position"], *shape) for each in draws.items.values()
-    ]
-    return _with_noise(audio, draws, made)
+    form = draws.sample_rate, audio.shape[1], audio.shape[2]
+    return _with_noise(
+        audio, draws, [step.generated(*form, each, draws.array) for each in draws.items.values()]
+    )
 
 
 @process.register
 def _recorded_noise(step: augment.RecordedNoise, audio: Tensor, draws: Draws) -> Tensor:
     form = draws.sample_rate, audio.shape[1], audio.shape[2]
-    excerpts = [step.excerpt(*form, drawn, NO_CONTEXT)[0] for drawn in draws.items.values()]
+    excerpts = [step.excerpt(*form, drawn, NO_CONTEXT, draws.array)[0] for drawn in draws.items.values()]
     return _with_noise(audio, draws, excerpts)
 
 

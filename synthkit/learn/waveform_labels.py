@@ -106,31 +106,13 @@ class BatchLabels:
             self._tables = [_mixed(*pair, draws.partners, draws.weights) for pair in pairs]
         else:
             clips = self.clips(draws.items)
-            judged = {
-                item: self._judged(step, drawn, clips[item], before[item], after[item])
+            kept = {
+                item: judged(step, drawn, clips[item], before[item], after[item])
                 for item, drawn in draws.items.items()
             }
-            self.keep(clips, judged)
+            self.keep(clips, kept)
             return
         self._changed.update(draws.items)
-
-    def _judged(self, step: Transform, drawn: Drawn, clip: Clip, before: Tensor, after: Tensor) -> Clip:
-        may_lose = step._may_erase(drawn) and any(map(frames.is_sound, clip.events))
-        if isinstance(step, augment.Speed):
-            stretch, ratio = step.stretch_and_ratio(drawn)
-            samples = max(to_samples(clip.samples, stretch), 1)
-            if may_lose and ratio > 1:
-                warped = after_warp(
-                    clip.changed(audio=_on_cpu(before)), _on_cpu(after[:, :samples]), (), ratio
-                )
-            else:
-                warped = rescaled(clip, np.empty((0, samples), np.float32), (), ratio)
-            return fit(warped.changed(audio=warped.audio[:0]), clip.samples)
-        if not may_lose:
-            return clip
-        gains = step.gains(drawn, self._rate) if isinstance(step, Filter | augment.Distance) else None
-        old, new = (clip.changed(audio=_on_cpu(audio)) for audio in (before, after))
-        return without_erased(old, new, gains=gains)
 
     def tensors(self) -> tuple[Any, ...]:
         """The targets, and `known` if it was given."""
@@ -155,6 +137,24 @@ class BatchLabels:
             if old[item] != new[item]:
                 mask[item] = known_frames(blank.changed(unreviewed=new[item]), self._hop, mask.shape[1])
         return targets, like(known, mask)
+
+
+def judged(step: Transform, drawn: Drawn, clip: Clip, before: Tensor, after: Tensor) -> Clip:
+    """The labels in a clip with no channels, after a step that changed its audio from `before` to `after`."""
+    may_lose = step._may_erase(drawn) and any(map(frames.is_sound, clip.events))
+    if isinstance(step, augment.Speed):
+        stretch, ratio = step.stretch_and_ratio(drawn)
+        samples = max(to_samples(clip.samples, stretch), 1)
+        if may_lose and ratio > 1:
+            warped = after_warp(clip.changed(audio=_on_cpu(before)), _on_cpu(after[:, :samples]), (), ratio)
+        else:
+            warped = rescaled(clip, np.empty((0, samples), np.float32), (), ratio)
+        return fit(warped.changed(audio=warped.audio[:0]), clip.samples)
+    if not may_lose:
+        return clip
+    gains = step.gains(drawn, clip.sample_rate) if isinstance(step, Filter | augment.Distance) else None
+    old, new = (clip.changed(audio=_on_cpu(audio)) for audio in (before, after))
+    return without_erased(old, new, gains=gains)
 
 
 def _spans_by_item(tables: Iterable[Parts]) -> dict[int, list[tuple[Seconds, Seconds]]]:

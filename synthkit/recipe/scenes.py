@@ -337,6 +337,8 @@ class Pool(Selection):
             raise BadKeyError("pin", cause)
         for transform, _ in self.chain.needing_partners():
             raise BadKeyError("steps", f"{transform.name} mixes whole clips, so it belongs under `augment`")
+        for key, _ in self.chain.unsuited_to(None):
+            raise BadKeyError(key, "turns whole spatial clips, so it belongs under `augment`")
         return self
 
     @cached_property

@@ -334,6 +334,10 @@ class Recipe(Settings):
     def _suits_its_array(self) -> Self:
         for name, scene in self.scenes.items():
             scene.check_array(self.audio.array, ("scenes", name))
+        arrays = [self.audio.array, *(each.array for each in self.recordings.values())]
+        for array in [each for each in arrays if each] or [self.audio.array]:
+            for key, cause in self.augment.chain.unsuited_to(array, ("augment",)):
+                raise BadKeyError(key, cause)
         return self
 
 

@@ -139,13 +139,11 @@ class Renderer:
             assert layer.source
             count = to_samples(layer.source_duration, rate)
             audio = self._catalog.source(layer.source).read(layer.source_time, count, rate, channels)
-            if plan.array and all(np.array_equal(audio[0], other) for other in audio[1:]):
-                audio = audio[:1]
             if count < length and layer.continued is not None:
                 audio, count = continued(audio, length, rate, layer.continued, layer.loop_phase), length
             elif count < length:
                 audio = looped(audio, length, to_samples(LOOP_CROSSFADE, rate), layer.loop_phase)
-            if plan.array and len(audio) == 1:
+            if plan.array:
                 audio = diffuse_recording(audio, plan.array, rate, count)
             audio = with_channels(audio, channels)
         return _Track(audio, Meter(audio, rate, to_samples(plan.duration, rate)), [])

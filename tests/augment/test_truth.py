@@ -11,10 +11,11 @@ from synthkit.plan import Step
 from tests.augment.bursts import OWN, PARTNERS, assert_labels_true, assert_well_formed, burst_clip
 
 OF_OTHER_LIBRARIES = ("audiomentations", "pedalboard")
+SPATIAL = ("rotate", "channel_swap")  # tests/spatial measures these
 BUILT_IN = sorted(
     name
     for name, kind in a.TRANSFORMS.items()
-    if kind.__module__.startswith("synthkit.") and name not in OF_OTHER_LIBRARIES
+    if kind.__module__.startswith("synthkit.") and name not in OF_OTHER_LIBRARIES + SPATIAL
 )
 MIXING = ("block_mix", "mixup", "splice")
 COMBINING = ("compose", "one_of", "some_of", "by_copy")
