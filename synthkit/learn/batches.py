@@ -1,13 +1,15 @@
 """Training items as batches: stacking them, and checking the shapes of one."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-from torch.utils.data import default_collate
+from torch.utils.data import default_collate, get_worker_info
 
 from synthkit.errors import SynthkitError, some_of
+from synthkit.learn.transfer import WorkerBatch
 
 Item = dict[str, Tensor]
 Batch = dict[str, Tensor]
@@ -68,8 +70,10 @@ def collate(items: Sequence[Item]) -> Batch:
     lengths = [item["audio"].shape[1] for item in items]
     frames = [len(item["targets"]) for item in items]
     longest = max(lengths), max(frames)
-    # In a worker, this stacks straight into shared memory.
-    batch: Batch = default_collate([_padded(item, *longest) for item in items])
+    padded, batch = [_padded(item, *longest) for item in items], WorkerBatch() if get_worker_info() else {}
+    for key, first in padded[0].items():
+        stack: Any = torch.stack if isinstance(first, Tensor) else default_collate
+        batch[key] = stack([item[key] for item in padded])
     batch["lengths"] = torch.tensor(lengths)
     batch["mask"] = torch.arange(longest[1]) < torch.tensor(frames)[:, None]
     return batch

@@ -21,7 +21,7 @@ from synthkit.runtime.registry import Class
 RANGE_DB = 80.0
 """Levels are clipped this far below the window's highest."""
 
-_BANDS_AT_ONCE = 32
+_BANDS_AT_ONCE = 16
 _LEVEL_SECONDS = 10.0
 _LINEAR_HZ_PER_MEL, _BREAK_HZ, _LOG_STEP = 200 / 3, 1000.0, math.log(6.4) / 27
 _PCEN_GAIN, _PCEN_BIAS, _PCEN_POWER, _PCEN_SECONDS, _PCEN_FLOOR = 0.98, 2.0, 0.5, 0.4, 1e-6

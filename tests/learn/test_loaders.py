@@ -2,6 +2,7 @@ import warnings
 from itertools import islice
 
 import lightning
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -12,7 +13,7 @@ from torch.utils.data import DataLoader
 import synthkit as sk
 from synthkit.augment import PitchShift
 from synthkit.errors import SynthkitError
-from synthkit.learn import SoundscapeDataset, endless_batches, make_loader
+from synthkit.learn import SoundscapeDataset, collate, endless_batches, make_loader
 from synthkit.learn.data import FrozenEpochWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(worker|fork|treespec).*")
@@ -182,3 +183,34 @@ def test_mistakes_are_named(data):
         endless_batches([(data, 0)], 2)
     with pytest.raises(SynthkitError, match="batch_size must be"):
         endless_batches(data, 0)
+
+
+def _with_extras(items):
+    batch = collate(items)
+    batch.update(names=["a"] * len(items), half=batch["weak"].bfloat16().T, empty=torch.zeros(0, 3))
+    return batch
+
+
+def test_batches_from_a_worker_stay_whole_while_its_buffers_are_used_again():
+    rng = np.random.default_rng(0)
+    clips = [
+        sk.Clip(rng.normal(0, 0.1, size), 8000, [sk.Event("dog", 0, 0.01)]) for size in (900, 90, 9001) * 7
+    ]
+    alone, sent = (
+        list(make_loader(SoundscapeDataset(clips), 2, workers, collate_fn=_with_extras)) for workers in (0, 1)
+    )
+    assert all(type(batch) is dict and not batch["audio"].is_shared() for batch in sent)
+    for expected, batch in zip(alone, sent, strict=True):
+        assert list(batch) == list(expected)
+        assert batch.pop("names") == expected.pop("names")
+        torch.testing.assert_close(batch, expected, rtol=0, atol=0)
+
+
+def test_a_lack_of_shared_memory_is_an_error_and_no_hang(monkeypatch):
+    def full(size):
+        raise RuntimeError("No space left on device")
+
+    monkeypatch.setattr("synthkit.learn.transfer._free_buffer", full)
+    data = SoundscapeDataset([sk.Clip(np.ones(800), 8000)])
+    with pytest.raises(SynthkitError, match="--shm-size"):
+        list(make_loader(data, 1, 1, multiprocessing_context="fork", timeout=60))
