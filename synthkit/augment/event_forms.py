@@ -5,6 +5,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from synthkit.clip import ERASED, Event, to_gain, unchecked_event
 from synthkit.errors import SynthkitError
 from synthkit.spatial import Direction
@@ -12,6 +14,7 @@ from synthkit.spatial import Direction
 Restore = Callable[[Sequence[Event]], Any]
 
 _LABEL_KEYS = ("label", "event_label")
+_FLOATS = (float, np.floating)
 _FAINTEST = to_gain(ERASED)
 """A form that has no weight leaves out what mixup has made fainter than this, as tables do."""
 _FORMS = "tuples (label, onset, offset), dicts with those keys, or Events, and all in one form"
@@ -57,7 +60,7 @@ def _event(label: str, onset: Any, offset: Any, weight: Any, attributes: Mapping
 def _from_tuples(rows: list[Any]) -> tuple[list[Event], Restore]:
     first = rows[0]
     # A time in the label's place means (onset, offset, label).
-    if len(first) not in (3, 4) or isinstance(first[0], float) or isinstance(first[2], str):
+    if len(first) not in (3, 4) or isinstance(first[0], _FLOATS) or isinstance(first[2], str):
         raise TypeError
     if len(first) == 3:
         events = [_event(label, onset, offset, 1.0, {}) for label, onset, offset in rows]

@@ -308,8 +308,10 @@ class _Listing(NamedTuple):
 
     @classmethod
     def of(cls, path: Path) -> "_Listing":
-        is_folder = os.path.isdir(path)  # noqa: PTH112 - never raises
-        files = [f"{path}{os.sep}{name}" for name in audio_files(path)] if is_folder else [str(path)]
+        if is_folder := os.path.isdir(path):  # noqa: PTH112 - never raises
+            files = [f"{path}{os.sep}{name}" for name in audio_files(path)]
+        else:
+            files = [str(path)] if os.path.isfile(path) else []  # noqa: PTH113 - never raises
         stamps = "\0".join([*files, *map(file_stamp, files)])
         return cls(path, is_folder, hashlib.sha256(os.fsencode(stamps)).digest())
 

@@ -198,17 +198,20 @@ def _mixed(
         total += bounds[partners[item] + 1]
     for item in range(len(partners)):
         bounds[item + 1] += bounds[item]
-    mixed, count = np.empty(total, PART), len(parts)
+    # A part whose weight has become 0 is overwritten by the next.
+    mixed, count = np.empty(total, PART), 0
     for at in range(len(parts)):
-        mixed[at] = parts[at]
+        mixed[count] = parts[at]
+        new = mixed[count]
         if weights_add:
-            item = parts[at].owner
-            mixed[at].weight *= weights[item]
-            layers[item] = max(layers[item], parts[at].layer + 1)
+            new.weight *= weights[new.owner]
+            layers[new.owner] = max(layers[new.owner], new.layer + 1)
+        count += not weights_add or new.weight > 0
     for item in range(len(partners)):
         for at in range(bounds[max(partners[item], 0)], bounds[partners[item] + 1]):
             mixed[count] = originals[at]
-            new, count = mixed[count], count + 1
+            new = mixed[count]
             new.owner, new.layer = item, layers[item]
             new.weight *= rest_of(weights[item]) if weights_add else 1.0
-    return mixed
+            count += not weights_add or new.weight > 0
+    return mixed[:count]

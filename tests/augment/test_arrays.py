@@ -215,6 +215,7 @@ MIXUP = a.Mixup(weight=0.5, partners=[sk.Clip(NOISE, 8000, [sk.Event("cat", 0, 1
         (sk.Clip(NOISE, 8000), {}, "its own sample rate"),
         (NOISE, {"events": [(1.0, 2.0, "dog")]}, r"\(label, onset, offset\)"),
         (NOISE, {"events": [(1.0, 2.0, 3)]}, r"\(label, onset, offset\)"),
+        (NOISE, {"events": [(np.float32(1), np.float32(2), 3)]}, r"\(label, onset, offset\)"),
         (NOISE, {"events": ("dog", 1, 2)}, "must be a list of"),
         (NOISE, {"events": [{"label": "dog", "start": 1, "end": 2}]}, "dicts with those keys"),
         (NOISE, {"events": [sk.Event("dog", 1, 2), ("dog", 1, 2)]}, "one form"),

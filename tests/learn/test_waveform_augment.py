@@ -113,6 +113,13 @@ def test_targets_follow_any_chain_as_the_events_of_clips_do(seed, clips):
     torch.testing.assert_close(result[1:], stacked(list(one_by_one(step, clips, seed)))[1:])
 
 
+@pytest.mark.parametrize("weight", [0, 1])
+def test_a_mixup_that_leaves_one_clip_out_can_be_followed_by_any_step(weight, clips):
+    step = a.Compose([a.Mixup(weight=weight), a.LowPass(cutoff=2500), a.Speed(), a.Shift()])
+    result = WaveformAugment(step, RATE)(*stacked(clips), rng=default_rng(0))
+    torch.testing.assert_close(result[1:], stacked(list(one_by_one(step, clips, 0)))[1:])
+
+
 def test_a_batch_picks_steps_as_often_as_single_clips_do():
     gains = [a.Gain(db=20 * np.log10(factor), p=0.8) for factor in (2, 3, 5, 7, 11)]
     step = a.Compose([a.OneOf(gains[:2], weights=(3, 1), p=0.5), a.SomeOf(gains[2:], count=2)], p=0.9)
