@@ -37,9 +37,10 @@ def write_model(folder: Path, audio: np.ndarray) -> None:
         logits = model(torch.tensor(audio, dtype=torch.float32).reshape(-1, 1, 30 * _RATE)).events.flatten(
             0, 1
         )
-        gain = 2 / logits.std(0)
+        middle, high = logits.quantile(torch.tensor([0.5, 0.9]), dim=0)
+        gain = 4 / (high - middle)
         model.head.weight[:2] *= gain[:, None]
-        model.head.bias[:2] = (model.head.bias[:2] - logits.mean(0)) * gain - 7
+        model.head.bias[:2] = (model.head.bias[:2] - middle) * gain - 5
     sk.models.save_model(model, folder)
 
 

@@ -180,10 +180,17 @@ def _detections(model: Detector, readers: Sequence[AudioReader]) -> Rows:
     spans = _frames(model, rows["onset"], rows["offset"])
     for number, reader in enumerate(readers):
         own = np.flatnonzero(rows["recording"] == number)
-        for first, frames in _described(model, reader, spans[own, 0]):
-            for at in own[(spans[own, 0] >= first) & (spans[own, 0] < first + len(frames))]:
-                rows["vector"][at] = normalised(frames[slice(*(spans[at] - first))].sum(0))
+        own = own[spans[own, 0].argsort()]
+        for first, frames in _described(model, reader, starts := spans[own, 0]):
+            here = own[slice(*starts.searchsorted([first, first + len(frames)]))]
+            rows["vector"][here] = _vectors(frames, *np.minimum(spans[here] - first, len(frames)).T)
     return rows
+
+
+def _vectors(frames: Vectors, starts: NDArray[np.int64], stops: NDArray[np.int64]) -> Vectors:
+    totals = np.zeros((len(frames) + 1, frames.shape[1]))
+    np.cumsum(frames, axis=0, dtype=np.float64, out=totals[1:])
+    return normalised((totals[stops] - totals[starts]).astype(np.float32))
 
 
 def _events_at_all_thresholds(
@@ -209,8 +216,7 @@ def _matches(model: Detector, readers: Sequence[AudioReader], example: Example) 
     for number, reader in enumerate(readers):
         for first, frames in _described(model, reader):
             length = min(example.frames, len(frames))
-            totals = np.cumsum(np.pad(frames, ((1, 0), (0, 0))), axis=0, dtype=np.float64)
-            vectors = normalised((totals[length:] - totals[:-length]).astype(np.float32))
+            vectors = _vectors(frames, starts := np.arange(len(frames) - length + 1), starts + length)
             similarity = vectors @ vector
             for _ in range(_MATCHES_A_PIECE):
                 if similarity[at := int(similarity.argmax())] <= 0:

@@ -94,6 +94,16 @@ def test_the_orders(trained, tmp_path):
     assert scores == pytest.approx(highest[:4], abs=1e-4)
 
 
+def test_several_processes_find_the_same_candidates(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr("synthkit.experiments.detect.work._BUNDLE", 1)
+    for jobs in 1, 2:
+        sk.review(trained / "model", trained / "season", tmp_path / str(jobs), budget=0, jobs=jobs)
+    one, two = ([np.load(file)["rows"] for file in sorted(tmp_path.glob(f"{j}/candidates/*"))] for j in "12")
+    assert len(one) == 3 and len(one[0]) >= 8
+    for ours, theirs in zip(one, two, strict=True):
+        assert all(np.allclose(ours[field], theirs[field], atol=1e-3) for field in ours.dtype.names)
+
+
 def test_search_by_example_finds_a_sound_that_is_of_no_class(trained, tmp_path):
     events = [
         ("middle", 3, 3.6),
