@@ -65,7 +65,7 @@ class SomeOf(Combination):
 
     picks = "some"
     count: Annotated[Distribution, Within(0, 1000, whole_numbers=True)] = fixed(1)
-    """The number of steps to apply. If it is larger than the list, all are applied."""
+    """The number of steps to apply. A distribution is truncated to the number of steps in the list."""
 
     @model_validator(mode="after")
     def _has_enough_steps(self) -> Self:
