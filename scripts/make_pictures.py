@@ -17,6 +17,7 @@ from matplotlib.patches import FancyBboxPatch
 from PIL import Image
 
 import synthkit as sk
+from synthkit.augment.rotation import Turning
 from synthkit.banks import starter
 from synthkit.datasets import frame_targets
 from synthkit.report.clips import Spectrogram
@@ -176,6 +177,32 @@ def transform(name, settings, clip, partner):
     save(figure, f"transforms/{name}", 96)
 
 
+def turning(name, settings):
+    """A spectrogram would not show the change, so this draws the scene from above."""
+    places = {"dog_bark": 20, "siren": 100, "birdsong": -120}
+    pools = [
+        {"bank": "sounds", "labels": [label], "position": {"azimuth": at}} for label, at in places.items()
+    ]
+    events = [pool | {"count": 1, "duration": 1, "snr": 30} for pool in pools]
+    scene = {"background": {"noise": "pink"}, "events": events, "max_polyphony": 1}
+    clip = sk.Soundscapes(sk.load_recipe("demo", {"audio.array": "foa", "scenes": {"s": scene}}), "train")[0]
+    changed = sk.augment.TRANSFORMS[name](**settings)(clip, np.random.default_rng(2))
+
+    figure = Figure(figsize=(8, 2.9), layout="constrained")
+    views = figure.subplots(1, 2, subplot_kw={"projection": "polar", "theta_offset": np.pi / 2})
+    for axes, shown, title in zip(views, (clip, changed), ("Before", f"After {name}"), strict=True):
+        for event in {event.label: event for event in shown.events}.values():
+            w, y, _, x = shown.audio[:, round(event.onset * RATE) : round(event.offset * RATE)]
+            measured, colour = np.arctan2(w @ y, w @ x), COLOURS[event.label]
+            axes.plot([measured] * 2, [0, 0.8], color=colour, linewidth=2)
+            axes.plot(np.radians(event.direction.azimuth), 0.8, "o", color=colour, ms=10, label=event.label)
+        axes.set_thetagrids([0, 90, 180, 270], ["ahead", "left", "behind", "right"])
+        axes.set(ylim=(0, 1), yticks=[], title=title)
+    note = "Dots are the labels.\nLines are measured\nin the audio.\n"
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center", title=note, frameon=False)
+    save(figure, f"transforms/{name}", 64)
+
+
 if __name__ == "__main__":
     others = {"bank-pool-scene": bank_pool_scene, "frames-and-labels": frames_and_labels}
     transforms = pictured()
@@ -185,4 +212,9 @@ if __name__ == "__main__":
     clip = scene_of(4, events).render(seed=0, stems=True)
     partner = scene_of(4, [("knock", 2.7, 1.1, 0)]).render(seed=1, stems=True)
     for name in sys.argv[1:] or [*others, *transforms]:
-        others[name]() if name in others else transform(name, transforms[name], clip, partner)
+        if name in others:
+            others[name]()
+        elif issubclass(sk.augment.TRANSFORMS[name], Turning):
+            turning(name, transforms[name])
+        else:
+            transform(name, transforms[name], clip, partner)

@@ -36,6 +36,7 @@ SETTINGS = {
     "pitch_shift": {"semitones": 7},
     "recorded_noise": {"bank": "places", "snr": 5},
     "reverb": {"rt60": 1.2},
+    "rotate": {"degrees": 60},
     "shift": {"seconds": 1},
     "silence": {"start": 1.6, "duration": 0.4},
     "speed": {"factor": 1.4},
@@ -44,7 +45,6 @@ SETTINGS = {
 }
 """A transform that is not listed is shown with its defaults."""
 OF_OTHER_LIBRARIES = ("audiomentations", "pedalboard")
-SPATIAL = ("channel_swap", "rotate")
 
 
 def pictured():
@@ -52,7 +52,7 @@ def pictured():
     return {
         name: SETTINGS.get(name, {})
         for name, kind in sorted(TRANSFORMS.items())
-        if not issubclass(kind, Combination) and name not in OF_OTHER_LIBRARIES + SPATIAL
+        if not issubclass(kind, Combination) and name not in OF_OTHER_LIBRARIES
     }
 
 
@@ -60,8 +60,7 @@ def page():
     shown = pictured()
     others = [link(f"`{name}`", page="reference.md") for name in sorted(TRANSFORMS) if name not in shown]
     yield INTRODUCTION
-    why = "because they only run other transforms or effects, or only change directions"
-    yield f"These have no picture, {why}: {', '.join(others)}.\n"
+    yield f"These have no picture, because they only run other transforms or effects: {', '.join(others)}.\n"
     for name, settings in shown.items():
         step = f"{name}: {json.dumps(settings)}".replace('"', "") if settings else name
         summary = escaped(one_line(TRANSFORMS[name].__doc__.partition("\n\n")[0]))
