@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from synthkit.clip import Audio, to_samples
+from synthkit.clip import Audio, to_gain, to_samples
 from synthkit.dsp.activity import Envelope, frame_energy
 from synthkit.dsp.biquads import biquad, butterworth, filter_zero_phase
 from synthkit.dsp.jit import kernel
@@ -91,6 +91,18 @@ def _gated_power(hops: Envelope, gate: float) -> float:
     return mean
 
 
+@kernel
+def _power_before_gain(hops: Envelope, gate: float) -> float:
+    """The gated power, when the absolute gate is the share `gate` of that power itself."""
+    power = _gated_power(hops, 0.0)
+    while gate < 1:
+        gated = _gated_power(hops, power * gate)
+        if not gated > power:
+            break
+        power = gated
+    return power
+
+
 def _power(level: Decibels) -> float:
     return math.pow(10, (level - _OFFSET) / 10)
 
@@ -128,9 +140,8 @@ class Meter:
         Which blocks pass the absolute gate depends on the factor itself, so it is found by iteration. The result
         does not depend on the audio's own scale.
         """
-        power, gate, wanted = _gated_power(self._hops, 0.0), _power(_ABSOLUTE_GATE), _power(target)
-        while target > _ABSOLUTE_GATE and (gated := _gated_power(self._hops, power * gate / wanted)) > power:
-            power = gated
+        wanted = _power(target)
+        power = _power_before_gain(self._hops, to_gain(min(_ABSOLUTE_GATE - target, 0)) ** 2)
         return math.sqrt(wanted / power) if power else 0.0
 
 
