@@ -35,8 +35,9 @@ def save(figure, name, colours):
     figure.savefig(drawn, format="png", dpi=100, pil_kwargs={"compress_level": 0})
     path = IMAGES / f"{name}.png"
     path.parent.mkdir(parents=True, exist_ok=True)
-    picture = Image.open(drawn).convert("RGB")
-    picture.quantize(colours, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(path, optimize=True)
+    picture = Image.open(drawn).convert("RGB").quantize(colours, Image.Quantize.FASTOCTREE)
+    picture.putpalette([255 if value > 251 else value for value in picture.getpalette()])  # a white page
+    picture.save(path, optimize=True)
 
 
 def draw_spectrogram(axes, clip, peak=None):
