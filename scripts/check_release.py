@@ -36,6 +36,23 @@ with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as clus
     status = subprocess.call([*sys.argv[1:], "--scheduler", cluster.scheduler_address])
 sys.exit(status)
 """
+REVIEWING = """
+import subprocess, sys, urllib.request
+with subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, text=True) as server:
+    try:
+        address = server.stdout.readline().split()[1]
+        for part in "/?", "/state?":
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            print(direct.open(address.replace("/?", part)).status)
+    finally:
+        server.terminate()
+"""
+AN_ONNX_ENCODER = """
+import torch
+from torch import nn
+layers = nn.Conv1d(1, 8, 400, 400), nn.ReLU(), nn.AdaptiveAvgPool1d(1), nn.Flatten()
+torch.onnx.export(nn.Sequential(*layers), (torch.ones(1, 1, 8000),), "encoder.onnx")
+"""
 
 
 def require(condition, claim):
@@ -91,6 +108,9 @@ class Environment:
             "2",
         )
         require((self.folder / "preview.html").exists(), "preview, in a simulated room")
+        settings = "--set", "splits={train: 2}", "--set", "augment.steps=[{codec: {format: mp3}}]"
+        made = self.run("synthkit", "generate", "seld", *settings, "-o", "spatial", "--json")
+        require(json.loads(made.stdout)["clips"] == 2, "ambisonics, through MP3")
 
     def trains(self):
         results = json.loads(self.run("synthkit", "run", *SMALL, "-o", "out", "--json").stdout)
@@ -101,17 +121,21 @@ class Environment:
         require(len(found) == 12, "detect")
 
     def reviews(self):
-        self.run("python", "-c", "import synthkit.experiments.review.server")
-        command = "synthkit", "review", "out/model", "out/data/audio/test", "-o", "answers", "--budget", "0"
-        require("left" in json.loads(self.run(*command, "--json").stdout), "review")
+        command = "synthkit", "review", "out/model", "out/data/audio/test", "-o", "answers"
+        require(
+            self.run("python", "-c", REVIEWING, *command).stdout.split() == ["200"] * 2, "the review page"
+        )
 
     def trains_on_whisper(self):
         settings = "--set", "train.encoder={transformers: openai/whisper-tiny}", "--set", "train.steps=2"
         self.run("synthkit", "train", *SMALL, *settings, "-o", "whisper")
         require((self.folder / "whisper/model.json").exists(), "transformers")
 
-    def has_onnx_runtime(self):
-        self.run("python", "-c", "import onnxruntime; assert onnxruntime.get_available_providers()")
+    def trains_on_an_onnx_file(self):
+        self.run("python", "-c", AN_ONNX_ENCODER)
+        encoder = "train.encoder={onnx: encoder.onnx, sample_rate: 16000}"
+        self.run("synthkit", "train", *SMALL, "--set", encoder, "-o", "onnx-model")
+        require((self.folder / "onnx-model/model.json").exists(), "an ONNX encoder")
 
     def exports(self):
         self.run("synthkit", "export", "out/model", "-o", "model.onnx")
@@ -184,7 +208,7 @@ EXTRAS = {
     "train": Environment.trains,
     "review": Environment.reviews,
     "transformers": Environment.trains_on_whisper,
-    "onnx": Environment.has_onnx_runtime,
+    "onnx": Environment.trains_on_an_onnx_file,
     "export": Environment.exports,
 }
 
@@ -193,7 +217,7 @@ def with_oldest_dependencies(options, folder):
     user = Environment(options.python, folder)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     offered = project["optional-dependencies"]
-    require(offered.keys() - {"dev"} == EXTRAS.keys(), "every extra has a check")
+    require(offered.keys() - {"dev", "docs"} == EXTRAS.keys(), "every extra has a check")
     extras = list(EXTRAS)[: list(EXTRAS).index("train")] if options.no_train else list(EXTRAS)
     needed = [*project["dependencies"], *(each for name in extras for each in offered[name])]
     oldest = [each.replace(">=", "==") for each in needed if not each.startswith(NAME)]

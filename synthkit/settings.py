@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from inspect import Parameter, Signature, cleandoc, getsource
 from itertools import pairwise, starmap
 from pathlib import Path
@@ -67,13 +68,18 @@ def _wants_a_number(annotation: Any) -> bool:
 
 def field_descriptions(model: type) -> dict[str, str]:
     """The docstring under each field. Pydantic's `use_attribute_docstrings` would double the time of an import."""
+    owners = (owner for owner in reversed(model.__mro__) if issubclass(owner, Settings))
+    return {name: text for owner in owners for name, text in _own_descriptions(owner).items()}
+
+
+@cache
+def _own_descriptions(owner: type) -> dict[str, str]:
     found = {}
-    for owner in (owner for owner in reversed(model.__mro__) if issubclass(owner, Settings)):
-        with suppress(OSError, TypeError):  # a class typed at a prompt has no source
-            for pair in pairwise(ast.iter_child_nodes(ast.parse(dedent(getsource(owner))).body[0])):
-                match pair:
-                    case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                        found[name] = cleandoc(text)
+    with suppress(OSError, TypeError):  # a class typed at a prompt has no source
+        for pair in pairwise(ast.iter_child_nodes(ast.parse(dedent(getsource(owner))).body[0])):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = cleandoc(text)
     return found
 
 

@@ -1,6 +1,7 @@
 """What earlier versions wrote must keep opening. scripts/make_stored_fixtures.py made each folder, once."""
 
 import json
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,32 @@ from synthkit.errors import SynthkitError
 @pytest.fixture(params=sorted(Path(__file__).with_name("stored").glob("[0-9]*")), ids=lambda path: path.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "augment.timeline.rearranged",
+        "clip.Event",
+        "datasets.audit.audit",
+        "datasets.augment_files.augment_files",
+        "datasets.check.check",
+        "datasets.init.init",
+        "datasets.leaks.check_splits",
+        "datasets.recordings.load_recordings",
+        "datasets.replay.replay",
+        "datasets.targets.frame_targets",
+        "datasets.windows.RecordingWindows",
+        "experiments.benchmark.benchmark",
+        "formats.labels.label_lines",
+        "learn.batch_augment.NATURAL_LOG_POWER",
+        "learn.recipe_datasets",
+        "report.charts.LineChart",
+        "report.preview.preview",
+    ],
+)
+def test_an_inner_name_that_a_released_manual_shows_keeps_its_place(name):
+    assert pkgutil.resolve_name(f"synthkit.{name}")
 
 
 def load_model(folder):

@@ -47,6 +47,9 @@ class Choices:
         return Weighted(pairs)
 
 
+_MANY_OBJECTS = 100_000
+
+
 @contextmanager
 def _without_collections() -> Iterator[None]:
     """A large bank is a million lasting objects, and the garbage collector's passes would double its time."""
@@ -55,7 +58,8 @@ def _without_collections() -> Iterator[None]:
     try:
         yield
     finally:
-        if not gc.get_freeze_count():
+        # Counting what is frozen visits every such object, which a small bank does not repay.
+        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
             # This moves them to the oldest generation without a pass.
             gc.freeze()
             gc.unfreeze()

@@ -3,7 +3,6 @@ from .generation import generate as generate
 from .leaks import check_splits as check_splits
 from .reader import Dataset as Dataset
 from .recordings import Recordings as Recordings
-from .recordings import RecordingWindows as RecordingWindows
 from .recordings import load_recordings as load_recordings
 from .soundscapes import Soundscapes as Soundscapes
 from .sources import Augmented as Augmented
@@ -16,3 +15,4 @@ from .targets import events_from_frames as events_from_frames
 from .targets import frame_targets as frame_targets
 from .targets import known_frames as known_frames
 from .targets import weak_targets as weak_targets
+from .windows import RecordingWindows as RecordingWindows

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from synthkit.errors import SynthkitError
+from synthkit.runtime.extras import require_extra
 from synthkit.spatial import Floats, angles_of, unit_vectors
 
 _MOST_RESPONSES, _MOST_VALUES, _MOST_CHANNELS = 100_000, 500_000_000, 64
@@ -31,11 +32,10 @@ class SofaResponses(NamedTuple):
 
 
 def read_sofa(path: Path) -> SofaResponses:
-    """Raises `SynthkitError` if it is no whole SOFA file of impulse responses."""
-    try:
-        import h5py
-    except ImportError:
-        raise SynthkitError(f"{path}: SOFA files need h5py: install the `sofa` extra") from None
+    """Raises `SynthkitError` if it is not a complete SOFA file of impulse responses."""
+    require_extra("sofa", "h5py", f"{path}: reading a SOFA file")
+    import h5py
+
     try:
         with h5py.File(path, "r") as file:
             return _responses(file)

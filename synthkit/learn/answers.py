@@ -22,8 +22,9 @@ from synthkit.banks.settings import BankSettings, BankUse, Selection
 from synthkit.clip import Clip, Event
 from synthkit.datasets.answers import Knowledge, read_reviews
 from synthkit.datasets.leaks import check_splits, open_recordings
-from synthkit.datasets.recordings import Recording, Recordings, RecordingWindows
+from synthkit.datasets.recordings import Recording, Recordings
 from synthkit.datasets.soundscapes import open_catalog
+from synthkit.datasets.windows import RecordingWindows
 from synthkit.errors import SettingError, some_of, unknown
 from synthkit.formats.audio import audio_info
 from synthkit.formats.labels.writing import STRONG_HEADER, strong_rows

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset, get_worker_info
 from synthkit.clip import Clip, to_samples
 from synthkit.datasets import reader
 from synthkit.datasets.leaks import open_recordings, recipe_recordings
-from synthkit.datasets.recordings import Recordings, RecordingWindows
+from synthkit.datasets.recordings import Recordings
 from synthkit.datasets.separation import StemRows, StemsBy
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.datasets.sources import Augmented, ClipList, ClipSource, ClipTransform, Resampled
@@ -29,6 +29,7 @@ from synthkit.datasets.targets import (
     known_frames,
     weak_targets,
 )
+from synthkit.datasets.windows import RecordingWindows
 from synthkit.errors import SettingError, SynthkitError, some_of
 from synthkit.formats.audio import fitted
 from synthkit.learn.batches import Item

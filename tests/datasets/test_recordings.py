@@ -7,8 +7,9 @@ import soundfile
 
 from synthkit.clip import Event
 from synthkit.datasets.leaks import check_splits
-from synthkit.datasets.recordings import RecordingWindows, load_recordings
+from synthkit.datasets.recordings import load_recordings
 from synthkit.datasets.targets import frame_targets, known_frames
+from synthkit.datasets.windows import RecordingWindows
 from synthkit.errors import SynthkitError
 from tests.tone_recordings import RATE, TONES, write
 
