@@ -20,7 +20,7 @@ def test_a_class_that_was_never_used_shows_its_parameters():
 def test_help_has_defaults_and_descriptions():
     a.PitchShift()
     text = pydoc.plain(pydoc.render_doc(a.PitchShift))
-    assert "semitones: Above 0 is higher." in text and "Uniform(uniform=(-2.0, 2.0))" in text
+    assert "semitones: The pitch shift in semitones." in text and "Uniform(uniform=(-2.0, 2.0))" in text
     assert "**data" not in text and text.index("Args:") < text.index("Example:")
     assert list(inspect.signature(a.OneOf).bind([a.Gain()]).arguments) == ["steps"]
     assert list(inspect.signature(a.Gain()).parameters) == [
