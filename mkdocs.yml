@@ -29,7 +29,7 @@ nav:
       - benchmarks.md
       - real-audio.md
   - Guides:
-      - Recipes: [recipes.md, scenes.md, init-and-check.md, built-in-recipes.md, coming-from-scaper.md]
+      - Recipes: [recipes.md, scenes.md, spatial.md, init-and-check.md, built-in-recipes.md, coming-from-scaper.md]
       - Sources: [banks.md, audio-files.md, label-files.md, manifests.md]
       - Augmentation: [transforms.md, augmenting-recordings.md, training-loops.md]
       - Datasets: [datasets.md, other-tools.md, pages.md, audit.md, scale.md]

@@ -11,16 +11,18 @@ from scipy.signal import oaconvolve
 
 import synthkit as sk
 from speed.bench import Bench
-from speed.figures import ANY_PEER, REAL_TIME, Figure
+from speed.figures import ANY_PEER, Figure, Target
 from testkit.directions import simulated, vector
 from testkit.workshop import bank, hiss, recipe
 
 RATE, DURATION, SOUND, CLIPS = 24000, 60, 5, 16
+MOVING, SPEED, STEP = 8, 60, 10
 SIZE, RT60, ORDER = [8, 7, 3], 0.5, 10
 ROOMS = {
     "statistical": {"rt60": {"uniform": [0.4, 0.6]}},
     "shoebox": {"shoebox": {"size": SIZE, "rt60": RT60}},
 }
+REAL_TIME = Target(300, 1000)
 COLUMN = "Python, a clip"
 
 
@@ -28,22 +30,30 @@ def _recipe(bench: Bench, array: str, room: str, clips: int) -> sk.Recipe:
     # Noise stands in for recordings. It is the slowest case, since it has no silence to pass over.
     sounds = bank(bench.folder / "spatial", RATE, {f"sound{at}": hiss(SOUND, RATE, at) for at in range(10)})
     position = {"elevation": {"uniform": [-20, 20]}}
-    pools = [{"count": 7, "position": position}, {"count": 8, "position": position | {"speed": 60}}]
+    pools = [
+        {"count": 15 - MOVING, "position": position},
+        {"count": MOVING, "position": position | {"speed": SPEED}},
+    ]
     scene = {"background": {"noise": "pink"}, "events": pools, "room": ROOMS[room]}
     return recipe(sounds, scene, rate=RATE, duration=DURATION, clips=clips, array=array)
 
 
-def _peer(array: str, out: Path) -> None:
-    """Less work than ours: no source moves, there is no late tail, and there are no levels or labels."""
+def _peer(array: str, moving: int, out: Path) -> None:
+    """Less work than ours: there is no late tail, and there are no levels or labels."""
     rng, centre = np.random.default_rng(0), np.array(SIZE) / 2
-    mix, sound = (
-        rng.standard_normal((4, DURATION * RATE), np.float32) / 1000,
-        hiss(SOUND, RATE).astype(np.float32),
-    )
-    for start in rng.integers(0, (DURATION - SOUND - 1) * RATE, 15):
-        response = simulated(SIZE, centre, centre + 2 * vector(rng.uniform(0, 360)), array, RATE, order=ORDER)
-        wet = oaconvolve(sound[None], response.astype(np.float32), axes=1)
-        mix[:, start : start + wet.shape[1]] += wet
+    mix = rng.standard_normal((4, DURATION * RATE), np.float32) / 1000
+    sound = hiss(SOUND, RATE).astype(np.float32)
+    for number, start in enumerate(rng.integers(0, (DURATION - SOUND - 1) * RATE, 15)):
+        hop, azimuth = RATE * STEP // SPEED, rng.uniform(0, 360)
+        parts = [(0, sound)]
+        if number < moving:
+            window, padded = np.hanning(2 * hop).astype(np.float32), np.pad(sound, hop)
+            parts = [(at, padded[at : at + 2 * hop] * window) for at in range(0, len(sound) + 1, hop)]
+        for step, (at, part) in enumerate(parts):
+            source = centre + 2 * vector(azimuth + step * STEP)
+            response = simulated(SIZE, centre, source, array, RATE, order=ORDER).astype(np.float32)
+            wet = oaconvolve(part[None], response, axes=1)
+            mix[:, start + at : start + at + wet.shape[1]] += wet
     soundfile.write(out / "clip.wav", mix.T, RATE)
 
 
@@ -64,11 +74,10 @@ def _scene(bench: Bench, array: str, room: str) -> Iterator[Figure]:
     title = f"60 s of `{array}` in a {room} room"
     yield Figure(title, COLUMN, taken := bench.repeated(ours, 3), "Real time", DURATION, REAL_TIME)
     if room == "shoebox":
-        theirs = partial(cpu_seconds, partial(_peer, array))
-        peer = min(theirs(), theirs())
-        yield Figure(
-            f"{title}, beside a peer", COLUMN, taken, "pyroomacoustics, still sources", peer, ANY_PEER
-        )
+        cpu_seconds(partial(_peer, array, 0))
+        still, moving = (cpu_seconds(partial(_peer, array, count)) for count in (0, MOVING))
+        yield Figure(f"The same, `{array}`", COLUMN, taken, "pyroomacoustics", moving, ANY_PEER)
+        yield Figure(f"The same, `{array}`, if only ours move", COLUMN, taken, "pyroomacoustics", still)
 
 
 CASES = {

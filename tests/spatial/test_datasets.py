@@ -113,7 +113,7 @@ def test_pages_and_figures_show_directions(noises, tmp_path):
     assert (
         "<i>Azimuth</i> 150° to -150°" in page and "<i>Elevation</i> 10°" in page and "<li>foa</li>" in page
     )
-    first, second = re.findall(r'<polyline stroke="[^"]+" points="([^"]+)"', page)
+    first, second = re.findall(r'<polyline style="--colour:[^"]+" points="([^"]+)"', page)[:2]
     assert first.startswith("0.00,-150") and second.endswith("100.00,150")
     assert [text.get_text() for text in sk.Soundscapes(settings)[0].plot().axes[1].texts] == [
         " 150° to -150°"

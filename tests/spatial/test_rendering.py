@@ -1,9 +1,12 @@
 """Directions, motion and diffuseness, measured on the audio."""
 
+import math
 from itertools import combinations
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import signal
 
 import synthkit as sk
@@ -205,3 +208,22 @@ def test_a_bout_keeps_to_one_path(noises):
 def test_mistakes_show_before_any_work(noises, changes, cause):
     with pytest.raises(sk.SynthkitError, match=cause):
         scenes(noises, **changes)
+
+
+@settings(max_examples=25)
+@given(
+    array=st.sampled_from(["foa", "stereo", "tetra", [[1.5, 0, 0], [-1.5, 0, 0.1]]]),
+    room=st.sampled_from([None, {"rt60": 0.02}, {"shoebox": {"size": [9, 9, 3], "rt60": 0.2, "rooms": 1}}]),
+    rate=st.sampled_from([4000, 22050]),
+    duration=st.sampled_from([0.011, 0.5]),
+    length=st.sampled_from([0.001, 0.01]),
+    speed=st.sampled_from([0, 1e-6, -720]),
+    pin=st.sampled_from(["start", "end", "both"]),
+)
+def test_any_scene_renders(noises, array, room, rate, duration, length, speed, pin):
+    pool = {"duration": length, "pin": pin, "fade": 0, "position": {"speed": speed, "distance": 3}}
+    scene = {"background": {"noise": "pink"}, "events": pool, "room": room}
+    clip = rendered(noises, scene, rate=rate, duration=duration, array=array)[0]
+    assert np.isfinite(clip.audio).all() and clip.samples == math.floor(duration * rate + 0.5)
+    assert np.allclose(sum(stem.padded(clip.samples) for stem in clip.stems), clip.audio, atol=1e-6)
+    assert len(clip.events) + clip.erased == 1 and all(event.direction for event in clip.events)
