@@ -36,7 +36,8 @@ class Turn(NamedTuple):
         """What it does to a point (x, y, z)."""
         cosine, sine = (round(part(math.radians(self.degrees)), 15) for part in (math.cos, math.sin))
         signs = 1, -1 if self.mirror else 1, -1 if self.flip else 1
-        return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]) * signs
+        matrix: Floats = np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]) * signs
+        return matrix
 
     @property
     def in_ambisonics(self) -> Audio:

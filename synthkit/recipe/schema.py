@@ -335,7 +335,7 @@ class Recipe(Settings):
         for name, scene in self.scenes.items():
             scene.check_array(self.audio.array, ("scenes", name))
         arrays = [self.audio.array, *(each.array for each in self.recordings.values())]
-        for array in [each for each in arrays if each] or [self.audio.array]:
+        for array in [each for each in arrays if each or not any(arrays)]:
             for key, cause in self.augment.chain.unsuited_to(array, ("augment",)):
                 raise BadKeyError(key, cause)
         return self

@@ -34,6 +34,7 @@ def azimuth_lines(event: Event) -> list[list[tuple[Seconds, float]]]:
 
 def audible(clip: Clip) -> Audio:
     """Ambisonics as stereo. The plain mean of its channels would hide the sounds from one direction."""
-    return (
-        (clip.audio[0] + clip.audio[1] * np.float32([[1], [-1]])) / 2 if clip.array == "foa" else clip.audio
-    )
+    if clip.array != "foa":
+        return clip.audio
+    omni, sideways = clip.audio[:2] / 2
+    return np.stack([omni + sideways, omni - sideways])

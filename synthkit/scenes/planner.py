@@ -86,14 +86,18 @@ class ScenePlanner:
         self.pools = [
             PoolPlanner(recipe, name, at, classes, catalog, context) for at in range(len(scene.events))
         ]
-        self.rooms = scene.room and RoomPool(
-            scene.room.room,
-            (*key, "room"),
-            catalog,
-            split,
-            recipe.seed,
-            recipe.audio.channels,
-            recipe.audio.array,
+        self.rooms = (
+            None
+            if scene.room is None
+            else RoomPool(
+                scene.room.room,
+                (*key, "room"),
+                catalog,
+                split,
+                recipe.seed,
+                recipe.audio.channels,
+                recipe.audio.array,
+            )
         )
         self._refuse_crowding(key)
 

@@ -47,7 +47,7 @@ def false_directions(audio: Audio, label: Event, array: MicrophoneArray, rate: i
         points = label.direction_at([time, time - _TIMING, time + _TIMING])
         vectors = unit_vectors(points[:, 0], points[:, 1])
         leeway = _TOLERANCE + angle_between(vectors[1:], vectors[0]).max()
-        window = audio[:, first : first + size] * np.hanning(size)
+        window = audio[:, first : first + size] * np.hanning(size).astype(np.float32)
         if (heard := _elsewhere(window, array, rate, vectors[0], points[0, 2], leeway)) is not None:
             yield f"is at {_words(vectors[0])} at {time:.2f} s, and its sound fits {_words(heard)}"
             return
