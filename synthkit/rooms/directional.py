@@ -7,9 +7,9 @@ from itertools import groupby
 import numpy as np
 
 from synthkit.banks.sources import Source
-from synthkit.errors import Key, SettingError, SynthkitError
+from synthkit.formats.tables import Table
 from synthkit.plan import Seconds, Trajectory, Waypoint
-from synthkit.spatial import Direction, angle_between, unit_vectors
+from synthkit.spatial import angle_between, unit_vectors
 
 _WIDEST_STEP = 45
 """Degrees between the responses of a moving source. A wider crossfade is two sources, and not one that moves."""
@@ -22,8 +22,8 @@ _STEP = 2
 class ResponseSet:
     """The responses of one room, or of one head."""
 
-    def __init__(self, sources: Sequence[Source], key: Key) -> None:
-        self._points = [_waypoint(source, key) for source in sources]
+    def __init__(self, sources: Sequence[Source], table: Table) -> None:
+        self._points = [_waypoint(source, table) for source in sources]
         self._vectors = unit_vectors(*np.array([(each.azimuth, each.elevation) for each in self._points]).T)
         known = all(each.distance for each in self._points)
         self._logs = np.log([each.distance or 1 for each in self._points]) if known else None
@@ -45,14 +45,12 @@ class ResponseSet:
         return replace(path, waypoints=tuple(points))
 
 
-def _waypoint(source: Source, key: Key) -> Waypoint:
-    cells = [source.columns.get(name, "").strip() for name in ("azimuth", "elevation", "distance")]
-    try:
-        point = Direction(float(cells[0]), float(cells[1] or 0), float(cells[2]) if cells[2] else ())
-    except (ValueError, SynthkitError):
-        raise SettingError(
-            key,
-            f"{source.recording.path} has no usable direction: {cells}. With `audio.array`, the bank must be a SOFA "
-            "file, or have a table with `azimuth` in degrees, and if known `elevation` and `distance` in metres",
-        ) from None
-    return Waypoint(0.0, point.azimuth[0], point.elevation[0], max(point.distance, default=None), source.ref)
+def _waypoint(source: Source, table: Table) -> Waypoint:
+    row = source.recording.rows[0]
+    elevation = table.number(row, "elevation") if "elevation" in table.columns else 0.0
+    distance = table.number(row, "distance") if row.cells.get("distance") else None
+    if abs(elevation) > 90:
+        raise table.error(row, f"elevation is {elevation:g}; it must be from -90 to 90 degrees")
+    if distance is not None and distance <= 0:
+        raise table.error(row, f"distance is {distance:g}; give metres above 0, or leave the cell empty")
+    return Waypoint(0.0, table.number(row, "azimuth"), elevation, distance, source.ref)

@@ -56,6 +56,13 @@ class Measured(SpatialRoom):
             raise SettingError((*pool.key, "bank"), cause)
         if not pool.array:
             return Choices(suited, offered.weights).weighted(), {}
+        table = pool.catalog.banks[self.selection.bank or ""].index.table
+        if table is None or "azimuth" not in table.columns:
+            raise SettingError(
+                (*pool.key, "bank"),
+                "has no directions. With `audio.array`, the bank must be a SOFA file, or have a `table` with the "
+                "column `azimuth` in degrees, and if known `elevation` in degrees and `distance` in metres",
+            )
         for label, sources in pool.catalog.selected(use).items():
             if 0 < len(suited.get(label, ())) < len(sources):
                 raise SettingError(
@@ -63,7 +70,7 @@ class Measured(SpatialRoom):
                     f"divides the directions of the room {label!r} between splits. Set `group: label` to keep each "
                     "room in one split, or `split: shared` to let all splits use all rooms",
                 )
-        rooms = {sources[0].ref: ResponseSet(sources, (*pool.key, "bank")) for sources in suited.values()}
+        rooms = {sources[0].ref: ResponseSet(sources, table) for sources in suited.values()}
         return Weighted((sources[0], offered.weights[label]) for label, sources in suited.items()), rooms
 
     def draw(self, rng: np.random.Generator, pool: RoomPool) -> tuple[RoomPlan, Sequence[Position]]:

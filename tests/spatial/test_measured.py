@@ -157,8 +157,17 @@ def test_a_cut_sofa_file_and_a_bank_with_no_directions_are_refused(noises, tmp_p
         sk.Soundscapes(in_rooms(noises, bank))
     path.unlink()
     table(tmp_path, GRID[:2])
-    with pytest.raises(sk.SynthkitError, match="has no usable direction"):
+    with pytest.raises(sk.SynthkitError, match="has no directions"):
         sk.Soundscapes(in_rooms(noises, {"path": str(tmp_path), "split": "shared"}))
+
+
+def test_a_table_may_have_decimal_commas_and_a_bad_cell_is_named(noises, tmp_path):
+    bank, path = table(tmp_path, [(0, 0)]), tmp_path / "rooms.csv"
+    path.write_text("path;label;Azimuth;elevation\nhall0x0.wav;hall;-22,5;10")
+    assert sk.Soundscapes(in_rooms(noises, bank))[0].events[0].direction == sk.Direction(-22.5, 10)
+    path.write_text("path;label;azimuth;elevation\nhall0x0.wav;hall;0;135")
+    with pytest.raises(sk.SynthkitError, match=r"rooms\.csv:2: elevation is 135"):
+        sk.Soundscapes(in_rooms(noises, bank))
 
 
 @pytest.mark.parametrize("sign", [1, -1])
