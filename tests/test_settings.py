@@ -25,7 +25,7 @@ def test_help_has_defaults_and_descriptions():
     assert list(inspect.signature(a.OneOf).bind([a.Gain()]).arguments) == ["steps"]
     assert list(inspect.signature(a.Gain()).parameters) == [
         *("samples", "rng", "context"),
-        *("sample_rate", "events", "targets", "hop", "classes"),
+        *("sample_rate", "events", "targets", "hop", "classes", "array"),
     ]
 
 
