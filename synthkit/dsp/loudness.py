@@ -22,9 +22,9 @@ _HOP = 0.1
 _HOPS_PER_BLOCK = 4
 _OFFSET = -0.691
 _ABSOLUTE_GATE = -70.0
-_SETTLING = 0.06
-"""Seconds after which the weighting filters have forgotten their state, to about 100 dB."""
-_CHUNK = 128
+_SETTLING = 0.05
+"""Seconds after which the weighting filters have forgotten their state, to about 80 dB."""
+_CHUNK = 256
 
 
 @lru_cache

@@ -45,7 +45,4 @@ def write_floats(file: BinaryIO, audio: Audio, sample_rate: int, before: int = 0
     file.seek(4 * channels * before, os.SEEK_CUR)
     frames = np.stack(list(audio), axis=1) if channels > 1 else audio
     file.write(np.ascontiguousarray(frames, np.float32).reshape(-1).data)
-    if after or not samples:
-        # The last byte is always written, so that the file has its length.
-        file.seek(4 * channels * after - 1, os.SEEK_CUR)
-        file.write(b"\0")
+    file.truncate(file.tell() + 4 * channels * after)
