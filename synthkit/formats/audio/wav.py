@@ -31,7 +31,7 @@ def _header(kind: int, channels: int, samples: int, sample_rate: int) -> bytes:
 
 def write_pcm16(file: BinaryIO, audio: Audio, sample_rate: int) -> None:
     """In one piece, which the system takes faster than a header and then the samples."""
-    header = np.frombuffer(_header(_PCM, *audio.shape, sample_rate), np.int16)
+    header = np.frombuffer(_header(_PCM, len(audio), audio.shape[1], sample_rate), np.int16)
     content = np.empty(len(header) + audio.size, np.int16)
     content[: len(header)] = header
     round_into(content[len(header) :], audio)
