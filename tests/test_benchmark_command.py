@@ -42,3 +42,14 @@ def test_gaps_are_ranked_by_requirement_and_then_by_goal(tmp_path):
         "| startup.help | under the ratio; c | 8x | 10x: 1.25 times faster | 20x: 2.50 times faster |",
         "| startup.help | far from the goal; c | 310x | 300x: met | 1,000x: 3.23 times faster |",
     ]
+
+
+def test_a_run_held_to_avx2_adds_its_own_rows_to_the_earlier_results(tmp_path):
+    earlier = {"startup.help": [{"row": "old", "column": "c", "seconds": 1, "target": None}]}
+    (path := tmp_path / "figures.json").write_text(
+        json.dumps({"quick": True, "cases": earlier, "skipped": {}})
+    )
+    done = benchmark("--quick", "--avx2", "startup.help", "--json", path)
+    assert done.returncode == 0, done.stderr
+    assert list(json.loads(path.read_text())["cases"]) == ["startup.help", "startup.help@avx2"]
+    assert "`import synthkit`, held to AVX2 |" in done.stdout

@@ -56,8 +56,8 @@ class Dataset:
     labels of the finished audio, with the mixup weight as `confidence`.
 
     Stems are named `background0_LABEL.wav`, `foreground0_LABEL.wav` and so on, in the order of the JAMS file. After
-    a non-linear step such as clipping, a `residual` stem holds what the step changed. Silence in a stem takes no
-    space on a file system with sparse files.
+    a non-linear step such as clipping, a `residual` stem holds what the step changed. Silence around a stem takes
+    no space on a file system with sparse files.
 
     With `output.clips_per_tar`, `metadata/SPLIT_offsets.tsv` gives each clip's `filename`, its `tar`, and the
     `offset` and `bytes` of its audio. The tar files are `shards/SPLIT/SPLIT-000000.tar` and so on.
