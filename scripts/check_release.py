@@ -91,7 +91,7 @@ class Environment:
         return done
 
     def install(self, *requirements, constraints=("--constraint", ROOT / "constraints.txt")):
-        self.run("python", "-m", "pip", "install", "--no-compile", *constraints, *requirements)
+        self.run("python", "-m", "pip", "install", "--quiet", "--no-compile", *constraints, *requirements)
 
     def generates(self):
         began = time.perf_counter()
