@@ -12,7 +12,7 @@ import synthkit as sk
 from synthkit.augment import TRANSFORMS
 from synthkit.cli import app
 from synthkit.runtime.registry import is_built_in
-from tests.manual import PAGES, README, ROOT, headings
+from tests.manual import PAGES, README, ROOT, WRITTEN, headings
 
 DOCS = ROOT / "docs"
 
@@ -55,6 +55,11 @@ def test_the_references_have_every_command_public_name_and_transform():
     assert [
         name for name, kind in TRANSFORMS.items() if is_built_in(kind) and f"#{name})" not in gallery
     ] == []
+
+
+def test_the_written_pages_stay_short():
+    """Details that make a guide longer belong in a docstring, from which the references are made."""
+    assert sum(len(page.read_text("utf-8").split()) for page in WRITTEN) < 25_000
 
 
 def test_every_picture_is_shown_and_small():

@@ -101,10 +101,11 @@ def test_a_new_transform_needs_no_edit(validator, monkeypatch):
     assert complaints(aware, STEP % "wobble") and complaints(aware, STEP % "{wobble: {}}")
 
 
-def test_the_committed_schema_and_reference_are_current(tmp_path):
+def test_the_committed_schema_and_references_are_current(tmp_path):
     # In a process of its own, since other tests register transforms.
     subprocess.run([sys.executable, ROOT / "scripts/update_reference.py", tmp_path], check=True)
-    for path in (schema_file(), ROOT / "docs/reference.md"):
+    pages = (ROOT / f"docs/{name}.md" for name in ("reference", "commands", "api", "gallery"))
+    for path in (schema_file(), *pages):
         current = path.read_bytes() == (tmp_path / path.name).read_bytes()
         assert current, "run: python scripts/update_reference.py"
 
