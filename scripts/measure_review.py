@@ -178,7 +178,7 @@ class Trial:
         taught, sampled = copy(self), copy(self)
         for number, half in enumerate((taught, sampled)):
             half.site, half.labels = (
-                gathered(self.folder / f"half-{number}" / each.name, names[number::2], each)
+                gathered(self.folder / f"half-audio-{number}" / each.name, names[number::2], each)
                 for each in (self.site, self.labels)
             )
         return sampled.precision("precision-apart", taught.rounds("half", self.options.budget // 2), None)

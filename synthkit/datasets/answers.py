@@ -48,12 +48,13 @@ class Answer:
     def __post_init__(self) -> None:
         self.spans()  # An event refuses impossible times.
 
-    def spans(self) -> list[tuple[Verdict, Event]]:
+    def spans(self, also_absent: bool = True) -> list[tuple[Verdict, Event]]:
         """All that it says. To name another class is also to say no to the question."""
         said: list[tuple[Verdict, Event]] = [(self.verdict, Event(self.label, self.onset, self.offset))]
         if (asked := self.question) and asked.label != self.label:
             said.append(("no", Event(asked.label, asked.onset, asked.offset)))
-        return said + [("no", Event(label, self.onset, self.offset)) for label in self.also_absent]
+        others = self.also_absent if also_absent else ()
+        return said + [("no", Event(label, self.onset, self.offset)) for label in others]
 
 
 _ANSWER = TypeAdapter(Answer)

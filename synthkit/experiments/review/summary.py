@@ -26,7 +26,8 @@ class ReviewSummary(TypedDict):
     Attributes:
         given: The candidates that were answered in this call.
         left: Those that are still open.
-        classes: For each class, how often the folder's answers say "yes", "no" and "unsure".
+        classes: For each class, how often the folder's answers say "yes", "no" and "unsure". "Nothing here"
+            counts as a no for the class that was asked.
         precision: The estimates, if a precision was asked for.
         unreadable: The cause for each recording that could not be read, by its name.
     """
@@ -39,7 +40,8 @@ class ReviewSummary(TypedDict):
 
 
 def summarise(session: Session, wanted: float | None, failures: dict[str, str]) -> ReviewSummary:
-    said = Counter((e.label, verdict) for each in session.log.answers.values() for verdict, e in each.spans())
+    spans = (span for each in session.log.answers.values() for span in each.spans(also_absent=False))
+    said = Counter((event.label, verdict) for verdict, event in spans)
     precision = None
     if wanted:
         estimates, overall = estimate(session.samples(), wanted)
