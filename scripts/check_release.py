@@ -108,9 +108,14 @@ class Environment:
             "2",
         )
         require((self.folder / "preview.html").exists(), "preview, in a simulated room")
-        settings = "--set", "splits={train: 2}", "--set", "augment.steps=[{codec: {format: mp3}}]"
+        settings = (
+            "--set",
+            "splits={train: 2}",
+            "--set",
+            "scenes.room.events.0.steps=[{codec: {format: mp3}}]",
+        )
         made = self.run("synthkit", "generate", "seld", *settings, "-o", "spatial", "--json")
-        require(json.loads(made.stdout)["clips"] == 2, "ambisonics, through MP3")
+        require(json.loads(made.stdout)["clips"] == 2, "ambisonics, and the MP3 codec")
 
     def trains(self):
         results = json.loads(self.run("synthkit", "run", *SMALL, "-o", "out", "--json").stdout)
