@@ -303,7 +303,7 @@ def _hidden_in_backgrounds(classes: _Classes, recipe: Recipe, catalog: Catalog) 
     found: dict[str, str | None] = {}
     for use in (use for use in recipe.uses() if use.role == "backgrounds"):
         # Their labels name a way of synthesis, and no real sound.
-        is_abstract = recipe.banks[use.selection.bank].starter in ("distractors", "textures")
+        is_abstract = recipe.banks[str(use.selection.bank)].starter in ("distractors", "textures")
         for label, sources in _drawn_from(catalog, use).items():
             named = None if is_abstract else by_name.get(label.casefold())
             # A stretch between annotations is known to be free of the sound.
