@@ -45,7 +45,7 @@ def audit(
     Each label is judged on its own stem against `labels.threshold`, with a margin of 10 dB on either side. In a
     room the margin is 35 dB, and sound within one RT60 after a label counts as its reverberation; in a measured
     room, any later sound does. So `labels` finds the labels that are clearly wrong, and `replay` finds the rest.
-    `mode: extent` and `clean_up` label silence on purpose, so there only a label with no sound at all is a breach.
+    `mode: extent` and `clean_up` label silence on purpose, so there only a label with no sound at all is a problem.
     The reported share of silent labelled time counts 0.25 s or more that is 45 dB below the source's loudest 10 ms.
 
     In spatial audio, `agreement` covers the direction tables, and `labels` also finds a sound that fits a direction
@@ -57,7 +57,7 @@ def audit(
     that are rendered again. The finished clip's stems must add up to it, and its labels may hold no long silence.
     Sound with no label is left to `replay`, also for an event with its own `steps`, because a filter or a cut may
     rightly leave some. If a step of your own left a `residual` stem, the mix is compared with the sources, and a
-    delay, reversal or stretch that the labels did not follow is a breach.
+    delay, reversal or stretch that the labels did not follow is a problem.
 
     In a folder that Scaper wrote, each `.jams` file is a clip. Its audio, its `.txt` file and its `NAME_events`
     folder are found by name, beside it or in a parallel tree such as URBAN-SED's. The checks differ as follows:
