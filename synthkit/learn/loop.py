@@ -10,7 +10,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
@@ -21,13 +21,11 @@ from typing import TYPE_CHECKING, Any, cast
 import orjson
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, mse_loss
-from torch.optim import AdamW, Optimizer
+from torch.optim import Optimizer
 
 from synthkit.distributions import stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.formats.tables import write_csv
-from synthkit.learn.answers import known_targets
 from synthkit.learn.batch_augment import batch_transforms
 from synthkit.learn.batches import Batch, Item, collate
 from synthkit.learn.encoders import (
@@ -39,7 +37,8 @@ from synthkit.learn.encoders import (
     uses_cache,
 )
 from synthkit.learn.loaders import endless_batches
-from synthkit.learn.localization import direction_loss
+from synthkit.learn.losses import LOSSES, losses
+from synthkit.learn.optimiser import MuonAdamW
 from synthkit.learn.scoring import validation_examples, validation_metric
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
 from synthkit.models.detector import Detector, Logits
@@ -53,7 +52,6 @@ if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
 CHECKPOINT, LOG = "checkpoint.safetensors", "log.csv"
-LOSSES = ("strong", "weak", "scene", "consistency", "direction")
 Row = dict[str, float]
 """One line of the log, written at a validation."""
 
@@ -148,6 +146,7 @@ class _Loop:
             own_rates(self.model, self.settings, self.peak_rate),
         )
         self.optimiser = cast(Optimizer, fabric.setup_optimizers(optimiser))
+        self.edge_weight = setup.edge_weight
         self.last_step = setup.last_step or self.settings.steps
         checked = setup.checked_on if fabric.is_global_zero else None
         self.examples = validation_examples(checked, setup.config) if checked else []
@@ -239,7 +238,7 @@ class _Loop:
                     teacher = self.average.from_features(features)
             for transform in (each for each in self.transforms if not each.moves_targets):
                 features, batch = transform(features, batch)
-        found = losses(model, self.student(lambda: features), batch, teacher)
+        found = losses(model, self.student(lambda: features), batch, teacher, self.edge_weight)
         strong, weak, scene, consistency, direction = found
         ramp = math.exp(-5 * (1 - min(step / settings.steps / _TEACHER_RAMP, 1)) ** 2)
         scene_weight = settings.scene_weight if model.config.classes else 1.0
@@ -307,98 +306,3 @@ def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Ro
         parts.setdefault(part, {})[name] = value
     log, loss_scale = orjson.loads(parts.pop("json")["state"].numpy().tobytes())
     return parts, log, loss_scale
-
-
-def _mean_where(values: Tensor, known: Tensor) -> Tensor:
-    """The mean of the rows that are known, and 0 if there are none. The host never waits for the device."""
-    return (values * known[..., None]).sum() / (known.sum() * values.shape[-1]).clamp_min(1)
-
-
-def losses(model: Detector, logits: Logits, batch: Batch, teacher: Logits | None = None) -> Tensor:
-    """The unweighted values of `LOSSES`."""
-    found = dict.fromkeys(LOSSES, logits.events.new_zeros(()))
-    mask = batch["mask"]
-    if model.config.classes:
-        targets, known = known_targets(batch["targets"], len(model.config.classes))
-        frames = binary_cross_entropy_with_logits(logits.events, targets, reduction="none") * known
-        found["strong"] = _mean_where(frames, batch["strong_known"])
-        tags = model.pooled(logits, mask).clamp(1e-6, 1 - 1e-6)
-        weak = batch["weak"][:, : tags.shape[1]]
-        clips = -(weak * tags.log() + (1 - weak) * (-tags).log1p())
-        found["weak"] = _mean_where(clips, batch["weak_known"] & ~batch["strong_known"].any(dim=1))
-        if teacher is not None:
-            by_frame = _mean_where((logits.events.sigmoid() - teacher.events.sigmoid()).square(), mask)
-            found["consistency"] = by_frame + mse_loss(tags, model.pooled(teacher, mask))
-    if model.config.array:
-        found["direction"] = direction_loss(logits.directions, batch)
-    if model.config.scenes:
-        scene = batch["scene"][:, None, None].expand(-1, mask.shape[1], 1)
-        entropy = -logits.scenes.log_softmax(dim=2).gather(2, scene.clamp_min(0))
-        found["scene"] = _mean_where(entropy, mask & (scene[..., 0] >= 0))
-    return torch.stack(list(found.values()))
-
-
-_MOMENTUM = 0.9
-_QUINTIC = 3.4445, -4.7750, 2.0315
-"""Five rounds of this odd polynomial bring singular values from above 0.002 to between about 0.7 and 1.2."""
-_SMALLEST_SIDE = 32
-_ADAM_RMS = 0.2
-"""The usual size of AdamW's update (Liu et al., 2025). Matching it lets one learning rate serve both."""
-
-
-def orthogonalised(matrix: Tensor) -> Tensor:
-    if len(matrix) > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    linear, cubic, quintic = _QUINTIC
-    matrix = matrix / matrix.norm().clamp_min(1e-12)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        higher_terms = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, higher_terms, matrix, beta=linear)
-    return matrix
-
-
-class MuonAdamW(AdamW):
-    """Muon, working in `dtype`, for the matrices of the module `muon`, and AdamW for the rest of the model.
-
-    Muon makes each matrix's momentum nearly orthogonal before the step, so that weak directions learn as fast as
-    strong ones. That costs a few matrix products and saves many steps. torch's own takes no convolutions.
-
-    Each of `apart` is a group of weights with no decay, and with a `factor` for its learning rate.
-    """
-
-    def __init__(
-        self,
-        model: nn.Module,
-        weight_decay: float,
-        muon: nn.Module | None,
-        dtype: torch.dtype,
-        apart: Sequence[tuple[list[nn.Parameter], float]] = (),
-    ) -> None:
-        matrices = [each for each in (muon.parameters() if muon else ()) if each.ndim > 1]
-        hidden = {each for each in matrices if min(len(each), each[0].numel()) >= _SMALLEST_SIDE}
-        taken = hidden.union(*(weights for weights, _ in apart))
-        rest = [each for each in model.parameters() if each not in taken]
-        groups: list[dict[str, Any]] = [
-            {"params": [each for each in model.parameters() if each in hidden]},
-            {"params": [each for each in rest if each.ndim > 1]},
-            {"params": [each for each in rest if each.ndim <= 1], "weight_decay": 0},
-            *({"params": weights, "weight_decay": 0, "factor": factor} for weights, factor in apart),
-        ]
-        super().__init__(groups, betas=(0.9, 0.99), weight_decay=weight_decay, foreach=True)
-        self.dtype = dtype
-
-    @torch.no_grad()
-    def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
-        group = self.param_groups[0]
-        for weights in (each for each in group["params"] if each.grad is not None):
-            state = self.state[weights]
-            if not state:  # AdamW expects a count in any state that it loads.
-                state.update(step=torch.zeros(()), momentum=torch.zeros_like(weights))
-            ahead = weights.grad.lerp(state["momentum"].lerp_(weights.grad, 1 - _MOMENTUM), _MOMENTUM)
-            update = orthogonalised(ahead.flatten(1).to(self.dtype))
-            weights.mul_(1 - group["lr"] * group["weight_decay"])
-            rate = group["lr"] * _ADAM_RMS * math.sqrt(max(update.shape))
-            weights.sub_(update.reshape(weights.shape), alpha=rate)
-            weights.grad = None  # so that AdamW passes it over
-        super().step(closure)

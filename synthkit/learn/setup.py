@@ -134,6 +134,21 @@ class TrainingSetup:
         varied = chosen.augment_if_pitch_varies if min(ranges, default=0) >= _WIDE_PITCH else None
         return settings.augment or varied or chosen.augment
 
+    @property
+    def edge_weight(self) -> float:
+        recipe, settings = self.recipe, self.recipe.train
+        if settings.edge_weight is not None:
+            return settings.edge_weight
+        pools = [pool for scene in recipe.scenes.values() for pool in scene.events if pool.gives_labels]
+        annotated = (
+            settings.review
+            or any(
+                each.split == TRAIN and each.supervision == "strong" for each in recipe.recordings.values()
+            )
+            or any(recipe.banks[pool.bank].annotations for pool in pools if pool.bank)
+        )
+        return 0 if annotated else preset(settings.model).edge_weight
+
     def new_model(self) -> Detector:
         model = _new_model(self.recipe, self.config, self.module)
         bfloat16 = Hardware.choose(self.recipe.train, 1).precision == "bf16-mixed"

@@ -222,6 +222,7 @@ class Preset(Settings):
     augment: BatchSteps = BatchSteps()
     augment_if_pitch_varies: BatchSteps | None = None
     """Where classes may differ by pitch alone, moving the bands would blur them."""
+    edge_weight: float = 0
     max_delay: float | None = None
     segment: float | None = None
 
@@ -235,6 +236,7 @@ _PRESETS: dict[PresetName, dict[str, Any]] = {
         "sample_rate": 22050,
         "optimiser": "muon",
         "learning_rate": 0.016,
+        "edge_weight": 2,
         "augment": {"filter_augment": {}},
         "augment_if_pitch_varies": {"band_warp": {}, "filter_augment": {}},
     },
@@ -294,6 +296,7 @@ _PRESETS["seld"] = _PRESETS["crnn"] | {
     "sample_rate": 24000,
     "features": {"kind": "intensity", "window": 0.04, "hop": 0.025},
     "segment": 0.1,
+    "edge_weight": 0,
 }
 
 
@@ -402,6 +405,10 @@ class TrainSettings(Settings):
     mean_teacher: float = Field(default=2.0, ge=0)
     """The final weight of the consistency loss, which is used if any audio has no labels. With 0, such audio is
     left out."""
+    edge_weight: float | None = Field(default=None, ge=0, le=100)
+    """The extra weight, in the loss, of the two frames before and after each onset and offset. It makes edges more
+    exact, and keeps events that follow each other closely apart. By default it is 2 for `crnn` and `causal` if every
+    label is measured on the rendered sound. It is 0 if training uses annotations, whose edges are less exact."""
     scene_weight: float = Field(default=0.05, gt=0)
     """The weight of the scene loss relative to the event loss, when the model learns both."""
     tune: TuneSettings = TuneSettings()

@@ -38,7 +38,9 @@ def fitted(folder, rate, hertz, length, pause, snr=20, classes=1, count=12):
 )
 def test_the_model_can_resolve_the_events(tmp_path, rate, hertz, length, pause):
     recipe = fitted(tmp_path, rate, hertz, length, pause)
-    model = prepare_training(recipe).new_model()
+    setup = prepare_training(recipe)
+    model = setup.new_model()
+    assert setup.edge_weight == 0  # a person drew these edges
     low, high = model.frontend.frequency_range
     assert low < hertz / 2 and 1.05 * hertz < high < 60 * hertz
     assert length / 21 < model.hop < min(length, pause) / 2

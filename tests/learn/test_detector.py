@@ -9,7 +9,8 @@ from torch import nn
 
 from synthkit.clip import Clip
 from synthkit.errors import SynthkitError
-from synthkit.learn.loop import LOSSES, losses, orthogonalised
+from synthkit.learn.losses import LOSSES, losses
+from synthkit.learn.optimiser import orthogonalised
 from synthkit.models.detector import Detector, Logits, ModelConfig
 from synthkit.models.inference import detect
 from synthkit.models.store import export, load_model, save_model
@@ -75,6 +76,16 @@ def test_an_heir_keeps_the_classes_that_it_shares():
 def test_an_encoder_of_the_wrong_shape_is_refused(layer):
     with pytest.raises(SynthkitError, match=r"must return \(batch, frames, width\)"):
         Detector(ModelConfig(classes=["a"], sample_rate=16000, network=None), lambda channels, bands: layer)
+
+
+def test_frames_around_an_edge_of_their_own_class_weigh_more():
+    logits = Logits(*(torch.zeros(1, 12, 2, requires_grad=True) for _ in range(3)))
+    known, targets = torch.ones(1, 12, dtype=torch.bool), torch.zeros(1, 12, 2)
+    targets[0, :7, 0] = 1  # the start of the clip is no onset
+    batch = {"targets": targets, "weak": targets[:, 0], "mask": known, "strong_known": known}
+    strong = losses(model_of(), logits, batch | {"weak_known": known[:, 0]}, edge_weight=2)[0]
+    weights = torch.autograd.grad(strong, logits.events)[0].abs()[0].T * 48
+    assert weights.round().tolist() == [[1] * 5 + [3] * 4 + [1] * 3, [1] * 12]
 
 
 def test_losses_count_only_what_is_known():

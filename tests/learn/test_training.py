@@ -416,3 +416,10 @@ def test_bands_move_by_default_only_if_the_recipe_shifts_pitch(recipe_path, pitc
     assert not prepare_training(
         sk.load_recipe(recipe_path, changes | {"train.augment": {}})
     ).batch_steps.band_warp
+
+
+@pytest.mark.parametrize(
+    ("changes", "weight"), [({}, 2), ({"model": "dcase"}, 0), ({"model": "dcase", "edge_weight": 1}, 1)]
+)
+def test_the_weight_of_edges_follows_the_preset(recipe_path, changes, weight):
+    assert prepare_training(sk.load_recipe(recipe_path, {"train": changes})).edge_weight == weight
