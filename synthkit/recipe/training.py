@@ -290,6 +290,7 @@ _PRESETS["causal"] = _PRESETS["crnn"] | {
     "features": {"kind": "causal"},
     "network": {"bidirectional": False, "units": 160, "lookahead": 2},
     "max_delay": 0.08,
+    "edge_weight": 0,
 }
 
 _PRESETS["seld"] = _PRESETS["crnn"] | {
@@ -407,8 +408,9 @@ class TrainSettings(Settings):
     left out."""
     edge_weight: float | None = Field(default=None, ge=0, le=100)
     """The extra weight, in the loss, of the two frames before and after each onset and offset. It makes edges more
-    exact, and keeps events that follow each other closely apart. By default it is 2 for `crnn` and `causal` if every
-    label is measured on the rendered sound. It is 0 if training uses annotations, whose edges are less exact."""
+    exact, and keeps events that follow each other closely apart. By default it is 2 for `crnn` if every
+    label is measured on the rendered sound. It is 0 for other presets, and if training uses annotations, whose edges
+    are less exact."""
     scene_weight: float = Field(default=0.05, gt=0)
     """The weight of the scene loss relative to the event loss, when the model learns both."""
     tune: TuneSettings = TuneSettings()

@@ -78,7 +78,7 @@ class Backbone(nn.Module):
         timing: Where its frames lie, if that is known without measuring.
         checksum: Identifies its weights.
         revision: Its commit on the hub.
-        bfloat16: Whether its embeddings are known to stay nearly the same in mixed precision.
+        mixed_precision: Whether its embeddings are known to stay nearly the same in bfloat16.
     """
 
     sample_rate: int
@@ -86,7 +86,7 @@ class Backbone(nn.Module):
     timing: Timing | None = None
     checksum: str | None = None
     revision: str | None = None
-    bfloat16 = False
+    mixed_precision = False
 
 
 def as_frames(embeddings: Tensor, batch: int, title: str) -> Tensor:

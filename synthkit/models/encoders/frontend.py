@@ -137,7 +137,9 @@ class EncoderFrontend(Frontend):
         rows = len(audio) * self.config.width
 
         def embedded() -> Audio:
-            with torch.autocast(audio.device.type, torch.bfloat16, self._bfloat16 and self.backbone.bfloat16):
+            with torch.autocast(
+                audio.device.type, torch.bfloat16, self._bfloat16 and self.backbone.mixed_precision
+            ):
                 return self._embeddings(audio[None]).reshape(rows, -1).numpy(force=True)
 
         found = cached_array(path, rows, embedded)

@@ -43,7 +43,7 @@ def load(source: EncoderSource, features: FeatureSettings) -> Backbone:
         backbone = (Waveform if hasattr(model.config, "conv_stride") else family)(model, source, extractor)
     # The families with a known timing are plain stacks of transformer layers. In bfloat16 their embeddings change
     # by about 1%, where a ResNet's change by 10%.
-    backbone.bfloat16 = bool(backbone.timing)
+    backbone.mixed_precision = bool(backbone.timing)
     if source.layer is not None and backbone.timing:
         _drop_later_layers(backbone.model, source.layer)
     backbone.checksum, backbone.revision = checksum, revision
