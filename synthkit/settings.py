@@ -213,8 +213,9 @@ class BadKeyError(ValueError):
         self.key = key if isinstance(key, tuple) else (key,)
 
 
+REQUIRED = "is required"
 _WORDS = {
-    "missing": "is required",
+    "missing": REQUIRED,
     "dict_type": "must be a mapping of keys to values",
     "model_type": "must be a mapping of keys to values",
     "tuple_type": "must be a list",

@@ -35,7 +35,16 @@ from synthkit.recipe.recordings import ArraySetting, RecordingsSettings
 from synthkit.recipe.scenes import ClipDuration, Scene
 from synthkit.recipe.split_names import respelled
 from synthkit.recipe.training import TrainSettings
-from synthkit.settings import ALL_MISTAKES, REMOVED, BadKeyError, Name, OneOrMore, Settings, mistakes_in
+from synthkit.settings import (
+    ALL_MISTAKES,
+    REMOVED,
+    REQUIRED,
+    BadKeyError,
+    Name,
+    OneOrMore,
+    Settings,
+    mistakes_in,
+)
 from synthkit.spatial import channels_of, checked_array
 
 MOST_CLIPS = 100_000_000
@@ -351,5 +360,7 @@ def _paths_in(value: object) -> Iterator[Path]:
 
 def _located(document: Any, origin: str, key: Key, cause: str) -> str:
     place, spelled = place_of(document, key) if document else (None, key)
+    if cause == REQUIRED and spelled[-1:] != key[-1:]:
+        spelled = (*spelled, key[-1])  # a name with nothing under it, such as `- band_pass`
     dotted = ".".join(map(str, spelled))
     return ": ".join(filter(None, (place or origin, dotted * (place != f"--set {dotted}"), cause)))

@@ -225,3 +225,9 @@ def test_any_value_at_any_key_gives_a_recipe_that_loads_back_or_our_error(recipe
         except sk.SynthkitError:
             continue
         assert sk.Recipe.from_document(changed.to_data(), "copy") == changed, key
+
+
+@pytest.mark.parametrize("step", ["band_pass", {"band_pass": None}, {"band_pass": {}}])
+def test_a_step_with_no_settings_is_told_which_it_needs(step):
+    with pytest.raises(sk.SynthkitError, match=r"(?s)\.low: is required.*\.high: is required"):
+        sk.load_recipe("demo", {"augment.steps": [step]})
