@@ -20,7 +20,7 @@ from synthkit.banks.phrases import Interval
 from synthkit.clip import Clip, Event, NotFiniteError, Supervision
 from synthkit.datasets.sources import ClipSource
 from synthkit.errors import SynthkitError, first_problem, some_of, unknown
-from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span
+from synthkit.formats.audio import AudioInfo, UnusableAudioError, audio_info, read_span, with_channels
 from synthkit.formats.columns import ColumnMap, mapping_columns
 from synthkit.formats.cuts import Cuts, is_cuts
 from synthkit.formats.labels import (
@@ -94,7 +94,9 @@ class Recording:
         """A span with the labels that fall in it, and without the DC offset; by default the whole file."""
         sample_rate = sample_rate or self.info.sample_rate
         duration = max(min(duration or self.duration, self.duration - start), 1 / sample_rate)
-        audio = read_span(self.path, start, duration, sample_rate, channels, "measured")
+        to_read = None if self.array == "foa" else channels
+        audio = read_span(self.path, start, duration, sample_rate, to_read, "measured")
+        audio = with_channels(audio, channels or len(audio), self.array)
         length = audio.shape[1] / sample_rate
         events = self.events_in(start, length)
         spans = ((max(begin - start, 0.0), min(end - start, length)) for begin, end in self.unreviewed)

@@ -162,9 +162,10 @@ class Resampled(SourceWrapper):
         clip = self.source.clip(index, epoch)
         if (clip.sample_rate, clip.channels) == (self.sample_rate, self.channels):
             return clip
+        array = clip.array
 
         def convert(audio: Audio) -> Audio:
-            return resampled(with_channels(audio, self.channels), clip.sample_rate, self.sample_rate)
+            return resampled(with_channels(audio, self.channels, array), clip.sample_rate, self.sample_rate)
 
         if clip.channels != self.channels:  # nothing is left of a spatial image
             clip = clip.changed(array=None, events=[replace(event, direction=None) for event in clip.events])

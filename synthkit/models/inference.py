@@ -80,7 +80,7 @@ class AudioReader:
     def of_clip(cls, clip: Clip, config: ModelConfig, name: str = "the clip") -> Self:
         if cause := why_not_located(config, clip.channels, clip.array):
             raise SynthkitError(f"{name} {cause}")
-        audio = with_channels(without_offsets(clip.audio, clip.sample_rate), config.channels)
+        audio = with_channels(without_offsets(clip.audio, clip.sample_rate), config.channels, clip.array)
         audio = resampled(audio, clip.sample_rate, config.sample_rate)
         return cls(name, clip.duration, lambda first, count: fitted(audio[:, first:], count))
 

@@ -118,3 +118,15 @@ def test_pages_and_figures_show_directions(noises, tmp_path):
     assert [text.get_text() for text in sk.Soundscapes(settings)[0].plot().axes[1].texts] == [
         " 150° to -150°"
     ]
+
+
+def test_ambisonics_in_mono_keeps_the_sounds_from_behind(tmp_path):
+    ahead, behind = (0.1 * np.sin(2 * np.pi * hertz * np.arange(RATE) / RATE) for hertz in (500, 1000))
+    audio = np.outer([1, 0, 0, 1], ahead) + np.outer([1, 0, 0, -1], behind)
+    soundfile.write(tmp_path / "room.wav", audio.T, RATE, "FLOAT")
+    recordings = sk.datasets.load_recordings(tmp_path / "room.wav", array="foa")
+    for clips in (
+        sk.datasets.Resampled([sk.Clip(audio, RATE, array="foa")], channels=1),
+        sk.datasets.RecordingWindows(recordings, 1, RATE),
+    ):
+        np.testing.assert_allclose(clips[0].audio, [ahead + behind], atol=1e-3)

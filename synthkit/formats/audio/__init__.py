@@ -26,6 +26,7 @@ from synthkit.formats.audio.sizes import CONTAINERS, sized_parts
 from synthkit.formats.audio.wav import MOST_BYTES, write_floats, write_pcm16
 from synthkit.plan import Seconds
 from synthkit.runtime.files import let_go, writing
+from synthkit.spatial import MicrophoneArray
 
 AudioFormat = Literal["wav", "flac"]
 BitDepth = Literal[16, 24, "float"]
@@ -247,12 +248,15 @@ def fitted(audio: Audio, samples: int) -> Audio:
     return np.pad(audio, ((0, 0), (0, missing))) if missing > 0 else np.ascontiguousarray(audio[:, :samples])
 
 
-def with_channels(audio: Audio, channels: int) -> Audio:
+def with_channels(audio: Audio, channels: int, array: MicrophoneArray | None = None) -> Audio:
     """As it is if the count is right; else mixed down, and the same in every channel."""
     if len(audio) == channels:
         return audio
     mono = audio
-    if len(audio) > 1:
+    if array == "foa":
+        # The mean of W, Y, Z and X is deaf to the back and to the right. W hears all directions alike.
+        mono = audio[:1].copy()
+    elif len(audio) > 1:
         mono = sum(audio[2:], audio[:1] + audio[1])
         mono /= len(audio)
         energies = np.vecdot(audio, audio)
