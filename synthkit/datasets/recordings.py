@@ -138,7 +138,7 @@ class Recordings(ClipSource):
                 cause = f"has {file.info.channels} channel(s), and its `array` has {channels_of(array)}"
                 raise SynthkitError(f"{file.path}: {cause}")
             self.array, self.files = array, [replace(file, array=array) for file in self.files]
-        self.classes = sorted({event.label for file in self.files for event in file.events})
+        self.classes = classes_of([self])
         self.channels = max(file.info.channels for file in self.files)
         self.scenes = sorted({file.scene for file in self.files if file.scene})
 
@@ -175,6 +175,18 @@ class Recordings(ClipSource):
                 f"{self.settings.labels or self.place}: {unknown('class', strangers[0], classes)}{others} "
                 "Add it to the classes, or list it under the recordings' `rename` or `ignore`."
             )
+
+
+def classes_of(sets: Iterable[Recordings]) -> list[str]:
+    """Sorted, but first those that direction tables give as numbers, so that a model's tables number them alike."""
+    labels, numbers = set[str](), dict[str, int]()
+    for each in sets:
+        labels |= (own := {event.label for file in each.files for event in file.events})
+        if any(file.directions for file in each.files):
+            for given, label in ({label: label for label in own} | each.settings.rename).items():
+                if given.isdecimal():
+                    numbers[label] = min(int(given), numbers.get(label, int(given)))
+    return sorted(labels, key=lambda label: (label not in numbers, numbers.get(label, 0), label))
 
 
 def load_recordings(

@@ -15,7 +15,7 @@ from torch.utils.data import Dataset, get_worker_info
 from synthkit.clip import Clip, to_samples
 from synthkit.datasets import reader
 from synthkit.datasets.leaks import open_recordings, recipe_recordings
-from synthkit.datasets.recordings import Recordings
+from synthkit.datasets.recordings import Recordings, classes_of
 from synthkit.datasets.separation import StemRows, StemsBy
 from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.datasets.sources import Augmented, ClipList, ClipSource, ClipTransform, Resampled
@@ -314,7 +314,7 @@ def _classes_and_scenes(recipe: Recipe) -> tuple[list[str], list[str]]:
         with recipe.locating_errors():
             return find_classes(recipe, open_catalog(recipe)), list(recipe.scenes)
     sets = open_recordings(recipe).values()
-    classes = recipe.labels.classes or sorted({name for each in sets for name in each.classes})
+    classes = recipe.labels.classes or classes_of(sets)
     return list(classes), sorted({name for each in sets for name in each.scenes})
 
 

@@ -105,3 +105,14 @@ def test_recordings_with_tables_are_augmented_and_cut_into_windows(data, tmp_pat
     assert len(cosines) == rows_that_fit_the_audio(*given) and min(cosines) > np.cos(np.radians(3))
     with pytest.raises(sk.SynthkitError, match=r"has 4 channel.*its `array` has 2"):
         sk.datasets.load_recordings(*given, array="stereo")
+
+
+@pytest.mark.parametrize("rename", [{}, {0: "woman", 1: "man", 2: "clap"}])
+def test_the_classes_of_recordings_keep_the_order_of_their_numbers(tmp_path, rename):
+    soundfile.write(tmp_path / "room.wav", np.random.default_rng(0).normal(0, 0.1, (2 * RATE, 4)), RATE)
+    (tmp_path / "room.csv").write_text("".join(f"{number},{number},0,10,0,200\n" for number in range(13)))
+    given = {"audio": tmp_path / "room.wav", "labels": tmp_path / "room.csv", "rename": rename}
+    expected = [rename.get(number, str(number)) for number in range(13)]
+    assert sk.datasets.load_recordings(**given, array="foa").classes == expected
+    real = {"audio": {"sample_rate": RATE, "array": "foa"}, "recordings": {"real": given}}
+    assert sk.learn.recipe_datasets(real)[0][0].classes == expected
