@@ -116,3 +116,7 @@ def test_the_classes_of_recordings_keep_the_order_of_their_numbers(tmp_path, ren
     assert sk.datasets.load_recordings(**given, array="foa").classes == expected
     real = {"audio": {"sample_rate": RATE, "array": "foa"}, "recordings": {"real": given}}
     assert sk.learn.recipe_datasets(real)[0][0].classes == expected
+
+
+def test_a_conversion_says_that_it_leaves_out_the_directions(data, tmp_path):
+    assert "directions were left out" in " ".join(sk.convert(data, tmp_path, to="lhotse", jobs=1).notes)

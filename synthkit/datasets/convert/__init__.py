@@ -77,6 +77,8 @@ def convert(
         raise SynthkitError(unknown("tool", to, _TOOLS))
     data, folder, workers = Dataset(dataset), checked_path(out).absolute(), Workers(jobs, progress)
     job = _TOOLS[to](data, folder)
+    if data.array:
+        job.notes.append("The events' directions were left out. They are in the dataset's direction tables.")
     settings = {"to": to, "dataset": entry_name(orjson.dumps(read_index(data.folder)))} | job.settings
     work, listing = partial(map, call), folder / "convert.json"
     counts = write_listed(
