@@ -99,7 +99,7 @@ def test_scenes_are_learnt_with_events_or_alone(trained, tasks):
 
 
 def test_fine_tuning_adds_a_class(trained, tmp_path):
-    trained()
+    trained({"train.edge_weight": 0})  # with other weights, a random output can find the new class by chance
     start = {"train.start_from": str(tmp_path / "model")}
     labels = {f"scenes.{scene}.events.0.labels": ["low", "middle"] for scene in ("rumble", "hiss")}
     barely = trained(start | labels | {"train.steps": 1, "train.learning_rate": 1e-6}, "barely")
