@@ -1,6 +1,6 @@
 """Each transform beside its twin in audiomentations, on ESC-10's sounds laid end to end.
 
-Our clips also carry a label every two seconds, which we keep true.
+Our clips also carry a label every two seconds, which we keep true, except in the case `unlabelled`.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from synthkit.rooms.statistical import statistical_response
 from testkit.data import real_data
 from testkit.timing import median_seconds
 
-RATE, NOISE_SECONDS = 16000, 60
+RATE, NOISE_SECONDS, WARM_UP = 16000, 60, 100
 
 
 def twins(work: Path, seconds: float) -> list[tuple[a.Transform, str, dict]]:
@@ -59,14 +59,15 @@ def _sounds(folder: Path, seconds: int, rng: np.random.Generator) -> np.ndarray:
     return sounds + 1e-4 * rng.standard_normal(len(sounds), np.float32)
 
 
-def _transforms(bench: Bench, seconds: int) -> Iterator[Figure]:
+def _transforms(bench: Bench, seconds: int, labelled: bool = True) -> Iterator[Figure]:
     if seconds > NOISE_SECONDS:
         seconds = bench.size(seconds)
     rng, budget = np.random.default_rng(0), 0.005 if bench.quick else 0.02
     sounds = _sounds(real_data("esc10"), max(seconds, NOISE_SECONDS), rng)
     events = [sk.Event("sound", onset + 0.2, onset + 0.9) for onset in range(0, seconds, 2)]
-    clip = sk.Clip(sounds[: seconds * RATE], RATE, events)
+    clip = sk.Clip(sounds[: seconds * RATE], RATE, events * labelled)
     response, noise = statistical_response(0.5, 5, 0, RATE, 1)[0], sounds[-NOISE_SECONDS * RATE :]
+    column = f"{seconds} s" + ", no labels" * (not labelled)
     with bench.scratch() as work:
         for name, audio in (("rooms", response), ("noises", noise)):
             (work / name).mkdir()
@@ -75,9 +76,12 @@ def _transforms(bench: Bench, seconds: int) -> Iterator[Figure]:
         job = {"audio": str(work / "audio.npy"), "sample_rate": RATE, "budget": budget}
         for transform, twin, settings in twins(work, seconds):
             theirs = bench.peer("audiomentations_peer.py").ask(job | {"name": twin, "settings": settings})
-            transform(clip, rng)
+            # Only some draws reach the code that follows labels by band, which is compiled on first use.
+            for _ in range(max(WARM_UP // seconds, 1)):
+                transform(clip, rng)
             ours = median_seconds(partial(transform, clip, rng), budget)
-            yield Figure(f"`{transform.name}`", f"{seconds} s", ours, twin, theirs, ANY_PEER)
+            yield Figure(f"`{transform.name}`", column, ours, twin, theirs, ANY_PEER)
 
 
 CASES = {f"{seconds}s": partial(_transforms, seconds=seconds) for seconds in (1, 10, 600)}
+CASES["unlabelled"] = partial(_transforms, seconds=10, labelled=False)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from synthkit.augment.frames import is_sound
 from synthkit.clip import Clip, Event, Stem
 from synthkit.dsp.activity import FRAME_RATE, Values, band_edges, band_powers, frame_length
-from synthkit.dsp.jit import inlined, kernel
+from synthkit.dsp.jit import kernel
 from synthkit.plan import Band, Seconds
 
 Counts = NDArray[np.int64]
@@ -146,16 +146,22 @@ def _times(
     return times[:done], left, alone
 
 
-@inlined
-def quantile(values: Values, share: float) -> float:
-    """Of a few values; 0 of none."""
-    for value in values:
-        below = equal = 0
-        for other in values:
-            below, equal = below + (other < value), equal + (other == value)
-        if below <= int(len(values) * share) < below + equal:
-            return float(value)
-    return 0.0
+@kernel
+def _ranked(rows: Values) -> Values:
+    """Each column in order. For a few rows, exchanging whole rows' values is much faster than sorting each column."""
+    ranked = rows.copy()
+    for last in range(1, len(ranked)):
+        for at in range(last, 0, -1):
+            for column in range(ranked.shape[1]):
+                one, other = ranked[at - 1, column], ranked[at, column]
+                ranked[at - 1, column], ranked[at, column] = min(one, other), max(one, other)
+    return ranked
+
+
+@kernel
+def medians(rows: Values) -> Values:
+    """Of each column of a few rows; 0 of none."""
+    return _ranked(rows)[len(rows) // 2] if len(rows) else np.zeros(rows.shape[1])
 
 
 @kernel
@@ -165,15 +171,20 @@ def _shares(
     """How much of each frame and band is the event."""
     shares, prominence = np.zeros((count, mix.shape[1])), np.zeros(mix.shape[1])
     faintest = max(_FAINTEST * max(mix[:count].flat), 1e-300)
+    around, before, after = (
+        _ranked(mix[count:]),
+        medians(mix[count : count + left]),
+        medians(mix[count + left :]),
+    )
+    frames = len(around)
     for band in range(mix.shape[1]):
-        own, around = mix[:count, band], mix[count:, band]
+        own = mix[:count, band]
         # What is labelled from end to end has no ambience, and all of it stands out.
         level = spread = 0.0
-        for side in (around, around[:left], around[left:]):
-            if len(side) >= _FEWEST:
-                level = max(level, quantile(side, 0.5))
-        if len(around) >= _FEWEST:
-            spread = quantile(around, 0.8) - quantile(around, 0.2)
+        if frames >= _FEWEST:
+            sides = before[band] * (left >= _FEWEST), after[band] * (frames - left >= _FEWEST)
+            level = max(around[frames // 2, band], sides[0], sides[1])
+            spread = around[int(0.8 * frames), band] - around[int(0.2 * frames), band]
         level = max(level, faintest)
         # Even steady noise spreads, and the more so in a narrow band.
         least_spread = level * math.sqrt(4 / 3 * edges[1] / (edges[band + 1] - edges[band]))
@@ -204,11 +215,15 @@ def _compared(
 ) -> tuple[Values, Values, Values, Values, float, float, float]:
     count, bands = shares.shape
     old, new, elsewhere, overall = np.zeros(count), np.zeros(count), np.zeros(count), np.zeros(count)
-    floors, had, has = np.zeros(bands), np.zeros(bands), np.zeros(bands)
+    old_floors, floors, had, has = (
+        medians(mix[count:]),
+        medians(result[count:]),
+        np.zeros(bands),
+        np.zeros(bands),
+    )
     old_floor = new_floor = best = ambience = 0.0
     for band in range(bands):
-        floors[band] = quantile(result[count:, band], 0.5)
-        old_floor, new_floor = old_floor + quantile(mix[count:, band], 0.5), new_floor + floors[band]
+        old_floor, new_floor = old_floor + old_floors[band], new_floor + floors[band]
         had[band], has[band] = sum(mix[:count, band]), sum(result[:count, band])
     strongest = max(had)
     for band in range(bands):

@@ -13,7 +13,7 @@ from synthkit.augment.chain import Context
 from synthkit.augment.stems import scaled
 from synthkit.augment.timeline import Piece, fit, rearranged, rotated, summed, window, without_span
 from synthkit.clip import Clip, to_samples
-from synthkit.distributions import Distribution, OrNone, Value, Within, as_distribution, between, fixed
+from synthkit.distributions import Distribution, OrNone, Within, as_distribution, between, fixed
 from synthkit.dsp.jit import inlined
 from synthkit.errors import Key, SettingError, SynthkitError
 from synthkit.plan import Drawn, Seconds
@@ -119,7 +119,7 @@ class Shift(Transform):
     """
 
     keeps_directions = True
-    seconds: Value = between(-1, 1)
+    seconds: Annotated[Distribution, Within(-1e6, 1e6)] = between(-1, 1)
     """The shift in seconds. A positive value moves the sound later."""
     wrap: bool = True
     """Whether audio that leaves one end of the clip comes back at the other end, instead of silence. An event that

@@ -17,8 +17,8 @@ from synthkit.augment.band_tracking import (
     EventPowers,
     Span,
     event_frames,
+    medians,
     polyphony,
-    quantile,
 )
 from synthkit.augment.frames import is_sound, moved_part
 from synthkit.clip import ERASED, Clip, Event, Stem
@@ -260,4 +260,4 @@ def _typical(power: Envelope, sounding: Counts) -> float:
     """The median of up to about 64 of the unlabelled frames."""
     free = power[sounding == 0]
     stride = len(free) // 64 + 1
-    return quantile(free[stride - 1 :: stride], 0.5)
+    return float(medians(free[stride - 1 :: stride].copy().reshape(-1, 1))[0])

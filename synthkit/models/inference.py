@@ -283,7 +283,8 @@ def _pieces(reader: AudioReader, rate: int) -> Iterator[tuple[Audio, bool]]:
 def _scored(
     model: Detector, windows: Iterable[tuple[Owner, Window]]
 ) -> Iterator[tuple[Owner, Window, Values]]:
-    model.eval()
+    if any(layer.training for layer in model.modules()):  # asking is ten times faster than setting
+        model.eval()
     for size, alike in groupby(windows, key=lambda pair: pair[1].audio.size):
         while batch := list(islice(alike, max(_BATCH_SAMPLES // size, 1))):
             audio = torch.from_numpy(np.stack([window.audio for _, window in batch]))
