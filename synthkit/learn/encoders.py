@@ -75,6 +75,7 @@ def uses_cache(model: Detector, settings: TrainSettings) -> bool:
 
 def prepare_encoder(model: Detector, settings: TrainSettings, code: object, bfloat16: bool) -> None:
     """Start the head, and turn on the cache or the gradients. `code` identifies the user's own encoder."""
+    model = model.probe or model
     if _is_alone(model.config) and not settings.start_from:
         # A few clips span few directions of the embeddings. Random weights along the others would stay.
         nn.init.zeros_(model.head.weight)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from synthkit.learn.folds import Fold
-from synthkit.learn.loop import Row, fit, read_checkpoint
+from synthkit.learn.loop import Row, fit, read_trained
 from synthkit.learn.scoring import CROSS_VALIDATION, Predictions, RealSet, predict
 from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads, with_recipe
 from synthkit.learn.unlabelled import TABLE, screen, with_negatives
@@ -51,11 +51,11 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
     for number, own in enumerate(setups, 1):
         (place := folder / UNFINISHED / f"first-model-{number}").mkdir(parents=True, exist_ok=True)
         fit(own, place, hardware, progress, f"First model {number} of {len(setups)}")
-        checkpoints.append(read_checkpoint(place))
-    logs = [log for _, log, _ in checkpoints]
+        checkpoints.append(read_trained(place))
+    logs = [log for _, log in checkpoints]
     share = best_share(logs) if is_crossed else 1.0
     models = [own.new_model() for own in setups]
-    for model, (parts, _, _) in zip(models, checkpoints, strict=True):
+    for model, (parts, _) in zip(models, checkpoints, strict=True):
         model.load_state_dict(parts["average" if share == 1 else "best"])
         model.to(hardware.accelerator)
     predictions = None

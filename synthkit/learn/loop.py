@@ -46,12 +46,14 @@ from synthkit.models.frontends import Frontend
 from synthkit.models.store import read_tensors, write_tensors
 from synthkit.recipe.training import preset
 from synthkit.runtime.files import read_text
+from synthkit.runtime.output import UNFINISHED
 from synthkit.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
 CHECKPOINT, LOG = "checkpoint.safetensors", "log.csv"
+_PROBE = Path(UNFINISHED, "probe")
 Row = dict[str, float]
 """One line of the log, written at a validation."""
 
@@ -64,7 +66,11 @@ _OUR_ERROR = re.compile(r".*^synthkit\.[\w.]+Error: (.*)", re.MULTILINE | re.DOT
 def fit(
     setup: TrainingSetup, folder: Path, hardware: Hardware, progress: bool, title: str = "Training"
 ) -> None:
-    """Train until the checkpoint in `folder` is the last one."""
+    """Train until the checkpoint in `folder` is the last one. `read_trained` then gives the result."""
+    setup, probe = setup.members()
+    if probe:
+        (folder / _PROBE).mkdir(parents=True, exist_ok=True)
+        fit(probe, folder / _PROBE, hardware, progress, f"{title}: the encoder's probe")
     from lightning.fabric import Fabric
     from lightning.fabric.plugins.environments import LightningEnvironment  # type: ignore[attr-defined]
 
@@ -306,3 +312,14 @@ def read_checkpoint(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Ro
         parts.setdefault(part, {})[name] = value
     log, loss_scale = orjson.loads(parts.pop("json")["state"].numpy().tobytes())
     return parts, log, loss_scale
+
+
+def read_trained(folder: Path) -> tuple[dict[str, dict[str, Tensor]], list[Row]]:
+    """The "best" and the "average" weights of the whole model, and the log. Both include any linear probe."""
+    parts, log, _ = read_checkpoint(folder)
+    if (folder / _PROBE).exists():
+        probe, earlier, _ = read_checkpoint(folder / _PROBE)
+        for kind in "best", "average":
+            parts[kind] |= {f"probe.{name}": value for name, value in probe[kind].items()}
+        log = [row | {"seconds": row["seconds"] + earlier[-1]["seconds"]} for row in log]
+    return parts, log

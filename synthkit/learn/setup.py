@@ -149,6 +149,15 @@ class TrainingSetup:
         )
         return 0 if annotated else preset(settings.model).edge_weight
 
+    def members(self) -> tuple["TrainingSetup", "TrainingSetup | None"]:
+        """The training of the network, and that of its linear probe if it has one."""
+        if not (members := self.config.members):
+            return self, None
+        network, probe = (replace(self, config=each) for each in members)
+        # These keys are for the network. A probe has too few weights to need its checkpoint chosen.
+        recipe = self.recipe.with_overrides({"train.learning_rate": None, "train.optimiser": None})
+        return network, replace(with_recipe(probe, recipe, self.data, probe.new_model().hop), checked_on=None)
+
     def new_model(self) -> Detector:
         model = _new_model(self.recipe, self.config, self.module)
         bfloat16 = Hardware.choose(self.recipe.train, 1).precision == "bf16-mixed"
@@ -217,11 +226,13 @@ def round_overrides(settings: TrainSettings) -> dict[str, float]:
     return {"train.steps": min(settings.steps, settings.round_steps), "train.learning_rate": rate}
 
 
-def with_recipe(setup: TrainingSetup, recipe: Recipe, data: Path | None) -> TrainingSetup:
-    """The same model, to be trained on the clips of another recipe."""
+def with_recipe(
+    setup: TrainingSetup, recipe: Recipe, data: Path | None, hop: float | None = None
+) -> TrainingSetup:
+    """The same model, to be trained on the clips of another recipe, or on targets with another `hop`."""
     like = setup.sources[0][0]
     with recipe.locating_errors():
-        sources, has_teacher = _sources(recipe, data, setup.config, like, like.hop)
+        sources, has_teacher = _sources(recipe, data, setup.config, like, hop or like.hop)
     return replace(setup, recipe=recipe, data=data, sources=sources, has_teacher=has_teacher)
 
 

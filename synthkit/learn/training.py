@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 
 from synthkit.errors import SynthkitError
 from synthkit.learn.first_models import FirstModels, forget_first_models, train_first_models
-from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_checkpoint, write_log
+from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_trained, write_log
 from synthkit.learn.scoring import CROSS_VALIDATION, OUTCOMES, TRAIN_SYNTHETIC, outcomes, predict, score
 from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
 from synthkit.learn.unlabelled import TABLE
@@ -183,7 +183,7 @@ def _finish(
     setup: TrainingSetup, first: FirstModels, folder: Path, hardware: Hardware, progress: bool
 ) -> None:
     settings, classes = setup.recipe.train, setup.config.classes
-    parts, log, _ = read_checkpoint(folder)
+    parts, log = read_trained(folder)
     write_log(folder, log)  # a kill may have come between the last checkpoint and its line
     model = setup.new_model()
     model.load_state_dict(parts["best"])

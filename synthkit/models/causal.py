@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from synthkit.clip import Audio
-from synthkit.models.detector import Crnn, Detector
+from synthkit.models.crnn import Crnn
+from synthkit.models.detector import Detector
 from synthkit.models.dropouts import STILL
 from synthkit.models.frontends import CausalLogMel
 from synthkit.models.windows import Values

@@ -1,9 +1,8 @@
 """A whole model: a front end, an encoder, and outputs for events and scenes."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
 import torch
@@ -13,107 +12,18 @@ from torch.nn import functional
 
 from synthkit.clip import to_samples
 from synthkit.errors import SynthkitError
+from synthkit.models.crnn import Crnn, time_pooling
 from synthkit.models.encoders.backbone import EncoderConfig
 from synthkit.models.encoders.frontend import EncoderFrontend
+from synthkit.models.encoders.timing import frames_at
 from synthkit.models.failures import explaining_failure
 from synthkit.models.frontends import Frontend
 from synthkit.models.localization import OUTPUTS, DirectionHead, Intensity
 from synthkit.plan import Seconds
 from synthkit.postprocessing import PostProcessing
-from synthkit.recipe.training import FRONTENDS, ConvSettings, FeatureSettings, LocatedArray, NetworkSettings
+from synthkit.recipe.training import FRONTENDS, FeatureSettings, LocatedArray, NetworkSettings
 from synthkit.settings import BadKeyError, Settings
 from synthkit.spatial import channels_of
-
-
-class Crnn(nn.Module):
-    """From features (batch, channels, bands, frames) to embeddings (batch, pooled frames, width).
-
-    The last `embedded` bands are a pretrained encoder's embeddings. They are pooled to the frames of the convolutions,
-    joined to those, and projected back to their width, as in DESED_task. Alone, they replace the convolutions.
-    """
-
-    heights: Tensor
-
-    def __init__(self, channels: int, bands: int, settings: NetworkSettings, embedded: int = 0) -> None:
-        super().__init__()
-        self.embedded, bands, embedded_width = embedded, bands - embedded, channels * embedded
-        self.flatten = settings.bands == "flatten"
-        self.register_buffer("heights", torch.linspace(-1, 1, bands)[:, None], persistent=False)
-        channels += not self.flatten
-        self.lookahead = settings.lookahead or 0
-        self.pool = _time_pooling(settings) if bands else 1
-        self.blocks = nn.Sequential()
-        for block in settings.blocks if bands else ():
-            layers = _layers(channels, block, causal=settings.lookahead is not None)
-            self.blocks.append(nn.Sequential(*layers, nn.Dropout(settings.block_dropout)))
-            channels, bands = block.filters, -(-bands // (block.stride[0] * block.pool[0]))
-        self.dropout = nn.Dropout(settings.dropout)
-        width = (channels * bands if self.flatten else channels) if bands else embedded_width
-        self.join = nn.Linear(width + embedded_width, width) if bands and embedded else None
-        self.recurrent = None
-        if settings.layers:
-            self.recurrent = (nn.GRU if settings.recurrent == "gru" else nn.LSTM)(
-                width, settings.units, settings.layers, batch_first=True, bidirectional=settings.bidirectional
-            )
-            width = settings.units * (1 + settings.bidirectional)
-        sizes = pairwise([width, *settings.dense])
-        self.dense = nn.Sequential(*(nn.Sequential(nn.Linear(*size), nn.ReLU()) for size in sizes))
-
-    def forward(self, features: Tensor) -> Tensor:
-        frames = self._with_embeddings(features) if self.embedded else self._convolved(features)
-        if self.recurrent is not None:
-            # CUDA's autocast may run these in float16 even when bfloat16 is asked for, with no loss scaling.
-            with torch.autocast("cuda", enabled=False):
-                frames = self.recurrent(frames.float())[0]
-        embeddings: Tensor = self.dropout(self.dense(frames))
-        return embeddings[:, self.lookahead :]
-
-    def _convolved(self, features: Tensor) -> Tensor:
-        if self.lookahead:
-            features = functional.pad(features, (0, self.lookahead * self.pool, 0, 0), mode="replicate")
-        # A one-channel input has no layout of its own, so the first block's output is the one to convert.
-        maps = self.blocks[0](self.with_heights(features).contiguous(memory_format=torch.channels_last))
-        return self.to_frames(self.blocks[1:](maps.contiguous(memory_format=torch.channels_last)))
-
-    def _with_embeddings(self, features: Tensor) -> Tensor:
-        pooled = functional.avg_pool1d(
-            features[:, :, -self.embedded :].flatten(1, 2), self.pool, ceil_mode=True
-        )
-        frames: Tensor = self.dropout(pooled.transpose(1, 2))
-        if self.join is not None:
-            frames = self.join(torch.cat((self._convolved(features[:, :, : -self.embedded]), frames), dim=2))
-        return frames
-
-    def with_heights(self, features: Tensor) -> Tensor:
-        return features if self.flatten else torch.cat((features, self.heights.expand_as(features[:, :1])), 1)
-
-    def to_frames(self, maps: Tensor) -> Tensor:
-        maps = maps.permute(0, 3, 2, 1)
-        frames: Tensor = self.dropout(maps.flatten(2) if self.flatten else maps.amax(dim=2))
-        return frames
-
-
-def _time_pooling(settings: NetworkSettings) -> int:
-    return math.prod(block.stride[1] * block.pool[1] for block in settings.blocks)
-
-
-def _layers(channels: int, block: ConvSettings, causal: bool) -> Iterator[nn.Module]:
-    """Pads so that n inputs give ceil(n / stride) outputs, each centred on the inputs that it stands for.
-
-    If `causal`, each output ends with those inputs instead.
-    """
-    spare = [kernel - stride for kernel, stride in zip(block.kernel, block.stride, strict=True)]
-    before = (max(spare[0], 0) // 2, max(spare[1], 0) // (1 if causal else 2))
-    after = [kernel - 1 - pad for kernel, pad in zip(block.kernel, before, strict=True)]
-    if causal or tuple(after) != before:
-        yield nn.ZeroPad2d((before[1], after[1], before[0], after[0]))
-        before = (0, 0)
-    yield nn.Conv2d(channels, block.filters, block.kernel, block.stride, before, bias=False)
-    if block.pool != (1, 1):
-        yield nn.MaxPool2d(block.pool, ceil_mode=True)
-    yield nn.BatchNorm2d(block.filters)
-    yield nn.ReLU(inplace=True)
-
 
 EncoderFactory = Callable[[int, int], nn.Module]
 """Given channels and bands, makes a module from (batch, channels, bands, frames) to (batch, frames, width).
@@ -121,7 +31,9 @@ EncoderFactory = Callable[[int, int], nn.Module]
 The module may pool time by any whole factor.
 """
 
-_PROBE_FRAMES = 1920
+_TRIED_FRAMES = 1920
+_PROBE_DROPOUT, _PROBE_SHARE = 0.3, 2 / 3
+"""A CRNN's logits spread about twice as far as a linear probe's, so this share gives both an equal say."""
 _RARE = -2.0
 """The logit that events start from, since most are absent most of the time."""
 
@@ -160,6 +72,15 @@ class ModelConfig(Settings):
             raise BadKeyError("array", f"needs classes, {channels_of(self.array)} channels and no encoder")
         return self
 
+    @property
+    def members(self) -> tuple[Self, Self] | None:
+        """With `join: scores`, the CRNN and the linear probe on the encoder. Each is trained as a model of its own."""
+        if not (self.encoder and self.network and self.encoder.join == "scores"):
+            return None
+        linear = NetworkSettings(blocks=self.network.blocks, layers=0, dropout=_PROBE_DROPOUT)
+        alone = {"encoder": self.encoder.model_copy(update={"join": False}), "network": linear.over(linear)}
+        return self.model_copy(update={"encoder": None}), self.model_copy(update=alone)
+
 
 class Logits(NamedTuple):
     """Each is shaped (batch, frames, outputs)."""
@@ -183,6 +104,7 @@ class Detector(nn.Module):
     Attributes:
         config: As given.
         frontend: Its `Frontend`.
+        probe: With `join: scores`, the model on the pretrained encoder, whose logits are averaged with the CRNN's.
         postprocessing: For each class, how frame scores become events.
 
     Raises:
@@ -197,11 +119,13 @@ class Detector(nn.Module):
         super().__init__()
         self.config = config
         self.postprocessing = dict.fromkeys(config.classes, PostProcessing())
+        config, probe = config.members or (config, None)
+        self.probe = Detector(probe, module) if probe else None
         with explaining_failure(f"the front end {config.features.kind!r}"):
             self.frontend = _encoder_frontend(config, module) if config.encoder else _frontend(config)
-            probe = torch.zeros(2, config.channels, self.frontend.bands, _PROBE_FRAMES)
-            probe = self.frontend.encoder_input(probe)
-        _, channels, bands, _ = probe.shape
+            sample = torch.zeros(2, config.channels, self.frontend.bands, _TRIED_FRAMES)
+            sample = self.frontend.encoder_input(sample)
+        _, channels, bands, _ = sample.shape
         self.standardise = nn.BatchNorm1d(channels * bands).requires_grad_(False)
         embedded = config.encoder.width if config.encoder else 0
         factory = partial(Crnn, settings=config.network, embedded=embedded) if config.network else module
@@ -209,7 +133,7 @@ class Detector(nn.Module):
             raise SynthkitError("this model has an encoder of your own; name it with --module FILE.py:NAME")
         with explaining_failure("the encoder"):
             self.encoder: nn.Module = factory(channels, bands)
-            self.pool, width = _output_shape(self.encoder, probe)
+            self.pool, width = _output_shape(self.encoder, sample)
         self.hop_samples = self.frontend.hop * self.pool
         self.head = nn.Linear(width, len(self.outputs))
         nn.init.constant_(self.head.bias[: len(config.classes)], _RARE)
@@ -242,21 +166,27 @@ class Detector(nn.Module):
             features = self.frontend.encoder_input(features.float())
             features = self.standardise(features.flatten(1, 2)).reshape(features.shape)
         embeddings = self.encoder(features)
-        classes = len(self.config.classes)
-        end = 2 * classes + len(self.config.scenes)
         with torch.autocast(features.device.type, enabled=False):
-            rows = self.head(embeddings.float())
-            logits = Logits(
-                rows[..., :classes], rows[..., classes : 2 * classes], rows[..., 2 * classes : end]
-            )
+            logits = self._split(rows := self.head(embeddings.float()))
             if self.directions is None:
                 return logits
-            outputs = rows[..., end:].reshape(-1, rows.shape[1], len(OUTPUTS), classes).transpose(2, 3)
+            shape = len(OUTPUTS), len(self.config.classes)
+            outputs = rows[..., -math.prod(shape) :].reshape(-1, rows.shape[1], *shape).transpose(2, 3)
             directions = self.directions(given.float(), logits.events.detach().sigmoid(), outputs)
         return logits._replace(directions=directions)
 
     def forward(self, audio: Tensor) -> Logits:
-        return self.from_features(self.extract_features(audio))
+        logits = self.from_features(self.extract_features(audio))
+        if not self.probe:
+            return logits
+        frames = torch.arange(logits.events.shape[1], device=audio.device)
+        centres = (frames + 0.5) * (self.hop / self.probe.hop) - 0.5
+        own, probed = (torch.cat(each[:3], dim=2) for each in (logits, self.probe(audio)))
+        return self._split(own + _PROBE_SHARE * (frames_at(probed, centres, 1) - own))
+
+    def _split(self, rows: Tensor) -> Logits:
+        classes, end = len(self.config.classes), 2 * len(self.config.classes) + len(self.config.scenes)
+        return Logits(rows[..., :classes], rows[..., classes : 2 * classes], rows[..., 2 * classes : end])
 
     def pooled(self, logits: Logits, mask: Tensor) -> Tensor:
         """Each clip's class probabilities, from those of its frames that `mask` (batch, frames) keeps."""
@@ -271,7 +201,12 @@ class Detector(nn.Module):
 
     def inherit(self, earlier: "Detector") -> None:
         """Take an earlier model's weights. Classes and scenes are matched by name; new ones start afresh."""
-        body = {name: value for name, value in earlier.state_dict().items() if not name.startswith("head.")}
+        if earlier.probe and self.probe:
+            self.probe.inherit(earlier.probe)
+        elif earlier.probe and self.config.encoder:  # this is a probe, about to be trained
+            earlier = earlier.probe
+        weights = earlier.state_dict().items()
+        body = {name: value for name, value in weights if not name.startswith(("head.", "probe."))}
         self.load_state_dict(self.state_dict() | body)
         rows = {output: row for row, output in enumerate(earlier.outputs)}
         with torch.no_grad():
@@ -284,7 +219,7 @@ class Detector(nn.Module):
 def _encoder_frontend(config: ModelConfig, code: EncoderFactory | None) -> EncoderFrontend:
     assert config.encoder and config.network
     spectral = _frontend(config) if config.encoder.join else None
-    crnn_hop = to_samples(config.features.hop, config.sample_rate) * _time_pooling(config.network)
+    crnn_hop = to_samples(config.features.hop, config.sample_rate) * time_pooling(config.network)
     return EncoderFrontend(config.encoder, config.features, code, spectral, crnn_hop)
 
 
@@ -304,21 +239,21 @@ def _frontend(config: ModelConfig) -> Frontend:
     return frontend
 
 
-def _output_shape(encoder: nn.Module, probe: Tensor) -> tuple[int, int]:
+def _output_shape(encoder: nn.Module, sample: Tensor) -> tuple[int, int]:
     """How many feature frames make one output frame, and the width of that."""
 
     def shape(frames: int) -> tuple[int, ...]:
-        output = encoder(probe[..., :frames])
+        output = encoder(sample[..., :frames])
         return tuple(output.shape) if isinstance(output, Tensor) else ()
 
     with torch.no_grad():
         encoder.eval()
-        found = shape(_PROBE_FRAMES)
-        pool = round(_PROBE_FRAMES / found[1]) if len(found) == 3 and found[1] else 0
-        frames = _PROBE_FRAMES // max(2 * pool, 1)
-        if not pool or not frames or shape(frames * pool) != (len(probe), frames, found[2]):
+        found = shape(_TRIED_FRAMES)
+        pool = round(_TRIED_FRAMES / found[1]) if len(found) == 3 and found[1] else 0
+        frames = _TRIED_FRAMES // max(2 * pool, 1)
+        if not pool or not frames or shape(frames * pool) != (len(sample), frames, found[2]):
             raise SynthkitError(
-                f"the encoder turns features shaped {tuple(probe.shape)} into {found or 'no tensor'}; it must "
+                f"the encoder turns features shaped {tuple(sample.shape)} into {found or 'no tensor'}; it must "
                 "return (batch, frames, width), with the frames kept or pooled by a whole factor"
             )
         encoder.train()

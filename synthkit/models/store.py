@@ -158,8 +158,8 @@ def load_model(path: str | os.PathLike[str], module: EncoderFactory | str | None
         config = config.model_copy(update={"encoder": with_local_copy(config.encoder, folder)})
     with torch.random.fork_rng(devices=[]):
         model = Detector(config, encoder_factory(module))
-    if isinstance(model.frontend, EncoderFrontend):
-        model.frontend.backbone.eval()  # loads it, so that a missing or another encoder is refused at once
+    if isinstance(frontend := (model.probe or model).frontend, EncoderFrontend):
+        frontend.backbone.eval()  # loads it, so that a missing or another encoder is refused at once
     model.postprocessing = stored
     try:
         model.load_state_dict(read_tensors(folder / WEIGHTS))
@@ -255,8 +255,8 @@ def export(
             dynamic_axes=axes,
         )
     content = encoded.getvalue()
-    if isinstance(detector.frontend, EncoderFrontend):
-        content = finished_graph(content, graph, detector.frontend, config.channels)
+    if isinstance(frontend := (detector.probe or detector).frontend, EncoderFrontend):
+        content = finished_graph(content, graph, frontend, config.channels)
     path.parent.mkdir(parents=True, exist_ok=True)
     write_whole(path, content)
     write_json(beside, describe(detector) | usage)

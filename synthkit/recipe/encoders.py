@@ -1,7 +1,7 @@
 """The recipe's `train.encoder`: a pretrained model that turns audio into embeddings."""
 
 import os
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -40,9 +40,10 @@ class EncoderSettings(Settings):
     """Seconds of audio that the encoder takes at a time. Default: its own window, or else the whole clip."""
     hop: float | None = Field(default=None, ge=0.0001, le=600)
     """Seconds from one embedding to the next. Default: measured, or a quarter of a window that gives one vector."""
-    join: bool = False
-    """Whether the embeddings are concatenated with the output of the CRNN's convolutions. If it is false, they
-    replace that output."""
+    join: bool | Literal["scores"] = False
+    """How the encoder works with the CRNN. With `false`, the embeddings replace the output of its convolutions, and
+    with `true` they are concatenated with that output. With `scores`, the CRNN and a linear layer on the embeddings
+    learn separately, and their logits are averaged with weights of 1 and 2."""
     learning_rate: float = Field(default=0, ge=0, le=1)
     """The highest learning rate of the encoder itself, such as 0.00003. With 0, the encoder is frozen."""
     cache: bool = True

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
 
@@ -49,7 +50,12 @@ def embedded(monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "encoder"),
-    [("spectra", {"sample_rate": 6000}), ("summary", {"window": 0.2}), ("Filters", {"join": True})],
+    [
+        ("spectra", {"sample_rate": 6000}),
+        ("summary", {"window": 0.2}),
+        ("Filters", {"join": True}),
+        ("spectra", {"join": "scores"}),
+    ],
 )
 def test_it_learns_and_detects(recipe, tmp_path, name, encoder):
     trained = train(recipe(name, **encoder), tmp_path / "model", jobs=1)
@@ -83,7 +89,9 @@ def test_a_frozen_encoder_embeds_each_clip_once(recipe, tmp_path, embedded):
     assert sum(embedded) > 6 * 8 + 2 * 10
 
 
-@pytest.mark.parametrize("encoder", [{}, {"learning_rate": 0.001, "join": True}])
+@pytest.mark.parametrize(
+    "encoder", [{}, {"learning_rate": 0.001, "join": True}, {"learning_rate": 0.001, "join": "scores"}]
+)
 def test_it_resumes_to_the_same_weights(recipe, tmp_path, monkeypatch, encoder):
     def killed(*_):
         raise KeyboardInterrupt
@@ -116,6 +124,50 @@ def test_fine_tuning_has_its_own_rate_and_can_start_from_a_frozen_model(recipe, 
         weights("joined", "frozen", join=True)
 
 
+def test_joined_scores_are_those_of_the_two_models_trained_apart(recipe, tmp_path):
+    short = {"train.steps": 12, "train.check_every": 12}
+    linear = short | {"train.network": {"layers": 0, "dropout": 0.3}, "train.learning_rate": None}
+    recipes = {
+        "joined": recipe("summary", short, window=0.4, join="scores"),
+        "network": recipe("summary", short | {"train.encoder": None}),
+        "probe": recipe("summary", linear, window=0.4),
+    }
+    models = {name: train(each, tmp_path / name, jobs=1).model for name, each in recipes.items()}
+    with torch.no_grad():
+        joined, network, probe = (
+            model(noise(1, 1, 16000)).events[0, :, 0].numpy() for model in models.values()
+        )
+    times = {
+        name: (np.arange(len(own)) + 0.5) * models[name].hop
+        for name, own in (("network", network), ("probe", probe))
+    }
+    assert models["probe"].hop > models["network"].hop == models["joined"].hop
+    assert np.ptp(probe) > 1e-3
+    assert joined == pytest.approx(
+        (network + 2 * np.interp(times["network"], times["probe"], probe)) / 3, abs=1e-5
+    )
+
+
+def test_joined_scores_can_be_trained_further(recipe, tmp_path):
+    earlier = train(recipe("spectra", join="scores"), tmp_path / "earlier", jobs=1)
+    changes = {"train.steps": 2, "train.start_from": tmp_path / "earlier", "train.learning_rate": 1e-6}
+    later = train(recipe("spectra", changes, join="scores"), tmp_path / "later", jobs=1)
+    assert later.scores["test"]["segment"]["f1"] > 0.85
+    torch.testing.assert_close(
+        later.model.probe.head.weight, earlier.model.probe.head.weight, rtol=0, atol=0.003
+    )
+
+
+def test_both_members_inherit_each_class_by_name():
+    earlier = detector(code := defined("spectra"), sample_rate=8000, join="scores")
+    later = sk.models.Detector(
+        earlier.config.model_copy(update={"classes": ["new", *earlier.config.classes]}), code
+    )
+    later.inherit(earlier)
+    audio = noise(2, 1, 6400)
+    torch.testing.assert_close(later.eval()(audio).events[..., 1:], earlier.eval()(audio).events)
+
+
 def test_embeddings_follow_a_shift_but_not_a_filter():
     model = detector(defined("spectra"), sample_rate=8000, join=True)
     features = model.extract_features(noise(1, 1, 6400))
@@ -140,7 +192,9 @@ def test_a_saved_model_refuses_other_code_and_other_weights(tmp_path):
         load_model(tmp_path / "module", filters)
 
 
-@pytest.mark.parametrize("encoder", [{}, {"window": 0.5, "join": True, "learning_rate": 0.1}])
+@pytest.mark.parametrize(
+    "encoder", [{}, {"window": 0.5, "join": True, "learning_rate": 0.1}, {"join": "scores"}]
+)
 def test_a_module_is_exported(tmp_path, encoder):
     filters = defined("Filters")
     assert_exports(detector(filters, sample_rate=8000, **encoder), tmp_path, filters)

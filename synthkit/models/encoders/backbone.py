@@ -1,7 +1,7 @@
 """What every kind of pretrained encoder is to the rest: a module from waveforms to embeddings, and its record."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -63,8 +63,8 @@ class EncoderConfig(EncoderSource):
     """The sample on which the first embedding is centred."""
     frames: int | None = Field(default=None, gt=0)
     """Embeddings in a window."""
-    join: bool = False
-    """Whether the CRNN has its convolutions too."""
+    join: bool | Literal["scores"] = False
+    """As in the recipe."""
     fine_tuned: bool = False
     """Whether its weights are saved with the model."""
 

@@ -121,10 +121,10 @@ def embed_on_grid(backbone: Backbone, config: EncoderConfig, audio: Tensor, hop:
         missing = math.ceil(2 * (config.first + step)) - 2 * lead - int(samples)
         frames = backbone(functional.pad(audio, (lead, lead + max(missing, 0))))
     centres = torch.arange(samples // hop, device=audio.device) * (hop / step)
-    return _resampled(frames, centres + (hop / 2 + lead - config.first) / step, max(hop / step, 1))
+    return frames_at(frames, centres + (hop / 2 + lead - config.first) / step, max(hop / step, 1))
 
 
-def _resampled(frames: Tensor, centres: Tensor, span: float) -> Tensor:
+def frames_at(frames: Tensor, centres: Tensor, span: float) -> Tensor:
     """The mean over `span` frames around each centre. With a span of 1, that is linear interpolation."""
     last = torch.arange(frames.shape[1], device=frames.device).float()[-1]
     low = torch.minimum(centres.clamp_min(0), last)[:, None] - (span - 1) / 2
