@@ -1,4 +1,4 @@
-"""The accuracy experiments of docs/models.md, docs/detection.md and docs/localization.md, one sub-command each.
+"""Accuracy experiments, one sub-command each. The manual quotes `boxes`, `causal` and `seld`.
 
 Everything goes under --out, and an interrupted experiment resumes when it is started again. Each writes
 OUT/NAME.json and prints it. Those with several models train one on each core at a time.

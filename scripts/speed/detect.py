@@ -10,7 +10,7 @@ import soundfile
 import synthkit as sk
 from speed.bench import Bench, sample_of, seconds
 from speed.figures import REAL_TIME, Figure
-from synthkit.recipe.training import preset
+from synthkit.recipe.presets import preset
 
 CLIP, CLIPS = 10, 360
 """Each case has an hour of audio."""

@@ -18,14 +18,14 @@ from synthkit.distributions import Distribution, stable_hash
 from synthkit.errors import SynthkitError
 from synthkit.learn.batches import BY_FRAME, Batch, check_batch
 from synthkit.learn.waveform_kernels import tensor_on
-from synthkit.recipe import training
+from synthkit.recipe import batch_steps
 
 Augmented = tuple[Tensor, Batch]
 NATURAL_LOG_POWER = math.log(10) / 10
 """How much the natural logarithm of a power rises for each dB."""
 
 
-Parameters = TypeVar("Parameters", bound=training.BatchStep)
+Parameters = TypeVar("Parameters", bound=batch_steps.BatchStep)
 
 
 class BatchTransform(nn.Module, Generic[Parameters]):
@@ -140,7 +140,7 @@ def _filled_frames(batch: Batch) -> Tensor:
     return batch.get("mask", torch.ones_like(batch["strong_known"])).sum(1)
 
 
-class BatchMixup(BatchTransform[training.BatchMixupSettings]):
+class BatchMixup(BatchTransform[batch_steps.BatchMixupSettings]):
     """Blend each item, and its targets, with another that has the same kind of labels.
 
     A frame of the blend is known where it is known in both items, and so is the scene if they share it.
@@ -190,7 +190,7 @@ class BatchMixup(BatchTransform[training.BatchMixupSettings]):
         return blended(features), batch | changes
 
 
-class FrameShift(BatchTransform[training.FrameShiftSettings]):
+class FrameShift(BatchTransform[batch_steps.FrameShiftSettings]):
     """Rotate each item and its targets in time, by whole target frames.
 
     Features may have more frames than targets, as before a model pools time. Padding stays at the end.
@@ -226,7 +226,7 @@ class FrameShift(BatchTransform[training.FrameShiftSettings]):
         return features.gather(3, of_features[:, None, None].expand_as(features)), batch | moved
 
 
-class BandWarp(BatchTransform[training.BandWarpSettings]):
+class BandWarp(BatchTransform[batch_steps.BandWarpSettings]):
     """Move the two ends of the frequency axis, and all between them in proportion.
 
     Bands are interpolated, and the first and the last are held beyond the ends.
@@ -272,7 +272,7 @@ def _runs(
     return ((places[:, None] >= starts) & (places[:, None] < stops)).any(1)
 
 
-class SpecAugment(BatchTransform[training.SpecAugmentSettings]):
+class SpecAugment(BatchTransform[batch_steps.SpecAugmentSettings]):
     """Replace runs of bands and of frames by the item's mean. Padding is neither masked nor counted in the mean.
 
     Args:
@@ -308,7 +308,7 @@ class SpecAugment(BatchTransform[training.SpecAugmentSettings]):
         return torch.where((in_bands | in_frames) & audible, mean.to(features.dtype), features), batch
 
 
-class _FilterAugmentSettings(training.FilterAugmentSettings):
+class _FilterAugmentSettings(batch_steps.FilterAugmentSettings):
     per_decibel: float = 1.0
     """How much a feature rises for each dB: 1 for features in dB, or `NATURAL_LOG_POWER`."""
 
@@ -343,7 +343,7 @@ class FilterAugment(BatchTransform[_FilterAugmentSettings]):
         return features + offsets[:, None, :, None], batch
 
 
-def batch_transforms(steps: training.BatchSteps) -> list[BatchTransform[Any]]:
+def batch_transforms(steps: batch_steps.BatchSteps) -> list[BatchTransform[Any]]:
     """The transforms that a recipe asks for, in order, for features in dB."""
     given = (settings for _, settings in steps if settings)
     kinds = BatchMixup, FrameShift, BandWarp, FilterAugment, SpecAugment

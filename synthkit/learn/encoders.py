@@ -16,7 +16,8 @@ from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.encoders.backbone import EncoderConfig, OwnEncoder
 from synthkit.models.encoders.frontend import EncoderFrontend
 from synthkit.models.encoders.loading import is_same, resolve
-from synthkit.recipe.training import FeatureSettings, Preset, TrainSettings
+from synthkit.recipe.presets import FeatureSettings, Preset
+from synthkit.recipe.training import TrainSettings
 
 Sources = list[tuple[SoundscapeDataset, float]]
 _HEAD_RATE = 0.001

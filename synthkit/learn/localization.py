@@ -12,7 +12,7 @@ from synthkit.learn.batch_augment import Augmented, BandWarp, BatchTransform
 from synthkit.learn.batches import Batch
 from synthkit.models.detector import ModelConfig
 from synthkit.recipe import Recipe
-from synthkit.recipe.training import FeatureSettings, LocatedArray
+from synthkit.recipe.presets import FeatureSettings, LocatedArray
 
 _DIRECTION_WEIGHT, _DISTANCE_WEIGHT = 0.3, 0.05
 

@@ -44,7 +44,7 @@ from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
 from synthkit.models.detector import Detector, Logits
 from synthkit.models.frontends import Frontend
 from synthkit.models.store import read_tensors, write_tensors
-from synthkit.recipe.training import preset
+from synthkit.recipe.presets import preset
 from synthkit.runtime.files import read_text
 from synthkit.runtime.output import UNFINISHED
 from synthkit.runtime.progress import progress_bar

@@ -42,8 +42,10 @@ from synthkit.models.frontends import Frontend
 from synthkit.models.inference import device_named
 from synthkit.models.store import WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.recipe import Recipe
+from synthkit.recipe.batch_steps import BatchSteps
+from synthkit.recipe.presets import FRONTENDS, preset
 from synthkit.recipe.split_names import VALIDATE, spelled_as_in
-from synthkit.recipe.training import FRONTENDS, BatchSteps, TrainSettings, preset
+from synthkit.recipe.training import TrainSettings
 from synthkit.runtime.fingerprint import fingerprint
 from synthkit.runtime.registry import is_built_in
 from synthkit.runtime.workers import worker_count

@@ -11,7 +11,7 @@ from synthkit.models.detector import Detector, ModelConfig
 from synthkit.models.frontends import Frontend, register
 from synthkit.models.store import export, load_model, save_model
 from synthkit.postprocessing import PostProcessing
-from synthkit.recipe.training import FeatureSettings
+from synthkit.recipe.presets import FeatureSettings
 
 __all__ = [
     "Detector",

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from synthkit.errors import SettingError
 from synthkit.models.frontends import BandLevels, register
-from synthkit.recipe.training import FeatureSettings
+from synthkit.recipe.presets import FeatureSettings
 
 _KEY = "train", "features"
 _C1 = 440 * 2 ** (-45 / 12)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from synthkit.recipe.training import ConvSettings, NetworkSettings
+from synthkit.recipe.presets import ConvSettings, NetworkSettings
 
 
 class Crnn(nn.Module):

@@ -21,7 +21,7 @@ from synthkit.models.frontends import Frontend
 from synthkit.models.localization import OUTPUTS, DirectionHead, Intensity
 from synthkit.plan import Seconds
 from synthkit.postprocessing import PostProcessing
-from synthkit.recipe.training import FRONTENDS, FeatureSettings, LocatedArray, NetworkSettings
+from synthkit.recipe.presets import FRONTENDS, FeatureSettings, LocatedArray, NetworkSettings
 from synthkit.settings import BadKeyError, Settings
 from synthkit.spatial import channels_of
 

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from synthkit.clip import to_samples
 from synthkit.errors import SettingError
-from synthkit.recipe.training import FRONTENDS, FeatureSettings
+from synthkit.recipe.presets import FRONTENDS, FeatureSettings
 from synthkit.runtime.registry import Class
 
 RANGE_DB = 80.0

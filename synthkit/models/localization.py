@@ -14,7 +14,7 @@ from torch.nn import functional
 from synthkit.errors import SettingError
 from synthkit.models.frontends import LogMel, register, spectrum_parts
 from synthkit.plan import Seconds
-from synthkit.recipe.training import FeatureSettings, LocatedArray
+from synthkit.recipe.presets import FeatureSettings, LocatedArray
 from synthkit.spatial import SPEED_OF_SOUND, USUAL_DISTANCE, microphones_of
 
 _MIXES = {

@@ -373,6 +373,7 @@ def test_wrap_replays_and_leaves_global_generators_alone(clip, rng):
     ("make", "message"),
     [
         (lambda clip, rng: a.TimeStretch(factor=0), "must be from 0.1 to 10"),
+        (lambda clip, rng: a.Shift(seconds=1e20), r"seconds: must be from -1e\+06"),
         (lambda clip, rng: a.PitchShift(semitone=1), "did you mean 'semitones'"),
         (lambda clip, rng: a.Gain(p=2), "less than or equal to 1"),
         (lambda clip, rng: a.BandPass(low=(100, 900), high=500), "above `low`"),

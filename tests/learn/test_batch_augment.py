@@ -14,7 +14,7 @@ from synthkit.learn.batch_augment import (
     SpecAugment,
     batch_transforms,
 )
-from synthkit.recipe.training import BatchSteps
+from synthkit.recipe.batch_steps import BatchSteps
 
 ALL = [BandWarp, BatchMixup, FrameShift, SpecAugment, FilterAugment]
 

@@ -15,7 +15,7 @@ from synthkit.models.detector import Detector, Logits, ModelConfig
 from synthkit.models.inference import detect
 from synthkit.models.store import export, load_model, save_model
 from synthkit.postprocessing import PostProcessing
-from synthkit.recipe.training import FeatureSettings, preset
+from synthkit.recipe.presets import FeatureSettings, preset
 from synthkit.runtime.files import read_json
 
 

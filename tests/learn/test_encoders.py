@@ -222,6 +222,7 @@ class Wrapped(torch.nn.Module):
     [
         (lambda filters, audio: filters(audio), {"shape": (2, 4000), "free": (0, 1), "opset": 13}, {}),
         (lambda filters, audio: filters(audio[None])[0], {"shape": (4000,), "free": (0,)}, {"join": True}),
+        (lambda filters, audio: filters(audio), {"shape": (2, 4000), "free": (0, 1)}, {"join": "scores"}),
         (
             lambda filters, audio: (audio.sum(), filters(audio[:, 0]).mean(1)),
             {"shape": (1, 1, 4000), "opset": 20, "outputs": ("logits", "vector")},
@@ -235,7 +236,7 @@ def test_an_onnx_file_equals_its_module_and_is_exported(tmp_path, call, graph, e
     audio = noise(3, 4000)
     expected = module.filters(audio)
     expected = expected.mean(1, keepdim=True) if "output" in encoder else expected
-    torch.testing.assert_close(model.frontend.backbone(audio), expected, rtol=0, atol=1e-4)
+    torch.testing.assert_close((model.probe or model).frontend.backbone(audio), expected, rtol=0, atol=1e-4)
     assert_exports(model, tmp_path)
     with pytest.raises(sk.SynthkitError, match=r"a\.onnx"):
         export(tmp_path / "saved", tmp_path / "a.onnx", overwrite=True)

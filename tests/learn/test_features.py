@@ -6,7 +6,7 @@ import torch
 
 from synthkit.errors import SynthkitError
 from synthkit.models.frontends import LogMel
-from synthkit.recipe.training import FRONTENDS, FeatureSettings
+from synthkit.recipe.presets import FRONTENDS, FeatureSettings
 
 LIBROSA = """
 import sys, librosa, numpy as np

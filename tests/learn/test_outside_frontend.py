@@ -8,7 +8,7 @@ import torch
 import synthkit as sk
 from synthkit.learn import load_model, loop, train
 from synthkit.models import Detector, Frontend, ModelConfig
-from synthkit.recipe.training import FRONTENDS
+from synthkit.recipe.presets import FRONTENDS
 from tests.extensions import run_with_package
 from tests.learn.tones import write_recipe, write_recording
 

@@ -21,7 +21,7 @@ from synthkit.learn import Stream, detect
 from synthkit.models import Detector, ModelConfig, PostProcessing, save_model
 from synthkit.models.causal import is_causal
 from synthkit.models.inference import AudioReader, predict_frames, probabilities
-from synthkit.recipe.training import preset
+from synthkit.recipe.presets import preset
 from synthkit.runtime.files import read_json
 from tests.learn.tones import write_recipe, write_recording
 

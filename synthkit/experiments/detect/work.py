@@ -20,7 +20,7 @@ from synthkit.models.detector import Detector, EncoderFactory
 from synthkit.models.inference import AudioReader, Detection, detect_each, device_named
 from synthkit.models.store import load_model
 from synthkit.plan import Band, Seconds
-from synthkit.recipe.training import FRONTENDS
+from synthkit.recipe.presets import FRONTENDS
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import in_parallel, worker_count
 

@@ -26,7 +26,7 @@ from synthkit.models.inference import AudioReader, predict_frames
 from synthkit.plan import Seconds
 from synthkit.postprocessing.boxes import CLIP, OFFSET, ONSET
 from synthkit.postprocessing.events import ClassScores
-from synthkit.recipe.training import FRONTENDS
+from synthkit.recipe.presets import FRONTENDS
 from synthkit.runtime.files import writing
 from synthkit.runtime.progress import progress_bar
 from synthkit.runtime.workers import in_parallel, worker_count

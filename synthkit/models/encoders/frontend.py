@@ -17,7 +17,7 @@ from synthkit.models.encoders.loading import load_recorded
 from synthkit.models.encoders.timing import embed_on_grid, noise
 from synthkit.models.failures import explaining_failure
 from synthkit.models.frontends import Frontend
-from synthkit.recipe.training import FeatureSettings
+from synthkit.recipe.presets import FeatureSettings
 
 
 class _Frozen:

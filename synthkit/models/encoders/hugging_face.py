@@ -17,7 +17,7 @@ from synthkit.errors import SettingError
 from synthkit.models.encoders import hub
 from synthkit.models.encoders.backbone import Backbone, EncoderSource, Timing, as_frames
 from synthkit.models.frontends import RANGE_DB, LogMel, spectrum_parts
-from synthkit.recipe.training import FeatureSettings
+from synthkit.recipe.presets import FeatureSettings
 from synthkit.runtime.extras import require_extra
 from synthkit.runtime.files import read_json
 

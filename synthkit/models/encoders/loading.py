@@ -14,7 +14,7 @@ from synthkit.models.encoders.own import Own
 from synthkit.models.encoders.timing import PROBE_SECONDS, measure, noise
 from synthkit.models.failures import explaining_failure
 from synthkit.recipe.encoders import EncoderSettings
-from synthkit.recipe.training import FeatureSettings
+from synthkit.recipe.presets import FeatureSettings
 
 _PROJECTIONS = 8
 _TOLERANCE = 0.01
