@@ -11,7 +11,7 @@ import lazy_loader
 
 from synthkit.errors import SynthkitError
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 # The stub beside this file lists the names.
 _load, _, _names = lazy_loader.attach_stub(__name__, __file__)
