@@ -42,6 +42,14 @@ def test_a_case_worked_out_on_paper():
     assert [(event["origin"], wrong) for event, wrong in references] == [(2, False), (1, True), (3, False)]
 
 
+def test_the_worst_stretch_of_a_long_recording_has_the_most_errors_of_both_kinds():
+    missed = [("dog", onset, onset + 1, 10) for onset in (2, 5, 8, 50, 55)]
+    false = [Event("cat", onset, onset + 1) for onset in (60, 70, 95)]
+    found = [Detection(100, None, None, false)]
+    [worst] = outcomes([labelled("day", *missed)], found, ["dog", "cat"], Provenance())["worst"]
+    assert (worst["start"], worst["end"], worst["errors"]) == (49, 79, 4)
+
+
 def test_intervals_follow_the_recordings_and_not_the_clips():
     labels = [labelled(f"{number}", ("dog", 1, 2, 10)) for number in range(100)]
     found = [known.events if number % 2 else [] for number, known in enumerate(labels)]

@@ -27,7 +27,10 @@ from tests.report.pages import (
 def made(tmp_path_factory):
     """Some tones are too faint to find. The real test set is one long recording, labelled where it is noise."""
     folder = tmp_path_factory.mktemp("run")
-    write_recording(folder / "field/day.wav", 100, [("low", 75, 76)])
+    audio, rate = soundfile.read(day := write_recording(folder / "field/day.wav", 100, [("low", 75, 76)]))
+    # So short a training may raise hundreds of false alarms, depending on the CPU. Silence never has one.
+    audio[: 58 * rate] = audio[87 * rate :] = 0
+    soundfile.write(day, audio, rate)
     rows = "".join(f"day.wav\t{onset}\t{onset + 0.5}\tdog\n" for onset in range(60, 85))
     (folder / "field.tsv").write_text("filename\tonset\toffset\tevent_label\n" + rows)
     field = {"audio": str(folder / "field"), "labels": str(folder / "field.tsv"), "split": "test"}
