@@ -19,8 +19,8 @@ import synthkit as sk
 from synthkit.clip import table_events
 from synthkit.learn import Stream, detect, load_model, train
 from synthkit.learn.scoring import held_out_sets, predict, score
-from synthkit.learn.setup import torch_threads
 from synthkit.models.detector import Detector
+from synthkit.models.inference import torch_threads
 from synthkit.postprocessing import tune
 from synthkit.runtime.files import write_json
 from synthkit.runtime.workers import in_parallel, worker_count

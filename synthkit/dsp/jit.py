@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
 from synthkit.runtime.cache_place import cache_folder
@@ -20,8 +21,11 @@ class _MendingCache(FunctionCache):  # type: ignore[misc]
     """What `cache=True` gives, but code whose file a power cut has left short or zeroed is compiled again."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own method first imports its whole compiler, which takes 0.3 s. Stored code needs only the runtime.
+        rtsys.initialize(context)
         try:
-            return super().load_overload(signature, context)
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(signature, context)
         except (EOFError, UnpicklingError):
             self.flush()
             return None

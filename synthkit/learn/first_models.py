@@ -12,10 +12,11 @@ import numpy as np
 from synthkit.learn.folds import Fold
 from synthkit.learn.loop import Row, fit, read_trained
 from synthkit.learn.scoring import CROSS_VALIDATION, Predictions, RealSet, predict
-from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads, with_recipe
+from synthkit.learn.setup import Hardware, TrainingSetup, with_recipe
 from synthkit.learn.unlabelled import TABLE, screen, with_negatives
 from synthkit.metrics.spans import Floats
 from synthkit.models.detector import Detector
+from synthkit.models.inference import torch_threads
 from synthkit.models.store import load_model
 from synthkit.postprocessing.tuning import threshold_for_rare_events
 from synthkit.runtime.output import UNFINISHED

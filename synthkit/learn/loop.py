@@ -40,9 +40,10 @@ from synthkit.learn.loaders import endless_batches
 from synthkit.learn.losses import LOSSES, losses
 from synthkit.learn.optimiser import MuonAdamW
 from synthkit.learn.scoring import validation_examples, validation_metric
-from synthkit.learn.setup import Hardware, TrainingSetup, torch_threads
+from synthkit.learn.setup import Hardware, TrainingSetup
 from synthkit.models.detector import Detector, Logits
 from synthkit.models.frontends import Frontend
+from synthkit.models.inference import torch_threads
 from synthkit.models.store import read_tensors, write_tensors
 from synthkit.recipe.presets import preset
 from synthkit.runtime.files import read_text

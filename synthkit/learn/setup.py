@@ -1,8 +1,6 @@
 """All that a training needs, worked out from a recipe and checked before anything is written."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
@@ -88,16 +86,6 @@ def _fastest_precision(cuda: bool) -> Precision:
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     # ONEDNN_MAX_CPU_ISA may have turned them off, and an LSTM would then fail.
     return "bf16-mixed" if native() and torch.ops.mkldnn._is_mkldnn_bf16_supported() else "32-true"
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,12 @@ from synthkit.errors import SynthkitError
 from synthkit.learn.first_models import FirstModels, forget_first_models, train_first_models
 from synthkit.learn.loop import CHECKPOINT, LOG, best_row, fit, read_trained, write_log
 from synthkit.learn.scoring import CROSS_VALIDATION, OUTCOMES, TRAIN_SYNTHETIC, outcomes, predict, score
-from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training, torch_threads
+from synthkit.learn.setup import Hardware, TrainingSetup, prepare_training
 from synthkit.learn.unlabelled import TABLE
 from synthkit.metrics import Evaluation, SceneResult
 from synthkit.metrics.intervals import Json
 from synthkit.models.detector import Detector, EncoderFactory
-from synthkit.models.inference import postprocessed
+from synthkit.models.inference import postprocessed, torch_threads
 from synthkit.models.store import DESCRIPTION, WEIGHTS, encoder_factory, load_model, model_folder, save_model
 from synthkit.postprocessing.tuning import tune, untuned
 from synthkit.recipe import RecipeLike, load_recipe

@@ -1,6 +1,6 @@
 """Recipes: their schema, and loading them from YAML."""
 
-from synthkit.recipe.loading import RecipeLike, built_in_recipes, load_recipe
-from synthkit.recipe.schema import Recipe
+import lazy_loader
 
-__all__ = ["Recipe", "RecipeLike", "built_in_recipes", "load_recipe"]
+# The stub beside this file lists the names. A model needs only the presets, and starts sooner without the rest.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

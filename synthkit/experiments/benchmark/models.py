@@ -11,10 +11,10 @@ from synthkit.datasets.soundscapes import Soundscapes, open_catalog
 from synthkit.errors import SynthkitError
 from synthkit.experiments.benchmark.grid import TRAINING_SPLITS, Condition, digest
 from synthkit.experiments.benchmark.systems import Answers, Predictor, Run, System
-from synthkit.learn.setup import TrainingSetup, prepare_training, torch_threads
+from synthkit.learn.setup import TrainingSetup, prepare_training
 from synthkit.learn.training import run_training
 from synthkit.models.detector import Detector, EncoderFactory, ModelConfig
-from synthkit.models.inference import AudioReader, predict_frames
+from synthkit.models.inference import AudioReader, predict_frames, torch_threads
 from synthkit.models.store import DESCRIPTION, WEIGHTS, ModuleFile, load_model, model_folder
 from synthkit.postprocessing import postprocess
 from synthkit.recipe import Recipe

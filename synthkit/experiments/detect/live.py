@@ -16,7 +16,7 @@ from synthkit.experiments.detect.results import HEADERS, Format
 from synthkit.experiments.detect.work import Job
 from synthkit.formats.audio.pipe import AudioPipe, Encoding
 from synthkit.formats.labels.writing import detection_data, label_lines, scored_row
-from synthkit.learn.setup import torch_threads
+from synthkit.models.inference import torch_threads
 from synthkit.models.store import model_files
 from synthkit.models.stream import Stream
 from synthkit.runtime.output import check_output_files

@@ -15,9 +15,8 @@ from synthkit.experiments.detect.results import RecordingResult
 from synthkit.formats.audio import UnusableAudioError, audio_info
 from synthkit.formats.labels.writing import detection_data
 from synthkit.formats.scores import write_scores
-from synthkit.learn.setup import torch_threads
 from synthkit.models.detector import Detector, EncoderFactory
-from synthkit.models.inference import AudioReader, Detection, detect_each, device_named
+from synthkit.models.inference import AudioReader, Detection, detect_each, device_named, torch_threads
 from synthkit.models.store import load_model
 from synthkit.plan import Band, Seconds
 from synthkit.recipe.presets import FRONTENDS

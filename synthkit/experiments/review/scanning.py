@@ -19,10 +19,9 @@ from synthkit.experiments.detect.journal import stamp
 from synthkit.experiments.detect.work import Job, Task, bundled, processes_for
 from synthkit.formats.audio import UnusableAudioError
 from synthkit.formats.scores import FrameScores
-from synthkit.learn.setup import torch_threads
 from synthkit.models.descriptors import Vectors, descriptor_width, frame_descriptors, normalised
 from synthkit.models.detector import Detector
-from synthkit.models.inference import AudioReader, predict_frames
+from synthkit.models.inference import AudioReader, predict_frames, torch_threads
 from synthkit.plan import Seconds
 from synthkit.postprocessing.boxes import CLIP, OFFSET, ONSET
 from synthkit.postprocessing.events import ClassScores
