@@ -21,4 +21,4 @@ scenes:
     empty: 0.05
     max_polyphony: 3
     room: {rt60: {uniform: [0.15, 0.5]}}
-train: {steps: 250}
+train: {steps: 160}
