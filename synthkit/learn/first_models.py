@@ -60,7 +60,7 @@ def train_first_models(setup: TrainingSetup, folder: Path, hardware: Hardware, p
         model.load_state_dict(parts["average" if share == 1 else "best"])
         model.to(hardware.accelerator)
     predictions = None
-    with torch_threads(hardware.threads + hardware.workers):
+    with torch_threads(hardware.cores):
         if is_crossed:
             each = [
                 predict(model, RealSet(fold.spans, False))

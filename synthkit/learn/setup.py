@@ -61,11 +61,12 @@ _WIDE_PITCH = 3
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
-    """`workers` and `threads` are for each device."""
+    """`cores`, `workers` and `threads` are for each device."""
 
     accelerator: Literal["cpu", "cuda"]
     devices: int
     precision: Precision
+    cores: int
     workers: int
     threads: int
 
@@ -73,10 +74,16 @@ class Hardware:
     def choose(cls, settings: TrainSettings, jobs: int | None) -> "Hardware":
         cuda = device_named(settings.accelerator).type == "cuda"
         cores = max(worker_count(jobs) // settings.devices, 1)
-        usual = min(cores - 1 if cuda else cores // 2, _MOST_WORKERS)
-        workers = usual if settings.workers is None else settings.workers
         precision = _fastest_precision(cuda) if settings.precision == "auto" else settings.precision
-        return cls("cuda" if cuda else "cpu", settings.devices, precision, workers, max(cores - workers, 1))
+        if settings.workers is not None:
+            workers = for_clips = settings.workers
+        else:
+            # On a CPU, making clips is a third of the work in bfloat16, and a seventh in 32 bits.
+            share = 4 if precision == "32-true" else 2
+            for_clips = min(cores - 1 if cuda else cores // share, _MOST_WORKERS)
+            workers = max(for_clips, min(cores - 1, 1))
+        threads = max(cores - for_clips, 1)
+        return cls("cuda" if cuda else "cpu", settings.devices, precision, cores, workers, threads)
 
 
 def _fastest_precision(cuda: bool) -> Precision:

@@ -152,8 +152,8 @@ class TrainSettings(Settings):
     """The floating-point precision. `auto` uses mixed precision on CUDA and on CPUs with bfloat16 instructions, and
     32 bits elsewhere."""
     workers: int | None = Field(default=None, ge=0, le=256)
-    """The number of processes that make clips for each device. By default, half of its cores on a CPU, and all but
-    one on CUDA."""
+    """The number of processes that make clips for each device. By default, all of its cores but one on CUDA. On a
+    CPU, it is half of the cores in mixed precision and a quarter in 32 bits, but at least one if there are two."""
 
     @property
     def is_round(self) -> bool:

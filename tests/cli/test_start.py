@@ -18,11 +18,27 @@ def python(*arguments, **options):
     return done
 
 
+def imported_by(*arguments, **options):
+    lines = python("-X", "importtime", *arguments, text=True, **options).stderr.splitlines()
+    return {line.rpartition("|")[2].strip() for line in lines}
+
+
 @pytest.mark.parametrize("command", ["-c import\tsynthkit", "-m synthkit --help", "-m synthkit run --help"])
 def test_starting_imports_nothing_heavy(command):
-    lines = python("-X", "importtime", *command.split(" "), text=True).stderr.splitlines()
-    imported = {line.rpartition("|")[2].strip() for line in lines}
+    imported = imported_by(*command.split(" "))
     assert "synthkit" in imported and not imported & HEAVY
+
+
+def test_a_stored_kernel_runs_without_the_compiler(tmp_path):
+    program = "import numpy as np; from synthkit.dsp.mix import peak; assert peak(np.float32([[1, -3]])) == 3"
+    variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    compiling, loading = (imported_by("-c", program, env=variables) for _ in range(2))
+    assert "numba.np.arraymath" in compiling - loading
+
+
+def test_detecting_imports_neither_training_nor_recipes():
+    imported = imported_by("-c", "import synthkit.experiments.detect.work")
+    assert "torch" in imported and not imported & {"synthkit.learn", "synthkit.recipe.schema", "lightning"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only there does PyTorch use GNU OpenMP")

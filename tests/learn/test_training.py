@@ -13,9 +13,10 @@ from lightning.fabric.plugins import MixedPrecision
 import synthkit as sk
 from synthkit.errors import SynthkitError
 from synthkit.learn import load_model, loop, train
-from synthkit.learn.setup import prepare_training
+from synthkit.learn.setup import Hardware, prepare_training
 from synthkit.models.frontends import mel_filters
 from synthkit.models.store import ModuleFile
+from synthkit.recipe.training import TrainSettings
 from tests.learn.tones import ENCODER, write_recipe, write_recording
 
 
@@ -43,6 +44,24 @@ def f1(result, name="test", kind="segment"):
 
 def assert_same_weights(one, other):
     torch.testing.assert_close(one.model.state_dict(), other.model.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("cores", "settings", "workers", "threads"),
+    [
+        (1, {"precision": "32-true"}, 0, 1),
+        (2, {"precision": "32-true"}, 1, 2),
+        (8, {"precision": "32-true"}, 2, 6),
+        (2, {"precision": "bf16-mixed"}, 1, 1),
+        (64, {"precision": "bf16-mixed"}, 16, 48),
+        (8, {"precision": "32-true", "devices": 2}, 1, 3),
+        (2, {"precision": "32-true", "workers": 1}, 1, 1),
+        (2, {"workers": 0}, 0, 2),
+    ],
+)
+def test_the_cores_are_shared_between_clips_and_training(cores, settings, workers, threads):
+    chosen = Hardware.choose(TrainSettings(accelerator="cpu", **settings), cores)
+    assert (chosen.workers, chosen.threads) == (workers, threads)
 
 
 def test_it_learns_and_leaves_global_state_alone(trained, tmp_path):
