@@ -25,11 +25,16 @@ def add_into(mix: Audio, audio: Audio, start: int, gain: float) -> None:
             target[at] += factor * source[at]
 
 
-@kernel
 def peak(audio: Audio) -> float:
     """The largest magnitude; NaN if there is one."""
+    # A kernel that used `np.asarray` would import SciPy's BLAS when it is loaded, which takes 0.1 s.
+    return _peak(np.asarray(audio, np.float32))
+
+
+@kernel
+def _peak(audio: Audio) -> float:
     # Magnitudes order as their bit patterns do, and an integer maximum vectorises.
-    bits = np.asarray(audio, np.float32).reshape(-1).view(np.int32)
+    bits = audio.reshape(-1).view(np.int32)
     highest = np.int32(0)
     for at in range(len(bits)):
         highest = max(highest, np.int32(bits[at] & 0x7FFFFFFF))

@@ -18,26 +18,28 @@ def python(*arguments, **options):
     return done
 
 
-def imported_by(*arguments, **options):
-    lines = python("-X", "importtime", *arguments, text=True, **options).stderr.splitlines()
-    return {line.rpartition("|")[2].strip() for line in lines}
+def imported_by(program, **options):
+    """`-X importtime` would miss what `importlib` imports."""
+    at_exit = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    return set(python("-c", f"{at_exit}; {program}", text=True, **options).stderr.split())
 
 
-@pytest.mark.parametrize("command", ["-c import\tsynthkit", "-m synthkit --help", "-m synthkit run --help"])
-def test_starting_imports_nothing_heavy(command):
-    imported = imported_by(*command.split(" "))
+@pytest.mark.parametrize("arguments", [None, ["--help"], ["run", "--help"]])
+def test_starting_imports_nothing_heavy(arguments):
+    command = f"sys.argv[1:] = {arguments}; from synthkit.cli import main; main()"
+    imported = imported_by(command if arguments else "import synthkit")
     assert "synthkit" in imported and not imported & HEAVY
 
 
 def test_a_stored_kernel_runs_without_the_compiler(tmp_path):
     program = "import numpy as np; from synthkit.dsp.mix import peak; assert peak(np.float32([[1, -3]])) == 3"
     variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    compiling, loading = (imported_by("-c", program, env=variables) for _ in range(2))
+    compiling, loading = (imported_by(program, env=variables) for _ in range(2))
     assert "numba.np.arraymath" in compiling - loading
 
 
 def test_detecting_imports_neither_training_nor_recipes():
-    imported = imported_by("-c", "import synthkit.experiments.detect.work")
+    imported = imported_by("import synthkit.experiments.detect.work")
     assert "torch" in imported and not imported & {"synthkit.learn", "synthkit.recipe.schema", "lightning"}
 
 

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from synthkit.clip import Event
-from synthkit.datasets.event_statistics import measure_events
-from synthkit.datasets.recordings import Recording
 from synthkit.experiments.detect.results import RecordingResult
 from synthkit.formats.audio import UnusableAudioError, audio_info
 from synthkit.formats.labels.writing import detection_data
@@ -152,6 +150,9 @@ def _result(job: Job, detector: Detector, task: Task, found: Detection) -> Recor
 
 def _with_bands(task: Task, events: list[Event], heard: Band) -> list[Event]:
     """Each band is measured against the ambience nearby. Where that fails, it is all that the model hears."""
+    from synthkit.datasets.event_statistics import measure_events
+    from synthkit.datasets.recordings import Recording
+
     info = audio_info(task.path)
     recording = Recording(task.name, task.path, info, "strong", tuple(events))
     measured = measure_events([recording], most=len(events)).events
