@@ -1,11 +1,12 @@
 """The one way in which hot loops are compiled."""
 
+import zlib
 from collections.abc import Callable
 from pickle import UnpicklingError
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
@@ -17,8 +18,21 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 """Nothing is called from C, and the wrapper for that takes time to compile."""
 
 
+class _FilesByKey(IndexDataCacheFile):  # type: ignore[misc]
+    """Numba numbers the files in turn, so processes that compile for other types or CPUs at once share a number."""
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(name := self._data_name(zlib.crc32(repr(key).encode())), data)
+        self._save_index(self._load_index() | {key: name})
+
+
 class _MendingCache(FunctionCache):  # type: ignore[misc]
     """What `cache=True` gives, but code whose file a power cut has left short or zeroed is compiled again."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _FilesByKey(self._cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own method first imports its whole compiler, which takes 0.3 s. Stored code needs only the runtime.

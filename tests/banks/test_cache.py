@@ -250,3 +250,18 @@ def test_damaged_compiled_code_is_compiled_again(tmp_path, monkeypatch, ending):
     assert kernel(module["double"])(4) == 8
     assert (again := kernel(module["double"]))(4) == 8
     assert again.stats.cache_hits
+
+
+def test_processes_that_compile_at_once_do_not_get_each_others_code(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    (source := tmp_path / "loops.py").write_text("def size(x):\n    return x.nbytes\n")
+    exec(compile(source.read_text(), source, "exec"), module := {"__name__": "builtins"})
+    narrow, wide = np.zeros(3, np.float32), np.zeros(3)
+    assert kernel(module["size"])(narrow) == 12
+    # The second process finds no index yet, and the first one's index is the last to arrive.
+    index = next(tmp_path.rglob("*.nbi"))
+    late = index.rename(tmp_path / "late")
+    assert kernel(module["size"])(wide) == 24
+    late.replace(index)
+    assert (again := kernel(module["size"]))(narrow) == 12
+    assert again.stats.cache_hits
