@@ -179,10 +179,12 @@ def cached_file(name: str, content: bytes) -> Path:
     """A file among the decoded audio. It is written again only if it is missing or damaged."""
     path = cache_folder() / "audio" / name
     with naming_the_cache():
-        if not (path.exists() and path.read_bytes() == content):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_whole(path, content)
-            _note_added(len(content))
+        with suppress(FileNotFoundError):
+            if path.read_bytes() == content:
+                return path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+        _note_added(len(content))
     return path
 
 

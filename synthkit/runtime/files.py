@@ -104,13 +104,20 @@ def _renamed(path: Path) -> Iterator[str]:
     partial = f"{final.removesuffix(name)}.{name}.{os.getpid()}-{next(_numbers)}{PARTIAL_SUFFIX}"
     try:
         yield partial
-        if os.access(final, os.R_OK) and filecmp.cmp(partial, final, shallow=False):
+        if _are_equal(partial, final):
             os.unlink(partial)  # noqa: PTH108
         else:
             os.replace(partial, final)  # noqa: PTH105
     except BaseException:
         Path(partial).unlink(missing_ok=True)
         raise
+
+
+def _are_equal(partial: str, final: str) -> bool:
+    try:
+        return filecmp.cmp(final, partial, shallow=False)
+    except OSError:  # Mostly there is none yet. In the cache, another process may remove it at any moment.
+        return False
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import errno
+import filecmp
 import hashlib
 import json
 import os
@@ -61,6 +62,29 @@ def test_concurrent_users_of_a_cache_that_is_too_small(monkeypatch):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(entry, np.random.default_rng(0).integers(12, size=200).tolist()))
     assert cache_module.cache().bytes["audio"] <= 200_000
+
+
+def removing_first(function, path):
+    """As if another process trimmed the cache just before each call."""
+
+    def removed(*arguments, **options):
+        path.unlink(missing_ok=True)
+        return function(*arguments, **options)
+
+    return removed
+
+
+def test_an_entry_may_be_removed_while_it_is_replaced(monkeypatch):
+    (path := entry(1)).write_bytes(b"damaged")
+    monkeypatch.setattr(filecmp, "cmp", removing_first(filecmp.cmp, path))
+    entry(1)
+    assert (cached_array(path, 1, None) == 1).all()
+
+
+def test_a_file_may_be_removed_while_it_is_checked(monkeypatch):
+    path = cache_module.cached_file("table.tsv", b"rows")
+    monkeypatch.setattr(Path, "read_bytes", removing_first(Path.read_bytes, path))
+    assert cache_module.cached_file("table.tsv", b"rows").read_text() == "rows"
 
 
 def test_the_data_does_not_depend_on_the_limit(tmp_path, monkeypatch):
