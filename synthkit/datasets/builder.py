@@ -59,7 +59,8 @@ class SceneBuilder:
     A sound is a file, a folder to draw from, an array, or a `Clip`. A value is a number, a range `(low, high)`, a
     distribution as a recipe writes it, or one of Scaper's tuples such as `("normal", 10, 3)`.
 
-    An array is stored as a file in the cache, so plans that use it can be replayed only while it is there.
+    An array is stored as a file in the cache. The scene writes that file again if a full cache has removed it, but
+    a plan or a recipe that names the file works only while it is there.
 
     Args:
         duration: Seconds in each clip.
@@ -93,6 +94,7 @@ class SceneBuilder:
         self._sections, self._scene = _values(audio=audio, labels=labels), _values(**scene)
         self._banks: dict[tuple[Path, str | None], tuple[str, dict[str, Any]]] = {}
         self._listings: dict[Path, _Listing] = {}
+        self._arrays: dict[Path, bytes] = {}
         self._layers: list[dict[str, Any]] = []
         self._pools: list[dict[str, Any]] = []
         self._clips: dict[bool, Soundscapes] = {}
@@ -181,10 +183,13 @@ class SceneBuilder:
         """Remove the events, and keep the background. Folders that are added again are not listed again."""
         self._pools.clear()
         self._clips.clear()
+        paths = {path for path, _ in self._banks_in_use(self._layers)}
+        self._arrays = {path: content for path, content in self._arrays.items() if path in paths}
         return self
 
     def recipe(self, clips: int = 1) -> Recipe:
         """The scene as a recipe with so many clips in the split `train`. Its clip n is `render(seed=n)`."""
+        self._restore_arrays()
         return self._recipe(clips, self._layers)
 
     def render(self, seed: int | None = None, *, stems: bool = False) -> Clip:
@@ -202,7 +207,13 @@ class SceneBuilder:
         """
         check_whole_numbers(0, seed=seed)
         epoch, index = divmod(secrets.randbelow(_CLIPS) if seed is None else int(seed), _CLIPS)
-        clip = self._open(stems).clip(index, epoch)
+        try:
+            clip = self._open(stems).clip(index, epoch)
+        except SynthkitError:
+            # Looking first would not do, since rendering can itself trim the cache.
+            if not self._restore_arrays():
+                raise
+            clip = self._open(stems).clip(index, epoch)
         assert clip.plan
         for count, cause in (clip.plan.unplaced, "did not fit"), (clip.erased, "had no sound in the excerpt"):
             if count:
@@ -249,17 +260,27 @@ class SceneBuilder:
 
     def _recipe(self, clips: int, layers: Sequence[dict[str, Any]]) -> Recipe:
         scene = self._scene | {"background": list(layers), "events": list(self._pools)}
-        parts = (*layers, *self._pools, self._scene.get("room"))
-        used = {each.get("bank") for each in parts if isinstance(each, dict)}
-        banks = {name: bank for name, bank in self._banks.values() if name in used}
+        banks = dict(self._banks[key] for key in self._banks_in_use(layers))
         document = {"name": _SCENE, "splits": {_SPLIT: clips}, "banks": banks, "scenes": {_SCENE: scene}}
         return Recipe.from_document(document | self._sections, "SceneBuilder")
+
+    def _banks_in_use(self, layers: Sequence[dict[str, Any]]) -> list[tuple[Path, str | None]]:
+        parts = (*layers, *self._pools, self._scene.get("room"))
+        used = {each.get("bank") for each in parts if isinstance(each, dict)}
+        return [key for key, (name, _) in self._banks.items() if name in used]
+
+    def _restore_arrays(self) -> bool:
+        """Whether the file of any array had been removed from the cache, or written again by another scene."""
+        stale = [path for path in self._arrays if _Listing.of(path) != self._listings[path]]
+        for path in stale:
+            self._listings[path] = _Listing.of(_as_file(self._arrays[path]))
+            self._clips.clear()
+        return bool(stale)
 
     def _open(self, stems: bool) -> Soundscapes:
         if stems not in self._clips:
             recipe = self.recipe(_CLIPS)
-            paths = (path for (path, _), (name, _) in self._banks.items() if name in recipe.banks)
-            listings = tuple(self._listings[path] for path in paths)
+            listings = tuple(self._listings[path] for path, _ in self._banks_in_use(self._layers))
             self._clips[stems] = Soundscapes(recipe, _SPLIT, stems=stems, catalog=_catalog(recipe, listings))
         return self._clips[stems]
 
@@ -274,7 +295,9 @@ class SceneBuilder:
                 )
             path = Path(sound).expanduser().absolute()
         elif label := label or unnamed:
-            path = _as_file(sound, sample_rate or self.sample_rate)
+            content = _as_wav(sound, sample_rate or self.sample_rate)
+            path = _as_file(content)
+            self._arrays[path] = content
         else:
             raise SynthkitError("an event that is given as an array needs a `label`")
         if path not in self._listings or not self._listings[path].is_folder:
@@ -335,12 +358,15 @@ def _catalog(recipe: Recipe, listings: tuple[_Listing, ...]) -> Catalog:
     return open_catalog(recipe)
 
 
-def _as_file(sound: Any, sample_rate: int) -> Path:
-    """In the cache, named by its content. As a file it is measured, cut and labelled like any other sound."""
+def _as_wav(sound: Any, sample_rate: int) -> bytes:
     if not isinstance(sound, Clip):
         check_whole_numbers(1, sample_rate=sample_rate)
         sound = Clip(np.asarray(sound.detach().cpu() if hasattr(sound, "detach") else sound), sample_rate)
-    content = encoded_audio(sound.audio, sound.sample_rate, "wav", "float")
+    return encoded_audio(sound.audio, sound.sample_rate, "wav", "float")
+
+
+def _as_file(content: bytes) -> Path:
+    """In the cache, named by its content. As a file it is measured, cut and labelled like any other sound."""
     return cached_file(f"arrays/{hashlib.sha256(content).hexdigest()[:32]}.wav", content)
 
 

@@ -1,6 +1,7 @@
 """Scenes from Python calls, and recipes that name a file and a time in it, checked on the waveform."""
 
 import pickle
+import shutil
 import warnings
 from pathlib import Path
 
@@ -65,6 +66,33 @@ def test_an_array_sounds_as_its_file_does(folder, sound):
     ours, expected = clip(sound), clip(folder / "sounds/dog/a[1].wav")
     assert ours.events == expected.events
     np.testing.assert_allclose(ours.audio, expected.audio, atol=1e-6)
+
+
+@pytest.mark.parametrize("when", ["before it is opened", "once it is open", "and another scene writes it"])
+def test_a_scene_keeps_its_array_if_the_cache_is_emptied(tmp_path, monkeypatch, when):
+    def scene():
+        return sk.SceneBuilder(3, RATE).add_event(DOG, "dog", duration=1, onset=1)
+
+    monkeypatch.setenv("SYNTHKIT_CACHE", str(tmp_path / "roomy"))
+    expected = scene().render(0)
+    monkeypatch.setenv("SYNTHKIT_CACHE", str(tmp_path / "emptied"))
+    ours = scene()
+    if when != "before it is opened":
+        ours._open(False)
+    shutil.rmtree(Path(sk.cache().folder, "audio"))
+    if when == "and another scene writes it":
+        scene()
+    np.testing.assert_array_equal(ours.render(0).audio, expected.audio)
+
+
+def test_new_arrays_may_fill_the_cache_many_times(tmp_path, monkeypatch):
+    monkeypatch.setenv("SYNTHKIT_CACHE", str(tmp_path))
+    monkeypatch.setenv("SYNTHKIT_CACHE_GB", "0.002")
+    scene = sk.SceneBuilder(2, RATE).add_background(PARK[: 3 * RATE])
+    for seed in range(50):
+        scene.clear_events().add_event(hiss(1, RATE, seed), "dog", onset=0.5, snr=20)
+        assert [event.label for event in scene.render(seed).events] == ["dog"]
+    assert len(scene._arrays) == 2
 
 
 def test_a_label_chooses_in_a_folder_or_names_a_single_kind(folder):
